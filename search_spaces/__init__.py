@@ -1,0 +1,1 @@
+"""The shipped sweeps, installed as `sweeper.search_spaces`."""

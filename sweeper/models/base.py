@@ -1,0 +1,57 @@
+"""What a trial and the probes may ask of any model."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, nn
+
+from sweeper.options import Options
+from sweeper.task import Batch, Task
+
+
+class Model(nn.Module):
+    """Maps float images [B, C, H, W] in 0..1 to scores [B, classes]; higher is likelier.
+
+    All randomness comes from torch's global generator, which the trial seeds and restores.
+    """
+
+    needs_other_view = False
+
+    def loss(self, batch: Batch, progress: Tensor) -> Tensor:
+        """The scalar training loss. `progress` runs from 0 to 1 over the whole training."""
+        raise NotImplementedError
+
+    def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """The classification loss alone, for labels [B, K]; attacks climb it."""
+        raise NotImplementedError
+
+    def training_only_parameters(self) -> Iterable[nn.Parameter]:
+        """Parameters that `forward` doesn't use, such as a decoder's."""
+        return ()
+
+    def diagnostics(self, batch: Batch) -> dict[str, float]:
+        """Figures to log as `probe/NAME` at each evaluation. Called in eval mode."""
+        return {}
+
+    def class_vectors(self, images: Tensor) -> Tensor | None:
+        """[B, classes, D], where the model has a vector for each class."""
+        return None
+
+    def reconstruct(self, vectors: Tensor, labels: Tensor) -> Tensor | None:
+        """Images [B, C, H, W] of the classes `labels` [B] from class vectors, given a decoder."""
+        return None
+
+    def couplings(self, images: Tensor) -> list[Tensor]:
+        """The last routed layer's couplings [B, children, parents], one for each iteration."""
+        return []
+
+
+@dataclass(frozen=True)
+class Family:
+    """A kind of model. `build` raises UnbuildableError where options and task make no model."""
+
+    name: str
+    options: type[Options]
+    build: Callable[[Any, Task], Model]
+    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

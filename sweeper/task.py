@@ -1,0 +1,38 @@
+"""What data sets and models agree on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Task:
+    """The shape of the problem that a model is built for. Images are square."""
+
+    image_size: int = 40
+    channels: int = 1
+    classes: int = 10
+    labels_per_image: int = 1
+    """2 when training on overlapping pairs."""
+    has_viewpoints: bool = False
+    """Whether the training set can give a second view of each object."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One training step's input, on the training device. K is `Task.labels_per_image`."""
+
+    images: Tensor
+    """float32 [B, C, H, W] in 0..1."""
+    labels: Tensor
+    """int64 [B, K]."""
+    parts: Tensor
+    """float32 [B, K, C, H, W]: each labelled object alone, as a decoder should draw it."""
+    other_view: Tensor | None = None
+    """float32 [B, C, H, W]: the same objects from elsewhere, for models that ask for it."""
+    view_change: Tensor | None = None
+    """float32 [B, 2]: azimuth and elevation of `other_view` less those of `images`, in radians."""
