@@ -1,0 +1,168 @@
+"""Vector capsules (Sabour, Frosst and Hinton 2017), with the switches of Gu, Tresp and Hu 2021."""
+
+from collections.abc import Iterable
+from typing import Literal, Self
+
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from sweeper.layers.losses import LossName, loss_of_lengths
+from sweeper.layers.routing import RoutedCapsules, RoutingName
+from sweeper.layers.squash import length, squash
+from sweeper.models.base import Family, Model
+from sweeper.models.decoder import DecoderOptions, build_decoder
+from sweeper.models.stem import ConvLayer, LayerPlan, Stem, StemOptions
+from sweeper.task import Batch, Task
+
+
+class CapsNetOptions(DecoderOptions, StemOptions):
+    primary_types: int = Field(8, ge=1, description="Primary capsules at each position.")
+    primary_dim: int = Field(8, ge=1, description="Dimension of a primary capsule.")
+    primary_kernel_size: PositiveInt | None = Field(
+        1, description="Kernel of the primary capsules' convolution; none makes it `kernel_size`."
+    )
+    primary_stride: int = Field(1, ge=1, description="Stride of that convolution.")
+    class_dim: int = Field(16, ge=1, description="Dimension of a class capsule.")
+    transforms: Literal["unshared", "shared", "single"] = Field(
+        "shared",
+        description="Vote matrices for each primary capsule, for each type at all positions, "
+        "or one for all primary capsules.",
+    )
+    routing: RoutingName = Field(
+        "dynamic", description="Couplings by agreement, all equal, or equal with training noise."
+    )
+    routing_iterations: int = Field(3, ge=1, le=100, description="Rounds of dynamic routing.")
+    none_of_the_above: bool = Field(
+        False, description="Give the routing softmax an extra slot that feeds no parent."
+    )
+    squash: bool = Field(True, description="Whether capsules are squashed to a length below 1.")
+    capsule_layers: int = Field(1, ge=1, le=50, description="Routed layers, the class layer too.")
+    hidden_capsules: int = Field(
+        16, ge=1, description="Capsules in each routed layer but the last."
+    )
+    hidden_dim: int = Field(8, ge=1, description="Dimension of those capsules.")
+    loss: LossName = Field("margin", description="The classification loss.")
+
+    def primary_layer(self) -> LayerPlan:
+        channels = self.primary_types * self.primary_dim
+        kernel = self.primary_kernel_size or self.kernel_size
+        return LayerPlan(channels, kernel, self.primary_stride, relu=False)
+
+    def largest_kernel(self) -> int:
+        return max(super().largest_kernel(), self.primary_layer().kernel_size)
+
+    def canonical(self) -> Self:
+        options = DecoderOptions.canonical(StemOptions.canonical(self))
+        kernel = self.primary_layer().kernel_size
+        iterations = self.routing_iterations if self.routing == "dynamic" else 1
+        # The first round's couplings are all equal.
+        is_uniform = self.routing == "dynamic" and iterations == 1
+        is_shared = self.transforms == "single" and self.primary_types == 1
+        changes = {
+            "primary_kernel_size": None if kernel == options.kernel_size else kernel,
+            "routing": "uniform" if is_uniform else self.routing,
+            "routing_iterations": iterations,
+            "transforms": "shared" if is_shared else self.transforms,
+        }
+        options = options.model_copy(update=changes)
+        return (
+            options if self.capsule_layers > 1 else options.reset("hidden_capsules", "hidden_dim")
+        )
+
+
+class CapsNet(Model):
+    """Stem, primary capsules and routed layers. A class's score is its capsule's length."""
+
+    def __init__(self, options: CapsNetOptions, task: Task) -> None:
+        super().__init__()
+        self.options = options
+        self.stem = Stem(options, task)
+        self.primary = ConvLayer(
+            options.primary_layer(), options, self.stem.channels, self.stem.size
+        )
+        children = options.primary_types * self.primary.size**2
+        sharing = {"unshared": children, "shared": options.primary_types, "single": 1}
+        self.groups = sharing[options.transforms]
+        self.routed = nn.ModuleList()
+        shape = (self.groups, children // self.groups, options.primary_dim)
+        hidden = [(options.hidden_capsules, options.hidden_dim)] * (options.capsule_layers - 1)
+        for parents, dim in [*hidden, (task.classes, options.class_dim)]:
+            layer = RoutedCapsules(
+                *shape,
+                parents,
+                dim,
+                routing=options.routing,
+                iterations=options.routing_iterations,
+                squashed=options.squash,
+                none_slot=options.none_of_the_above,
+            )
+            self.routed.append(layer)
+            shape = (parents, 1, dim)
+        self.decoder = build_decoder(options, task, options.class_dim)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return length(self.class_vectors(images))
+
+    def loss(self, batch: Batch, progress: Tensor) -> Tensor:
+        vectors = self.class_vectors(batch.images)
+        loss = self.score_loss(length(vectors), batch.labels)
+        return loss if self.decoder is None else loss + self.decoder.loss(vectors, batch)
+
+    def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return loss_of_lengths(self.options.loss, scores, labels, self.options.squash)
+
+    def training_only_parameters(self) -> Iterable[nn.Parameter]:
+        return () if self.decoder is None else self.decoder.parameters()
+
+    def class_vectors(self, images: Tensor) -> Tensor:
+        return self.routed[-1](self._children_of_classes(images))
+
+    def reconstruct(self, vectors: Tensor, labels: Tensor) -> Tensor | None:
+        return None if self.decoder is None else self.decoder(vectors, labels)
+
+    def couplings(self, images: Tensor) -> list[Tensor]:
+        last = self.routed[-1]
+        assert isinstance(last, RoutedCapsules)
+        return last.couplings(self._children_of_classes(images))
+
+    def primary_capsules(self, images: Tensor) -> Tensor:
+        """[B, positions, types, primary_dim]: a capsule is consecutive channels at one position."""
+        maps = self.primary(self.stem(images))
+        capsules = maps.flatten(2).mT.unflatten(2, (-1, self.options.primary_dim))
+        return squash(capsules) if self.options.squash else capsules
+
+    def _children_of_classes(self, images: Tensor) -> Tensor:
+        primary = self.primary_capsules(images)
+        capsules = primary.reshape(len(images), -1, self.groups, primary.shape[-1]).transpose(1, 2)
+        for layer in self.routed[:-1]:
+            capsules = layer(capsules)[:, :, None]
+        return capsules
+
+
+_SABOUR = {
+    "depth": 1,
+    "width": 256,
+    "kernel_size": 9,
+    "first_kernel_size": None,
+    "first_stride": 1,
+    "pooling": "none",
+    "pool_after": [1],
+    "padding": "none",
+    "norm": "none",
+    "primary_types": 32,
+    "primary_kernel_size": None,
+    "primary_stride": 2,
+    "transforms": "unshared",
+    "reconstruction": "conditional",
+}
+
+FAMILY = Family(
+    "capsnet",
+    CapsNetOptions,
+    CapsNet,
+    presets={
+        "sabour_capsnet": _SABOUR,
+        "aff_capsnet": _SABOUR | {"transforms": "single", "routing": "uniform"},
+        "convnet_cr_sf": _SABOUR | {"routing": "uniform"},
+    },
+)

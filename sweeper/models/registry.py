@@ -1,0 +1,54 @@
+"""Every model family, and the way from a name to a model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sweeper.errors import InputError, suggest
+from sweeper.models import capsnet, cnn
+from sweeper.models.base import Family, Model
+from sweeper.task import Task
+
+FAMILIES: tuple[Family, ...] = (
+    capsnet.FAMILY,
+    cnn.FAMILY,
+)
+
+
+def resolve(name: str) -> tuple[Family, Mapping[str, Any]]:
+    """The family that a family's or a preset's name stands for, and the preset's option values."""
+    known = {
+        known_name: (family, values)
+        for family in FAMILIES
+        for known_name, values in {family.name: {}, **family.presets}.items()
+    }
+    if name not in known:
+        raise InputError(f"unknown model {name!r}. {suggest(name, known)}")
+    return known[name]
+
+
+def build(name: str, options: Mapping[str, Any], task: Task) -> Model:
+    """A new model, in which `options` override the preset's values."""
+    family, preset = resolve(name)
+    return family.build(family.options.parse({**preset, **options}), task)
+
+
+def build_model(
+    model: str,
+    *,
+    image_size: int = 40,
+    channels: int = 1,
+    classes: int = 10,
+    labels_per_image: int = 1,
+    **options: Any,
+) -> Model:
+    """A plain `nn.Module` that maps images [B, C, H, W] in 0..1 to scores [B, classes]."""
+    shape = {
+        "image_size": image_size,
+        "channels": channels,
+        "classes": classes,
+        "labels_per_image": labels_per_image,
+    }
+    for key, value in shape.items():
+        if not isinstance(value, int) or value < 1:
+            raise InputError(f"{key}: should be a whole number above 0; got {value!r}.")
+    return build(model, options, Task(image_size, channels, classes, labels_per_image))

@@ -1,0 +1,31 @@
+"""Settings of the process that trains: threads, memory and the layout of weights."""
+
+import ctypes
+import platform
+
+import torch
+
+from sweeper.models.base import Model
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def configure(threads: int) -> None:
+    """Call once in a worker, before it computes anything."""
+    torch.set_num_threads(threads)
+    # Denormal numbers, which small gradients decay into, take the CPU's slow path.
+    torch.set_flush_denormal(True)
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed memory, or every large temporary is faulted in afresh at every step.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def place(model: Model, device: torch.device | str) -> Model:
+    """Move the model to `device`, in the memory format that its convolutions run fastest in."""
+    model.to(device)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model
