@@ -1,0 +1,53 @@
+"""The tables of training sets and scored sets, and the state of their files."""
+
+from pathlib import Path
+
+from sweeper.data import affnist, affnist_official, mnist, overlap
+from sweeper.data.base import Benchmark, Source
+from sweeper.data.files import data_folder
+from sweeper.errors import InputError, suggest
+
+TRAINING_SETS: dict[str, type[Source]] = {
+    "mnist": mnist.Mnist,
+    "mnist-sample": mnist.MnistSample,
+    "multimnist": mnist.MnistPairs,
+    "multimnist-sample": mnist.MnistSamplePairs,
+    "fashion-mnist": mnist.FashionMnist,
+}
+
+SCORED_SETS: dict[str, type[Benchmark]] = {
+    "affnist": affnist.Affnist,
+    "affnist-official": affnist_official.AffnistOfficial,
+    "multimnist": overlap.Multimnist,
+}
+
+
+def inventory(folder: Path | None = None) -> list[dict[str, str | None]]:
+    """A row for each set: name, kind, status, and the folder and source of any files it needs.
+
+    Files are looked for, not read or downloaded.
+    """
+    folder = data_folder(folder)
+    tables: dict[str, dict] = {"training": TRAINING_SETS, "scored": SCORED_SETS}
+    rows: list[dict[str, str | None]] = []
+    for kind, table in tables.items():
+        for name, entry in table.items():
+            files = entry.published
+            if files:
+                status = "ready" if files.is_ready(folder) else "missing"
+            elif "path" in entry.model_fields:
+                status = "your files"
+            else:
+                status = "shipped" if kind == "training" else "generated"
+            where = {"folder": files and str(folder / files.name), "url": files and files.url}
+            rows.append({"name": name, "kind": kind, "status": status, **where})
+    return rows
+
+
+def fetch(name: str, folder: Path | None = None) -> list[Path]:
+    """The paths of a set's published files, after downloading those that are missing."""
+    entry = TRAINING_SETS.get(name) or SCORED_SETS.get(name)
+    if entry is None:
+        raise InputError(f"unknown set {name!r}. {suggest(name, {*TRAINING_SETS, *SCORED_SETS})}")
+    files = entry.published
+    return [files.get(key, data_folder(folder)) for key in files.files] if files else []

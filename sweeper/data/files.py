@@ -1,0 +1,129 @@
+"""Finding published files in the data folder, and downloading them into it."""
+
+import gzip
+import http.client
+import os
+import socket
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock
+
+from sweeper.errors import InputError
+
+_TIMEOUT_SECONDS = 20
+_READ_ERRORS = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
+
+
+def data_folder(folder: Path | str | None = None) -> Path:
+    """The folder given, else SWEEPER_DATA, else one in the user's cache."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(folder or os.environ.get("SWEEPER_DATA") or cache / "sweeper").expanduser()
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    md5: str | None = None
+    """Without a published checksum a file is never downloaded."""
+    other_names: tuple[str, ...] = ()
+    """What it is called once unpacked."""
+
+
+@dataclass(frozen=True)
+class Published:
+    """The files of a public data set. Downloads go to the sub-folder `name` of the data folder."""
+
+    name: str
+    url: str
+    files: Mapping[str, File] = field(repr=False)
+    other_folders: tuple[str, ...] = ()
+    has_own_file_names: bool = True
+    """False where files lying loose in the data folder would more likely be another set's."""
+
+    def find(self, key: str, folder: Path) -> Path | None:
+        places = [folder / place for place in (self.name, *self.other_folders)]
+        if self.has_own_file_names or folder.name in (self.name, *self.other_folders):
+            places.append(folder)
+        file = self.files[key]
+        paths = (place / name for place in places for name in (file.name, *file.other_names))
+        return next((path for path in paths if path.is_file()), None)
+
+    def is_ready(self, folder: Path) -> bool:
+        return all(self.find(key, folder) for key in self.files)
+
+    def get(self, key: str, folder: Path) -> Path:
+        """Where the file is, after downloading it if need be."""
+        return self.find(key, folder) or self._download(self.files[key], folder)
+
+    def _download(self, file: File, folder: Path) -> Path:
+        mirror = os.environ.get("SWEEPER_MIRROR")
+        if file.md5 is None:
+            raise self._missing(file, folder, "has no published checksum to download it by")
+        if mirror == "off":
+            raise self._missing(file, folder, "SWEEPER_MIRROR=off forbids downloading it")
+        url = f"{mirror.rstrip('/')}/{self.name}/{file.name}" if mirror else self.url + file.name
+        target = folder / self.name / file.name
+        try:
+            _download(url, target, file.md5)
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise self._missing(file, folder, f"downloading {url} failed ({error})") from None
+        except RuntimeError:
+            raise self._missing(file, folder, f"{url} failed its checksum") from None
+        return target
+
+    def _missing(self, file: File, folder: Path, reason: str) -> InputError:
+        names = ", ".join(file.name for file in self.files.values())
+        return InputError(
+            f"{self.name}: {file.name} is not in {folder}, and {reason}. Put {names} from "
+            f"{self.url} in {folder / self.name}, or set SWEEPER_DATA to the folder that has them."
+        )
+
+
+def _download(url: str, target: Path, md5: str) -> None:
+    """The file gets its name only once whole and checked; other processes wait, then reuse it."""
+    from torchvision.datasets.utils import download_url  # slow to import
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(target.parent / ".lock"):
+        if target.is_file():
+            return
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch, _socket_timeout():
+            download_url(url, scratch, target.name, md5)
+            Path(scratch, target.name).replace(target)
+
+
+@contextmanager
+def _socket_timeout() -> Iterator[None]:
+    """torchvision sets none, and would wait for ever behind a firewall that drops packets."""
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_TIMEOUT_SECONDS)
+    try:
+        yield
+    finally:
+        socket.setdefaulttimeout(before)
+
+
+@contextmanager
+def reading(
+    path: Path, way_out: str = "Replace it, or delete it to download it again."
+) -> Iterator[None]:
+    """Turns a failure to read or parse `path` into an InputError that names it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except _READ_ERRORS as error:
+        raise InputError(f"{path} can't be read: {str(error).rstrip('.')}. {way_out}") from None
+
+
+def unpacked_bytes(path: Path) -> bytes:
+    """Goes by content, since browsers unpack a .gz and keep its name."""
+    content = path.read_bytes()
+    return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content

@@ -1,0 +1,75 @@
+"""Moving batches of square images [B, C, H, W] about. Points are (row, column) from the centre."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+# Float error must not truncate a pixel that was copied whole to the grey level below.
+_ROUNDING_SLACK = 0.01
+
+
+def to_float(images: Tensor) -> Tensor:
+    """uint8 images as float32 in 0..1."""
+    return images.to(torch.float32).div_(255)
+
+
+def centre(images: Tensor, canvas: int) -> Tensor:
+    """The images in the middle of the canvas: padded with zeros, or cropped."""
+    rows, columns = (canvas - length for length in images.shape[-2:])
+    return F.pad(images, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
+
+
+def place(images: Tensor, canvas: int, offsets: Tensor, reach: int) -> Tensor:
+    """Like `centre`, with each image moved by whole-pixel `offsets` [B, 2] of at most `reach`.
+
+    The caller states the reach because reading it from the offsets would stall a GPU.
+    """
+    windows = centre(images, canvas + 2 * reach).unfold(2, canvas, 1).unfold(3, canvas, 1)
+    rows, columns = (reach - offsets).unbind(1)
+    return windows[torch.arange(len(images), device=images.device), :, rows, columns]
+
+
+def overlay(first: Tensor, second: Tensor) -> Tensor:
+    """The sum of two uint8 batches, capped at 255."""
+    return first + torch.minimum(second, 255 - first)
+
+
+def affine_matrices(
+    degrees: Tensor,
+    shear: Tensor | float = 0.0,
+    height: Tensor | float = 1.0,
+    width: Tensor | float = 1.0,
+) -> Tensor:
+    """[B, 2, 2]: rotate anticlockwise by `degrees` [B], then shear, then scale, as affNIST does."""
+    angle = torch.deg2rad(degrees)
+    cos, sin = angle.cos(), angle.sin()
+    entries = [height * (cos + shear * sin), height * (shear * cos - sin), width * sin, width * cos]
+    return torch.stack(entries, dim=1).view(-1, 2, 2)
+
+
+def render_affine(
+    images: Tensor, matrices: Tensor, canvas: int, offsets: Tensor | None = None
+) -> Tensor:
+    """uint8 images in which point p has moved to `matrices` p + `offsets`, on the canvas.
+
+    One inverse-mapped bilinear pass, zero outside the image, truncated to whole grey levels.
+    """
+    a, b, c, d = matrices.to(torch.float32).flatten(1).unbind(1)
+    # The inverse, transposed to act on row vectors and to give the (x, y) of `grid_sample`.
+    inverse = torch.stack([-c, d, a, -b], dim=1) / (a * d - b * c)[:, None]
+    inverse = inverse.view(-1, 2, 2) * (2 / images.shape[-1])
+    steps = torch.arange(canvas, device=images.device) - (canvas - 1) / 2
+    points = torch.cartesian_prod(steps, steps).expand(len(images), -1, -1)
+    if offsets is not None:
+        points = points - offsets[:, None].to(torch.float32)
+    # Two rows make the long axis the last one, which is several times faster than [points, 2].
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        grid = (inverse.mT @ points.mT).view(-1, 2, canvas, canvas).permute(0, 2, 3, 1)
+    rendered = F.grid_sample(images.to(torch.float32), grid, align_corners=False)
+    return rendered.add_(_ROUNDING_SLACK).to(torch.uint8)
+
+
+def blank_margins(images: Tensor) -> tuple[Tensor, Tensor]:
+    """The blank (rows, columns) before and after the ink, each [B, 2]; zero for a blank image."""
+    inked = torch.stack([images.amax(dim=(1, 3)), images.amax(dim=(1, 2))], dim=1).clamp(max=1)
+    return inked.argmax(dim=2), inked.flip(2).argmax(dim=2)

@@ -1,0 +1,126 @@
+"""From options to all the tensors that a sweep's trials need."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from sweeper.data.base import Scene
+from sweeper.data.files import data_folder
+from sweeper.data.geometry import centre
+from sweeper.data.objects import Objects, Splits
+from sweeper.data.options import DataOptions
+from sweeper.data.overlap import clean_set
+from sweeper.data.scored import ScoredSet
+from sweeper.data.training import TrainingSet
+from sweeper.data.views import Views
+from sweeper.errors import InputError
+from sweeper.task import Task
+
+_ORIGINALS = 1000
+
+
+@dataclass(frozen=True)
+class Data:
+    task: Task
+    fingerprint: str
+    """A digest of the options and of what the files hold; not of where they are."""
+    class_names: tuple[str, ...]
+    train: TrainingSet
+    scored: dict[str, ScoredSet]
+    """By metric name."""
+    originals: ScoredSet
+    """Up to 1,000 single test objects, unshifted and at their own size."""
+
+    def to(self, device: torch.device | str) -> Self:
+        return replace(
+            self,
+            train=self.train.to(device),
+            scored={name: scored.to(device) for name, scored in self.scored.items()},
+            originals=self.originals.to(device),
+        )
+
+
+def describe(options: DataOptions) -> Task:
+    """The problem that models are built for. Only the user's own images are read to find it."""
+    source = options.train
+    traits = source.traits()
+    for key, complaint in options.misfits(traits):
+        raise InputError(f"data.{key}: {complaint}")
+    return Task(
+        options.canvas,
+        traits.channels,
+        traits.classes,
+        source.labels_per_image,
+        source.has_viewpoints,
+    )
+
+
+def load(options: DataOptions, folder: Path | None = None) -> Data:
+    """Read, or first download, the sets that the options name, and make the scored images."""
+    folder = data_folder(folder)
+    source = options.train
+    task, size = describe(options), source.traits().size
+    splits = source.read(folder)
+    scored = {}
+    scenes = {split: _scene(options, splits, split, size, folder) for split in ("val", "test")}
+    for split, scene in scenes.items():
+        scored[f"{split}/clean"] = clean_set(scene)
+        for entry in options.score:
+            if split in entry.splits():
+                scored[f"{split}/{entry.name}"] = entry.build(scene)
+    train = source.familiar(splits.train).sample(_cap(options.train_size))
+    originals = source.familiar(scenes["test"].pool).sample(_ORIGINALS)
+    return Data(
+        task,
+        _fingerprint(options, [splits.digest, *(each.digest for each in scored.values())]),
+        splits.class_names,
+        _training_set(options, train, size),
+        scored,
+        ScoredSet.of(originals, originals.images),
+    )
+
+
+def _cap(size: int | str) -> int | None:
+    return size if isinstance(size, int) else None
+
+
+def _scene(options: DataOptions, splits: Splits, split: str, size: int, folder: Path) -> Scene:
+    pool: Objects = getattr(splits, split)
+    pool = replace(pool, images=centre(pool.images, size))
+    cap = _cap(options.score_size)
+    return Scene(
+        split=split,
+        train=options.train,
+        class_names=splits.class_names,
+        pool=pool,
+        objects=options.train.familiar(pool).sample(cap),
+        cap=cap,
+        canvas=options.canvas,
+        shift=options.shift,
+        folder=folder,
+    )
+
+
+def _training_set(options: DataOptions, objects: Objects, size: int) -> TrainingSet:
+    return TrainingSet(
+        objects.images,
+        objects.labels,
+        size,
+        options.canvas,
+        options.shift,
+        options.train.labels_per_image,
+        Views.of(objects) if options.train.has_viewpoints else None,
+    )
+
+
+def _fingerprint(options: DataOptions, digests: list[str]) -> str:
+    values = options.model_dump(mode="json")
+    for entry in (values["train"], *values["score"]):
+        if isinstance(entry, dict):
+            entry.pop("path", None)
+            entry.pop("val_path", None)
+    return hashlib.sha256(json.dumps([values, digests], sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,96 @@
+"""Labelled single objects as files hold them, and their division into splits."""
+
+import hashlib
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Objects:
+    images: Tensor
+    """uint8 [N, C, H, W]."""
+    labels: Tensor
+    """int64 [N]."""
+    index: Tensor
+    """int64 [N]: each object's position in its file."""
+    groups: Mapping[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def from_arrays(cls, images: np.ndarray, labels: np.ndarray) -> Self:
+        """A whole file: images [N, C, H, W] and labels [N]."""
+        return cls(
+            torch.from_numpy(np.require(images, np.uint8, ["C", "W"])),
+            torch.from_numpy(labels.astype(np.int64)),
+            torch.arange(len(labels)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Tensor) -> Self:
+        """A copy of the given rows. A view would be pickled with all that it was cut from."""
+        return replace(
+            self,
+            images=self.images.index_select(0, rows),
+            labels=self.labels[rows],
+            index=self.index[rows],
+            groups={name: values[rows] for name, values in self.groups.items()},
+        )
+
+    def where(self, wanted: Tensor) -> Self:
+        return self.take(wanted.nonzero()[:, 0])
+
+    def sample(self, count: int | None) -> Self:
+        """At most `count` objects, in file order, with the classes in proportion."""
+        if count is None or count >= len(self):
+            return self
+        return self.take(sample_rows(self.labels, count))
+
+    def hold_out_last(self, count: int) -> tuple[Self, Self]:
+        rest, last = torch.arange(len(self)).split([len(self) - count, count])
+        return self.take(rest), self.take(last)
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for tensor in (self.images, self.labels, *self.groups.values()):
+            digest.update(tensor.contiguous().numpy().data)
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Objects
+    val: Objects
+    test: Objects
+    class_names: tuple[str, ...]
+    digest: str
+    """Of what the files hold, before any resizing."""
+
+
+def sample_rows(labels: Tensor, count: int) -> Tensor:
+    """A fixed, sorted choice of rows, stratified by class. It contains every smaller choice."""
+    luck = fixed_draws("sample", torch.arange(len(labels)), 1)[:, 0]
+    by_luck = luck.argsort(stable=True)
+    rows = by_luck[labels[by_luck].argsort(stable=True)]
+    sizes = labels.bincount()
+    rank = torch.arange(len(labels)) - (sizes.cumsum(0) - sizes)[labels[rows]]
+    turn = rank.double() / sizes[labels[rows]]
+    return rows[turn.argsort(stable=True)[:count]].sort().values
+
+
+def fixed_draws(purpose: str, index: Tensor, columns: int) -> Tensor:
+    """float64 [N, columns] in [0, 1). A row depends on the purpose and its `index` alone."""
+    # NumPy promises that this generator's stream never changes; its newer ones may.
+    generator = np.random.RandomState(zlib.crc32(purpose.encode()))
+    return torch.from_numpy(generator.random_sample((int(index.max()) + 1, columns)))[index]
+
+
+def whole_numbers(draws: Tensor, low: Tensor | int, high: Tensor | int) -> Tensor:
+    """Draws in [0, 1) as integers that are uniform from `low` to `high`, both included."""
+    return (draws * (high - low + 1)).long() + low
