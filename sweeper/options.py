@@ -37,7 +37,7 @@ class Options(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _read_as_typed(cls, values: Any) -> Any:
-        if _means_nothing(values):
+        if means_nothing(values):
             return {}
         if not isinstance(values, Mapping):
             return values
@@ -55,7 +55,7 @@ def _at(key: object, hint: str) -> dict[str, str]:
     return {"key": str(key), "hint": hint}
 
 
-def _means_nothing(value: Any) -> bool:
+def means_nothing(value: Any) -> bool:
     if isinstance(value, str):
         return value.lower() in _WORDS_FOR_NOTHING
     return value is None or value is False
@@ -77,7 +77,7 @@ def _as_meant(key: str, value: Any, annotation: Any) -> Any:
     admits = list(_alternatives(annotation))
     if Any in admits:
         return value
-    if _means_nothing(value):
+    if means_nothing(value):
         spellings = (("none", "none"), (bool, False), (type(None), None), (tuple, ()), (list, []))
         for kind, nothing in spellings:
             if kind in admits and not (value is None and kind is bool and type(None) in admits):

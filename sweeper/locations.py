@@ -1,0 +1,23 @@
+"""Where sweeps are kept and tracked. An argument wins over its environment variable."""
+
+import os
+import re
+from pathlib import Path
+
+PathLike = str | os.PathLike[str]
+
+
+def workspace_path(home: PathLike | None = None) -> Path:
+    return Path(home or os.environ.get("SWEEPER_HOME") or "sweeper-runs").expanduser().resolve()
+
+
+def tracking_location(tracking_uri: str | None = None, home: PathLike | None = None) -> str:
+    default = f"sqlite:///{workspace_path(home) / 'mlflow.db'}"
+    return tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or default
+
+
+def redact(text: object) -> str:
+    """The text without the credentials of any URI in it."""
+    text = re.sub(r"(?<=://)[^/\s:@]*:\S*@|(?<=://)[^/\s@]+@", "***@", str(text))
+    secret = r"(?i)([?&][\w-]*(?:password|passwd|pwd|token|secret|key|signature)=)[^&\s'\"]+"
+    return re.sub(secret, r"\1***", text)

@@ -1,0 +1,82 @@
+"""Choosing among configs: pure functions of trial records, shared by the search and by queries."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from sweeper.record.trial import Trial
+from sweeper.spec.sweep import is_minimised
+
+
+@dataclass
+class Candidate:
+    """One config of one arm, with all its trials."""
+
+    search: list[Trial] = field(default_factory=list)
+    confirmations: list[Trial] = field(default_factory=list)
+
+    @property
+    def first(self) -> Trial:
+        return self.search[0]
+
+    def is_complete(self, repeats: int) -> bool:
+        return sum(trial.state == "complete" for trial in self.search) >= repeats
+
+    def has(self, metric: str) -> bool:
+        return all(metric in trial.metrics for trial in self.search)
+
+    def mean(self, metric: str) -> float:
+        """Over the search stage."""
+        return fmean(trial.metrics[metric] for trial in self.search)
+
+    def loss(self, metric: str) -> float:
+        """The mean, signed so that lower is better, and rounded so that equal scores tie."""
+        return round(self.mean(metric), 12) * (1 if is_minimised(metric) else -1)
+
+    @property
+    def tested(self) -> list[Trial]:
+        """The trials that its test figures come from: its confirmations, if it has any."""
+        trials = self.confirmations or self.search
+        return [trial for trial in trials if trial.state == "complete" and trial.is_tested]
+
+
+def candidates(trials: Iterable[Trial]) -> list[Candidate]:
+    grouped: dict[tuple[str, str], Candidate] = {}
+    for trial in sorted(trials, key=lambda trial: trial.number):
+        candidate = grouped.setdefault((trial.arm, trial.config_id), Candidate())
+        (candidate.search if trial.stage == "search" else candidate.confirmations).append(trial)
+    return [candidate for candidate in grouped.values() if candidate.search]
+
+
+def ranked(configs: Iterable[Candidate], metric: str, repeats: int) -> list[Candidate]:
+    """Configs whose repeats all completed, best first; ties go to the smaller model."""
+    return sorted(
+        (config for config in configs if config.is_complete(repeats) and config.has(metric)),
+        key=lambda config: (
+            config.loss(metric),
+            config.first.metrics["cost/params"],
+            config.first.number,
+            config.first.arm,
+        ),
+    )
+
+
+def pareto_front(
+    configs: Iterable[Candidate], metrics: Sequence[str], repeats: int
+) -> list[Candidate]:
+    """The complete configs that no other beats on one metric and equals on the rest."""
+    scored = [
+        (tuple(config.loss(metric) for metric in metrics), config)
+        for config in ranked(configs, metrics[0], repeats)
+        if all(config.has(metric) for metric in metrics)
+    ]
+    front: list[tuple[tuple[float, ...], Candidate]] = []
+    # In this order a config can only be dominated by one that came before it.
+    for losses, config in sorted(scored, key=lambda pair: pair[0]):
+        if not any(_dominates(other, losses) for other, _ in front):
+            front.append((losses, config))
+    return [config for _, config in front]
+
+
+def _dominates(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
+    return one != other and all(a <= b for a, b in zip(one, other, strict=True))

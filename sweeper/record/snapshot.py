@@ -1,0 +1,72 @@
+"""A sweep at one moment: all that queries and reports work from."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+from pydantic import BaseModel
+
+from sweeper.errors import SweeperError
+from sweeper.record.selection import Candidate, candidates, ranked
+from sweeper.record.trial import FORMAT, Trial
+from sweeper.spec.sweep import Sweep
+
+SweepState = Literal["running", "finished", "interrupted", "out of time", "failed"]
+
+
+class Header(BaseModel, frozen=True):
+    """What is stored of a sweep besides its trials."""
+
+    format: int = FORMAT
+    id: str
+    """Tells this sweep from another of the same name."""
+    sweep: Sweep
+    fingerprint: str
+    """Of the data."""
+    state: SweepState = "running"
+    reason: str = ""
+    extra_sets: dict[str, dict] = {}
+    """The options of each set that kept models were scored on afterwards."""
+    extra_zero_shot: list[str] = []
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    header: Header
+    trials: list[Trial]
+    fetch: Callable[[Trial, str], bytes]
+    run_ids: Mapping[str, str] = field(default_factory=dict)
+    """By `Trial.key`."""
+    synced_at: datetime | None = None
+    """When MLflow was last written; None if this was read from the workspace instead."""
+    tracking_uri: str | None = field(default=None, repr=False)
+    """May hold credentials: never show it."""
+    summary_run_id: str | None = None
+
+    @cached_property
+    def sweep(self) -> Sweep:
+        sweep = self.header.sweep
+        zero_shot = [*sweep.zero_shot, *self.header.extra_zero_shot]
+        return sweep.model_copy(update={"zero_shot": zero_shot})
+
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        return candidates(self.trials)
+
+    def winner(self, arm: str) -> Candidate | None:
+        """The arm's best complete config so far, by the sweep's objective."""
+        own = (config for config in self.candidates if config.first.arm == arm)
+        return next(iter(ranked(own, self.sweep.objective, self.sweep.search.repeats)), None)
+
+    def read(self, trial: Trial, name: str) -> bytes:
+        """One of `trial.files`."""
+        content = self.fetch(trial, name)
+        if zlib.crc32(content) != trial.files[name]:
+            raise SweeperError(
+                f"{name} of trial {trial.key} is damaged. "
+                f"`sweeper sync {self.sweep.name}` writes it again from the workspace."
+            )
+        return content

@@ -1,0 +1,92 @@
+"""What is known of a trial. The workspace and MLflow hold these same records."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self
+
+from sweeper.errors import SweeperError
+
+FORMAT = 1
+"""The version of everything stored: journals, checkpoints, MLflow runs and their artifacts."""
+
+WEIGHTS = "weights.safetensors"
+PREDICTIONS = "predictions.npz"
+PROBES = "probes.npz"
+
+State = Literal["running", "complete", "pruned", "diverged", "failed", "interrupted"]
+Stage = Literal["search", "confirm"]
+
+
+def check_format(version: int, where: str) -> None:
+    if version > FORMAT:
+        raise SweeperError(
+            f"{where} was written in format {version} by a newer Sweeper; this one reads up to "
+            f"format {FORMAT}. Upgrade Sweeper."
+        )
+
+
+class Evaluation(NamedTuple):
+    """One point of a trial's curves."""
+
+    images: int
+    """Training images seen."""
+    percent: int
+    """Of the planned training."""
+    time: float
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One config with one seed."""
+
+    arm: str
+    number: int
+    """Unique within the arm."""
+    stage: Stage
+    config_id: str
+    point: dict[str, Any]
+    """The searched options' values; the arm has the rest."""
+    repeat: int
+    seed: int
+    state: State = "running"
+    reason: str = ""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """Of the latest weights."""
+    curve: tuple[Evaluation, ...] = ()
+    files: dict[str, int] = field(default_factory=dict)
+    """The CRC-32 of each stored file."""
+    checkpoint: str | None = None
+    """The name, among `files`, of what training resumes from."""
+    environment: dict[str, str] = field(default_factory=dict)
+    started: float = 0.0
+    ended: float | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.arm}-{self.number}"
+
+    @property
+    def is_over(self) -> bool:
+        return self.state not in ("running", "interrupted")
+
+    @property
+    def has_weights(self) -> bool:
+        return WEIGHTS in self.files
+
+    @property
+    def is_tested(self) -> bool:
+        return any(name.startswith("test/") for name in self.metrics)
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        curve = tuple(Evaluation(*evaluation) for evaluation in stored["curve"])
+        return cls(**{**stored, "curve": curve})
+
+
+def predictions_file(scored_set: str) -> str:
+    """Where the predictions go for a set that was scored after training."""
+    return f"predictions-{scored_set}.npz"

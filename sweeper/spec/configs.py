@@ -1,0 +1,100 @@
+"""Which points of an arm's space are distinct configs, and which of those can be built."""
+
+import hashlib
+import json
+import math
+import random
+from collections.abc import Iterator
+from typing import Any
+
+from sweeper.errors import InputError, UnbuildableError
+from sweeper.models import registry
+from sweeper.models.costs import measure
+from sweeper.seeds import derive_seed
+from sweeper.spec.space import Choice, Point, Range, split_training
+from sweeper.spec.sweep import Sweep
+from sweeper.trial.options import TrainingOptions
+
+LISTABLE = 20_000
+"""Spaces up to this size are listed; larger ones are sampled."""
+DRAWS = 2_000
+
+
+class Configs:
+    def __init__(self, sweep: Sweep, arm: str) -> None:
+        self._sweep, self._name, self._arm = sweep, arm, sweep.arms[arm]
+        self._family = registry.resolve(self._arm.model)[0]
+        self._costs: dict[str, dict[str, float] | str] = {}
+
+    def identify(self, point: Point) -> str:
+        """An id shared by points that differ only in options without effect.
+
+        Defaults are left out of it, so that it outlives the addition of new options.
+        """
+        model, training = split_training(self._arm.values(point))
+        try:
+            groups = self._family.options.parse(model), TrainingOptions.parse(training)
+        except InputError as error:
+            raise UnbuildableError(str(error)) from None
+        parts = [
+            group.canonical().model_dump(mode="json", exclude_defaults=True) for group in groups
+        ]
+        text = json.dumps([self._family.name, *parts], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    def costs(self, point: Point) -> dict[str, float]:
+        """The `cost/` metrics known before training; raises UnbuildableError."""
+        options = split_training(self._arm.values(point))[0]
+        key = json.dumps(options, sort_keys=True)
+        if key not in self._costs:
+            self._costs[key] = self._measure(options)
+        costs = self._costs[key]
+        if isinstance(costs, str):
+            raise UnbuildableError(costs)
+        return costs
+
+    def _measure(self, options: dict[str, Any]) -> dict[str, float] | str:
+        try:
+            costs = measure(self._arm.model, options, self._sweep.task)
+        except InputError as error:
+            return str(error)
+        limit = self._sweep.search.max_params
+        if limit is not None and costs.params > limit:
+            return f"{costs.params:,} parameters are over search.max_params ({limit:,})."
+        return {
+            "cost/params": costs.params,
+            "cost/inference_params": costs.inference_params,
+            "cost/flops": costs.flops,
+        }
+
+    def points(self, *purpose: int | str) -> Iterator[Point]:
+        """Grid and ablation in their order; other spaces shuffled, or sampled if too large."""
+        arm, search = self._arm, self._sweep.search
+        if search.runs_in_full:
+            return arm.grid() if search.sampler == "grid" else arm.ablations()
+        rng = random.Random(derive_seed(search.seed, self._name, *purpose))
+        if arm.size <= LISTABLE:
+            return map(arm.point_at, rng.sample(range(int(arm.size)), int(arm.size)))
+        return ({key: _draw(axis, rng) for key, axis in arm.searched.items()} for _ in range(DRAWS))
+
+    def check_not_empty(self) -> None:
+        ablation = self._sweep.search.sampler == "ablation"
+        for point in self.points():
+            try:
+                self.identify(point)
+                self.costs(point)
+                return
+            except UnbuildableError as error:
+                reason = error
+            if ablation:
+                raise InputError(f"arms.{self._name}: the base can't be built: {reason}")
+        raise InputError(f"arms.{self._name}: no config can be built: {reason}")
+
+
+def _draw(axis: Choice | Range, rng: random.Random) -> Any:
+    if isinstance(axis, Range) and axis.log:
+        value = math.exp(rng.uniform(math.log(axis.min), math.log(axis.max)))
+        return round(value) if axis.whole else min(max(value, axis.min), axis.max)
+    if isinstance(axis, Range) and axis.count == math.inf:
+        return rng.uniform(axis.min, axis.max)
+    return axis.at(rng.randrange(int(axis.count)))

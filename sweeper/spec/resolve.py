@@ -1,0 +1,103 @@
+"""From a spec as written to a validated sweep."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sweeper import data
+from sweeper.errors import InputError
+from sweeper.options import Options
+from sweeper.spec.arms import check_training, resolve_arm
+from sweeper.spec.configs import Configs
+from sweeper.spec.space import Arm
+from sweeper.spec.sweep import COSTS, Resources, Search, Sweep, check_name, check_selectable
+
+MAX_FULL_RUN = 100_000
+
+
+class _Spec(Options):
+    name: Any
+    data: Any = None
+    objective: Any = None
+    search: Search = Search()
+    resources: Resources = Resources()
+    probes: bool = True
+    training: Any = None
+    arms: Any
+
+
+def resolve(written: Mapping[str, Any]) -> Sweep:
+    """Validate everything that needs no data files; raises InputError."""
+    spec = _Spec.parse(written)
+    name = check_name(spec.name, "name")
+    data_options = data.DataOptions.parse(spec.data, "data")
+    metrics = data_options.metrics()
+    objectives = _objectives(spec.objective, metrics)
+    search = _settle_search(spec.search, objectives)
+    if not isinstance(spec.arms, dict) or not spec.arms:
+        raise InputError("arms: name at least one, as in `arms: {cnn: {model: cnn}}`.")
+    if len({arm.casefold() for arm in spec.arms}) < len(spec.arms):
+        raise InputError("arms: two names differ only in case, which some file systems ignore.")
+    shared_training = check_training(spec.training)
+    sweep = Sweep(
+        name=name,
+        data=data_options.model_dump(mode="json"),
+        objectives=objectives,
+        search=search,
+        resources=spec.resources,
+        probes=spec.probes,
+        arms={
+            check_name(arm, "arms"): resolve_arm(body, shared_training, f"arms.{arm}")
+            for arm, body in spec.arms.items()
+        },
+        task=data.describe(data_options),
+        metrics=metrics,
+        zero_shot=data_options.zero_shot(),
+    )
+    for arm_name, arm in sweep.arms.items():
+        if search.runs_in_full:
+            _check_finite(arm, search.sampler, f"arms.{arm_name}")
+        Configs(sweep, arm_name).check_not_empty()
+    return sweep
+
+
+def _objectives(written: Any, metrics: list[str]) -> list[str]:
+    if written is None:
+        return ["val/affnist" if "val/affnist" in metrics else "val/clean"]
+    listed = written if isinstance(written, list) else [written]
+    if not listed:
+        raise InputError("objective: name at least one metric.")
+    checked = [check_selectable(metric, [*metrics, *COSTS], "objective") for metric in listed]
+    return list(dict.fromkeys(checked))
+
+
+def _settle_search(search: Search, objectives: list[str]) -> Search:
+    """Fill in the defaults that depend on other settings."""
+    settled: dict[str, Any] = {}
+    if search.runs_in_full and "confirm" not in search.model_fields_set:
+        settled["confirm"] = 0
+    obstacles = {
+        f"the {search.sampler} sampler": search.runs_in_full,
+        "several objectives": len(objectives) > 1,
+        "a cost as the objective": objectives[0] in COSTS,
+        "repeats above 1": search.repeats > 1,
+    }
+    obstacle = next((what for what, applies in obstacles.items() if applies), None)
+    if obstacle and search.pruner != "none":
+        if "pruner" in search.model_fields_set:
+            raise InputError(f"search.pruner: can't prune with {obstacle}. Write `pruner: none`.")
+        settled["pruner"] = "none"
+    return search.model_copy(update=settled)
+
+
+def _check_finite(arm: Arm, sampler: str, path: str) -> None:
+    for key, axis in arm.searched.items():
+        if axis.count > MAX_FULL_RUN:
+            raise InputError(
+                f"{path}.{key}: the {sampler} sampler tries every value. "
+                "List the values, or give the range a step."
+            )
+    if sampler == "grid" and arm.size > MAX_FULL_RUN:
+        raise InputError(
+            f"{path}: a grid of {arm.size:,} configs is over the limit of {MAX_FULL_RUN:,}. "
+            "Search fewer values, or use `sampler: tpe`."
+        )

@@ -1,0 +1,154 @@
+"""The values that an arm's options may take. Keys are flat: `kernel_size`, `training.lr`."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Self
+
+from pydantic import BaseModel, model_validator
+
+from sweeper.errors import InputError
+from sweeper.options import Options
+
+Point = dict[str, Any]
+"""One value for each searched option."""
+
+
+class Choice(BaseModel, frozen=True):
+    values: list[Any]
+
+    @property
+    def count(self) -> float:
+        return len(self.values)
+
+    def at(self, position: int) -> Any:
+        return self.values[position]
+
+    def as_spec(self) -> Any:
+        return list(self.values)
+
+
+class Range(Options):
+    """Inclusive. Whole numbers where `min` is an int."""
+
+    min: int | float
+    max: int | float
+    log: bool = False
+    step: int | float | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max}). Swap them.")
+        if self.log and self.min <= 0:
+            raise ValueError(f"a log range can't reach {self.min}. Raise min above 0, or drop log.")
+        if self.step is not None and self.step <= 0:
+            raise ValueError(f"step must be above 0; got {self.step}.")
+        if self.log and self.step is not None:
+            raise ValueError("a range takes log or step, not both. List the values instead.")
+        return self
+
+    @property
+    def whole(self) -> bool:
+        return isinstance(self.min, int)
+
+    @property
+    def count(self) -> float:
+        """How many values there are; infinite for a continuous range."""
+        if self.step is None and not self.whole:
+            return math.inf
+        return int((_exact(self.max) - _exact(self.min)) / _exact(self.step or 1)) + 1
+
+    def at(self, position: int) -> int | float:
+        value = _exact(self.min) + position * _exact(self.step or 1)
+        return int(value) if self.whole else float(value)
+
+    def as_spec(self) -> Any:
+        return self.model_dump(exclude_defaults=True)
+
+
+def _exact(number: float) -> Decimal:
+    """The number as typed, so that 0.1 + 0.2 is 0.3."""
+    return Decimal(str(number))
+
+
+class Arm(BaseModel, frozen=True):
+    """A contestant, with its preset and every default written out."""
+
+    model: str
+    family: str
+    fixed: dict[str, Any]
+    searched: dict[str, Choice | Range]
+
+    @property
+    def size(self) -> float:
+        """How many points the space has, before equivalent ones are merged."""
+        return math.prod(axis.count for axis in self.searched.values())
+
+    def point_at(self, index: int) -> Point:
+        """The `index`th point of a finite space; the last option changes fastest."""
+        positions = {}
+        for key, axis in reversed(self.searched.items()):
+            index, positions[key] = divmod(index, int(axis.count))
+        return {key: axis.at(positions[key]) for key, axis in self.searched.items()}
+
+    def grid(self) -> Iterator[Point]:
+        return map(self.point_at, range(int(self.size)))
+
+    def ablations(self) -> Iterator[Point]:
+        """The base, made of each option's first value, and then one change at a time."""
+        base = {key: axis.at(0) for key, axis in self.searched.items()}
+        yield base
+        for key, axis in self.searched.items():
+            for position in range(1, int(axis.count)):
+                yield {**base, key: axis.at(position)}
+
+    def values(self, point: Point) -> dict[str, Any]:
+        """Every option's value at a point."""
+        return {**point, **self.fixed}
+
+    def body(self, point: Point | None = None) -> dict[str, Any]:
+        """The arm as a spec writes it: fixed at `point`, or else with its whole space."""
+        flat = {key: _as_fixed(value) for key, value in self.values(point or {}).items()}
+        if point is None:
+            flat = {key: axis.as_spec() for key, axis in self.searched.items()} | flat
+        return {"model": self.model, **nest(flat)}
+
+    @property
+    def is_users_own(self) -> bool:
+        return ":" in self.model
+
+    def check_trusted(self, trust_code: bool) -> None:
+        """A module's name that was read from storage is imported only with the user's consent."""
+        if self.is_users_own and not trust_code:
+            raise InputError(
+                f"This would import and run {self.model!r}, which the stored sweep names. "
+                "If you trust that module, pass trust_code=True (or --trust-code)."
+            )
+
+
+def _as_fixed(value: Any) -> Any:
+    return {"value": value} if isinstance(value, list | dict) else value
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        *groups, name = key.split(".")
+        place = nested
+        for group in groups:
+            place = place.setdefault(group, {})
+        place[name] = value
+    return nested
+
+
+def split_training(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Flat values as the model's options and the training options."""
+    nested = nest(values)
+    training = nested.pop("training", {})
+    return nested, training
+
+
+def distinct(values: Sequence[Any]) -> list[Any]:
+    """Without repeats. Unlike a set, it takes lists and tells True from 1."""
+    return list({repr(value): value for value in values}.values())

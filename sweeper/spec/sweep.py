@@ -1,0 +1,115 @@
+"""A sweep with nothing left to defaults: what a workspace and MLflow store."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, PositiveFloat, PositiveInt
+
+from sweeper.errors import InputError, suggest
+from sweeper.options import Options
+from sweeper.spec.space import Arm
+from sweeper.task import Task
+
+COSTS = ("cost/params", "cost/inference_params", "cost/flops", "cost/seconds")
+_NAME = re.compile(r"[^\W_][\w.-]{0,63}")
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def check_name(name: object, path: str) -> str:
+    """Names become folders, MLflow names and arguments, so they hold nothing special to those."""
+    if isinstance(name, bool) or not isinstance(name, str | int) or not _NAME.fullmatch(str(name)):
+        raise InputError(
+            f"{path}: {name!r:.80} can't be a name. Use up to 64 letters, digits, '-', '_' "
+            "and '.', starting with a letter or digit."
+        )
+    return str(name)
+
+
+def check_selectable(metric: object, available: list[str], path: str) -> str:
+    """Refuse a metric that configs may not be chosen by."""
+    choices = [name for name in available if not name.startswith("test/")]
+    if str(metric).startswith("test/"):
+        hint = suggest(str(metric).replace("test/", "val/"), choices)
+        raise InputError(f"{path}: choosing by {metric!r} would spoil the test score. {hint}")
+    if metric not in choices:
+        raise InputError(f"{path}: no metric {metric!r:.80}. {suggest(metric, choices)}")
+    return str(metric)
+
+
+def is_minimised(metric: str) -> bool:
+    return metric.startswith("cost/") or metric == "train/loss"
+
+
+def _as_seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not re.fullmatch(r"(\s*\d+(\.\d+)?\s*(s|min|m|h|d))+\s*", value):
+        raise ValueError(f"{value!r} is not a duration. Give seconds, or write 90s, 45m or 1h30m.")
+    parts = re.findall(r"([\d.]+)\s*([a-z]+)", value)
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+
+
+class Search(Options):
+    sampler: Literal["tpe", "random", "grid", "ablation"] = "tpe"
+    trials: PositiveInt = 20
+    pruner: Literal["asha", "median", "none"] = "asha"
+    repeats: PositiveInt = 1
+    confirm: int = Field(3, ge=0)
+    keep: Annotated[int, Field(ge=0)] | Literal["all"] = 5
+    seed: int = 0
+    max_params: PositiveInt | None = None
+    time_limit: Annotated[PositiveFloat, BeforeValidator(_as_seconds)] | None = None
+    max_failures: int = Field(10, ge=0)
+
+    @property
+    def runs_in_full(self) -> bool:
+        return self.sampler in ("grid", "ablation")
+
+
+class Resources(Options):
+    cpu: PositiveFloat = 1
+    gpu: Annotated[float, Field(ge=0, le=1)] | Literal["auto", "none"] = "auto"
+    wait: bool = False
+    """Wait for an autoscaler to bring nodes that fit."""
+
+
+class Sweep(BaseModel, frozen=True):
+    name: str
+    data: dict[str, Any]
+    objectives: list[str]
+    search: Search
+    resources: Resources
+    probes: bool
+    arms: dict[str, Arm]
+
+    task: Task
+    metrics: list[str]
+    """The accuracies that trials are scored on."""
+    zero_shot: list[str]
+    """Scored sets of overlapping pairs, where training saw single objects only."""
+
+    @property
+    def objective(self) -> str:
+        """The metric that picks each arm's winner."""
+        return self.objectives[0]
+
+    @property
+    def training_set(self) -> str:
+        train = self.data["train"]
+        return train if isinstance(train, str) else train["set"]
+
+    def label(self, metric: str) -> str:
+        """A metric's name as people should see it."""
+        return f"{metric} (zero-shot)" if metric.partition("/")[2] in self.zero_shot else metric
+
+    def as_spec(self) -> dict[str, Any]:
+        """A spec that resolves to this sweep."""
+        return {
+            "name": self.name,
+            "data": self.data,
+            "objective": self.objectives if len(self.objectives) > 1 else self.objective,
+            "search": self.search.model_dump(),
+            "resources": self.resources.model_dump(),
+            "probes": self.probes,
+            "arms": {name: arm.body() for name, arm in self.arms.items()},
+        }

@@ -1,0 +1,34 @@
+"""A model's weights as bytes, and back."""
+
+from collections.abc import Mapping
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from sweeper.models import registry
+from sweeper.models.base import Model
+from sweeper.record.trial import Trial
+from sweeper.spec.space import split_training
+from sweeper.spec.sweep import Sweep
+
+
+def build(sweep: Sweep, trial: Trial) -> Model:
+    """The trial's model before training."""
+    arm = sweep.arms[trial.arm]
+    torch.manual_seed(trial.seed)
+    return registry.build(arm.model, split_training(arm.values(trial.point))[0], sweep.task)
+
+
+def serialise(tensors: Mapping[str, Tensor]) -> bytes:
+    # Copied, because safetensors refuses the tied weights that a user's model may have.
+    plain = {"device": "cpu", "memory_format": torch.contiguous_format, "copy": True}
+    return safetensors.torch.save({name: t.detach().to(**plain) for name, t in tensors.items()})  # type: ignore[call-overload]
+
+
+def load_model(sweep: Sweep, trial: Trial, weights: bytes) -> Model:
+    """On the CPU, in eval mode. The caller's random state is left as it was."""
+    with torch.random.fork_rng(devices=[]):
+        model = build(sweep, trial)
+    model.load_state_dict(safetensors.torch.load(weights))
+    return model.eval()
