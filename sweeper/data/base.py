@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from pydantic import Field, field_validator
 from torch import Tensor
@@ -28,6 +28,15 @@ class Traits:
     blank_background: bool = True
     """Whether they can be moved and overlaid without showing an edge."""
 
+    @classmethod
+    def measured(cls, splits: Splits) -> Self:
+        images = splits.train.images
+        # The median, since objects may touch the edge; the slack, since JPEG makes black uneven.
+        is_blank = all(
+            edges.median() <= 8 for edges in (images[:, :, [0, -1]], images[:, :, :, [0, -1]])
+        )
+        return cls(images.shape[-1], images.shape[1], len(splits.class_names), is_blank)
+
 
 class Source(Options):
     """A training set: the `train` entry of a spec."""
@@ -43,13 +52,6 @@ class Source(Options):
     def known_traits(self) -> Traits | None:
         """None where only the files can tell."""
         return None
-
-    def traits(self) -> Traits:
-        """From the files, if need be."""
-        known = self.known_traits()
-        if known is None:
-            raise NotImplementedError
-        return known
 
     def read(self, folder: Path) -> Splits:
         """Images larger than `Traits.size` are cropped: at random to train, centrally to score."""

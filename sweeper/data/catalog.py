@@ -2,7 +2,18 @@
 
 from pathlib import Path
 
-from sweeper.data import affnist, affnist_official, mnist, overlap
+from sweeper.data import (
+    affnist,
+    affnist_official,
+    attacks,
+    cifar,
+    mnist,
+    mnist_c,
+    overlap,
+    own,
+    rotated,
+    smallnorb,
+)
 from sweeper.data.base import Benchmark, Source
 from sweeper.data.files import data_folder
 from sweeper.errors import InputError, suggest
@@ -13,12 +24,22 @@ TRAINING_SETS: dict[str, type[Source]] = {
     "multimnist": mnist.MnistPairs,
     "multimnist-sample": mnist.MnistSamplePairs,
     "fashion-mnist": mnist.FashionMnist,
+    "cifar10": cifar.Cifar10,
+    "smallnorb": smallnorb.SmallNorb,
+    "own": own.OwnImages,
 }
 
 SCORED_SETS: dict[str, type[Benchmark]] = {
     "affnist": affnist.Affnist,
     "affnist-official": affnist_official.AffnistOfficial,
     "multimnist": overlap.Multimnist,
+    "rotated": rotated.Rotated,
+    "mnist-c": mnist_c.MnistC,
+    "fgsm": attacks.Fgsm,
+    "bim": attacks.Bim,
+    "novel-azimuths": smallnorb.NovelViewpoints,
+    "novel-elevations": smallnorb.NovelViewpoints,
+    "own": own.OwnShift,
 }
 
 

@@ -120,7 +120,8 @@ def reading(
     except InputError:
         raise
     except _READ_ERRORS as error:
-        raise InputError(f"{path} can't be read: {str(error).rstrip('.')}. {way_out}") from None
+        reason = str(error) if str(error).endswith((".", "?")) else f"{error}."
+        raise InputError(f"Can't use {path}: {reason} {way_out}".rstrip()) from None
 
 
 def unpacked_bytes(path: Path) -> bytes:

@@ -8,7 +8,7 @@ from typing import Self
 
 import torch
 
-from sweeper.data.base import Scene
+from sweeper.data.base import Scene, Traits
 from sweeper.data.files import data_folder
 from sweeper.data.geometry import centre
 from sweeper.data.objects import Objects, Splits
@@ -47,24 +47,16 @@ class Data:
 def describe(options: DataOptions) -> Task:
     """The problem that models are built for. Only the user's own images are read to find it."""
     source = options.train
-    traits = source.traits()
-    for key, complaint in options.misfits(traits):
-        raise InputError(f"data.{key}: {complaint}")
-    return Task(
-        options.canvas,
-        traits.channels,
-        traits.classes,
-        source.labels_per_image,
-        source.has_viewpoints,
-    )
+    return _task(options, source.known_traits() or Traits.measured(source.read(data_folder())))
 
 
 def load(options: DataOptions, folder: Path | None = None) -> Data:
     """Read, or first download, the sets that the options name, and make the scored images."""
     folder = data_folder(folder)
     source = options.train
-    task, size = describe(options), source.traits().size
     splits = source.read(folder)
+    traits = source.known_traits() or Traits.measured(splits)
+    task, size = _task(options, traits), traits.size
     scored = {}
     scenes = {split: _scene(options, splits, split, size, folder) for split in ("val", "test")}
     for split, scene in scenes.items():
@@ -81,6 +73,19 @@ def load(options: DataOptions, folder: Path | None = None) -> Data:
         _training_set(options, train, size),
         scored,
         ScoredSet.of(originals, originals.images),
+    )
+
+
+def _task(options: DataOptions, traits: Traits) -> Task:
+    source = options.train
+    for key, complaint in options.misfits(traits):
+        raise InputError(f"data.{key}: {complaint}")
+    return Task(
+        options.canvas,
+        traits.channels,
+        traits.classes,
+        source.labels_per_image,
+        source.has_viewpoints,
     )
 
 

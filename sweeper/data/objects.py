@@ -70,7 +70,7 @@ class Splits:
     test: Objects
     class_names: tuple[str, ...]
     digest: str
-    """Of what the files hold, before any resizing."""
+    """Of what the files hold; the same on every machine."""
 
 
 def sample_rows(labels: Tensor, count: int) -> Tensor:
