@@ -4,18 +4,34 @@ from collections.abc import Mapping
 from typing import Any
 
 from sweeper.errors import InputError, suggest
-from sweeper.models import capsnet, cnn
+from sweeper.models import (
+    capsnet,
+    cnn,
+    efficient_capsnet,
+    hvc,
+    matrix_capsnet,
+    resnet,
+    transforming_autoencoder,
+)
 from sweeper.models.base import Family, Model
+from sweeper.models.custom import custom_family
 from sweeper.task import Task
 
 FAMILIES: tuple[Family, ...] = (
     capsnet.FAMILY,
     cnn.FAMILY,
+    matrix_capsnet.FAMILY,
+    efficient_capsnet.FAMILY,
+    hvc.FAMILY,
+    transforming_autoencoder.FAMILY,
+    resnet.FAMILY,
 )
 
 
 def resolve(name: str) -> tuple[Family, Mapping[str, Any]]:
     """The family that a family's or a preset's name stands for, and the preset's option values."""
+    if ":" in name:
+        return custom_family(name), {}
     known = {
         known_name: (family, values)
         for family in FAMILIES
