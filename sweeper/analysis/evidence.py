@@ -1,0 +1,79 @@
+"""Which trials speak for an arm, and on which metric."""
+
+from dataclasses import dataclass
+
+from sweeper.errors import InputError, suggest
+from sweeper.record.selection import Candidate
+from sweeper.record.snapshot import Snapshot
+from sweeper.record.trial import Trial
+from sweeper.spec.sweep import COSTS, Sweep
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """An arm's winner and the seeds that measure it."""
+
+    arm: str
+    winner: Candidate | None
+    seeds: list[Trial]
+    """In any state: its confirmations or, in a sweep that has none, its repeats."""
+
+    def complete(self, metric: str | None = None) -> list[Trial]:
+        """The seeds that trained to the end and, if a metric is named, were scored on it."""
+        complete = [trial for trial in self.seeds if trial.state == "complete"]
+        return [trial for trial in complete if metric is None or metric in trial.metrics]
+
+    def scores(self, metric: str) -> list[float]:
+        return [trial.metrics[metric] for trial in self.complete(metric)]
+
+    def count(self, state: str) -> int:
+        return sum(trial.state == state for trial in self.seeds)
+
+
+def gather(snapshot: Snapshot) -> list[Evidence]:
+    """An entry for each arm, in the spec's order."""
+    gathered = []
+    for arm in snapshot.sweep.arms:
+        winner = snapshot.winner(arm)
+        if winner is None:
+            seeds = []
+        elif snapshot.sweep.search.confirm or winner.confirmations:
+            # Even while there are none yet: the search trial won partly by luck.
+            seeds = winner.confirmations
+        else:
+            seeds = winner.search
+        gathered.append(Evidence(arm, winner, seeds))
+    return gathered
+
+
+def is_accuracy(metric: str) -> bool:
+    return metric.startswith(("val/", "test/"))
+
+
+def in_split(metric: str, split: str) -> str:
+    return f"{split}/{metric.partition('/')[2]}"
+
+
+def validation_metric(sweep: Sweep) -> str:
+    """The accuracy that the search looks at; a sweep whose only objective is a cost has none."""
+    return next(filter(is_accuracy, sweep.objectives), "val/clean")
+
+
+def accuracies(snapshot: Snapshot) -> list[str]:
+    """Those of the spec, then those of sets that were scored afterwards."""
+    measured = {name for trial in snapshot.trials for name in trial.metrics if is_accuracy(name)}
+    return list(dict.fromkeys([*snapshot.sweep.metrics, *sorted(measured)]))
+
+
+def choose_metric(snapshot: Snapshot, metric: str | None) -> str:
+    """The named metric if the sweep has it; by default, the objective's test counterpart."""
+    sweep = snapshot.sweep
+    if metric is None:
+        chosen_on = validation_metric(sweep)
+        tested = in_split(chosen_on, "test")
+        return tested if tested in sweep.metrics else chosen_on
+    known = {*sweep.metrics, *COSTS, *(name for trial in snapshot.trials for name in trial.metrics)}
+    if metric not in known:
+        hint = suggest(metric if "/" in metric else f"test/{metric}", known)
+        raise InputError(f"metric: {sweep.name!r} has no metric {metric!r:.80}. {hint}")
+    return metric

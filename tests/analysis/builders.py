@@ -1,0 +1,112 @@
+"""Snapshots made by hand, without training anything."""
+
+import io
+import zlib
+
+import numpy as np
+
+from sweeper.record.snapshot import Header, Snapshot
+from sweeper.record.trial import PREDICTIONS, WEIGHTS, Evaluation, Trial
+from sweeper.spec.space import Arm, Choice, Range
+from sweeper.spec.sweep import Resources, Search, Sweep
+from sweeper.task import Task
+
+COSTS = {"cost/params": 5e4, "cost/inference_params": 5e4, "cost/flops": 3e6, "cost/seconds": 9.0}
+METRICS = ["val/clean", "val/affnist", "test/clean", "test/affnist"]
+
+
+def arm(family="cnn", **options):
+    """Options are written as in a spec, with `training__lr` for `training.lr`."""
+    fixed, searched = {}, {}
+    for name, value in options.items():
+        key = name.replace("__", ".")
+        if isinstance(value, list):
+            searched[key] = Choice(values=value)
+        elif isinstance(value, dict):
+            searched[key] = Range(**value)
+        else:
+            fixed[key] = value
+    return Arm(model=family, family=family, fixed=fixed, searched=searched)
+
+
+def sweep(arms=("a", "b"), objective="val/affnist", metrics=METRICS, zero_shot=(), **search):
+    return Sweep(
+        name="study",
+        data={"train": "mnist-sample", "canvas": 40, "shift": 6},
+        objectives=[objective],
+        search=Search(**search),
+        resources=Resources(),
+        probes=True,
+        arms=arms if isinstance(arms, dict) else {name: arm() for name in arms},
+        task=Task(),
+        metrics=metrics,
+        zero_shot=list(zero_shot),
+    )
+
+
+def npz(arrays):
+    content = io.BytesIO()
+    np.savez(content, **arrays)
+    return content.getvalue()
+
+
+def predictions(by_metric, labels, source=None, groups=None):
+    """The files of a kept model that predicted `by_metric[metric]`."""
+    labels = np.reshape(labels, (len(labels), -1))
+    arrays = {}
+    for metric, predicted in by_metric.items():
+        arrays[f"{metric}/predicted"] = np.reshape(predicted, labels.shape)
+        arrays[f"{metric}/labels"] = labels
+        arrays[f"{metric}/source"] = np.arange(len(labels)) if source is None else source
+        arrays |= {f"{metric}/group/{name}": values for name, values in (groups or {}).items()}
+    return {PREDICTIONS: npz(arrays), WEIGHTS: b""}
+
+
+def curve(*points):
+    """From (val/clean, val/affnist) pairs."""
+    return tuple(
+        Evaluation(1000 * at, 100 * at // len(points), at, {"val/clean": x, "val/affnist": y})
+        for at, (x, y) in enumerate(points, 1)
+    )
+
+
+class Study:
+    def __init__(self, sweep):
+        self.sweep, self.trials, self.stored = sweep, [], {}
+
+    def add(self, arm, score, point=None, *, stage="search", metrics=None, files=None, **fields):
+        """A trial that scores `score` on every accuracy that its stage is scored on."""
+        is_tested = stage == "confirm" or not self.sweep.search.confirm
+        scores = {m: score for m in self.sweep.metrics if is_tested or m.startswith("val/")}
+        number = sum(trial.arm == arm for trial in self.trials)
+        trial = Trial(
+            **{"state": "complete", "repeat": 0, "seed": number, **fields},
+            arm=arm,
+            number=number,
+            stage=stage,
+            config_id=f"{zlib.crc32(repr(point or {}).encode()):08x}",
+            point=point or {},
+            metrics=COSTS | scores | (metrics or {}),
+            files={name: zlib.crc32(content) for name, content in (files or {}).items()},
+        )
+        self.trials.append(trial)
+        self.stored[trial.key] = files
+        return trial
+
+    def confirm(self, arm, scores, point=None, **fields):
+        """A search trial that wins by luck, and its confirmations."""
+        self.add(arm, 0.999, point, metrics=fields.get("metrics"))
+        for score in scores:
+            self.add(arm, score, point, stage="confirm", **fields)
+        return self
+
+    def snapshot(self, state="finished", **fields):
+        header = Header(id="0", sweep=self.sweep, fingerprint="f" * 64, state=state)
+        return Snapshot(header, self.trials, lambda t, name: self.stored[t.key][name], **fields)
+
+
+def confirmed(**scores):
+    study = Study(sweep(list(scores)))
+    for name, values in scores.items():
+        study.confirm(name, values)
+    return study.snapshot()

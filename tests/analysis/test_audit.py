@@ -1,0 +1,92 @@
+import pytest
+
+from sweeper.analysis.audit import audit_results, audit_spec
+from sweeper.spec.resolve import resolve
+from tests.analysis.builders import Study, arm, sweep
+
+LR = {"min": 1e-4, "max": 1e-2, "log": True}
+
+
+def audit_written(**arms):
+    return audit_spec(resolve({"name": "audit", "data": {"train": "mnist-sample"}, "arms": arms}))
+
+
+def test_the_original_comparison_trips_on_kernel_size():
+    warnings = audit_written(capsules={"model": "sabour_capsnet"}, cnn={"model": "sabour_cnn"})
+    assert "kernel_size differs: 9 in capsules; 5 in cnn." in warnings
+
+
+def test_arms_that_differ_in_the_head_alone_pass():
+    shared = {"kernel_size": [3, 5], "training": {"lr": LR}}
+    capsules = {"model": "capsnet", "class_dim": [8, 16], **shared}
+    assert not audit_written(a=capsules, b={"model": "cnn", "head": ["flatten"], **shared})
+
+
+def test_a_transforming_autoencoder_saw_transformed_images():
+    warnings = audit_written(a={"model": "affine_autoencoder"}, b={"model": "cnn"})
+    assert any(w.startswith("a is") and "transformed images" in w for w in warnings)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "wanted"),
+    [
+        ({"training__lr": LR}, {"training__lr": LR | {"max": 0.1}}, "0.0001 to 0.1 (log) in b"),
+        ({"k": [3, 5]}, {"k": [3, 9]}, "k differs: 3 or 5 in a; 3 or 9 in b"),
+        ({"loss": "margin"}, {"loss": "cross_entropy"}, "loss differs"),
+        ({"training__epochs": 5}, {"training__epochs": 50}, "Unequal budgets: training.epochs"),
+        ({"training__augment__flip": True}, {}, "Unequal augmentation: flip in a; none in b"),
+        ({"lr": LR}, {}, "20 configs in a; 1 config in b"),
+    ],
+)
+def test_each_inequality_gives_one_warning(a, b, wanted):
+    (warning,) = audit_spec(sweep({"a": arm(**a), "b": arm(**b)}))
+    assert wanted in warning
+
+
+def test_the_same_values_written_differently_pass():
+    assert not audit_spec(sweep({"a": arm(k=[3, 2, 1]), "b": arm(k={"min": 1, "max": 3})}))
+
+
+@pytest.mark.parametrize(("sampler", "configs"), [("grid", 9), ("ablation", 5)])
+def test_full_runs_are_counted_in_full(sampler, configs):
+    arms = {"a": arm(x=[1, 2, 3], y=[1, 2, 3]), "b": arm()}
+    assert f"{configs} configs in a" in audit_spec(sweep(arms, sampler=sampler, trials=1))[0]
+
+
+@pytest.mark.parametrize(
+    ("axis", "value", "edge"),
+    [
+        ([3, 9, 5, 7], 9, "upper"),
+        ([3, 5, 9], 9, None),
+        ([3, 5, 7, 9], 5, None),
+        (["a", "b", "c", "d"], "d", None),
+        ({"min": 1, "max": 5}, 1, "lower"),
+        ({"min": 0, "max": 10, "step": 3}, 9, "upper"),
+        (LR, 9e-3, "upper"),
+        (LR, 3e-4, None),
+    ],
+)
+def test_a_winner_on_an_edge(axis, value, edge):
+    study = Study(sweep({"a": arm(k=axis)})).confirm("a", [0.9], {"k": value})
+    warnings = audit_results(study.snapshot())
+    assert [f"{edge} edge" in warning for warning in warnings] == ([True] if edge else [])
+
+
+@pytest.mark.parametrize(("params", "count"), [(100_000, 0), (100_001, 1)])
+def test_winners_over_twice_apart_in_size(params, count):
+    study = Study(sweep()).confirm("a", [0.9]).confirm("b", [0.9], metrics={"cost/params": params})
+    assert sum("in size" in warning for warning in audit_results(study.snapshot())) == count
+
+
+def test_many_diverged_trials_and_the_budget_as_spent():
+    study = Study(sweep({name: arm(k=[1, 2, 3]) for name in "ab"}))
+    study.confirm("a", [0.9], {"k": 1}).confirm("b", [0.9], {"k": 1})
+    study.add("a", 0.1, {"k": 2}, state="diverged")
+    budgets, diverged = audit_results(study.snapshot())
+    assert "tried 2 configs in a; 1 config in b" in budgets
+    assert "1 of 2 search trials of a diverged" in diverged
+
+
+def test_seeds_that_never_reached_the_stop():
+    study = Study(sweep(["a"])).confirm("a", [0.9, 0.8], metrics={"train/reached_stop_at": 0.0})
+    assert "2 of 2 seeds of the winner of a never reached" in audit_results(study.snapshot())[0]

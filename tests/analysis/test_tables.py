@@ -1,0 +1,42 @@
+import csv
+import io
+import re
+
+import pandas as pd
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sweeper.analysis.tables import Table, to_csv
+
+awkward = st.text("ab &%$#_{}\\~^|<>[]*`\n", max_size=12)
+
+
+def table(cell):
+    return Table(cell, ["name", "score"], [[cell, "1.0 ± 0.1"]])
+
+
+@given(awkward)
+def test_a_cell_never_changes_the_shape_of_a_latex_table(cell):
+    def skeleton(text):
+        text = re.sub(r"\\text[a-z]+\{\}|\\[&%$#_{}]|\{[][*]\}", "", text)
+        return re.sub(r"[ab `]", "", text)
+
+    assert skeleton(table(cell).to_latex()) == skeleton(table("").to_latex())
+
+
+@given(awkward)
+def test_a_cell_never_changes_the_shape_of_a_markdown_table(cell):
+    def skeleton(text):
+        return re.sub(r"\\.|&(amp|lt|gt);|[ab #%^{}]", "", text)
+
+    assert skeleton(table(cell).to_markdown()) == skeleton(table("").to_markdown())
+
+
+def test_latex_is_ascii_and_readable():
+    assert r"a\_b\&c\% & 1.0 $\pm$ 0.1 \\" in table("a_b&c%").to_latex()
+
+
+def test_csv_defuses_formulas_and_keeps_numbers():
+    frame = pd.DataFrame({"=x": ["=1+1", "@a", 'b,"c'], "gap": [-0.123456789, 1.0, 2.0]})
+    rows = list(csv.reader(io.StringIO(to_csv(frame))))
+    assert rows == [["'=x", "gap"], ["'=1+1", "-0.123456789"], ["'@a", "1.0"], ['b,"c', "2.0"]]
