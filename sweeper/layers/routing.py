@@ -1,10 +1,6 @@
-"""Routing between vector capsules, without ever building the votes.
+"""Routing between vector capsules (Sabour, Frosst and Hinton 2017)."""
 
-Shapes: B images; G groups of children, each with its own matrices; P children in a group; d and D
-the dimensions of a child and a parent; J parents.
-"""
-
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Literal
 
 import torch
@@ -12,21 +8,27 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sweeper.layers.squash import full_precision, squash
+from sweeper.layers.votes import SharedVotes, UnsharedVotes
 
 RoutingName = Literal["dynamic", "uniform", "random"]
 
 
 class RoutedCapsules(nn.Module):
-    """Children [B, G, P, d] to parents [B, J, D]. A child's vote is `gain * weight[g, j] @ u`."""
+    """Children [B, positions, types, d] to parents [B, J, D], both before their squash.
+
+    A child's vote for parent j is `gain * child @ weight[j, n]`, where n is the child's type if
+    the matrices are shared between positions, and its place among all children if they are not.
+    """
 
     def __init__(
         self,
-        groups: int,
-        group_size: int,
+        positions: int,
+        types: int,
         child_dim: int,
         parents: int,
         parent_dim: int,
         *,
+        shared: bool = False,
         routing: RoutingName = "dynamic",
         iterations: int = 3,
         squashed: bool = True,
@@ -35,39 +37,63 @@ class RoutedCapsules(nn.Module):
         super().__init__()
         self.routing, self.squashed, self.none_slot = routing, squashed, none_slot
         self.iterations = iterations if routing == "dynamic" else 1
-        self.gain = 1.0 if group_size == 1 else parents / group_size
-        spread = self.gain * group_size / parents * (groups * parent_dim) ** 0.5
-        self.weight = nn.Parameter(torch.empty(groups, parents, parent_dim, child_dim))
+        self.votes = SharedVotes if shared else UnsharedVotes
+        # One step on a shared matrix moves the votes of every position. The gain makes their
+        # evenly coupled sum a mean, so that a learning rate suits every size of map.
+        self.gain = parents / positions if shared else 1.0
+        matrices = types if shared else types * positions
+        self.weight = nn.Parameter(torch.empty(parents, matrices, child_dim, parent_dim))
+        # Evenly coupled children of unit length start the parents at a length of about a half.
+        spread = (1 if shared else 1 / parents) * (matrices * parent_dim) ** 0.5
         nn.init.normal_(self.weight, std=0.5 / spread)
 
     def forward(self, children: Tensor) -> Tensor:
-        with torch.autocast("cuda" if children.is_cuda else "cpu", enabled=False):
-            *_, (_, parents) = self._iterate(full_precision(children))
-        return parents
+        with _without_autocast(children):
+            return self._route(self._votes_of(children), [])
 
     def couplings(self, children: Tensor) -> list[Tensor]:
-        """[B, G·P, J] for each iteration."""
-        with torch.autocast("cuda" if children.is_cuda else "cpu", enabled=False):
-            return [shares.flatten(1, 2) for shares, _ in self._iterate(full_precision(children))]
+        """[B, children, J] for each iteration."""
+        with _without_autocast(children):
+            votes = self._votes_of(children)
+            history = [votes.children.new_full(votes.coupling_shape(), self._even_share)]
+            self._route(votes, history)
+        return [votes.by_child(couplings) for couplings in history]
 
     def textbook_flops(self, children: Tensor) -> int:
         """Every vote, a weighted sum for each iteration, and an agreement between iterations."""
-        _, parents, parent_dim, child_dim = self.weight.shape
+        parents, _, child_dim, parent_dim = self.weight.shape
         vote_entries = children.shape[:3].numel() * parents * parent_dim
         return 2 * vote_entries * (child_dim + 2 * self.iterations - 1)
 
-    def _iterate(self, children: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        weight = self.weight * self.gain
-        count = weight.shape[1]
-        logits = children.new_zeros(*children.shape[:3], count)
-        for remaining in reversed(range(self.iterations)):
-            shares = F.pad(logits, (0, int(self.none_slot))).softmax(-1)[..., :count]
-            if self.routing == "random" and self.training:
-                shares = shares * torch.empty_like(shares).uniform_(0.8, 1.2)
-            pooled = torch.einsum("bgpj,bgpd->bgjd", shares, children)
-            parents = torch.einsum("bgjd,gjed->bje", pooled, weight)
-            parents = squash(parents) if self.squashed else parents
-            yield shares, parents
-            if remaining:
-                wanted = torch.einsum("bje,gjed->bgjd", parents, weight)
-                logits = logits + torch.einsum("bgjd,bgpd->bgpj", wanted, children)
+    @property
+    def _even_share(self) -> float:
+        return 1 / (len(self.weight) + self.none_slot)
+
+    def _votes_of(self, children: Tensor) -> SharedVotes | UnsharedVotes:
+        children = self._squash(self.votes.arrange(full_precision(children)), dim=-2)
+        return self.votes(children, self.weight if self.gain == 1 else self.weight * self.gain)
+
+    def _route(self, votes: SharedVotes | UnsharedVotes, history: list[Tensor]) -> Tensor:
+        if self.routing == "random" and self.training:
+            noise = votes.children.new_empty(votes.coupling_shape()).uniform_(0.8, 1.2)
+            return votes.weighted_total(noise) * self._even_share
+        totals = votes.total() * self._even_share
+        # Agreement is linear in the parents, so the sum of past parents gives the logits at once.
+        past_parents = torch.zeros_like(totals)
+        for _ in range(self.iterations - 1):
+            past_parents = past_parents + self._squash(totals, dim=-1)
+            history.append(self._softmax(votes.agreement(past_parents)))
+            totals = votes.weighted_total(history[-1])
+        return totals
+
+    def _softmax(self, logits: Tensor) -> Tensor:
+        if self.none_slot:
+            return F.pad(logits, (0, 0, 0, 1)).softmax(-2)[..., :-1, :]
+        return logits.softmax(-2)
+
+    def _squash(self, vectors: Tensor, dim: int) -> Tensor:
+        return squash(vectors, dim) if self.squashed else vectors
+
+
+def _without_autocast(like: Tensor) -> AbstractContextManager[None]:
+    return torch.autocast("cpu" if like.is_meta else like.device.type, enabled=False)

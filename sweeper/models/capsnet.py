@@ -80,24 +80,24 @@ class CapsNet(Model):
         self.primary = ConvLayer(
             options.primary_layer(), options, self.stem.channels, self.stem.size
         )
-        children = options.primary_types * self.primary.size**2
-        sharing = {"unshared": children, "shared": options.primary_types, "single": 1}
-        self.groups = sharing[options.transforms]
+        positions, types, dim = self.primary.size**2, options.primary_types, options.primary_dim
+        if options.transforms == "single":
+            positions, types = positions * types, 1
+        self.capsule_shape = (positions, types, dim)
         self.routed = nn.ModuleList()
-        shape = (self.groups, children // self.groups, options.primary_dim)
         hidden = [(options.hidden_capsules, options.hidden_dim)] * (options.capsule_layers - 1)
-        for parents, dim in [*hidden, (task.classes, options.class_dim)]:
+        for parents, parent_dim in [*hidden, (task.classes, options.class_dim)]:
             layer = RoutedCapsules(
-                *shape,
-                parents,
-                dim,
+                *(positions, types, dim),
+                *(parents, parent_dim),
+                shared=options.transforms != "unshared" and not self.routed,
                 routing=options.routing,
                 iterations=options.routing_iterations,
                 squashed=options.squash,
                 none_slot=options.none_of_the_above,
             )
             self.routed.append(layer)
-            shape = (parents, 1, dim)
+            positions, types, dim = 1, parents, parent_dim
         self.decoder = build_decoder(options, task, options.class_dim)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -115,7 +115,8 @@ class CapsNet(Model):
         return () if self.decoder is None else self.decoder.parameters()
 
     def class_vectors(self, images: Tensor) -> Tensor:
-        return self.routed[-1](self._children_of_classes(images))
+        vectors = self.routed[-1](self._children_of_classes(images))
+        return squash(vectors) if self.options.squash else vectors
 
     def reconstruct(self, vectors: Tensor, labels: Tensor) -> Tensor | None:
         return None if self.decoder is None else self.decoder(vectors, labels)
@@ -126,16 +127,14 @@ class CapsNet(Model):
         return last.couplings(self._children_of_classes(images))
 
     def primary_capsules(self, images: Tensor) -> Tensor:
-        """[B, positions, types, primary_dim]: a capsule is consecutive channels at one position."""
+        """[B, positions, types, d] before the squash: consecutive channels at one position."""
         maps = self.primary(self.stem(images))
-        capsules = maps.flatten(2).mT.unflatten(2, (-1, self.options.primary_dim))
-        return squash(capsules) if self.options.squash else capsules
+        return maps.permute(0, 2, 3, 1).reshape(-1, *self.capsule_shape)
 
     def _children_of_classes(self, images: Tensor) -> Tensor:
-        primary = self.primary_capsules(images)
-        capsules = primary.reshape(len(images), -1, self.groups, primary.shape[-1]).transpose(1, 2)
+        capsules = self.primary_capsules(images)
         for layer in self.routed[:-1]:
-            capsules = layer(capsules)[:, :, None]
+            capsules = layer(capsules)[:, None]
         return capsules
 
 

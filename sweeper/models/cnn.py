@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sweeper.errors import UnbuildableError
 from sweeper.layers.losses import LossName, loss_of_logits
+from sweeper.layers.matmul import Linear
 from sweeper.models.base import Family, Model
 from sweeper.models.decoder import DecoderOptions, build_decoder
 from sweeper.models.stem import Sizes, Stem, StemOptions
@@ -47,13 +48,13 @@ class Cnn(Model):
         features = self.stem.channels * (self.stem.size**2 if options.head == "flatten" else 1)
         self.dense = nn.Sequential()
         for width in options.dense:
-            self.dense.extend([nn.Linear(features, width), nn.ReLU(inplace=True)])
+            self.dense.extend([Linear(features, width), nn.ReLU(inplace=True)])
             features = width
         class_dim = options.class_dim or 1
         outputs = task.classes * class_dim
-        self.dense.extend([nn.Dropout(options.dropout), nn.Linear(features, outputs)])
+        self.dense.extend([nn.Dropout(options.dropout), Linear(features, outputs)])
         mixes = options.class_dim and options.readout == "linear"
-        self.readout = nn.Linear(outputs, task.classes) if mixes else None
+        self.readout = Linear(outputs, task.classes) if mixes else None
         self.decoder = build_decoder(options, task, class_dim)
 
     def forward(self, images: Tensor) -> Tensor:

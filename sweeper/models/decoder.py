@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from sweeper.layers.matmul import Linear
 from sweeper.layers.squash import full_precision
 from sweeper.models.stem import Sizes
 from sweeper.options import Options
@@ -41,8 +42,8 @@ class Decoder(nn.Module):
         widths = [task.classes * class_dim, *options.decoder]
         self.layers = nn.Sequential()
         for inputs, outputs in pairwise(widths):
-            self.layers.extend([nn.Linear(inputs, outputs), nn.ReLU(inplace=True)])
-        self.layers.append(nn.Linear(widths[-1], task.channels * task.image_size**2))
+            self.layers.extend([Linear(inputs, outputs), nn.ReLU(inplace=True)])
+        self.layers.append(Linear(widths[-1], task.channels * task.image_size**2))
 
     def forward(self, vectors: Tensor, labels: Tensor) -> Tensor:
         """Images [B, C, H, W]. A conditional decoder sees only the vectors of `labels` [B]."""

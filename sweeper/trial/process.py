@@ -27,5 +27,5 @@ def place(model: Model, device: torch.device | str) -> Model:
     model.to(device)
     for layer in model.modules():
         if isinstance(layer, torch.nn.Conv2d):
-            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            layer.to(memory_format=torch.channels_last)
     return model

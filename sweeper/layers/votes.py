@@ -1,0 +1,83 @@
+"""The two things that routing asks of the votes, computed without building them.
+
+The vote of child n for parent j is `u[n] @ W[j, n]`. A weighted sum of votes is the weighted
+children times W; the votes' agreement with a parent is the children times W applied to the parent.
+
+Shapes: B images, P positions, T types, N = P·T children of dimension d, J parents of dimension D.
+Each class lays children out as suits it, but d, and the couplings' J, are always second to last.
+"""
+
+import torch
+from torch import Tensor
+
+from sweeper.layers.matmul import is_eager_cpu_float
+from sweeper.layers.votes_blockwise import Agreement, WeightedTotal
+
+_WORTHWHILE_VALUES = 2**15
+
+
+class SharedVotes:
+    """Children [B, T, d, P], couplings [B, T, J, P] and weight [J, T, d, D]."""
+
+    def __init__(self, children: Tensor, weight: Tensor) -> None:
+        self.children, self.weight = children, weight
+
+    @staticmethod
+    def arrange(children: Tensor) -> Tensor:
+        """From [B, P, T, d]."""
+        return children.permute(0, 2, 3, 1).contiguous()
+
+    @staticmethod
+    def by_child(couplings: Tensor) -> Tensor:
+        """To [B, N, J]."""
+        return couplings.permute(0, 3, 1, 2).flatten(1, 2)
+
+    def coupling_shape(self) -> tuple[int, ...]:
+        return *self.children.shape[:2], len(self.weight), self.children.shape[3]
+
+    def total(self) -> Tensor:
+        return torch.einsum("btd,jtde->bje", self.children.sum(3), self.weight)
+
+    def weighted_total(self, couplings: Tensor) -> Tensor:
+        return torch.einsum("btjd,jtde->bje", couplings @ self.children.mT, self.weight)
+
+    def agreement(self, parents: Tensor) -> Tensor:
+        return torch.einsum("bje,jtde->btjd", parents, self.weight).contiguous() @ self.children
+
+
+class UnsharedVotes:
+    """Children [N, d, B], couplings [N, J, B] and weight [J, N, d, D]."""
+
+    def __init__(self, children: Tensor, weight: Tensor) -> None:
+        self.children, self.weight = children, weight
+        self.blockwise = is_eager_cpu_float(children) and children.numel() >= _WORTHWHILE_VALUES
+
+    @staticmethod
+    def arrange(children: Tensor) -> Tensor:
+        """From [B, P, T, d]."""
+        return children.flatten(1).T.contiguous().unflatten(0, (-1, children.shape[3]))
+
+    @staticmethod
+    def by_child(couplings: Tensor) -> Tensor:
+        """To [B, N, J]."""
+        return couplings.permute(2, 0, 1)
+
+    def coupling_shape(self) -> tuple[int, ...]:
+        return len(self.children), len(self.weight), self.children.shape[2]
+
+    def total(self) -> Tensor:
+        if self.blockwise:
+            return WeightedTotal.apply(None, self.children, self.weight).permute(2, 0, 1)
+        return (self.children.flatten(0, 1).T @ self.weight.flatten(1, 2)).transpose(0, 1)
+
+    def weighted_total(self, couplings: Tensor) -> Tensor:
+        if self.blockwise:
+            return WeightedTotal.apply(couplings, self.children, self.weight).permute(2, 0, 1)
+        weighted = couplings.transpose(0, 1)[:, :, None] * self.children
+        return torch.einsum("jndb,jnde->bje", weighted, self.weight)
+
+    def agreement(self, parents: Tensor) -> Tensor:
+        if self.blockwise:
+            return Agreement.apply(parents.permute(1, 2, 0), self.children, self.weight)
+        wanted = torch.einsum("jnde,bje->jndb", self.weight, parents)
+        return (wanted * self.children).sum(2).transpose(0, 1)
