@@ -1,0 +1,32 @@
+"""Fair hyperparameter and robustness sweeps over capsule networks and CNNs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sweeper.errors import InputError, SweeperError
+
+if TYPE_CHECKING:
+    from sweeper.analysis.results import Best, Results
+    from sweeper.api import load, run
+    from sweeper.models.registry import build_model
+
+# Imported on first use, so that a query never pays for torch or Ray.
+_LAZY = {
+    "Best": "sweeper.analysis.results",
+    "Results": "sweeper.analysis.results",
+    "build_model": "sweeper.models.registry",
+    "load": "sweeper.api",
+    "run": "sweeper.api",
+}
+
+__all__ = ["Best", "InputError", "Results", "SweeperError", "build_model", "load", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'sweeper' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

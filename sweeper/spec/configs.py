@@ -67,13 +67,18 @@ class Configs:
             "cost/flops": costs.flops,
         }
 
+    @property
+    def is_listed(self) -> bool:
+        """Whether `points` gives every point."""
+        return self._sweep.search.runs_in_full or self._arm.size <= LISTABLE
+
     def points(self, *purpose: int | str) -> Iterator[Point]:
         """Grid and ablation in their order; other spaces shuffled, or sampled if too large."""
         arm, search = self._arm, self._sweep.search
         if search.runs_in_full:
             return arm.grid() if search.sampler == "grid" else arm.ablations()
         rng = random.Random(derive_seed(search.seed, self._name, *purpose))
-        if arm.size <= LISTABLE:
+        if self.is_listed:
             return map(arm.point_at, rng.sample(range(int(arm.size)), int(arm.size)))
         return ({key: _draw(axis, rng) for key, axis in arm.searched.items()} for _ in range(DRAWS))
 

@@ -79,6 +79,13 @@ def parse_yaml(text: bytes, origin: str) -> Any:
         raise InputError(f"{origin}: {error}.") from None
 
 
+def parse_assignment(assignment: str, flag: str) -> tuple[str, Any]:
+    key, equals, text = assignment.partition("=")
+    if not equals or not all(key.strip().split(".")):
+        raise InputError(f"{flag} {assignment!r}: write KEY=VALUE.")
+    return key.strip(), parse_yaml(text.encode(), f"{flag} {assignment}")
+
+
 def to_yaml(spec: Mapping[str, Any]) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.dump(json.loads(json.dumps(spec)), text)
@@ -134,10 +141,7 @@ def _count_values(node: Node, path: list[str], allowance: int) -> int:
 
 
 def _override(spec: dict[str, Any], override: str) -> None:
-    key, equals, text = override.partition("=")
-    key = key.strip()
-    if not equals or not all(key.split(".")):
-        raise InputError(f"--set {override!r}: write KEY=VALUE, as in search.trials=50.")
+    key, value = parse_assignment(override, "--set")
     place = spec
     # An arm's name may itself hold a dot.
     while "." in key and key not in place:
@@ -145,4 +149,4 @@ def _override(spec: dict[str, Any], override: str) -> None:
         if not isinstance(place.get(group), dict):
             place[group] = {}
         place, key = place[group], key.removeprefix(f"{group}.")
-    place[key] = parse_yaml(text.encode(), f"--set {override}")
+    place[key] = value

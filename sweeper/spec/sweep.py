@@ -98,6 +98,13 @@ class Sweep(BaseModel, frozen=True):
         train = self.data["train"]
         return train if isinstance(train, str) else train["set"]
 
+    def budget(self, arm: str) -> int:
+        """The most configs that the arm can have."""
+        space = self.arms[arm]
+        if self.search.sampler == "ablation":
+            return 1 + sum(int(axis.count) - 1 for axis in space.searched.values())
+        return int(space.size if self.search.runs_in_full else min(space.size, self.search.trials))
+
     def label(self, metric: str) -> str:
         """A metric's name as people should see it."""
         return f"{metric} (zero-shot)" if metric.partition("/")[2] in self.zero_shot else metric

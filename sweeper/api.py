@@ -1,0 +1,48 @@
+"""The package's top-level functions. Each keyword wins over its environment variable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sweeper.locations import PathLike, tracking_location, workspace_path
+
+if TYPE_CHECKING:
+    from sweeper.analysis.results import Results
+    from sweeper.spec.document import Source
+
+
+def run(
+    spec: Source,
+    *,
+    overrides: Iterable[str] = (),
+    home: PathLike | None = None,
+    data: PathLike | None = None,
+    tracking_uri: str | None = None,
+    address: str | None = None,
+) -> Results:
+    """Run a sweep to its end, resuming it if it has run before.
+
+    `spec` is a path, a shipped sweep's name or a dict; `overrides` are like `search.trials=50`.
+    """
+    from sweeper.spec.document import read_spec
+
+    written = read_spec(spec, overrides)
+
+    from sweeper.search.driver import run_sweep
+
+    uri = tracking_location(tracking_uri, home)
+    snapshot = run_sweep(written, workspace_path(home), uri, Path(data) if data else None, address)
+
+    from sweeper.analysis.results import Results
+
+    return Results(snapshot)
+
+
+def load(name: str, *, home: PathLike | None = None, tracking_uri: str | None = None) -> Results:
+    """A sweep's results as MLflow has them now."""
+    from sweeper.analysis.results import Results
+    from sweeper.tracking.reader import read_sweep
+
+    return Results(read_sweep(name, tracking_location(tracking_uri, home)))

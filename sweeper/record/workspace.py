@@ -1,0 +1,168 @@
+"""The one durable record of a sweep: a journal, and the files that its entries vouch for.
+
+A file is on disk before the entry that names it, and is removed only after an entry has let it go,
+so a crash at any moment leaves a consistent record.
+"""
+
+import os
+import platform
+import shutil
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from sweeper.errors import InputError, SweeperError, suggest
+from sweeper.record import journal
+from sweeper.record.snapshot import Header, Snapshot
+from sweeper.record.trial import Trial, check_format
+from sweeper.spec.sweep import check_name
+
+
+@contextmanager
+def open_stored(home: Path, name: str, notify: Callable[[str], None]) -> Iterator["Workspace"]:
+    """A sweep that has run before, and by the lock is not running now."""
+    names = [path.parent.name for path in home.glob("sweeps/*/journal")]
+    if name not in names:
+        raise InputError(f"The workspace {home} has no sweep {name!r}. {suggest(name, names)}")
+    with open_workspace(home, name, notify) as workspace:
+        workspace.interrupt()
+        yield workspace
+
+
+@contextmanager
+def open_workspace(home: Path, name: str, notify: Callable[[str], None]) -> Iterator["Workspace"]:
+    """The sweep's record, for this process alone. The lock dies with the process."""
+    folder = home / "sweeps" / check_name(name, "name")
+    lock, holder = FileLock(folder / "lock", timeout=0), folder / "holder"
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        holder.touch()
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"{name!r} is already running in the workspace {home} ({holder.read_text()}). "
+                "Wait for it or stop it; a sweep has one writer."
+            ) from None
+    try:
+        with _writing(folder):
+            holder.write_text(f"process {os.getpid()} on {platform.node()}")
+            workspace = Workspace(folder, notify)
+        yield workspace
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SweeperError(
+            f"Can't write to {folder}: {error.strerror}. Finished trials are safe. "
+            "Free some space or fix the folder, then run the sweep again to resume."
+        ) from error
+
+
+class Workspace:
+    header: Header
+
+    def __init__(self, folder: Path, notify: Callable[[str], None]) -> None:
+        self.folder = folder
+        self.trials: dict[str, Trial] = {}
+        """By key. Records are replaced, never changed, so another thread may read a copy."""
+        self._journal = folder / "journal"
+        if self._journal.exists():
+            self._replay(notify)
+
+    @property
+    def is_new(self) -> bool:
+        return not hasattr(self, "header")
+
+    def save_header(self, header: Header) -> None:
+        entry = {"header": header.model_dump(mode="json")}
+        with _writing(self.folder):
+            if self.is_new:
+                # Twice, as no trial can be read without it.
+                journal.rewrite_journal(self._journal, [entry, entry])
+            else:
+                journal.append_entry(self._journal, entry)
+        self.header = header
+
+    def update_header(self, **changes: Any) -> None:
+        self.save_header(self.header.model_copy(update=changes))
+
+    def save(
+        self, trial: Trial, files: Mapping[str, bytes] | None = None, durable: bool = True
+    ) -> Trial:
+        """Record the trial with further files. Files that it no longer lists are removed."""
+        files, before = files or {}, self.trials.get(trial.key)
+        trial = replace(trial, files=trial.files | {n: zlib.crc32(c) for n, c in files.items()})
+        # An ended trial's entry stands alone; a running one's adds to the curve so far.
+        known = len(before.curve) if before and not trial.is_over else 0
+        known = min(known, len(trial.curve))
+        entry = {"trial": trial.to_json() | {"curve": trial.curve[known:]}, "curve_from": known}
+        folder = self.folder / "trials" / trial.key
+        with _writing(self.folder):
+            if files:
+                folder.mkdir(parents=True, exist_ok=True)
+                for name, content in files.items():
+                    journal.write_durably(folder / name, content)
+                journal.sync_folder(folder)
+            journal.append_entry(self._journal, entry, durable)
+            self.trials[trial.key] = trial
+            for path in folder.glob("*"):
+                if path.name not in trial.files:
+                    path.unlink()
+        return trial
+
+    def path(self, trial: Trial, name: str) -> Path:
+        return self.folder / "trials" / trial.key / name
+
+    def read(self, trial: Trial, name: str) -> bytes | None:
+        """One of the trial's files; None if it is missing or damaged."""
+        try:
+            content = self.path(trial, name).read_bytes()
+        except FileNotFoundError:
+            return None
+        return content if zlib.crc32(content) == trial.files[name] else None
+
+    def interrupt(self) -> None:
+        """Record that nothing runs any more."""
+        for trial in list(self.trials.values()):
+            if trial.state == "running":
+                self.save(replace(trial, state="interrupted"))
+        if self.header.state == "running":
+            self.update_header(state="interrupted")
+
+    def snapshot(self, run_ids: Mapping[str, str]) -> Snapshot:
+        trials = list(self.trials.values())
+        return Snapshot(self.header, trials, lambda t, n: self.path(t, n).read_bytes(), run_ids)
+
+    def _replay(self, notify: Callable[[str], None]) -> None:
+        entries, damaged = journal.read_journal(self._journal)
+        for entry in entries:
+            if "header" in entry:
+                check_format(entry["header"]["format"], str(self.folder))
+                self.header = Header.model_validate(entry["header"])
+                continue
+            trial = Trial.from_json(entry["trial"])
+            earlier = self.trials.get(trial.key, trial).curve[: entry["curve_from"]]
+            self.trials[trial.key] = replace(trial, curve=earlier + trial.curve)
+        if self.is_new:
+            raise SweeperError(
+                f"{self._journal} is too damaged to tell which sweep it records. Restore it from "
+                "a backup; what MLflow holds can still be queried."
+            )
+        if damaged:
+            backup = shutil.copyfile(self._journal, self._journal.with_suffix(".damaged"))
+            journal.rewrite_journal(self._journal, entries)
+            notify(
+                f"{self._journal} had a torn or damaged record (line {damaged[0]}); a copy is in "
+                f"{backup}. The other records are whole, and any work that it held is redone."
+            )

@@ -1,0 +1,105 @@
+"""Run a sweep, or go on with one, from its spec to its results."""
+
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sweeper import data as datasets
+from sweeper.environment import silenced
+from sweeper.errors import InputError, SweeperError
+from sweeper.locations import redact
+from sweeper.progress import Progress
+from sweeper.record.snapshot import Header, Snapshot
+from sweeper.record.workspace import Workspace, open_workspace
+from sweeper.search.stopping import StopRequest
+from sweeper.spec.changes import check_continues
+from sweeper.spec.resolve import resolve
+from sweeper.spec.sweep import Sweep
+from sweeper.spec.user_code import user_modules
+
+if TYPE_CHECKING:
+    from sweeper.tracking.background import BackgroundMirror
+
+_MIRROR_WAIT_ON_STOP_S = 5
+
+
+def run_sweep(
+    spec: dict[str, Any],
+    home: Path,
+    tracking_uri: str,
+    data_folder: Path | None,
+    address: str | None,
+) -> Snapshot:
+    sweep = resolve(spec)
+    with (
+        StopRequest() as stop,
+        Progress() as progress,
+        open_workspace(home, sweep.name, progress.notify) as workspace,
+    ):
+        if workspace.trials:
+            check_continues(workspace.header.sweep, sweep)
+        data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder)
+        _begin(workspace, sweep, data.fingerprint)
+
+        # Imported only now, so that mistakes in the input are reported without the wait.
+        from sweeper.tracking.background import BackgroundMirror
+
+        with BackgroundMirror(workspace, tracking_uri, progress.notify) as mirror:
+            try:
+                _search(workspace, data, address, progress, stop, mirror)
+                stop.defer(False)
+                return mirror.results()
+            except (KeyboardInterrupt, SystemExit):  # while it starts, Ray exits on SIGTERM
+                stop.defer()
+                workspace.interrupt()
+                mirror.finish(_MIRROR_WAIT_ON_STOP_S)
+                progress.notify(f"Interrupted. To resume, run {sweep.name!r} again as before.")
+                raise KeyboardInterrupt from None
+            except Exception as error:
+                with suppress(SweeperError):  # the disk may be the very trouble
+                    if workspace.header.state == "running":
+                        workspace.update_header(state="failed", reason=redact(error))
+                    workspace.interrupt()
+                mirror.finish()
+                raise
+
+
+def _begin(workspace: Workspace, sweep: Sweep, fingerprint: str) -> None:
+    if workspace.is_new:
+        workspace.save_header(Header(id=uuid.uuid4().hex, sweep=sweep, fingerprint=fingerprint))
+        return
+    if workspace.trials and fingerprint != workspace.header.fingerprint:
+        raise InputError(
+            f"data: the files differ from those that {sweep.name!r} began with, so new trials "
+            "would not be comparable. Restore them, or start a new sweep with `--set name=NEW`."
+        )
+    workspace.interrupt()
+    workspace.update_header(sweep=sweep, fingerprint=fingerprint, state="running", reason="")
+
+
+def _search(
+    workspace: Workspace,
+    data: datasets.Data,
+    address: str | None,
+    progress: Progress,
+    stop: StopRequest,
+    mirror: "BackgroundMirror",
+) -> None:
+    from sweeper.search.agenda import Agenda
+    from sweeper.search.capacity import Capacity
+    from sweeper.search.session import ray_session
+    from sweeper.search.tuning import run_agenda
+
+    sweep = workspace.header.sweep
+    with silenced("optuna"):
+        agenda = Agenda(workspace, progress)
+        if not agenda.is_finished():
+            with ray_session(address, user_modules(sweep)) as borrowed:
+                stop.defer()
+                capacity = Capacity(sweep.resources, progress.notify)
+                mirror.await_admission(stop.check)
+                run_agenda(agenda, data, capacity, workspace.folder / "tune", stop.check, borrowed)
+    workspace.update_header(state="out of time" if agenda.out_of_time else "finished")
+    if agenda.out_of_time:
+        progress.notify("The search reached its time limit. Run the sweep again to go on with it.")

@@ -1,0 +1,80 @@
+"""A connection to Ray: the caller's own, a cluster's, or a private instance on loopback."""
+
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+from ray._private.node import Node
+
+from sweeper.environment import environment, silenced
+from sweeper.errors import InputError, SweeperError
+from sweeper.locations import redact
+
+_QUIET = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+_PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this binds Ray to loopback
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_worker_niceness": "0",
+    # Otherwise Ray's agents outlive a killed driver by a minute.
+    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
+    # Nothing reads Ray's own metrics and events, and they cost the trials' cores.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+}
+
+
+@contextmanager
+def ray_session(address: str | None, modules: list[Path]) -> Iterator[bool]:
+    """Yields whether the connection is the caller's, and so outlives the sweep.
+
+    `modules` are the user's own models, which a cluster's workers are sent.
+    """
+    with silenced("ray", "ray.tune", "ray.train"):
+        if ray.is_initialized():
+            yield True
+            return
+        address = address or os.environ.get("RAY_ADDRESS")
+        try:
+            if address in (None, "", "local"):
+                _start_private()
+            else:
+                _join(address, modules)
+            yield False
+        finally:
+            ray.shutdown()
+
+
+def _start_private() -> None:
+    # Even with the dashboard off, Ray starts its process, whose only work is then to request the
+    # cloud metadata addresses. No setting stops that, nor the idle autoscaler monitor.
+    with (
+        environment(_PRIVATE),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.object(Node, "start_api_server", lambda *args, **kwargs: None),
+        patch.object(Node, "start_monitor", lambda *args, **kwargs: None),
+    ):
+        ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", **_QUIET)
+
+
+def _join(address: str, modules: list[Path]) -> None:
+    if "://" in address:
+        raise InputError(
+            f"--address {redact(address)}: `run` joins a cluster from one of its nodes, by "
+            "HOST:PORT or `auto`. From elsewhere, use `sweeper submit` with the dashboard's URL."
+        )
+    runtime_env = {"py_modules": [str(path) for path in modules]} if modules else None
+    try:
+        if address != "auto":
+            # Ray itself would retry a dead address for minutes.
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        ray.init(address=address, runtime_env=runtime_env, **_QUIET)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise SweeperError(f"Can't join the Ray cluster at {address}: {error}") from error

@@ -1,0 +1,94 @@
+"""What a trial looks like as an MLflow run."""
+
+import hashlib
+import json
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from mlflow.entities import Metric, Param
+
+from sweeper.locations import redact
+from sweeper.record.snapshot import Header
+from sweeper.record.trial import PREDICTIONS, PROBES, WEIGHTS, Trial
+from sweeper.tracking.client import ROLE, TRIAL_KEY
+
+STATUS = {
+    "running": "RUNNING",
+    "complete": "FINISHED",
+    "finished": "FINISHED",
+    "out of time": "FINISHED",
+    "pruned": "KILLED",
+    "interrupted": "KILLED",
+    "diverged": "FAILED",
+    "failed": "FAILED",
+}
+_MAX_TEXT = 5000
+
+
+def digest(trial: Trial) -> str:
+    return hashlib.sha256(json.dumps(trial.to_json()).encode()).hexdigest()[:16]
+
+
+def is_trial_file(name: str) -> bool:
+    """Whether an artifact is the mirror's to remove; users may attach their own to a run."""
+    return name in (WEIGHTS, PREDICTIONS, PROBES)
+
+
+def milliseconds(seconds: float) -> int:
+    return int(seconds * 1000)
+
+
+def identity(trial: Trial) -> dict[str, str]:
+    """The tags that a run is created with."""
+    return {
+        ROLE: "trial",
+        TRIAL_KEY: trial.key,
+        "arm": trial.arm,
+        "stage": trial.stage,
+        "config_id": trial.config_id,
+        "seed": str(trial.seed),
+    }
+
+
+def sweep_tags(header: Header) -> dict[str, str]:
+    tags = {"data": header.sweep.training_set, "data_fingerprint": header.fingerprint}
+    if zero_shot := [*header.sweep.zero_shot, *header.extra_zero_shot]:
+        tags["zero_shot"] = ", ".join(zero_shot)
+    return tags
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {f"version.{name}": version(name) for name in ("ray", "optuna", "mlflow")}
+
+
+def tags(header: Header, trial: Trial) -> dict[str, str]:
+    config = json.dumps(header.sweep.arms[trial.arm].body(trial.point))
+    changing = {"state": trial.state, "has_weights": str(trial.has_weights).lower()}
+    reason = {"reason": redact(trial.reason)} if trial.reason else {}
+    return (
+        sweep_tags(header) | trial.environment | changing | reason | {"config": config[:_MAX_TEXT]}
+    )
+
+
+def params(header: Header, trial: Trial) -> list[Param]:
+    arm = header.sweep.arms[trial.arm]
+    values = {"model": arm.model} | arm.values(trial.point)
+    return [Param(key, _text(value)[:_MAX_TEXT]) for key, value in values.items()]
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def metrics(trial: Trial) -> list[Metric]:
+    """Curves against images seen, and what has no curve at step 0."""
+    points = [
+        Metric(name, value, milliseconds(evaluation.time), evaluation.images)
+        for evaluation in trial.curve
+        for name, value in evaluation.metrics.items()
+    ]
+    curves = {point.key for point in points}
+    started = milliseconds(trial.started)
+    return points + [Metric(n, v, started, 0) for n, v in trial.metrics.items() if n not in curves]

@@ -1,0 +1,98 @@
+"""MLflow's own UI, opened on a sweep's runs."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
+from urllib.parse import urlencode
+
+from sweeper.errors import InputError, SweeperError
+from sweeper.locations import redact
+from sweeper.spec.sweep import is_minimised
+from sweeper.tracking import client as mlflow
+from sweeper.tracking.reader import list_sweeps, read_sweep
+
+_HOST, _USUAL_PORT, _START_LIMIT_S = "127.0.0.1", 5000, 120
+_SERVER_SETTINGS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "true",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # gigabytes of workers that nothing here needs
+}
+
+
+def runs_page(name: str | None, uri: str) -> str:
+    """The path of the runs table, best first, with the columns that matter to this sweep."""
+    if name is None:
+        sweeps = list_sweeps(uri)
+        if not sweeps:
+            raise InputError(f"No sweeps yet in {redact(uri)}. Try `sweeper run quick`.")
+        name = max(sweeps, key=lambda sweep: sweep["synced_at"] or "")["name"]
+    sweep = read_sweep(name, uri).sweep
+    with mlflow.reaching(uri):
+        experiment = mlflow.connect(uri).get_experiment_by_name(name)
+    searched = dict.fromkeys(key for arm in sweep.arms.values() for key in arm.searched)
+    test = sweep.objective.replace("val/", "test/")
+    columns = [
+        *(f"metrics.`{metric}`" for metric in dict.fromkeys([*sweep.objectives, test])),
+        *(f"params.`{key}`" for key in searched),
+        *(f"tags.`{tag}`" for tag in ("arm", "stage", "state")),
+    ]
+    query = {
+        "workflowType": "machine_learning",
+        "orderByKey": f"metrics.`{sweep.objective}`",
+        "orderByAsc": str(is_minimised(sweep.objective)).lower(),
+        "selectedColumns": ",".join(columns),
+    }
+    return f"/#/experiments/{experiment.experiment_id}/runs?{urlencode(query)}"
+
+
+@contextmanager
+def serving(uri: str, port: int) -> Iterator[tuple[str, subprocess.Popen[bytes] | None]]:
+    """The UI's address, and the server if one had to be started."""
+    if mlflow.is_server(uri):
+        yield uri.rstrip("/"), None
+        return
+    port = _free_port(port)
+    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1", "--no-serve-artifacts"]
+    # The URI goes by the environment, where other users can't read its password.
+    settings = os.environ | _SERVER_SETTINGS | {"MLFLOW_BACKEND_STORE_URI": uri}
+    with tempfile.TemporaryFile("w+") as log:
+        server = subprocess.Popen(
+            [*command, "--host", _HOST, "--port", str(port)],
+            env=settings,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            deadline = time.monotonic() + _START_LIMIT_S
+            while not _answers(port):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise SweeperError(f"MLflow's server did not start:\n{log.read()[-2000:]}")
+                time.sleep(0.2)
+            yield f"http://{_HOST}:{port}", server
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGTERM)
+            server.wait()
+
+
+def _free_port(wanted: int) -> int:
+    for port in [wanted] if wanted else [_USUAL_PORT, 0]:
+        with suppress(OSError), socket.create_server((_HOST, port)) as probe:
+            return probe.getsockname()[1]
+    raise InputError(f"--port: {wanted} is in use. Choose another, or leave it out.")
+
+
+def _answers(port: int) -> bool:
+    with suppress(OSError), closing(HTTPConnection(_HOST, port, timeout=5)) as connection:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    return False

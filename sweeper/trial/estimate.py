@@ -1,0 +1,84 @@
+"""How long a sweep will take on this machine, from a few timed steps."""
+
+import os
+import timeit
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+from statistics import fmean, median
+
+import torch
+
+from sweeper import data as datasets
+from sweeper.models import registry
+from sweeper.spec.space import Point, split_training
+from sweeper.spec.sweep import Sweep
+from sweeper.trial import process
+from sweeper.trial.learner import Learner
+from sweeper.trial.options import TrainingOptions
+from sweeper.trial.scoring import score
+
+_CONFIGS, _TIMED_STEPS, _SCORED_IMAGES = 6, 3, 256
+
+
+@dataclass(frozen=True)
+class Estimate:
+    trial_seconds: dict[str, float]
+    total_seconds: float
+    device: str
+    slots: int
+
+
+def estimate(
+    sweep: Sweep, samples: Mapping[str, Sequence[Point]], data_folder: Path | None
+) -> Estimate:
+    """`samples` are buildable points of each arm."""
+    resources, search = sweep.resources, sweep.search
+    on_gpu = torch.cuda.is_available() and resources.gpu not in (0, "none")
+    device = torch.device("cuda" if on_gpu else "cpu")
+    # Trials that share a GPU slow each other down, so each GPU counts once.
+    slots = max(
+        1, torch.cuda.device_count() if on_gpu else int((os.cpu_count() or 1) / resources.cpu)
+    )
+    process.configure(max(1, int(resources.cpu)))
+    data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder).to(device)
+    seconds = {}
+    for arm, points in samples.items():
+        spread = points[:: max(1, len(points) // _CONFIGS)][:_CONFIGS]
+        seconds[arm] = fmean(_trial_seconds(sweep, arm, point, data, device) for point in spread)
+    trials = {arm: sweep.budget(arm) * search.repeats + search.confirm for arm in seconds}
+    work = sum(trials[arm] * seconds[arm] for arm in seconds)
+    return Estimate(seconds, work / min(slots, sum(trials.values())), device.type, slots)
+
+
+def _trial_seconds(
+    sweep: Sweep, arm: str, point: Point, data: datasets.Data, device: torch.device
+) -> float:
+    model_options, training = split_training(sweep.arms[arm].values(point))
+    # A rate this small keeps the scores finite, and changes no timing.
+    options = TrainingOptions.parse(training | {"lr": 1e-9})
+    model = registry.build(sweep.arms[arm].model, model_options, sweep.task)
+    steps = data.train.steps(options.batch_size)
+    learner = Learner(model, options, steps, device)
+    batches = cycle(
+        data.train.batches(options.batch_size, 0, options.augment, model.needs_other_view)
+    )
+    step = _time(lambda: learner.step(next(batches)).item(), _TIMED_STEPS)
+    scoring = 0.0
+    for name, whole in data.scored.items():
+        if name.startswith("val/"):
+            rows = slice(_SCORED_IMAGES)
+            part = replace(whole, images=whole.images[rows], labels=whole.labels[rows])
+            taken = _time(partial(score, model, {name: part}, "val"), 1)
+            scoring += taken * len(whole) / len(part)
+    total_steps = steps * options.epochs
+    evaluations = options.epochs + (total_steps // options.eval_every if options.eval_every else 0)
+    return step * total_steps + scoring * evaluations
+
+
+def _time(work: Callable[[], object], repeats: int) -> float:
+    """The median, after a first call that warms up."""
+    work()
+    return median(timeit.repeat(work, number=1, repeat=repeats))

@@ -1,0 +1,113 @@
+"""Train and score one config with one seed."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import safetensors.torch
+import torch
+
+from sweeper.data import Data
+from sweeper.record.trial import PREDICTIONS, WEIGHTS, Evaluation
+from sweeper.seeds import derive_seed
+from sweeper.spec.space import split_training
+from sweeper.trial.job import Job, Report
+from sweeper.trial.learner import Learner
+from sweeper.trial.options import TrainingOptions
+from sweeper.trial.scoring import Diverged, Scored, accuracies, pack_predictions, score
+from sweeper.trial.weights import build, serialise
+
+_STEPS_BETWEEN_NAN_CHECKS = 100
+_DIAGNOSED_IMAGES = 128
+
+
+@dataclass(frozen=True)
+class Training(Job):
+    checkpoint: bytes | None = None
+    scores_test: bool = False
+
+    def _run(self, data: Data, device: torch.device) -> Iterator[Report]:
+        return _Loop(self, data, device).reports()
+
+
+class _Loop:
+    def __init__(self, job: Training, data: Data, device: torch.device) -> None:
+        values = job.sweep.arms[job.trial.arm].values(job.trial.point)
+        self._job, self._data, self._device = job, data, device
+        self._options = TrainingOptions.parse(split_training(values)[1])
+        self._epoch_steps = data.train.steps(self._options.batch_size)
+        self._total_steps = self._epoch_steps * self._options.epochs
+        model = build(job.sweep, job.trial)
+        self._learner = Learner(model, self._options, self._epoch_steps, device)
+        self._seconds = {"cost/seconds": 0.0, "cost/scoring_seconds": 0.0}
+        if job.checkpoint is not None:
+            self._learner.restore(safetensors.torch.load(job.checkpoint))
+            self._seconds = {name: job.trial.metrics[name] for name in self._seconds}
+
+    def reports(self) -> Iterator[Report]:
+        learner, stop_at = self._learner, self._options.stop_at
+        for images, loss in self._stretches():
+            began = time.perf_counter()
+            # Evaluating must not shift the random numbers that training goes on with.
+            with torch.random.fork_rng([self._device] if self._device.type == "cuda" else []):
+                results = score(learner.scored_model, self._data.scored, "val")
+                metrics = {"train/loss": loss, **self._diagnose()}
+            reached = stop_at is not None and results["val/clean"].accuracy >= stop_at
+            is_last = reached or learner.steps == self._total_steps
+            if is_last and self._job.scores_test:
+                results |= score(learner.scored_model, self._data.scored, "test")
+            if is_last and stop_at is not None:
+                metrics["train/reached_stop_at"] = float(reached)
+            self._seconds["cost/scoring_seconds"] += time.perf_counter() - began
+            metrics |= accuracies(results) | self._seconds
+            percent = 100 * learner.steps // self._total_steps
+            evaluation = Evaluation(images, percent, time.time(), metrics)
+            if is_last:
+                yield self._final_report(evaluation, results)
+                return
+            ends_epoch = learner.steps % self._epoch_steps == 0
+            checkpoint = serialise(learner.state()) if ends_epoch else None
+            yield Report(evaluation=evaluation, checkpoint=checkpoint)
+
+    def _stretches(self) -> Iterator[tuple[int, float]]:
+        """Train from one evaluation to the next; yields the images seen and the mean loss."""
+        learner, options, train = self._learner, self._options, self._data.train
+        seed, every = self._job.trial.seed, options.eval_every
+        for epoch in range(learner.steps // self._epoch_steps, options.epochs):
+            # Each epoch has its own seeds, so a checkpoint needs no random state.
+            torch.manual_seed(derive_seed(seed, "model", epoch))
+            batches = train.batches(
+                options.batch_size,
+                derive_seed(seed, "data", epoch),
+                options.augment,
+                learner.model.needs_other_view,
+            )
+            images, steps = epoch * len(train), 0
+            total, began = torch.zeros((), device=self._device), time.perf_counter()
+            learner.model.train()
+            for batch in batches:
+                total += learner.step(batch)
+                images, steps = images + len(batch.labels), steps + 1
+                due = learner.steps % self._epoch_steps == 0 or (
+                    every and learner.steps % every == 0
+                )
+                if (due or steps % _STEPS_BETWEEN_NAN_CHECKS == 0) and not total.isfinite():
+                    raise Diverged(f"the loss was {total.item()} by step {learner.steps}")
+                if due:
+                    self._seconds["cost/seconds"] += time.perf_counter() - began
+                    yield images, total.item() / steps
+                    total, steps, began = total.zero_(), 0, time.perf_counter()
+                    learner.model.train()
+
+    @torch.no_grad()
+    def _diagnose(self) -> dict[str, float]:
+        model = self._learner.scored_model
+        batch = next(self._data.train.batches(_DIAGNOSED_IMAGES, 0, None, model.needs_other_view))
+        figures = {f"probe/{name}": value for name, value in model.diagnostics(batch).items()}
+        return {name: value for name, value in figures.items() if math.isfinite(value)}
+
+    def _final_report(self, evaluation: Evaluation, results: dict[str, Scored]) -> Report:
+        weights = serialise(self._learner.scored_model.state_dict())
+        files = {WEIGHTS: weights, PREDICTIONS: pack_predictions(results)}
+        return Report("complete", evaluation=evaluation, files=files)

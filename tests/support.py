@@ -1,0 +1,75 @@
+"""What the tests of whole sweeps share."""
+
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+from mlflow import MlflowClient
+
+ROOT = Path(__file__).parents[1]
+SWEEPER = [sys.executable, "-m", "sweeper"]
+
+
+def tiny_spec(name="tiny", **changes):
+    """Real digits and a real model, at a size that trains in a blink."""
+    return {
+        "name": name,
+        "data": {"train": "mnist-sample", "train_size": 128, "score_size": 32, "score": "affnist"},
+        "search": {"trials": 2, "confirm": 1, "sampler": "random", "pruner": "none"},
+        "probes": False,
+        "training": {"epochs": 2, "batch_size": 32, "lr": {"min": 1e-3, "max": 1e-2, "log": True}},
+        "arms": {"cnn": {"model": "cnn", "depth": 2, "width": 4}},
+    } | changes
+
+
+def sweeper_command(*arguments, check=True, **options):
+    done = subprocess.run(
+        [*SWEEPER, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def wait_until(condition, what, timeout=180):
+    """The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + timeout
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.05)
+    return found
+
+
+def processes_marked(mark):
+    """Live processes with SWEEPER_TEST_MARK set to `mark`, however they were orphaned."""
+    found = []
+    for process in psutil.process_iter():
+        try:
+            if process.environ().get("SWEEPER_TEST_MARK") == mark and process.pid != os.getpid():
+                found.append(process)
+        except psutil.Error:
+            continue
+    return found
+
+
+def trial_runs(uri, name):
+    client = MlflowClient(uri)
+    runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
+    summaries = [run for run in runs if run.data.tags["sweeper.role"] == "summary"]
+    assert len(summaries) == 1
+    return [run for run in runs if run is not summaries[0]], summaries[0]
+
+
+def assert_mirrored_exactly(uri, name, trials):
+    """One run a trial, no repeated metric point, and no run left RUNNING, by MLflow's own API."""
+    client = MlflowClient(uri)
+    runs, summary = trial_runs(uri, name)
+    assert len({run.info.run_name for run in runs}) == len(runs) == trials
+    assert "RUNNING" not in {run.info.status for run in (*runs, summary)}
+    for run in runs:
+        for metric in run.data.metrics:
+            steps = Counter(p.step for p in client.get_metric_history(run.info.run_id, metric))
+            assert set(steps.values()) == {1}, (run.info.run_name, metric, steps)
