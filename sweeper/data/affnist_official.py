@@ -60,7 +60,7 @@ def _read(path: Path, cap: int | None) -> Objects:
             if cap and count >= cap:
                 break
     images, labels, originals = (
-        np.concatenate(arrays)[:cap].copy() for arrays in zip(*parts, strict=True)
+        np.concatenate(arrays)[:cap] for arrays in zip(*parts, strict=True)
     )
     return replace(Objects.from_arrays(images, labels), index=torch.from_numpy(originals))
 

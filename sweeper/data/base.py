@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
+import torch
 from pydantic import Field, field_validator
 from torch import Tensor
 
@@ -31,10 +32,9 @@ class Traits:
     @classmethod
     def measured(cls, splits: Splits) -> Self:
         images = splits.train.images
-        # The median, since objects may touch the edge; the slack, since JPEG makes black uneven.
-        is_blank = all(
-            edges.median() <= 8 for edges in (images[:, :, [0, -1]], images[:, :, :, [0, -1]])
-        )
+        # Medians, since objects may touch an edge; above zero, since JPEG makes black uneven.
+        edges = torch.stack([images[:, :, [0, -1]].flatten(1), images[..., [0, -1]].flatten(1)])
+        is_blank = bool(edges.median(dim=2).values.amax(dim=0).median() <= 8)
         return cls(images.shape[-1], images.shape[1], len(splits.class_names), is_blank)
 
 

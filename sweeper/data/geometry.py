@@ -54,17 +54,16 @@ def render_affine(
 
     One inverse-mapped bilinear pass, zero outside the image, truncated to whole grey levels.
     """
-    a, b, c, d = matrices.to(torch.float32).flatten(1).unbind(1)
-    # The inverse, transposed to act on row vectors and to give the (x, y) of `grid_sample`.
-    inverse = torch.stack([-c, d, a, -b], dim=1) / (a * d - b * c)[:, None]
-    inverse = inverse.view(-1, 2, 2) * (2 / images.shape[-1])
+    a, b, c, d = matrices.to(torch.float32).reshape(-1, 4, 1, 1).unbind(1)
     steps = torch.arange(canvas, device=images.device) - (canvas - 1) / 2
-    points = torch.cartesian_prod(steps, steps).expand(len(images), -1, -1)
+    rows, columns = steps[:, None], steps[None, :]
     if offsets is not None:
-        points = points - offsets[:, None].to(torch.float32)
-    # Two rows make the long axis the last one, which is several times faster than [points, 2].
-    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-        grid = (inverse.mT @ points.mT).view(-1, 2, canvas, canvas).permute(0, 2, 3, 1)
+        down, right = offsets.to(torch.float32).reshape(-1, 2, 1, 1).unbind(1)
+        rows, columns = rows - down, columns - right
+    # The inverse is written out, since a matrix product may run in reduced precision.
+    scale = 2 / images.shape[-1] / (a * d - b * c)
+    x, y = scale * a * columns - scale * c * rows, scale * d * rows - scale * b * columns
+    grid = torch.stack([x, y], dim=1).permute(0, 2, 3, 1)
     rendered = F.grid_sample(images.to(torch.float32), grid, align_corners=False)
     return rendered.add_(_ROUNDING_SLACK).to(torch.uint8)
 

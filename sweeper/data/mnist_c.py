@@ -14,6 +14,7 @@ from sweeper.data.base import Benchmark, Scene
 from sweeper.data.files import File, Published, reading
 from sweeper.data.objects import Objects
 from sweeper.data.scored import ScoredSet
+from sweeper.errors import InputError
 
 Corruption = Literal[
     "shot_noise",
@@ -33,6 +34,7 @@ Corruption = Literal[
     "canny_edges",
 ]
 CORRUPTIONS: tuple[str, ...] = get_args(Corruption)
+_WAY_OUT = "Replace it from the published mnist_c.zip."
 _FILES = Published(
     "mnist-c",
     "https://zenodo.org/record/3239543/files/",
@@ -61,9 +63,8 @@ class MnistC(Benchmark):
         names = CORRUPTIONS if self.corruption == "all" else (self.corruption,)
         digits_each = scene.cap and math.ceil(scene.cap / len(names))
         parts = [_read(path, name, digits_each) for name in names]
-        with reading(path):
-            if len({len(part) for part in parts}) > 1:
-                raise ValueError("its corruptions differ in their number of images")
+        if len({len(part) for part in parts}) > 1:
+            raise InputError(f"MNIST-C's corruptions in {path} differ in length. {_WAY_OUT}")
         # Digit by digit, so that a cap leaves the corruptions in balance.
         objects = Objects(
             torch.stack([part.images for part in parts], dim=1).flatten(0, 1),
@@ -78,20 +79,21 @@ class MnistC(Benchmark):
 
 
 def _read(path: Path, corruption: str, count: int | None) -> Objects:
-    with reading(path):
-        images, labels = (
-            np.load(io.BytesIO(_content(path, f"{corruption}/test_{part}.npy")))
-            for part in ("images", "labels")
-        )
-        if images.dtype != np.uint8 or images.shape != (len(labels), 28, 28, 1):
-            raise ValueError(f"{corruption} has {images.dtype} images of shape {images.shape}")
+    images, labels = (
+        _array(path, f"{corruption}/test_{part}.npy") for part in ("images", "labels")
+    )
+    with reading(path if path.suffix == ".zip" else path.parents[1], _WAY_OUT):
         if labels.ndim != 1 or not np.isin(labels, range(10)).all():
             raise ValueError(f"the labels of {corruption} are not all digits")
+        if images.dtype != np.uint8 or images.shape != (len(labels), 28, 28, 1):
+            raise ValueError(f"{corruption} has {images.dtype} images of shape {images.shape}")
     return Objects.from_arrays(images.transpose(0, 3, 1, 2), labels).sample(count)
 
 
-def _content(path: Path, member: str) -> bytes:
+def _array(path: Path, member: str) -> np.ndarray:
+    """From the archive, or from the unpacked folder that `path` is a file of."""
     if path.suffix != ".zip":
-        return (path.parents[1] / member).read_bytes()
-    with zipfile.ZipFile(path) as archive:
-        return zipfile.Path(archive, f"mnist_c/{member}").read_bytes()
+        with reading(path.parents[1] / member, _WAY_OUT):
+            return np.load(path.parents[1] / member)
+    with reading(path), zipfile.ZipFile(path) as archive:
+        return np.load(io.BytesIO(zipfile.Path(archive, f"mnist_c/{member}").read_bytes()))

@@ -23,7 +23,7 @@ from sweeper.data.own_pixels import (
     with_channels,
 )
 
-# Every other file must open as an image, so that none is dropped in silence.
+# Every other file in a class must open as an image, so that none is dropped in silence.
 _NOT_IMAGES = {".txt", ".md", ".csv", ".json", ".xml", ".yaml", ".ini", ".db"}
 
 
@@ -57,13 +57,16 @@ def _name(path: Path) -> str:
 def _split_folders(path: Path) -> dict[str, Path]:
     folders = [entry for entry in _visible(path) if entry.is_dir()]
     splits = {SPLIT_NAMES.get(folder.name.lower(), UNSPLIT): folder for folder in folders}
-    # A lone `train` among other folders is a class, beside `car` and `ship`.
-    if UNSPLIT in splits and len(splits) <= 2:
+    named = [folder for split, folder in splits.items() if split != UNSPLIT]
+    # A `train` that holds images rather than classes is a class, beside `car` and `ship`.
+    if not any(entry.is_dir() for folder in named for entry in _visible(folder)):
+        if len(named) > 1:
+            raise ValueError(f"{named[0]} needs a folder of images for each class")
         return {UNSPLIT: path}
     if UNSPLIT in splits or len(splits) < len(folders):
         names = ", ".join(folder.name for folder in folders)
         raise ValueError(f"its folders ({names}) are neither classes nor one for each split")
-    return splits or {UNSPLIT: path}
+    return splits
 
 
 def _labelled_files(folder: Path) -> Iterator[tuple[str, Path]]:
