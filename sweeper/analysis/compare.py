@@ -76,7 +76,7 @@ class Comparison:
                 row["arm"],
                 wording.score(row["mean"], self.metric),
                 wording.span(Interval(row["mean"], row["low"], row["high"]), self.metric),
-                f"{row['seeds']}" + (f" (+{row['diverged']} diverged)" if row["diverged"] else ""),
+                wording.seeds(row["seeds"], row["diverged"]),
                 wording.size(row["params"]),
                 wording.size(row["flops"]),
                 wording.duration(row["seconds"]),

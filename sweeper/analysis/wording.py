@@ -74,6 +74,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def seeds(complete: int, diverged: int) -> str:
+    return f"{complete} (+{diverged} diverged)" if diverged else str(complete)
+
+
 def listed(words: Iterable[str], last: str = "and") -> str:
     *rest, final = words
     return f"{', '.join(rest)} {last} {final}" if rest else final

@@ -1,0 +1,75 @@
+"""Results image by image: how far runs agree, and accuracy from each viewpoint."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sweeper.analysis.evidence import Evidence
+from sweeper.analysis.predictions import Predictions, read_predictions, share_right
+from sweeper.record.snapshot import Snapshot
+
+
+@dataclass(frozen=True, eq=False)
+class Agreement:
+    """Both frames have a row for each image of a scored set, in its order."""
+
+    images: pd.DataFrame
+    """source, label, wrong (how many runs miss it) and mistaken_for (their commonest answer).
+    The label of a pair is a tuple."""
+    by_arm: pd.DataFrame
+    """For each arm, the share of its runs that get the image right."""
+    runs: dict[str, int]
+
+    @property
+    def always_wrong(self) -> pd.DataFrame:
+        return self.images[self.images["wrong"] == sum(self.runs.values())]
+
+    def summary(self) -> pd.DataFrame:
+        """For each arm, the shares of images that all, some and none of its runs get right."""
+        always, never = self.by_arm == 1, self.by_arm == 0
+        shares = {"all": always.mean(), "some": (~always & ~never).mean(), "none": never.mean()}
+        return pd.DataFrame({"runs": self.runs, **shares}).rename_axis("arm").reset_index()
+
+
+def agreement(runs: list[Predictions]) -> Agreement:
+    """Of one or more runs on the same scored set."""
+    arms: dict[str, list[Predictions]] = {}
+    for run in runs:
+        arms.setdefault(run.trial.arm, []).append(run)
+    is_wrong = ~np.stack([run.is_right for run in runs], axis=1)
+    answers = np.sort(np.stack([run.predicted for run in runs], axis=1))  # [N, runs, K]
+    mistaken_for: list[object] = [None] * len(is_wrong)
+    for row in is_wrong.any(axis=1).nonzero()[0]:
+        mistakes = Counter(map(_as_label, answers[row, is_wrong[row]].tolist()))
+        mistaken_for[row] = mistakes.most_common(1)[0][0]
+    images = {
+        "source": runs[0].source,
+        "label": list(map(_as_label, np.sort(runs[0].labels).tolist())),
+        "wrong": is_wrong.sum(axis=1),
+        "mistaken_for": pd.Series(mistaken_for, dtype=object),
+    }
+    return Agreement(
+        pd.DataFrame(images),
+        pd.DataFrame({arm: share_right(own) for arm, own in arms.items()}),
+        {arm: len(own) for arm, own in arms.items()},
+    )
+
+
+def viewpoint_accuracy(snapshot: Snapshot, evidence: Evidence) -> pd.DataFrame | None:
+    """The winner's test accuracy by elevation (rows) and azimuth, over familiar and novel views."""
+    sets = {entry["name"]: entry for entry in snapshot.sweep.data["score"]}
+    sets |= snapshot.header.extra_sets
+    novel = [name for name, entry in sets.items() if entry["set"].startswith("novel-")]
+    frames = [
+        pd.DataFrame({**run.groups, "right": run.is_right})
+        for name in ("clean", *novel)
+        for run in read_predictions(snapshot, evidence.complete(), f"test/{name}")
+        if run.groups.keys() >= {"azimuth", "elevation"}
+    ]
+    return pd.concat(frames).pivot_table("right", "elevation", "azimuth") if frames else None
+
+
+def _as_label(classes: list[int]) -> int | tuple[int, ...]:
+    return classes[0] if len(classes) == 1 else tuple(classes)

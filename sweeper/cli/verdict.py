@@ -1,0 +1,118 @@
+"""Commands that draw conclusions from a sweep."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sweeper.cli.common import (
+    AsJson,
+    Home,
+    Name,
+    TrackingUri,
+    TrustCode,
+    load_snapshot,
+    note,
+    print_json,
+)
+from sweeper.errors import InputError, SweeperError
+from sweeper.locations import workspace_path
+
+Metric = Annotated[str | None, typer.Option(help="Default: the objective's test counterpart.")]
+
+
+def compare(
+    name: Name,
+    metric: Metric = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown tables.")] = False,
+    latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX tables.")] = False,
+    as_json: AsJson = False,
+    home: Home = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Say whether the arms really differ, and whether the contest was fair."""
+    if markdown + latex + as_json > 1:
+        raise InputError("Choose one of --markdown, --latex and --json.")
+    from sweeper.analysis.compare import compare
+
+    comparison = compare(load_snapshot(name, home, tracking_uri), metric)
+    if as_json:
+        print_json(comparison.to_json())
+    elif markdown or latex:
+        print(comparison.to_markdown() if markdown else comparison.to_latex(), end="")
+        for warning in comparison.warnings:
+            note(f"Warning: {warning}")
+    else:
+        print(comparison)
+
+
+def report(
+    name: Name,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="An .html file or a folder. Default: reports/NAME.html in the workspace."
+        ),
+    ] = None,
+    home: Home = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Write the sweep as one HTML page, attach it in MLflow, and print its path."""
+    snapshot = load_snapshot(name, home, tracking_uri)
+    from sweeper.report import write_report
+    from sweeper.tracking.reader import attach
+
+    page = write_report(snapshot, out or workspace_path(home) / "reports" / f"{name}.html")
+    try:
+        attach(snapshot, "report.html", page.read_bytes())
+    except SweeperError as error:
+        note(f"Warning: the report was written but not attached. {error}")
+    print(page)
+
+
+def export(
+    name: Name,
+    out: Annotated[Path | None, typer.Option(help="A folder. Default: ./NAME-export.")] = None,
+    arm: Annotated[str | None, typer.Option(help="Default: the best of all arms.")] = None,
+    register: Annotated[
+        str | None, typer.Option(help="Also register the model in MLflow, under this name.")
+    ] = None,
+    trust_code: TrustCode = False,
+    as_json: AsJson = False,
+    home: Home = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Write the winner as a spec that retrains it, an ablation around it and an MLflow model."""
+    from sweeper.export import export
+
+    snapshot = load_snapshot(name, home, tracking_uri)
+    folder = out or f"{name}-export"
+    written = export(snapshot, folder, arm=arm, register=register, trust_code=trust_code)
+    if written.model is None:
+        note("Warning: the winner's weights were not kept. Run retrain.yaml, and export that.")
+    if as_json:
+        print_json(asdict(written))
+    else:
+        print("\n".join(f"{key}: {value}" for key, value in asdict(written).items() if value))
+
+
+def ensemble(
+    name: Name,
+    metric: Metric = None,
+    arm: Annotated[str | None, typer.Option(help="Only this arm's models vote.")] = None,
+    size: Annotated[
+        int | None, typer.Option(help="How many vote. Default: as many as do best on validation.")
+    ] = None,
+    as_json: AsJson = False,
+    home: Home = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Score a majority vote of the kept models, and show how far the runs agree."""
+    from sweeper.analysis.ensemble import ensemble
+
+    vote = ensemble(load_snapshot(name, home, tracking_uri), metric, arm=arm, size=size)
+    if as_json:
+        print_json(vote.to_json())
+    else:
+        print(vote)

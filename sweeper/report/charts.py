@@ -1,0 +1,149 @@
+"""Charts as SVG, in one style. Matplotlib's global state is left as it was."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from sweeper.analysis.evidence import is_accuracy
+from sweeper.analysis.intervals import Interval
+from sweeper.report.pictures import data_uri
+
+INK, GREY = "#1c2530", "#66707c"
+WIDTH, HEIGHT = 5.4, 2.8
+_LONGEST_LABEL = 36
+_STYLE: dict[Any, Any] = {
+    "font.size": 9.5,
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "sweeper",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#b9c0c8",
+    "axes.labelcolor": GREY,
+    "axes.formatter.useoffset": False,
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "grid.color": "#eceff2",
+    "xtick.color": "#b9c0c8",
+    "ytick.color": "#b9c0c8",
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
+    "legend.frameon": False,
+    "lines.markersize": 3.5,
+}
+
+
+class Row(NamedTuple):
+    """One line of an interval chart."""
+
+    label: str
+    interval: Interval
+    colour: str
+    seeds: Sequence[float] = ()
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    """Charts are made and rendered inside this."""
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)
+        # Text stays text in the SVG, so the browser finds the glyphs.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def new(xlabel: str = "", ylabel: str = "", width: float = WIDTH, height: float = HEIGHT) -> Axes:
+    return Figure((width, height), layout="constrained").add_subplot(xlabel=xlabel, ylabel=ylabel)
+
+
+def render(axes: Axes) -> str:
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    figure.savefig(content := io.BytesIO(), format="svg", metadata=blank, transparent=True)
+    return data_uri(content.getvalue(), "image/svg+xml")
+
+
+def shown(values: Any, metric: str) -> np.ndarray:
+    """In the units that axes are labelled in."""
+    return np.asarray(values, dtype=float) * (100 if is_accuracy(metric) else 1)
+
+
+def intervals(rows: Sequence[Row], metric: str, xlabel: str, *, mark_zero: bool = False) -> str:
+    axes = _by_row([row.label for row in rows], xlabel)
+    for place, row in enumerate(rows):
+        estimate, low, high = shown(row.interval, metric)
+        axes.plot([low, high], [place, place], color=row.colour, linewidth=2.5)
+        axes.plot(estimate, place, "o", color=row.colour, markersize=9, markeredgecolor="white")
+        beneath = [place + 0.24] * len(row.seeds)
+        axes.plot(shown(row.seeds, metric), beneath, "o", color=row.colour, alpha=0.45)
+    if mark_zero:
+        axes.axvline(0, color=INK, linewidth=0.8, linestyle="--")
+    return render(axes)
+
+
+def bars(shares: dict[str, float], colour: str, xlabel: str) -> str:
+    axes = _by_row(list(shares), xlabel)
+    axes.barh(range(len(shares)), [100 * share for share in shares.values()], 0.6, color=colour)
+    return render(axes)
+
+
+def heat_map(accuracy: pd.DataFrame, xlabel: str, ylabel: str) -> str:
+    """Each cell shows its percentage, on one scale of colour for all maps."""
+    axes = new(xlabel, ylabel, height=2.4)
+    percent = 100 * accuracy.to_numpy(dtype=float)
+    axes.pcolormesh(percent, cmap="Blues", vmin=0, vmax=100, edgecolors="white", linewidth=0.6)
+    size = 9 if percent.shape[1] < 12 else 6.5
+    for (row, column), value in np.ndenumerate(percent):
+        if not np.isnan(value):
+            ink = "white" if value > 55 else INK
+            text: dict[str, Any] = {"ha": "center", "va": "center", "in_layout": False}
+            axes.text(column + 0.5, row + 0.5, f"{value:.0f}", color=ink, size=size, **text)
+    for axis, values in ((axes.xaxis, accuracy.columns), (axes.yaxis, accuracy.index)):
+        axis.set_ticks(np.arange(len(values)) + 0.5, [f"{value:g}" for value in values], size=size)
+    _unframe(axes)
+    return render(axes)
+
+
+def stripes(shares: pd.DataFrame, xlabel: str) -> str:
+    """A stripe for each column of `shares`, darker where the share is larger."""
+    axes = _by_row(list(shares.columns), xlabel, width=2 * WIDTH)
+    extent = (0, len(shares), shares.shape[1] - 0.5, -0.5)
+    axes.imshow(
+        shares.T, "Reds", aspect="auto", interpolation="none", vmin=0, vmax=1, extent=extent
+    )
+    axes.hlines(np.arange(1, shares.shape[1]) - 0.5, 0, len(shares), "white", linewidth=3)
+    axes.locator_params("x", integer=True)
+    _unframe(axes)
+    return render(axes)
+
+
+def _by_row(labels: list[str], xlabel: str, width: float = WIDTH) -> Axes:
+    axes = new(xlabel, width=width, height=max(1.6, 0.6 + 0.27 * len(labels)))
+    short = [
+        text if len(text) <= _LONGEST_LABEL else f"{text[:_LONGEST_LABEL]}…" for text in labels
+    ]
+    # A control character would make the SVG invalid.
+    printable = ["".join(filter(str.isprintable, text)) for text in short]
+    axes.set_yticks(range(len(labels)), printable)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.grid(False, axis="y")
+    axes.spines["left"].set_visible(False)
+    axes.tick_params("y", length=0)
+    return axes
+
+
+def _unframe(axes: Axes) -> None:
+    axes.grid(False)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
