@@ -37,7 +37,7 @@ def run(
 
     from sweeper.analysis.results import Results
 
-    return Results(snapshot)
+    return Results(snapshot, home)
 
 
 def load(name: str, *, home: PathLike | None = None, tracking_uri: str | None = None) -> Results:
@@ -45,4 +45,4 @@ def load(name: str, *, home: PathLike | None = None, tracking_uri: str | None = 
     from sweeper.analysis.results import Results
     from sweeper.tracking.reader import read_sweep
 
-    return Results(read_sweep(name, tracking_location(tracking_uri, home)))
+    return Results(read_sweep(name, tracking_location(tracking_uri, home)), home)

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sweeper.errors import InputError, SweeperError, suggest
-from sweeper.locations import PathLike
-from sweeper.record.selection import Candidate, ranked
+from sweeper.errors import InputError, SweeperError
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trial import Trial
 from sweeper.spec.document import to_yaml
@@ -31,43 +29,35 @@ class Export:
 
 
 def export(
-    snapshot: Snapshot,
-    folder: PathLike,
-    *,
-    arm: str | None = None,
-    register: str | None = None,
-    trust_code: bool = False,
+    snapshot: Snapshot, trial: Trial, folder: Path, *, register: str | None, trust_code: bool
 ) -> Export:
-    """Write the winner of `arm`, or else of the whole sweep, into `folder`. Nothing is replaced."""
-    sweep, winner, folder = snapshot.sweep, _winner(snapshot, arm), Path(folder).expanduser()
-    first = winner.first
-    confirmed = [trial for trial in winner.confirmations if trial.state == "complete"]
-    trained = next((trial for trial in (*winner.search, *confirmed) if trial.has_weights), None)
-    if trained:
-        sweep.arms[first.arm].check_trusted(trust_code)
+    """Write the trial's config and weights into `folder`. Nothing there is replaced."""
+    sweep = snapshot.sweep
+    if trial.has_weights:
+        sweep.arms[trial.arm].check_trusted(trust_code)
     if register is not None:
-        _check_registrable(snapshot, trained, register)
-    retrain, ablation, model = (
-        folder / name for name in ("retrain.yaml", "ablation.yaml", "model")
-    )
-    for path in (retrain, ablation, model):
+        _check_registrable(snapshot, trial, register)
+    retrain, ablation = folder / "retrain.yaml", folder / "ablation.yaml"
+    for path in (retrain, ablation, folder / "model"):
         if path.exists():
             raise InputError(f"{path} exists already. Remove it, or export to another folder.")
+    model = folder / "model" if trial.has_weights else None
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if model:
+            from sweeper.export_model import save_model
+
+            save_model(snapshot, trial, model)
+        retrain.write_text(to_yaml(retrain_spec(sweep, trial)), encoding="utf-8")
+        ablation.write_text(to_yaml(ablation_spec(sweep, trial)), encoding="utf-8")
     except OSError as error:
-        raise InputError(f"{folder}: can't make this folder: {error.strerror}.") from None
-
+        raise InputError(f"{folder}: can't export to here: {error.strerror}.") from None
     registered = None
-    if trained:
-        from sweeper.export_model import register_model, save_model
+    if model and register:
+        from sweeper.export_model import register_model
 
-        save_model(snapshot, trained, model)
-    retrain.write_text(to_yaml(retrain_spec(sweep, first)), encoding="utf-8")
-    ablation.write_text(to_yaml(ablation_spec(sweep, first)), encoding="utf-8")
-    if trained and register is not None:
-        registered = register_model(snapshot, trained, model, register)
-    return Export(first.arm, first.config_id, retrain, ablation, trained and model, registered)
+        registered = register_model(snapshot, trial, model, register)
+    return Export(trial.arm, trial.config_id, retrain, ablation, model, registered)
 
 
 def retrain_spec(sweep: Sweep, trial: Trial) -> dict[str, Any]:
@@ -99,23 +89,10 @@ def _spec(sweep: Sweep, suffix: str, sampler: str, arms: dict[str, Any]) -> dict
     return sweep.as_spec() | {"name": name, "search": search, "arms": arms}
 
 
-def _winner(snapshot: Snapshot, arm: str | None) -> Candidate:
-    sweep = snapshot.sweep
-    if arm is not None and arm not in sweep.arms:
-        raise InputError(f"arm: {sweep.name!r} has no arm {arm!r}. {suggest(arm, sweep.arms)}")
-    configs = (config for config in snapshot.candidates if arm in (None, config.first.arm))
-    for winner in ranked(configs, sweep.objective, sweep.search.repeats):
-        return winner
-    raise SweeperError(
-        f"{sweep.name!r} has no complete config{f' in arm {arm!r}' if arm else ''} to export. "
-        f"`sweeper trials {sweep.name}` shows what it has."
-    )
-
-
-def _check_registrable(snapshot: Snapshot, trained: Trial | None, name: str) -> None:
+def _check_registrable(snapshot: Snapshot, trial: Trial, name: str) -> None:
     if not re.fullmatch(r"\w[\w.-]{0,127}", name):
         raise InputError(f"register: use letters, digits, '-', '_' and '.'; got {name!r:.80}.")
-    if trained is None:
+    if not trial.has_weights:
         raise InputError("register: the winner's weights were not kept, so there is no model.")
     if snapshot.summary_run_id is None:
         raise SweeperError(f"The sweep is not in MLflow. Run `sweeper sync {snapshot.sweep.name}`.")

@@ -13,7 +13,7 @@ from sweeper.analysis.images import Agreement, agreement
 from sweeper.analysis.intervals import Interval, bootstrap_interval
 from sweeper.analysis.predictions import Predictions, matches, read_predictions
 from sweeper.analysis.tables import Table
-from sweeper.errors import InputError, SweeperError, suggest
+from sweeper.errors import InputError, SweeperError
 from sweeper.record.snapshot import Snapshot
 
 
@@ -72,8 +72,6 @@ def ensemble(
         raise InputError(
             f"metric: a vote has an accuracy only, such as test/clean; got {metric!r}."
         )
-    if arm is not None and arm not in sweep.arms:
-        raise InputError(f"arm: {sweep.name!r} has no arm {arm!r}. {suggest(arm, sweep.arms)}")
     kept = [
         trial
         for trial in sorted(snapshot.trials, key=lambda trial: (trial.arm, trial.number))

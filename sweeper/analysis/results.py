@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from sweeper.analysis.compare import Comparison, compare
+from sweeper.analysis.ensemble import Ensemble, ensemble
 from sweeper.errors import InputError, SweeperError, suggest
+from sweeper.export import Export, export
+from sweeper.locations import PathLike, workspace_path
 from sweeper.options import means_nothing
 from sweeper.record.selection import Candidate, pareto_front, ranked
 from sweeper.record.snapshot import Snapshot
@@ -64,8 +70,9 @@ class Best:
 class Results:
     """A sweep's trials, as they stood when it was loaded."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, home: PathLike | None = None) -> None:
         self._snapshot = snapshot
+        self._home = workspace_path(home)
         self._sweep = snapshot.sweep
 
     def __repr__(self) -> str:
@@ -133,15 +140,59 @@ class Results:
         per_trial = ["number", "stage", "seed", "state", "reason"]
         return pd.DataFrame(rows, columns=self.table().columns.drop(per_trial))
 
+    def compare(self, metric: str | None = None) -> Comparison:
+        """Whether the arms' winners differ on `metric`, by default the objective on test data."""
+        return compare(self._snapshot, metric)
+
+    def ensemble(
+        self, metric: str | None = None, *, arm: str | None = None, size: int | None = None
+    ) -> Ensemble:
+        """A vote of the `size` best kept models; by default, as many as do best on validation."""
+        self._check_arm(arm)
+        return ensemble(self._snapshot, metric, arm=arm, size=size)
+
+    def report(self, out: PathLike | None = None) -> Path:
+        """Write the HTML page and attach it in MLflow. Returns the page's path.
+
+        `out` is an `.html` file or a folder; by default, `reports/NAME.html` in the workspace.
+        """
+        from sweeper.report import write_report
+        from sweeper.tracking.reader import attach
+
+        page = write_report(self._snapshot, out or self._home / "reports" / f"{self.name}.html")
+        try:
+            attach(self._snapshot, "report.html", page.read_bytes())
+        except SweeperError as error:
+            print(f"Warning: the report was written but not attached. {error}", file=sys.stderr)
+        return page
+
+    def export(
+        self,
+        out: PathLike | None = None,
+        *,
+        arm: str | None = None,
+        register: str | None = None,
+        trust_code: bool = False,
+    ) -> Export:
+        """Write the best config as a spec, as an ablation around it and as an MLflow model.
+
+        `out` is a folder, by default `NAME-export`. `register` names the model in MLflow.
+        """
+        trial, folder = self.best(arm=arm)._trial, Path(out or f"{self.name}-export").expanduser()
+        return export(self._snapshot, trial, folder, register=register, trust_code=trust_code)
+
+    def _check_arm(self, arm: str | None) -> None:
+        if arm is not None and arm not in (arms := self._sweep.arms):
+            raise InputError(f"arm: {self.name!r} has no arm {arm!r}. {suggest(arm, arms)}")
+
     def _select(
         self,
         arm: str | None,
         max_params: float | None = None,
         where: Mapping[str, Any] | None = None,
     ) -> list[Candidate]:
+        self._check_arm(arm)
         arms = self._sweep.arms
-        if arm is not None and arm not in arms:
-            raise InputError(f"arm: {self.name!r} has no arm {arm!r}. {suggest(arm, arms)}")
         known = ["model", *self._option_names()]
         for key in (where or {}).keys() - known:
             raise InputError(f"where: no option {key!r}. {suggest(key, known)}")

@@ -1,8 +1,10 @@
 """Commands that draw conclusions from a sweep."""
 
+from __future__ import annotations
+
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,8 +18,10 @@ from sweeper.cli.common import (
     note,
     print_json,
 )
-from sweeper.errors import InputError, SweeperError
-from sweeper.locations import workspace_path
+from sweeper.errors import InputError
+
+if TYPE_CHECKING:
+    from sweeper.analysis.results import Results
 
 Metric = Annotated[str | None, typer.Option(help="Default: the objective's test counterpart.")]
 
@@ -34,9 +38,7 @@ def compare(
     """Say whether the arms really differ, and whether the contest was fair."""
     if markdown + latex + as_json > 1:
         raise InputError("Choose one of --markdown, --latex and --json.")
-    from sweeper.analysis.compare import compare
-
-    comparison = compare(load_snapshot(name, home, tracking_uri), metric)
+    comparison = _load(name, home, tracking_uri).compare(metric)
     if as_json:
         print_json(comparison.to_json())
     elif markdown or latex:
@@ -59,16 +61,7 @@ def report(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Write the sweep as one HTML page, attach it in MLflow, and print its path."""
-    snapshot = load_snapshot(name, home, tracking_uri)
-    from sweeper.report import write_report
-    from sweeper.tracking.reader import attach
-
-    page = write_report(snapshot, out or workspace_path(home) / "reports" / f"{name}.html")
-    try:
-        attach(snapshot, "report.html", page.read_bytes())
-    except SweeperError as error:
-        note(f"Warning: the report was written but not attached. {error}")
-    print(page)
+    print(_load(name, home, tracking_uri).report(out))
 
 
 def export(
@@ -84,11 +77,8 @@ def export(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Write the winner as a spec that retrains it, an ablation around it and an MLflow model."""
-    from sweeper.export import export
-
-    snapshot = load_snapshot(name, home, tracking_uri)
-    folder = out or f"{name}-export"
-    written = export(snapshot, folder, arm=arm, register=register, trust_code=trust_code)
+    results = _load(name, home, tracking_uri)
+    written = results.export(out, arm=arm, register=register, trust_code=trust_code)
     if written.model is None:
         note("Warning: the winner's weights were not kept. Run retrain.yaml, and export that.")
     if as_json:
@@ -109,10 +99,14 @@ def ensemble(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Score a majority vote of the kept models, and show how far the runs agree."""
-    from sweeper.analysis.ensemble import ensemble
-
-    vote = ensemble(load_snapshot(name, home, tracking_uri), metric, arm=arm, size=size)
+    vote = _load(name, home, tracking_uri).ensemble(metric, arm=arm, size=size)
     if as_json:
         print_json(vote.to_json())
     else:
         print(vote)
+
+
+def _load(name: str, home: Path | None, tracking_uri: str | None) -> Results:
+    from sweeper.analysis.results import Results
+
+    return Results(load_snapshot(name, home, tracking_uri), home)
