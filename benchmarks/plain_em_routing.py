@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from sweeper.layers.em_routing import BETA_A_SCALE, WEIGHT_FLOOR, Capsules, EMRouting
+from sweeper.models.base import Model
 
 
 class PlainEMRouting(nn.Module):
@@ -53,7 +54,7 @@ class PlainEMRouting(nn.Module):
         return table.flatten(2).softmax(-1).view(shape)[:, windows, position]
 
 
-def with_plain_routing(model: nn.Module) -> nn.Module:
+def with_plain_routing(model: Model) -> Model:
     """A copy of `model` that routes in the plain form."""
     plain = copy.deepcopy(model)
     for parent in list(plain.modules()):

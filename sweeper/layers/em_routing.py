@@ -34,9 +34,9 @@ class Capsules(NamedTuple):
 
 @dataclass(frozen=True)
 class EMSettings:
-    iterations: int = 3
-    inverse_temperature: float = 0.01
-    variance_floor: float = 5e-4
+    iterations: int
+    inverse_temperature: float
+    variance_floor: float
 
     def sharpness(self, iteration: int) -> float:
         return self.inverse_temperature * (1 - 0.95 ** (iteration + 1))
@@ -65,7 +65,10 @@ class EMRouting(nn.Module):
         self.settings = settings
         self.child_count = children
         self.count_scale = TYPICAL_COUNT * len(windows) * parent_types / children
-        self.weight = nn.Parameter(torch.randn(transforms, parent_types, POSE_SIDE, POSE_SIDE))
+        # Votes that start inside the variance floor keep the first E steps soft enough to learn.
+        self.weight = nn.Parameter(
+            0.2 * torch.randn(transforms, parent_types, POSE_SIDE, POSE_SIDE)
+        )
         self.beta_u = nn.Parameter(torch.zeros(parent_types))
         self.beta_a = nn.Parameter(torch.zeros(parent_types))
         self.register_buffer("windows", windows, persistent=False)

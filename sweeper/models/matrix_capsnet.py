@@ -45,7 +45,7 @@ class MatrixCapsNetOptions(Options):
     inverse_temperature: float = Field(
         0.01, gt=0, description="Round t sharpens activations by this times 1 − 0.95^t."
     )
-    variance_floor: float = Field(5e-4, ge=1e-6, description="Added to the votes' variances.")
+    variance_floor: float = Field(0.1, ge=1e-6, description="Added to the votes' variances.")
     loss: Literal["spread", "margin", "cross_entropy", "binary_cross_entropy"] = Field(
         "spread", description="The classification loss."
     )

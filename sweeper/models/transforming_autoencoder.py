@@ -97,7 +97,9 @@ class TransformingAutoencoder(Model):
         self.recognition = nn.Linear(pixels, options.capsules * options.recognition_units)
         self.activation = getattr(F, options.activation)
         self.outputs = CapsuleLinear(options.capsules, options.recognition_units, pose_dim + 1)
-        if pose_dim == 9:  # A zero matrix would hide the transform that multiplies it.
+        if options.transform == "shift":  # Poses must span several pixels to follow a shift.
+            self.outputs.weight.data[..., :2] *= 4
+        else:  # A zero matrix would hide the transform that multiplies it.
             self.outputs.bias.data[:, :9] = torch.eye(3).flatten()
         self.generator = Generator(options, pose_dim, pixels)
         features = options.capsules * (pose_dim + 1)

@@ -8,6 +8,11 @@ from benchmarks.plain_em_routing import PlainEMRouting
 from sweeper.layers.em_routing import Capsules, EMSettings, class_capsules, convolutional_capsules
 
 
+def sharp(iterations=3):
+    """The authors' variance floor: low, which is the hard case for precision and stability."""
+    return EMSettings(iterations, inverse_temperature=0.01, variance_floor=5e-4)
+
+
 def random_children(count, images=2, dtype=torch.float32):
     poses = torch.randn(images, count, 16, dtype=dtype, requires_grad=True)
     return Capsules(poses, torch.rand(images, count, dtype=dtype, requires_grad=True))
@@ -39,7 +44,7 @@ def test_values_and_gradients_match_the_plain_form(
     grid, types, parent_types, kernel_size, stride, iterations, to_classes
 ):
     torch.manual_seed(0)
-    settings = EMSettings(iterations)
+    settings = sharp(iterations)
     if to_classes:
         layer = class_capsules(grid, types, parent_types, torch.rand(grid), settings)
     else:
@@ -52,12 +57,12 @@ def test_values_and_gradients_match_the_plain_form(
 
 def test_float32_matches_the_plain_form_on_a_batch_of_several_chunks():
     torch.manual_seed(0)
-    layer = convolutional_capsules(14, 8, 16, 3, 2, EMSettings())
+    layer = convolutional_capsules(14, 8, 16, 3, 2, sharp())
     assert_matches_plain_form(layer, random_children(14 * 14 * 8, images=5), 1e-3)
 
 
 def test_windows_are_the_patches_of_a_convolution():
-    layer = convolutional_capsules(6, 2, 3, kernel_size=3, stride=2, settings=EMSettings())
+    layer = convolutional_capsules(6, 2, 3, kernel_size=3, stride=2, settings=sharp())
     ids = torch.arange(72.0).view(1, 6, 6, 2).movedim(3, 1)
     patches = unfold(ids, 3, stride=2)[0].view(2, 9, 4).permute(2, 1, 0).flatten(1)
     assert torch.equal(layer.windows, patches.long())
@@ -65,7 +70,7 @@ def test_windows_are_the_patches_of_a_convolution():
 
 def test_each_child_is_shared_out_once_over_all_positions_that_see_it():
     torch.manual_seed(0)
-    layer = convolutional_capsules(5, 2, 3, kernel_size=3, stride=1, settings=EMSettings())
+    layer = convolutional_capsules(5, 2, 3, kernel_size=3, stride=1, settings=sharp())
     history = layer.assignments(random_children(50))
     assert len(history) == 3
     for step in history:
@@ -76,7 +81,7 @@ def test_each_child_is_shared_out_once_over_all_positions_that_see_it():
 
 def test_the_parent_whose_votes_agree_wins_the_children():
     torch.manual_seed(0)
-    layer = class_capsules(1, 20, 3, None, EMSettings())
+    layer = class_capsules(1, 20, 3, None, sharp())
     poses = torch.linalg.qr(torch.randn(20, 4, 4)).Q
     whole = torch.randn(4, 4)
     layer.weight.data[:, 1] = poses.mT @ whole
@@ -88,7 +93,7 @@ def test_the_parent_whose_votes_agree_wins_the_children():
 
 
 def test_coordinate_addition_tells_the_parent_where_its_child_is():
-    layer = class_capsules(3, 1, 2, torch.tensor([0.2, 0.5, 0.8]), EMSettings())
+    layer = class_capsules(3, 1, 2, torch.tensor([0.2, 0.5, 0.8]), sharp())
     top_right = torch.eye(9)[None, 2]
     pose = layer(Capsules(torch.zeros(1, 9, 16), top_right)).poses[0, 0].view(4, 4)
     expected = torch.zeros(4, 4)
@@ -100,7 +105,7 @@ def test_coordinate_addition_tells_the_parent_where_its_child_is():
 @pytest.mark.parametrize(("pose_scale", "active"), [(0, 1), (1, 0), (1, 1), (1e3, 1), (1e3, 0.02)])
 def test_stays_finite_on_equal_silent_huge_and_lone_children(iterations, pose_scale, active):
     torch.manual_seed(0)
-    layer = convolutional_capsules(5, 2, 8, 3, 1, EMSettings(iterations))
+    layer = convolutional_capsules(5, 2, 8, 3, 1, sharp(iterations))
     poses = pose_scale * torch.randn(2, 50, 16)
     activations = (torch.rand(2, 50) < active).float()
     children = Capsules(poses.requires_grad_(), activations.requires_grad_())
@@ -109,7 +114,7 @@ def test_stays_finite_on_equal_silent_huge_and_lone_children(iterations, pose_sc
 
 def test_routes_in_float32_under_autocast():
     torch.manual_seed(0)
-    layer = convolutional_capsules(4, 2, 3, 3, 1, EMSettings())
+    layer = convolutional_capsules(4, 2, 3, 3, 1, sharp())
     children = random_children(32, dtype=torch.bfloat16)
     with torch.autocast("cpu", torch.bfloat16):
         parents = layer(children)
