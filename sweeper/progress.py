@@ -1,35 +1,18 @@
 """A running sweep on stderr: a live display in a terminal, plain lines anywhere else."""
 
 import time
-from typing import Any, Self
+from typing import Self
 
 from rich import progress
 from rich.console import Console
 from rich.text import Text
 
+from sweeper import wording
 from sweeper.locations import redact
 from sweeper.record.trial import Evaluation, Trial
 from sweeper.spec.sweep import Sweep
 
 _STYLES = {"complete": "green", "pruned": "dim", "interrupted": "yellow"}
-
-
-def show_value(value: Any) -> str:
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    if isinstance(value, float):
-        return f"{value:.3g}"
-    return "none" if value is None else str(value)
-
-
-def show_point(point: dict[str, Any]) -> str:
-    return " ".join(f"{key.removeprefix('training.')}={show_value(v)}" for key, v in point.items())
-
-
-def show_metric(name: str, value: float) -> str:
-    if name.startswith(("val/", "test/")):
-        return f"{value:.2%}"
-    return f"{value:,.0f}" if abs(value) >= 1000 or value == int(value) else f"{value:.3g}"
 
 
 class Progress:
@@ -97,7 +80,7 @@ class Progress:
         self._over += trial.is_over
         self._count()
         outcome = self._score(trial.metrics) if trial.state in ("complete", "pruned") else ""
-        about = "confirmation" if trial.stage == "confirm" else show_point(trial.point)
+        about = "confirmation" if trial.stage == "confirm" else wording.settings(trial.point)
         parts = [f"[{self._over}/{self._total}] {trial.key} {trial.state}", outcome, about]
         message = "  ".join(filter(None, [*parts, trial.reason]))
         self.notify(message, _STYLES.get(trial.state, "red"))
@@ -110,4 +93,4 @@ class Progress:
         self._bars.update(self._overall, total=self._total, completed=self._over, status=status)
 
     def _score(self, metrics: dict[str, float]) -> str:
-        return f"{self._objective} {show_metric(self._objective, metrics[self._objective])}"
+        return f"{self._objective} {wording.level(metrics[self._objective], self._objective)}"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sweeper.analysis import wording
+from sweeper import wording
 from sweeper.analysis.evidence import Evidence, gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.space import Arm, Choice, Range
@@ -26,7 +26,7 @@ _PART_OF_THE_FAMILY = {"loss", "class_dim"}
 
 def audit_spec(sweep: Sweep) -> list[str]:
     """The warnings that need no results."""
-    planned = {name: _planned_configs(sweep, arm) for name, arm in sweep.arms.items()}
+    planned = {name: sweep.budget(name) for name in sweep.arms}
     return [*_design(sweep), *_unequal_tuning(planned, "will try up to")]
 
 
@@ -55,7 +55,8 @@ def _design(sweep: Sweep) -> Iterator[str]:
             rivals[arms[name].family if key in _PART_OF_THE_FAMILY else ""].add(_values(axis))
         if any(len(values) > 1 for values in rivals.values()):
             lead = f"Unequal budgets: {key} is" if key in _BUDGETS else f"{key} differs:"
-            yield f"{lead} {_by_arm({name: _describe(axis) for name, axis in axes.items()})}."
+            offered = {name: wording.axis_values(axis) for name, axis in axes.items()}
+            yield f"{lead} {_by_arm(offered)}."
     augmentations = {name: _augmentation(arm) for name, arm in arms.items()}
     if len(set(augmentations.values())) > 1:
         yield f"Unequal augmentation: {_by_arm(augmentations)}."
@@ -78,15 +79,6 @@ def _values(axis: Choice | Range) -> frozenset[str] | Range:
     return frozenset(repr(axis.at(position)) for position in range(int(axis.count)))
 
 
-def _describe(axis: Choice | Range) -> str:
-    if isinstance(axis, Range):
-        manner = " (log)" if axis.log else f" (step {axis.step})" if axis.step else ""
-        return f"{axis.min} to {axis.max}{manner}"
-    # In full, since values that differ must not look alike.
-    words = [str(v) if isinstance(v, float) else wording.option_value(v) for v in axis.values]
-    return wording.listed(words, "or")
-
-
 def _by_arm(descriptions: Mapping[str, str]) -> str:
     arms = defaultdict(list)
     for name, description in descriptions.items():
@@ -98,12 +90,6 @@ def _augmentation(arm: Arm) -> str:
     switches = [key for key, on in arm.fixed.items() if key.startswith(_AUGMENT) and on]
     switches += [f"{key} (searched)" for key in arm.searched if key.startswith(_AUGMENT)]
     return ", ".join(sorted(key.removeprefix(_AUGMENT) for key in switches)) or "none"
-
-
-def _planned_configs(sweep: Sweep, arm: Arm) -> int:
-    if sweep.search.sampler == "ablation":
-        return 1 + sum(int(axis.count) - 1 for axis in arm.searched.values())
-    return int(arm.size if sweep.search.sampler == "grid" else min(arm.size, sweep.search.trials))
 
 
 def _unequal_tuning(configs: Mapping[str, int], verb: str) -> Iterator[str]:
@@ -137,7 +123,8 @@ def _edges(arm: Arm, evidence: Evidence) -> Iterator[str]:
         if end := _edge(axis, value):
             yield (
                 f"The winner of {evidence.arm} has {key}={wording.option_value(value)}, at the "
-                f"{end} edge of its range ({_describe(axis)}). A better value may lie beyond."
+                f"{end} edge of its range ({wording.axis_values(axis)}). "
+                "A better value may lie beyond."
             )
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from sweeper.analysis import wording
+from sweeper import wording
 from sweeper.analysis.audit import audit_results
-from sweeper.analysis.evidence import Evidence, choose_metric, gather, is_accuracy
+from sweeper.analysis.evidence import Evidence, choose_metric, gather
 from sweeper.analysis.intervals import (
     Interval,
     bootstrap_interval,
@@ -22,7 +22,7 @@ from sweeper.analysis.intervals import (
 from sweeper.analysis.predictions import Predictions, read_predictions, share_right
 from sweeper.analysis.tables import Table
 from sweeper.record.snapshot import Snapshot
-from sweeper.spec.sweep import COSTS, Sweep, is_minimised
+from sweeper.spec.sweep import COSTS, Sweep, is_accuracy, is_minimised
 
 _PAIR_COLUMNS = [
     *("a", "b", "difference", "low", "high", "significant"),
@@ -75,7 +75,7 @@ class Comparison:
             [
                 row["arm"],
                 wording.score(row["mean"], self.metric),
-                wording.span(Interval(row["mean"], row["low"], row["high"]), self.metric),
+                wording.span(row["low"], row["high"], self.metric),
                 wording.seeds(row["seeds"], row["diverged"]),
                 wording.size(row["params"]),
                 wording.size(row["flops"]),
@@ -92,8 +92,8 @@ class Comparison:
             [
                 f"{pair.a} − {pair.b}",
                 wording.score(pair.difference, self.metric, "+"),
-                wording.span(Interval(0, pair.low, pair.high), self.metric, "+"),
-                wording.span(Interval(0, pair.sampling_low, pair.sampling_high), self.metric, "+"),
+                wording.span(pair.low, pair.high, self.metric, "+"),
+                wording.span(pair.sampling_low, pair.sampling_high, self.metric, "+"),
                 "yes" if pair.significant else "no",
             ]
             for pair in self.pairs.itertuples()
@@ -178,7 +178,7 @@ def _pair_sentence(
             f"No verdict between {a.arm} and {b.arm} {on}: they are {lead} apart, "
             f"but {why} show how much of that is luck.{cure}"
         )
-    interval = f"95% interval {wording.span(over_seeds, metric, '+')}"
+    interval = f"95% interval {wording.span(over_seeds.low, over_seeds.high, metric, '+')}"
     if over_seeds.excludes_zero:
         sentence = (
             f"The best {a.arm} config is better than the best {b.arm} config {on}, "
@@ -209,7 +209,9 @@ def _lone_sentence(sweep: Sweep, evidence: Evidence, metric: str) -> str:
     if not scores:
         return f"The winner of {arm} was not scored on {label}."
     mean = mean_interval(scores)
-    interval = f"95% interval {wording.span(mean, metric)}, " if mean.is_known else ""
+    interval = (
+        f"95% interval {wording.span(mean.low, mean.high, metric)}, " if mean.is_known else ""
+    )
     return (
         f"The best {arm} config scores {wording.level(mean.estimate, metric)} on {label} "
         f"({interval}{wording.counted(len(scores), 'seed')}). No other arm has a score."

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from sweeper.analysis import wording
-from sweeper.analysis.evidence import accuracies, in_split, is_accuracy
+from sweeper import wording
+from sweeper.analysis.evidence import accuracies, in_split
 from sweeper.analysis.intervals import Interval, mean_interval, standard_deviation, welch_interval
 from sweeper.analysis.tables import Table
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
-from sweeper.spec.sweep import is_minimised
+from sweeper.spec.sweep import is_accuracy, is_minimised
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ def _table(
             wording.seeds(row["seeds"], row["diverged"]),
             *(wording.mean_and_sd(row[f"{m} mean"], row[f"{m} sd"], m) for m in shown),
             wording.score(row["change"], metric, "+"),
-            wording.span(Interval(row["change"], row["low"], row["high"]), metric, "+")
+            wording.span(row["low"], row["high"], metric, "+")
             + (" *" if row["significant"] else ""),
         ]
         for row in frame.to_dict("records")

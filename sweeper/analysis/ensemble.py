@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from sweeper.analysis import wording
-from sweeper.analysis.evidence import choose_metric, in_split, is_accuracy, validation_metric
+from sweeper import wording
+from sweeper.analysis.evidence import choose_metric, in_split, validation_metric
 from sweeper.analysis.images import Agreement, agreement
 from sweeper.analysis.intervals import Interval, bootstrap_interval
 from sweeper.analysis.predictions import Predictions, matches, read_predictions
 from sweeper.analysis.tables import Table
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.snapshot import Snapshot
+from sweeper.spec.sweep import is_accuracy
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -104,7 +105,7 @@ def ensemble(
         f"Of {wording.counted(len(pool), 'kept model')} trained on {sweep.training_set}, a vote of "
         f"the best {size} on {sweep.label(chosen_on)} scores {result}, against "
         f"{wording.level(single.mean(), metric)} for the best alone (the gain's 95% interval over "
-        f"images is {wording.span(gain, metric, '+')} points)."
+        f"images is {wording.span(gain.low, gain.high, metric, '+')} points)."
         if size > 1
         else f"Of {wording.counted(len(pool), 'kept model')} trained on {sweep.training_set}, the "
         f"best on {sweep.label(chosen_on)} is taken alone. It scores {result}."

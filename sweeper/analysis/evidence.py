@@ -6,7 +6,7 @@ from sweeper.errors import InputError, suggest
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trial import Trial
-from sweeper.spec.sweep import COSTS, Sweep
+from sweeper.spec.sweep import COSTS, Sweep, is_accuracy
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,6 @@ def gather(snapshot: Snapshot) -> list[Evidence]:
             seeds = winner.search
         gathered.append(Evidence(arm, winner, seeds))
     return gathered
-
-
-def is_accuracy(metric: str) -> bool:
-    return metric.startswith(("val/", "test/"))
 
 
 def in_split(metric: str, split: str) -> str:

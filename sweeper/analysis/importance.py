@@ -1,14 +1,12 @@
 """Which options set an arm's best configs apart, by Optuna's PED-ANOVA."""
 
 import math
-from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
-from sweeper.spec.space import Choice, Range
+from sweeper.search.encoding import distribution, encode
 from sweeper.spec.sweep import Sweep
 
 MIN_CONFIGS = 6
@@ -29,7 +27,7 @@ def importance(snapshot: Snapshot, arm: str) -> dict[str, float]:
     order = sorted(standing for _, standing in judged)
     if order[math.ceil(TOP_SHARE * len(order)) - 1] == order[-1]:
         return {}
-    distributions = {key: _distribution(axis) for key, axis in axes.items()}
+    distributions = {key: distribution(axis) for key, axis in axes.items()}
     # `create_study` would announce this throwaway study on stderr.
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -37,7 +35,7 @@ def importance(snapshot: Snapshot, arm: str) -> dict[str, float]:
     optuna.logging.set_verbosity(verbosity)
     study.add_trials(
         optuna.trial.create_trial(
-            params={key: _encode(axis, point[key]) for key, axis in axes.items()},
+            params={key: encode(axis, point[key]) for key, axis in axes.items()},
             distributions=distributions,
             value=order.index(standing),
         )
@@ -62,14 +60,3 @@ def _standing(config: Candidate, sweep: Sweep) -> tuple[int, float] | None:
     if "pruned" in states and config.has(sweep.objective):
         return 1, config.loss(sweep.objective)
     return None
-
-
-def _distribution(axis: Choice | Range) -> BaseDistribution:
-    if isinstance(axis, Choice):
-        return CategoricalDistribution(range(len(axis.values)))
-    return FloatDistribution(axis.min, axis.max, log=axis.log)
-
-
-def _encode(axis: Choice | Range, value: Any) -> Any:
-    """A choice by its position, since Optuna takes no lists as values."""
-    return list(map(repr, axis.values)).index(repr(value)) if isinstance(axis, Choice) else value

@@ -12,9 +12,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sweeper.analysis.evidence import is_accuracy
 from sweeper.analysis.intervals import Interval
 from sweeper.report.pictures import data_uri
+from sweeper.spec.sweep import is_accuracy
 
 INK, GREY = "#1c2530", "#66707c"
 WIDTH, HEIGHT = 5.4, 2.8

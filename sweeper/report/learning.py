@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import EngFormatter
 
-from sweeper.analysis import wording
+from sweeper import wording
 from sweeper.analysis.evidence import Evidence, gather, validation_metric
 from sweeper.analysis.intervals import Interval
 from sweeper.analysis.matched import CLEAN, matched_accuracy, track
@@ -115,7 +115,11 @@ def _matched_sheet(snapshot: Snapshot, frame: pd.DataFrame) -> Sheet:
         cells = {}
         for row in group.itertuples():
             interval = Interval(row.mean, row.low, row.high)
-            spread = f" ({wording.span(interval, CLEAN)})" if interval.is_known else ""
+            spread = (
+                f" ({wording.span(interval.low, interval.high, CLEAN)})"
+                if interval.is_known
+                else ""
+            )
             cells[row.arm] = wording.score(row.mean, CLEAN) + spread
         by_arm = (cells.get(arm, wording.MISSING) for arm in arms)
         rows.append([label, wording.score(level, CLEAN), *by_arm])

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-from sweeper.analysis import wording
+from sweeper import wording
 from sweeper.analysis.effects import Changes, best_by_budget, changes_from_base
 from sweeper.analysis.evidence import validation_metric
 from sweeper.analysis.importance import MIN_CONFIGS, importance, is_association

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from sweeper.analysis import wording
+from sweeper import wording
 from sweeper.analysis.ensemble import NoModelsError, ensemble
 from sweeper.analysis.evidence import gather
 from sweeper.analysis.images import Agreement, agreement

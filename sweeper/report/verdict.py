@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from sweeper.analysis import wording
+from sweeper import wording
 from sweeper.analysis.compare import Comparison
 from sweeper.analysis.evidence import Evidence, accuracies, gather
 from sweeper.analysis.intervals import Interval, mean_interval, standard_deviation

@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import optuna
-from optuna import distributions, pruners, samplers
+from optuna import pruners, samplers
 from optuna.trial import TrialState
 
 from sweeper.errors import UnbuildableError
 from sweeper.record.selection import Candidate
 from sweeper.record.trial import Evaluation
+from sweeper.search.encoding import decode, distribution, encode
 from sweeper.seeds import derive_seed
 from sweeper.spec.configs import Configs
-from sweeper.spec.space import Choice, Point, Range
+from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep, is_minimised
 
 GRACE_PERCENT = 25
@@ -39,7 +40,7 @@ class Study:
         self._sweep, self._arm = sweep, arm
         self._axes = sweep.arms[arm].searched
         self._configs = Configs(sweep, arm)
-        self._distributions = {key: _distribution(axis) for key, axis in self._axes.items()}
+        self._distributions = {key: distribution(axis) for key, axis in self._axes.items()}
         self._study = optuna.create_study(
             directions=["minimize" if is_minimised(m) else "maximize" for m in sweep.objectives],
             pruner=_pruner(sweep.search.pruner),
@@ -70,10 +71,7 @@ class Study:
 
     def adopt(self, config_id: str, point: Point) -> None:
         """Tell the study of a config that it did not propose."""
-        params = {
-            key: _position(axis, point[key]) if isinstance(axis, Choice) else point[key]
-            for key, axis in self._axes.items()
-        }
+        params = {key: encode(axis, point[key]) for key, axis in self._axes.items()}
         self._study.enqueue_trial(params)
         self._register(config_id, self._study.ask(self._distributions))
 
@@ -126,7 +124,7 @@ class Study:
 
     def _point(self, asked: optuna.Trial) -> Point:
         params = asked.params
-        return {key: _value(axis, params[key]) for key, axis in self._axes.items()}
+        return {key: decode(axis, params[key]) for key, axis in self._axes.items()}
 
 
 def _pruner(name: str) -> pruners.BasePruner:
@@ -135,25 +133,3 @@ def _pruner(name: str) -> pruners.BasePruner:
     if name == "median":
         return pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=GRACE_PERCENT)
     return pruners.NopPruner()
-
-
-def _distribution(axis: Choice | Range) -> distributions.BaseDistribution:
-    if isinstance(axis, Choice):
-        # By position, since Optuna's choices can't be lists.
-        return distributions.CategoricalDistribution(list(range(len(axis.values))))
-    high = axis.max if axis.count == math.inf else axis.at(int(axis.count) - 1)
-    if axis.whole:
-        return distributions.IntDistribution(
-            int(axis.min), int(high), axis.log, int(axis.step or 1)
-        )
-    return distributions.FloatDistribution(axis.min, high, axis.log, axis.step)
-
-
-def _value(axis: Choice | Range, sampled: float) -> object:
-    if isinstance(axis, Choice):
-        return axis.at(int(sampled))
-    return axis.at(round((sampled - axis.min) / axis.step)) if axis.step else sampled
-
-
-def _position(axis: Choice, value: object) -> int:
-    return [repr(choice) for choice in axis.values].index(repr(value))

@@ -36,6 +36,10 @@ def check_selectable(metric: object, available: list[str], path: str) -> str:
     return str(metric)
 
 
+def is_accuracy(metric: str) -> bool:
+    return metric.startswith(("val/", "test/"))
+
+
 def is_minimised(metric: str) -> bool:
     return metric.startswith("cost/") or metric == "train/loss"
 

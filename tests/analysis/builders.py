@@ -32,7 +32,7 @@ def arm(family="cnn", **options):
 def sweep(arms=("a", "b"), objective="val/affnist", metrics=METRICS, zero_shot=(), **search):
     return Sweep(
         name="study",
-        data={"train": "mnist-sample", "canvas": 40, "shift": 6},
+        data={"train": "mnist-sample", "canvas": 40, "shift": 6, "score": []},
         objectives=[objective],
         search=Search(**search),
         resources=Resources(),

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sweeper.analysis.evidence import is_accuracy
-from sweeper.analysis.intervals import Interval
+from sweeper.spec.space import Choice, Range
+from sweeper.spec.sweep import is_accuracy
 
 MISSING = "–"
 
@@ -15,7 +15,10 @@ def score(value: float, metric: str, sign: str = "") -> str:
     """Without its unit."""
     if math.isnan(value):
         return MISSING
-    text = f"{100 * value:{sign}.2f}" if is_accuracy(metric) else f"{value:{sign}.4g}"
+    if is_accuracy(metric):
+        text = f"{100 * value:{sign}.2f}"
+    else:
+        text = f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
     return text.replace("-", "−")
 
 
@@ -27,10 +30,10 @@ def gap(value: float, metric: str) -> str:
     return score(abs(value), metric) + (" points" if is_accuracy(metric) else "")
 
 
-def span(interval: Interval, metric: str, sign: str = "") -> str:
-    if not interval.is_known:
+def span(low: float, high: float, metric: str, sign: str = "") -> str:
+    if math.isnan(low):
         return MISSING
-    return f"{score(interval.low, metric, sign)} to {score(interval.high, metric, sign)}"
+    return f"{score(low, metric, sign)} to {score(high, metric, sign)}"
 
 
 def mean_and_sd(mean: float, sd: float, metric: str) -> str:
@@ -55,19 +58,31 @@ def size(count: float) -> str:
 def duration(seconds: float) -> str:
     if math.isnan(seconds):
         return MISSING
-    return f"{seconds:.1f} s" if seconds < 600 else f"{seconds / 60:.0f} min"
+    if seconds < 120:
+        return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def option_value(value: Any) -> str:
     if value is None:
         return "none"
+    if isinstance(value, bool):
+        return "on" if value else "off"
     if isinstance(value, float):
-        return f"{value:.3g}"
+        # A sampled value is cut short; a typed one, such as 0.9999, is not.
+        return f"{value:g}" if float(f"{value:g}") == value else f"{value:.3g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def axis_values(axis: Choice | Range) -> str:
+    if isinstance(axis, Choice):
+        return listed(map(option_value, axis.values), "or")
+    manner = " (log)" if axis.log else f" in steps of {axis.step}" if axis.step else ""
+    return f"{axis.min} to {axis.max}{manner}"
+
+
 def settings(point: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={option_value(value)}" for key, value in point.items())
+    return " ".join(f"{k.removeprefix('training.')}={option_value(v)}" for k, v in point.items())
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,0 +1,66 @@
+"""What `run` and `score` print when they end."""
+
+from statistics import fmean
+
+from sweeper import wording
+from sweeper.analysis.results import Results
+from sweeper.cli.common import print_table
+from sweeper.errors import SweeperError
+from sweeper.record.selection import Candidate, ranked
+from sweeper.record.snapshot import Snapshot
+
+_CONFIGS_PER_ARM = 3
+
+
+def print_conclusion(results: Results, location_flags: str) -> None:
+    snapshot = results._snapshot
+    sweep = snapshot.sweep
+    leaders = [
+        config
+        for arm in sweep.arms
+        for config in _ranked(snapshot, arm)[: _CONFIGS_PER_ARM if len(sweep.arms) < 5 else 1]
+    ]
+    if not leaders:
+        reasons = [f" {t.key} {t.state}: {t.reason}" for t in snapshot.trials if t.reason]
+        if results.state == "out of time" and not reasons:
+            return
+        raise SweeperError(f"No config of {sweep.name!r} completed.{''.join(reasons[-1:])}")
+    tests = [metric for metric in sweep.metrics if metric.startswith("test/")]
+    metrics = list(dict.fromkeys([*sweep.objectives, *tests, "cost/params"]))
+    title = f"Leaderboard of {sweep.name}, trained on {sweep.training_set}"
+    _print_configs(snapshot, ranked(leaders, sweep.objective, sweep.search.repeats), metrics, title)
+    print("\nNext:")
+    for command in ("compare NAME", "report NAME", "best NAME", "trials NAME", "ui NAME"):
+        print(f"  sweeper {command.replace('NAME', sweep.name)}{location_flags}")
+
+
+def print_further_scores(snapshot: Snapshot, metrics: list[str]) -> None:
+    configs = [config for arm in snapshot.sweep.arms for config in _ranked(snapshot, arm)]
+    scored = [config for config in configs if any(_mean(config, metric) for metric in metrics)]
+    _print_configs(snapshot, scored, metrics, f"Trained on {snapshot.sweep.training_set}")
+
+
+def _ranked(snapshot: Snapshot, arm: str) -> list[Candidate]:
+    own = (config for config in snapshot.candidates if config.first.arm == arm)
+    return ranked(own, snapshot.sweep.objective, snapshot.sweep.search.repeats)
+
+
+def _print_configs(
+    snapshot: Snapshot, configs: list[Candidate], metrics: list[str], title: str
+) -> None:
+    columns = ["trial", *map(snapshot.sweep.label, metrics), "config"]
+    rows = [
+        [
+            config.first.key,
+            *(_mean(config, m) for m in metrics),
+            wording.settings(config.first.point),
+        ]
+        for config in configs
+    ]
+    print_table(columns, rows, title)
+
+
+def _mean(config: Candidate, metric: str) -> str:
+    trials = config.tested if metric.startswith("test/") else config.search
+    values = [trial.metrics[metric] for trial in trials if metric in trial.metrics]
+    return wording.level(fmean(values), metric) if values else ""

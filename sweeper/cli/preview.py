@@ -1,0 +1,80 @@
+"""What `check` prints."""
+
+import math
+from itertools import islice
+from pathlib import Path
+
+from sweeper import wording
+from sweeper.analysis.audit import audit_spec
+from sweeper.cli.common import print_table
+from sweeper.errors import UnbuildableError
+from sweeper.spec.configs import Configs
+from sweeper.spec.space import Point
+from sweeper.spec.sweep import Sweep
+
+_SAMPLED = 200
+
+
+def print_preview(sweep: Sweep) -> None:
+    search = sweep.search
+    scored = ", ".join(sweep.label(m).removeprefix("test/") for m in sweep.metrics if "test/" in m)
+    print(f"{sweep.name}: trains on {sweep.training_set}; scores {scored}.")
+    print(
+        f"Objective {', '.join(sweep.objectives)}; sampler {search.sampler}; pruner "
+        f"{search.pruner}; repeats {search.repeats}; confirmations {search.confirm}."
+    )
+    for name, arm in sweep.arms.items():
+        print()
+        title = f"{name} ({arm.model}): up to {sweep.budget(name):,} configs"
+        if arm.searched:
+            rows = [(key, wording.axis_values(axis)) for key, axis in arm.searched.items()]
+            print_table(["option", "values"], rows, title)
+        else:
+            print(title)
+        print(_describe_sizes(sweep, name))
+    warnings = audit_spec(sweep)
+    print("\nFairness:" if warnings else "\nFairness: nothing to warn of.")
+    for warning in warnings:
+        print(f"  warning: {warning}")
+
+
+def print_duration(sweep: Sweep, data_folder: Path | None) -> None:
+    from sweeper.trial.estimate import estimate
+
+    samples = {name: list(_buildable(sweep, name)[0].values()) for name in sweep.arms}
+    found = estimate(sweep, {name: [p for p, _ in s] for name, s in samples.items()}, data_folder)
+    print()
+    for name, seconds in found.trial_seconds.items():
+        print(f"{name}: about {wording.duration(seconds)} a trial.")
+    print(
+        f"Estimated duration: {wording.duration(found.total_seconds)} on this machine "
+        f"({found.device}, {found.slots} at a time), before pruning and early stops."
+    )
+
+
+def _buildable(
+    sweep: Sweep, arm: str
+) -> tuple[dict[str, tuple[Point, dict[str, float]]], list[str], int]:
+    """From a sample of the space: its distinct configs, why others fail, and its size."""
+    configs, found, reasons = Configs(sweep, arm), {}, []
+    points = list(islice(configs.points(), _SAMPLED))
+    for point in points:
+        try:
+            found[configs.identify(point)] = point, configs.costs(point)
+        except UnbuildableError as error:
+            reasons.append(str(error))
+    return found, reasons, len(points)
+
+
+def _describe_sizes(sweep: Sweep, arm: str) -> str:
+    found, reasons, tried = _buildable(sweep, arm)
+    size = sweep.arms[arm].size
+    space = "A continuous space" if size == math.inf else f"A space of {size:,} points"
+    lines = [f"{space}. Of {tried} looked at, {len(found)} are distinct configs that can be built."]
+    for label, metric in (("Parameters", "cost/params"), ("FLOPs an image", "cost/flops")):
+        if values := sorted(costs[metric] for _, costs in found.values()):
+            ends = dict.fromkeys(f"{value:,}" for value in (values[0], values[-1]))
+            lines.append(f"{label}: {' to '.join(ends)}.")
+    if reasons:
+        lines.append(f"{len(reasons)} can't be built and cost no budget. One reason: {reasons[0]}")
+    return "\n".join(lines)

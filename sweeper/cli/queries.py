@@ -1,0 +1,112 @@
+"""Commands that read MLflow and nothing else."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from sweeper.cli.common import (
+    AsJson,
+    Home,
+    Name,
+    TrackingUri,
+    load_snapshot,
+    note,
+    print_json,
+    print_table,
+)
+from sweeper.errors import InputError
+from sweeper.locations import redact, tracking_location
+
+
+def list_sweeps(
+    as_json: AsJson = False, home: Home = None, tracking_uri: TrackingUri = None
+) -> None:
+    """List the sweeps in MLflow."""
+    from sweeper.spec.document import shipped_specs
+    from sweeper.tracking import reader
+
+    uri = tracking_location(tracking_uri, home)
+    sweeps = reader.list_sweeps(uri)
+    if as_json:
+        print_json(sweeps)
+        return
+    if sweeps:
+        columns = ["name", "state", "trials", "data", "last written"]
+        print_table(columns, [list(sweep.values()) for sweep in sweeps])
+    else:
+        note(f"No sweeps yet in {redact(uri)}.")
+    note(f"Shipped sweeps, for `sweeper run`: {', '.join(shipped_specs())}.")
+
+
+def trials(
+    name: Name,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    home: Home = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Show a sweep's trials; --json and --csv have every column."""
+    from sweeper import wording
+    from sweeper.analysis.results import Results
+    from sweeper.analysis.tables import to_csv
+
+    if as_json and as_csv:
+        raise InputError("Give --json or --csv, not both.")
+    snapshot = load_snapshot(name, home, tracking_uri)
+    if as_json:
+        print_json(Results(snapshot).table())
+    elif as_csv:
+        sys.stdout.write(to_csv(Results(snapshot).table()))
+    else:
+        sweep = snapshot.sweep
+        validation = [metric for metric in sweep.metrics if metric.startswith("val/")]
+        metrics = [*validation, "cost/params", "cost/seconds"]
+        rows = [
+            [
+                *(trial.key, trial.stage, trial.state),
+                *(
+                    wording.level(trial.metrics[m], m) if m in trial.metrics else ""
+                    for m in metrics
+                ),
+                f"{wording.settings(trial.point)}  {trial.reason}".strip(),
+            ]
+            for trial in sorted(snapshot.trials, key=lambda trial: (trial.arm, trial.number))
+        ]
+        columns = ["trial", "stage", "state", *map(sweep.label, metrics), "config"]
+        print_table(columns, rows, f"Trained on {sweep.training_set}")
+
+
+def best(
+    name: Name,
+    metric: Annotated[str | None, typer.Option(help="Default: the objective.")] = None,
+    arm: Annotated[str | None, typer.Option(help="Only this arm.")] = None,
+    max_params: Annotated[float | None, typer.Option(help="Only models up to this size.")] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only with this option's value.")
+    ] = None,
+    as_json: AsJson = False,
+    home: Home = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Show the best config, chosen on validation data."""
+    from sweeper import wording
+    from sweeper.analysis.results import Results
+    from sweeper.spec.document import parse_assignment, to_yaml
+
+    conditions = dict(parse_assignment(condition, "--where") for condition in where or ())
+    snapshot = load_snapshot(name, home, tracking_uri)
+    sweep = snapshot.sweep
+    found = Results(snapshot).best(metric, arm=arm, max_params=max_params, where=conditions)
+    if as_json:
+        fields: dict[str, Any] = {k: v for k, v in vars(found).items() if not k.startswith("_")}
+        about = {"data": sweep.training_set, "zero_shot": sweep.zero_shot}
+        print_json(fields | about | {"synced_at": snapshot.synced_at})
+        return
+    title = (
+        f"Best by {sweep.label(metric or sweep.objective)}, trained on {sweep.training_set}: arm "
+        f"{found.arm}, {'confirmed' if found.confirmed else 'not confirmed'}, run {found.run_id}"
+    )
+    rows = [(sweep.label(key), wording.level(value, key)) for key, value in found.metrics.items()]
+    print_table(["metric", "mean"], rows, title)
+    print(f"\n{to_yaml({found.arm: found.config})}", end="")
