@@ -1,0 +1,37 @@
+"""The `sweeper` command. Commands import what they need when they run, so help is instant."""
+
+import sys
+
+import typer
+
+from sweeper.cli import launch, queries, tools, verdict
+from sweeper.cli.common import note
+from sweeper.errors import InputError, SweeperError
+
+_PANELS = {
+    "Run": [launch.run, launch.check, launch.score, launch.sync],
+    "Query": [queries.list_sweeps, queries.trials, queries.best],
+    "Conclude": [verdict.compare, verdict.report, verdict.export, verdict.ensemble],
+    "Tools": [tools.ui, tools.data],
+}
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Fair hyperparameter and robustness sweeps over capsule networks and CNNs.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    for panel, commands in _PANELS.items():
+        for command in commands:
+            app.command(command.__name__.split("_")[0], rich_help_panel=panel)(command)  # type: ignore[attr-defined]
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        build_app()(arguments, prog_name="sweeper")
+    except SweeperError as error:
+        note(f"error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -12,7 +12,7 @@ from sweeper.record.snapshot import Snapshot
 _CONFIGS_PER_ARM = 3
 
 
-def print_conclusion(results: Results, location_flags: str) -> None:
+def print_conclusion(results: Results, with_report: bool, location_flags: str) -> None:
     snapshot = results._snapshot
     sweep = snapshot.sweep
     leaders = [
@@ -29,9 +29,19 @@ def print_conclusion(results: Results, location_flags: str) -> None:
     metrics = list(dict.fromkeys([*sweep.objectives, *tests, "cost/params"]))
     title = f"Leaderboard of {sweep.name}, trained on {sweep.training_set}"
     _print_configs(snapshot, ranked(leaders, sweep.objective, sweep.search.repeats), metrics, title)
+    if with_report:
+        _print_verdict(results)
     print("\nNext:")
-    for command in ("compare NAME", "report NAME", "best NAME", "trials NAME", "ui NAME"):
-        print(f"  sweeper {command.replace('NAME', sweep.name)}{location_flags}")
+    for command in ("compare", "export" if with_report else "report", "best", "trials", "ui"):
+        print(f"  sweeper {command} {sweep.name}{location_flags}")
+
+
+def _print_verdict(results: Results) -> None:
+    comparison = results.compare()
+    print("\nVerdict:")
+    for line in (*comparison.sentences, *(f"Warning: {text}" for text in comparison.warnings)):
+        print(f"  {line}")
+    print(f"\nReport: {results.report()}")
 
 
 def print_further_scores(snapshot: Snapshot, metrics: list[str]) -> None:

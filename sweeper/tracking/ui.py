@@ -16,7 +16,7 @@ from sweeper.errors import InputError, SweeperError
 from sweeper.locations import redact
 from sweeper.spec.sweep import is_minimised
 from sweeper.tracking import client as mlflow
-from sweeper.tracking.reader import list_sweeps, read_sweep
+from sweeper.tracking.reader import find_experiment, list_sweeps, read_sweep
 
 _HOST, _USUAL_PORT, _START_LIMIT_S = "127.0.0.1", 5000, 120
 _SERVER_SETTINGS = {
@@ -35,7 +35,7 @@ def runs_page(name: str | None, uri: str) -> str:
         name = max(sweeps, key=lambda sweep: sweep["synced_at"] or "")["name"]
     sweep = read_sweep(name, uri).sweep
     with mlflow.reaching(uri):
-        experiment = mlflow.connect(uri).get_experiment_by_name(name)
+        experiment = find_experiment(name, uri)[1]
     searched = dict.fromkeys(key for arm in sweep.arms.values() for key in arm.searched)
     test = sweep.objective.replace("val/", "test/")
     columns = [

@@ -1,0 +1,82 @@
+"""Arguments and output that the commands share. Results go to stdout, all else to stderr."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sweeper.locations import redact, tracking_location
+
+if TYPE_CHECKING:
+    from sweeper.record.snapshot import Snapshot
+
+Name = Annotated[str, typer.Argument(help="The sweep's name.", show_default=False)]
+Spec = Annotated[str, typer.Argument(help="A YAML file, or a shipped sweep's name.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change the spec, as in search.trials=50."),
+]
+Home = Annotated[
+    Path | None, typer.Option(help="The workspace. Default: $SWEEPER_HOME, or ./sweeper-runs.")
+]
+DataFolder = Annotated[
+    Path | None,
+    typer.Option("--data", help="The data folder. Default: $SWEEPER_DATA, or the user's cache."),
+]
+TrackingUri = Annotated[
+    str | None,
+    typer.Option(help="MLflow. Default: $MLFLOW_TRACKING_URI, or a database in the workspace."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Allow importing a model module that the sweep names.")
+]
+
+
+def note(message: str) -> None:
+    print(redact(message), file=sys.stderr)
+
+
+def load_snapshot(name: str, home: Path | None, tracking_uri: str | None) -> Snapshot:
+    """Also says how fresh the results are."""
+    from sweeper.tracking.reader import read_sweep
+
+    snapshot = read_sweep(name, tracking_location(tracking_uri, home))
+    written = f"{snapshot.synced_at:%Y-%m-%d %H:%M:%S} UTC"
+    note(f"{name}: {snapshot.header.state}; MLflow was last written at {written}.")
+    return snapshot
+
+
+def print_json(value: Any) -> None:
+    """DataFrames become lists of records, with null for what is missing."""
+
+    def plain(item: Any) -> Any:
+        if hasattr(item, "notna"):
+            return item.astype(object).where(item.notna(), None).to_dict("records")
+        return item.tolist() if hasattr(item, "tolist") else str(item)
+
+    print(json.dumps(value, indent=2, default=plain))
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: str = "") -> None:
+    """Cells are shown as text. Outside a terminal, no line is wrapped or cut."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 10_000
+    if title:
+        console.print(title, style="bold", soft_wrap=True)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*map(str, row))
+    console.print(table)

@@ -1,0 +1,119 @@
+"""Commands that work on a spec or a workspace."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sweeper.cli.common import (
+    DataFolder,
+    Home,
+    Name,
+    Overrides,
+    Spec,
+    TrackingUri,
+    TrustCode,
+    note,
+)
+from sweeper.locations import redact, tracking_location, workspace_path
+
+
+def run(
+    spec: Spec,
+    overrides: Overrides = None,
+    address: Annotated[
+        str | None,
+        typer.Option(help="A Ray cluster, as HOST:PORT. Default: $RAY_ADDRESS, or this machine."),
+    ] = None,
+    report: Annotated[
+        bool, typer.Option("--report", help="End with the verdict and the HTML report.")
+    ] = False,
+    home: Home = None,
+    data: DataFolder = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Run a sweep, or resume it."""
+    from sweeper import api
+
+    try:
+        results = api.run(
+            spec,
+            overrides=overrides or (),
+            home=home,
+            data=data,
+            tracking_uri=tracking_uri,
+            address=address,
+        )
+    except KeyboardInterrupt:
+        note(f"  sweeper {shlex.join(sys.argv[1:])}")
+        raise typer.Exit(1) from None
+
+    from sweeper.cli.leaderboard import print_conclusion
+
+    print_conclusion(results, report, _location_flags(home, tracking_uri))
+
+
+def check(
+    spec: Spec,
+    overrides: Overrides = None,
+    time: Annotated[
+        bool, typer.Option("--time", help="Estimate the duration from a few timed steps.")
+    ] = False,
+    data: DataFolder = None,
+) -> None:
+    """Validate a spec, and show each arm's space, its sizes and whether the contest is fair."""
+    from sweeper.spec.document import read_spec
+
+    written = read_spec(spec, overrides or ())
+
+    from sweeper.cli.preview import print_duration, print_preview
+    from sweeper.spec.resolve import resolve
+
+    sweep = resolve(written)
+    print_preview(sweep)
+    if time:
+        print_duration(sweep, data)
+
+
+def score(
+    name: Name,
+    scored_set: Annotated[
+        str,
+        typer.Argument(metavar="SET", help="A set's name, or a mapping as in a spec's data.score."),
+    ],
+    trust_code: TrustCode = False,
+    home: Home = None,
+    data: DataFolder = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Score a sweep's kept models on a further set, without retraining."""
+    from sweeper.cli.leaderboard import print_further_scores
+    from sweeper.record.workspace import open_stored
+    from sweeper.search.rescoring import score_kept_models
+    from sweeper.spec.document import parse_yaml
+    from sweeper.tracking.sync import sync as sync_workspace
+
+    entry = parse_yaml(scored_set.encode(), "SET")
+    with open_stored(workspace_path(home), name, note) as workspace:
+        metrics = score_kept_models(workspace, entry, data, trust_code, note)
+        print_further_scores(workspace.snapshot({}), metrics)
+        sync_workspace(workspace, tracking_location(tracking_uri, home), note, thorough=False)
+
+
+def sync(name: Name, home: Home = None, tracking_uri: TrackingUri = None) -> None:
+    """Bring MLflow up to date with the workspace, or fill a new server from it."""
+    from sweeper.record.workspace import open_stored
+    from sweeper.tracking.sync import sync as sync_workspace
+
+    uri = tracking_location(tracking_uri, home)
+    with open_stored(workspace_path(home), name, note) as workspace:
+        sync_workspace(workspace, uri, note, thorough=True)
+    print(f"MLflow at {redact(uri)} holds all {len(workspace.trials)} trials of {name}.")
+
+
+def _location_flags(home: Path | None, tracking_uri: str | None) -> str:
+    """What a further command needs in order to find the same sweep."""
+    flags = {"--home": home, "--tracking-uri": tracking_uri and redact(tracking_uri)}
+    return "".join(f" {flag} {shlex.quote(str(value))}" for flag, value in flags.items() if value)
