@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from sweeper.errors import InputError, suggest
 
 _WORDS_FOR_NOTHING = {"none", "null", "off", "no", "false"}
+_NOTHING_BY_TYPE: dict[Any, Any] = {"none": "none", bool: False, type(None): None, tuple: ()}
 
 
 class Options(BaseModel):
@@ -78,8 +79,7 @@ def _as_meant(key: str, value: Any, annotation: Any) -> Any:
     if Any in admits:
         return value
     if means_nothing(value):
-        spellings = (("none", "none"), (bool, False), (type(None), None), (tuple, ()), (list, []))
-        for kind, nothing in spellings:
+        for kind, nothing in _NOTHING_BY_TYPE.items():
             if kind in admits and not (value is None and kind is bool and type(None) in admits):
                 return nothing
     if isinstance(value, bool) and bool not in admits and (int in admits or float in admits):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -73,3 +74,40 @@ def assert_mirrored_exactly(uri, name, trials):
         for metric in run.data.metrics:
             steps = Counter(p.step for p in client.get_metric_history(run.info.run_id, metric))
             assert set(steps.values()) == {1}, (run.info.run_name, metric, steps)
+
+
+def toy_arm(model="Linear", **options):
+    return {"model": f"tests.toy_models:{model}", **options}
+
+
+@contextmanager
+def opened(home, spec, notify=print):
+    """The sweep's workspace, as the driver prepares it."""
+    from sweeper.record.workspace import open_workspace
+    from sweeper.search.driver import begin
+    from sweeper.spec.resolve import resolve
+
+    sweep = resolve(spec)
+    with open_workspace(home, sweep.name, notify) as workspace:
+        begin(workspace, sweep, "fingerprint")
+        yield workspace
+
+
+def run_in_process(workspace, stop_after=None):
+    """Train the sweep's jobs here, one at a time, without Ray; or stop after so many reports."""
+    import torch
+
+    from sweeper import data
+    from sweeper.progress import Progress
+    from sweeper.search.agenda import Agenda
+
+    loaded = data.load(data.DataOptions.parse(workspace.header.sweep.data))
+    agenda, reports = Agenda(workspace, Progress()), 0
+    while job := agenda.next_job():
+        for report in job.run(loaded, torch.device("cpu")):
+            goes_on, reports = agenda.report(job, report), reports + 1
+            if reports == stop_after:
+                return
+            if not goes_on:
+                break
+    workspace.update_header(state="finished")

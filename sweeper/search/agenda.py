@@ -1,8 +1,8 @@
 """What to run next, and what becomes of each report. Knows nothing of where jobs run."""
 
-import time
 from collections import Counter, deque
 from dataclasses import replace
+from time import monotonic, time
 from typing import Any
 
 from sweeper.errors import SweeperError
@@ -31,7 +31,7 @@ class Agenda:
         """Evaluations since each trial's checkpoint: a resumed trial would make them again."""
         self._deaths: Counter[str] = Counter()
         self._failures = 0
-        self._began = time.monotonic()
+        self._began = monotonic()
         self.out_of_time = False
         progress.begin(self._sweep, list(workspace.trials.values()))
 
@@ -128,7 +128,7 @@ class Agenda:
     def _check_time(self) -> bool:
         """Whether the search is out of time; if so, end it in each arm whose trials are at rest."""
         limit = self._sweep.search.time_limit
-        if limit is None or time.monotonic() - self._began < limit:
+        if limit is None or monotonic() - self._began < limit:
             return False
         trials = self._workspace.trials
         searching = {job.trial.arm for job in self._running.values() if job.trial.stage == "search"}
@@ -161,7 +161,7 @@ class Agenda:
     def _end(
         self, trial: Trial, state: State, reason: str, files: dict[str, bytes] | None = None
     ) -> None:
-        trial = self._caught_up(trial, files={}, checkpoint=None, ended=time.time())
+        trial = self._caught_up(trial, files={}, checkpoint=None, ended=time())
         trial = self._workspace.save(replace(trial, state=state, reason=reason), files)
         del self._running[trial.key], self._unsaved[trial.key]
         self._arms[trial.arm].ended(trial)

@@ -40,7 +40,7 @@ def run_sweep(
         if workspace.trials:
             check_continues(workspace.header.sweep, sweep)
         data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder)
-        _begin(workspace, sweep, data.fingerprint)
+        begin(workspace, sweep, data.fingerprint)
 
         # Imported only now, so that mistakes in the input are reported without the wait.
         from sweeper.tracking.background import BackgroundMirror
@@ -65,7 +65,7 @@ def run_sweep(
                 raise
 
 
-def _begin(workspace: Workspace, sweep: Sweep, fingerprint: str) -> None:
+def begin(workspace: Workspace, sweep: Sweep, fingerprint: str) -> None:
     if workspace.is_new:
         workspace.save_header(Header(id=uuid.uuid4().hex, sweep=sweep, fingerprint=fingerprint))
         return

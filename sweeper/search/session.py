@@ -2,21 +2,24 @@
 
 import logging
 import os
+import secrets
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import ray
 from ray._private import ray_constants
 from ray._private.node import Node
+from ray._raylet import AuthenticationTokenLoader
 
 from sweeper.environment import environment, silenced
 from sweeper.errors import InputError, SweeperError
 from sweeper.locations import redact
 
-_QUIET = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+_QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this binds Ray to loopback
@@ -36,19 +39,32 @@ def ray_session(address: str | None, modules: list[Path]) -> Iterator[bool]:
 
     `modules` are the user's own models, which a cluster's workers are sent.
     """
-    with silenced("ray", "ray.tune", "ray.train"):
+    with silenced("ray", "ray.tune", "ray.train"), ExitStack() as stack:
         if ray.is_initialized():
             yield True
             return
         address = address or os.environ.get("RAY_ADDRESS")
         try:
             if address in (None, "", "local"):
+                stack.enter_context(_private_token())
                 _start_private()
             else:
                 _join(address, modules)
             yield False
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def _private_token() -> Iterator[None]:
+    """Keeps other local users out. Left to itself, Ray stores a token in the home folder."""
+    forget = AuthenticationTokenLoader.instance().reset_cache
+    with environment({"RAY_AUTH_TOKEN": secrets.token_hex()}):
+        forget()
+        try:
+            yield
+        finally:
+            forget()
 
 
 def _start_private() -> None:

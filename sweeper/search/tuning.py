@@ -185,7 +185,8 @@ class _Dispatcher:
         if job := self._agenda.next_job():
             self._slots[trial.trial_id].job = job
             # An actor takes calls in order, so this arrives before Tune's next call to train.
-            trial.temporary_state.ray_actor.assign.remote(job, [self._data])
+            actor: Any = trial.temporary_state.ray_actor
+            actor.assign.remote(job, [self._data])
 
     def _guarded(self, action: Callable[[], Any]) -> Any:
         """Tune would wrap or swallow an error raised in a hook, so it is kept for later."""

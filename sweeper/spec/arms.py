@@ -25,6 +25,10 @@ def check_training(written: Any) -> Axes:
 def resolve_arm(body: Any, shared_training: Axes, path: str) -> Arm:
     if not isinstance(body, dict) or not isinstance(body.get("model"), str):
         raise InputError(f"{path}.model: name one model, as in `model: capsnet`.")
+    if body["model"].startswith("__main__:"):
+        raise InputError(
+            f"{path}.model: workers can't import a script or notebook. Move the model to a module."
+        )
     try:
         family, preset = registry.resolve(body["model"])
     except InputError as error:
@@ -50,7 +54,7 @@ def resolve_arm(body: Any, shared_training: Axes, path: str) -> Arm:
 
 def flatten(options: Options) -> dict[str, Any]:
     """Every option's value as JSON, under flat keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in options.model_dump(mode="json").items():
         group = getattr(options, key, None)
         if isinstance(group, Options):

@@ -41,7 +41,8 @@ def _refused_changes(stored: Sweep, new: Sweep) -> Iterator[str]:
         before = _settings(resolve(stored.as_spec()), stored)
     for key in before | after:
         old, now = before.get(key), after.get(key)
-        if old != now and key not in _MAY_CHANGE and not (key in _MAY_RISE and now > old):
+        rises = key in _MAY_RISE and after[key] > before[key]
+        if old != now and key not in _MAY_CHANGE and not rises:
             yield f"{key}: {json.dumps(old)} -> {json.dumps(now)}"
 
 

@@ -1,0 +1,210 @@
+import json
+import shutil
+from dataclasses import replace
+from itertools import islice
+
+import pytest
+from mlflow import MlflowClient
+
+import sweeper
+from sweeper.errors import InputError, SweeperError
+from sweeper.locations import redact
+from sweeper.record.trial import WEIGHTS
+from sweeper.record.workspace import open_stored
+from sweeper.tracking.client import connect
+from sweeper.tracking.mirror import Mirror
+from sweeper.tracking.sync import sync
+from tests.support import (
+    assert_mirrored_exactly,
+    opened,
+    run_in_process,
+    tiny_spec,
+    toy_arm,
+    trial_runs,
+)
+
+
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
+    connect(f"sqlite:///{path}")
+    return path
+
+
+@pytest.fixture
+def uri(tmp_path, empty_database):
+    (tmp_path / "home").mkdir()
+    return f"sqlite:///{shutil.copy(empty_database, tmp_path / 'home')}"
+
+
+@pytest.fixture
+def home(tmp_path, uri):
+    return tmp_path / "home"
+
+
+def mirrored(home, uri, spec=None, stop_after=None):
+    with opened(home, spec or tiny_spec()) as workspace:
+        run_in_process(workspace, stop_after)
+        sync(workspace, uri, pytest.fail, thorough=False)
+    return workspace
+
+
+def test_a_run_holds_the_whole_trial(home, uri):
+    trial = mirrored(home, uri).trials["cnn-2"]
+    runs, summary = trial_runs(uri, "tiny")
+    run = next(run for run in runs if run.info.run_name == "cnn-2")
+    params, tags, client = run.data.params, run.data.tags, MlflowClient(uri)
+    assert (params["model"], params["width"], params["pooling"]) == ("cnn", "4", "max")
+    assert float(params["training.lr"]) == trial.point["training.lr"]
+    assert (tags["arm"], tags["stage"], tags["state"]) == ("cnn", "confirm", "complete")
+    assert (tags["data"], tags["data_fingerprint"]) == ("mnist-sample", "fingerprint")
+    assert json.loads(tags["config"])["training"]["epochs"] == 2
+    assert run.data.metrics == trial.metrics
+    curve = client.get_metric_history(run.info.run_id, "val/affnist")
+    assert [(point.step, point.value) for point in curve] == [
+        (point.images, point.metrics["val/affnist"]) for point in trial.curve
+    ]
+    assert WEIGHTS in [file.path for file in client.list_artifacts(run.info.run_id)]
+    assert "spec.yaml" in [file.path for file in client.list_artifacts(summary.info.run_id)]
+
+
+def test_a_mirror_cut_off_anywhere_catches_up_exactly(home, uri):
+    spec = tiny_spec(search={"trials": 4, "keep": 1, "confirm": 1}, arms={"a": toy_arm()})
+    for reports, writes in [(1, 9), (2, 1), (1, 0), (3, 2), (None, 1), (None, 9)]:
+        with opened(home, spec) as workspace:
+            run_in_process(workspace, reports)
+            list(islice(Mirror(workspace, uri, pytest.fail).catch_up(), writes))
+    assert_mirrored_exactly(uri, "tiny", 5)
+    assert sweeper.load("tiny", tracking_uri=uri)._snapshot.trials == list(
+        workspace.trials.values()
+    )
+    assert len(list((home / "artifacts").rglob(WEIGHTS))) == 2
+
+
+def test_states_reach_mlflow_with_their_reasons(home, uri):
+    arms = {"a": toy_arm(fault=["none", "nan", "raise"], training={"lr": 0.01})}
+    mirrored(home, uri, tiny_spec(search={"sampler": "grid"}, arms=arms))
+    found = {
+        run.data.tags["state"]: (run.info.status, run.data.tags.get("reason"))
+        for run in trial_runs(uri, "tiny")[0]
+    }
+    assert found == {
+        "complete": ("FINISHED", None),
+        "diverged": ("FAILED", "the loss was nan by step 8"),
+        "failed": ("FAILED", "ValueError: the model tripped"),
+    }
+
+
+def test_sync_closes_the_runs_of_a_killed_sweep(home, uri):
+    mirrored(home, uri, stop_after=3)
+    with open_stored(home, "tiny", print) as workspace:
+        sync(workspace, uri, print, thorough=True)
+    assert_mirrored_exactly(uri, "tiny", 2)
+    results = sweeper.load("tiny", tracking_uri=uri)
+    assert (results.state, list(results.table().state)) == (
+        "interrupted",
+        ["complete", "interrupted"],
+    )
+
+
+def test_a_run_made_twice_or_deleted_is_put_right(home, uri):
+    mirrored(home, uri)
+    client, (one, other, _) = MlflowClient(uri), trial_runs(uri, "tiny")[0]
+    tags = {key: one.data.tags[key] for key in ("sweeper.role", "sweeper.trial")}
+    client.create_run(one.info.experiment_id, one.info.start_time, tags, one.info.run_name)
+    client.delete_run(other.info.run_id)
+    for _ in range(2):
+        mirrored(home, uri)
+        assert_mirrored_exactly(uri, "tiny", 3)
+
+
+def test_two_sweeps_never_share_an_experiment(home, uri, tmp_path):
+    mirrored(home, uri)
+    with pytest.raises(InputError, match="belongs to another sweep"):
+        mirrored(tmp_path / "other", uri)
+    assert_mirrored_exactly(uri, "tiny", 3)
+
+
+def test_copies_of_a_workspace_neither_run_together_nor_mix(home, uri, tmp_path):
+    mirrored(home, uri, stop_after=1)
+    copy = shutil.copytree(home, tmp_path / "copy")
+    with pytest.raises(InputError, match="already running from a copy"):
+        mirrored(copy, uri)
+    mirrored(home, uri)
+    with pytest.raises(InputError, match="ran further"):
+        mirrored(copy, uri)
+    assert_mirrored_exactly(uri, "tiny", 3)
+
+
+def test_a_deleted_experiment_names_the_way_out(home, uri):
+    mirrored(home, uri)
+    client = MlflowClient(uri)
+    experiment_id = client.get_experiment_by_name("tiny").experiment_id
+    client.delete_experiment(experiment_id)
+    for attempt in (lambda: mirrored(home, uri), lambda: sweeper.load("tiny", tracking_uri=uri)):
+        with pytest.raises(
+            InputError, match=f"experiments restore --experiment-id {experiment_id}"
+        ):
+            attempt()
+    client.restore_experiment(experiment_id)
+    mirrored(home, uri)
+    assert_mirrored_exactly(uri, "tiny", 3)
+
+
+def test_a_moved_workspace_still_loads_its_models(home, uri, tmp_path):
+    mirrored(home, uri)
+    moved = home.rename(tmp_path / "moved here")
+    assert not sweeper.load("tiny", home=moved).best().load_model().training
+
+
+def test_damaged_weights_are_noticed_and_sync_mends_them(home, uri):
+    workspace = mirrored(home, uri)
+    for path in (home / "artifacts").rglob(WEIGHTS):
+        path.write_bytes(path.read_bytes()[:-4] + b"torn")
+    with pytest.raises(SweeperError, match=r"damaged.*sweeper sync tiny"):
+        sweeper.load("tiny", home=home).best().load_model()
+    sync(workspace, uri, print, thorough=True)
+    assert not sweeper.load("tiny", home=home).best().load_model().training
+
+
+def test_a_newer_format_is_refused(home, uri):
+    mirrored(home, uri)
+    client = MlflowClient(uri)
+    client.set_experiment_tag(
+        client.get_experiment_by_name("tiny").experiment_id, "sweeper.format", 2
+    )
+    with pytest.raises(SweeperError, match="newer Sweeper"):
+        sweeper.load("tiny", home=home)
+
+
+def test_curves_longer_than_one_batch(home, uri):
+    workspace = mirrored(home, uri)
+    trial = workspace.trials["cnn-0"]
+    longer = [trial.curve[0]._replace(images=1000 + n) for n in range(300)]
+    workspace.save(replace(trial, curve=(*trial.curve, *longer)))
+    sync(workspace, uri, print, thorough=False)
+    run_id = sweeper.load("tiny", home=home).table().run_id[0]
+    assert len(MlflowClient(uri).get_metric_history(run_id, "train/loss")) == 302
+
+
+def test_a_query_creates_nothing(tmp_path):
+    with pytest.raises(InputError, match="No sweep 'tiny'"):
+        sweeper.load("tiny", home=tmp_path / "nowhere")
+    assert not (tmp_path / "nowhere").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("at http://me:s3cret@host:5000/x failed", "at http://***@host:5000/x failed"),
+        ("postgresql://me:s3/c@ret@db/mlflow", "postgresql://***@db/mlflow"),
+        ("https://s3cret@host", "https://***@host"),
+        (
+            "postgresql://db/x?user=me&password=s3cret&a=1",
+            "postgresql://db/x?user=me&password=***&a=1",
+        ),
+        ("http://host:5000 and me@example.org", "http://host:5000 and me@example.org"),
+    ],
+)
+def test_credentials_are_redacted(text, shown):
+    assert redact(text) == shown

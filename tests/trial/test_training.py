@@ -1,0 +1,172 @@
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from sweeper import data
+from sweeper.models import registry
+from sweeper.record.trial import PREDICTIONS, WEIGHTS, Trial
+from sweeper.spec.resolve import resolve
+from sweeper.trial.learner import Learner
+from sweeper.trial.options import TrainingOptions
+from sweeper.trial.scoring import score
+from sweeper.trial.training import Training
+from sweeper.trial.weights import load_model
+from tests.support import tiny_spec, toy_arm
+
+DATA = {"train": "mnist-sample", "train_size": 128, "score_size": 48}
+CAPSULES = {"model": "capsnet", "depth": 2, "width": 4, "primary_types": 2, "routing": "random"}
+CNN = {"model": "cnn", "depth": 2, "width": 4, "dense": 8, "dropout": 0.3}
+CPU = torch.device("cpu")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return data.load(data.DataOptions.parse(DATA))
+
+
+def job(arm=CNN, seed=7, **training):
+    training = {"epochs": 3, "batch_size": 32} | training
+    sweep = resolve(tiny_spec(data=DATA, arms={"a": arm}, training=training))
+    return Training(sweep, Trial("a", 0, "search", "id", {}, 0, seed))
+
+
+@pytest.mark.parametrize("arm", [CNN, CAPSULES], ids=["cnn", "capsules"])
+@pytest.mark.parametrize(
+    "training",
+    [
+        {"schedule": "one_cycle", "augment": {"rotation": True, "erasure": True}},
+        {"optimizer": "adamw", "weight_decay": 0.1, "weight_averaging": 0.9, "eval_every": 3},
+        {"optimizer": "sgd", "schedule": "exponential", "lr": 0.05},
+    ],
+    ids=["adam", "adamw", "sgd"],
+)
+def test_a_resumed_trial_ends_with_the_same_weights(digits, arm, training):
+    first = job(arm, **training)
+    straight = list(first.run(digits, CPU))
+    saved = next(report for report in straight if report.checkpoint)
+    trial = replace(first.trial, metrics=saved.evaluation.metrics)
+    resumed = list(replace(first, trial=trial, checkpoint=saved.checkpoint).run(digits, CPU))
+    assert straight[-1].state == "complete", straight[-1].reason
+    assert resumed[-1].files[WEIGHTS] == straight[-1].files[WEIGHTS]
+    assert [r.evaluation.images for r in resumed] == [
+        r.evaluation.images for r in straight if r.evaluation.images > 128
+    ]
+
+
+def final(training_job, digits):
+    return list(training_job.run(digits, CPU))[-1]
+
+
+def test_weights_follow_the_seed_and_not_the_evaluations(digits):
+    weights = final(job(), digits).files[WEIGHTS]
+    assert final(job(eval_every=1), digits).files[WEIGHTS] == weights
+    assert final(job(seed=8), digits).files[WEIGHTS] != weights
+
+
+def test_metrics_and_predictions_belong_to_the_stored_weights(digits):
+    tested = replace(job(lr=0.02, weight_averaging=0.8), scores_test=True)
+    report = final(tested, digits)
+    model = load_model(tested.sweep, tested.trial, report.files[WEIGHTS])
+    stored = np.load(io.BytesIO(report.files[PREDICTIONS]))
+    for name, scored in digits.scored.items():
+        top = model(scored.images / 255).topk(scored.labels.shape[1]).indices
+        right = [
+            set(a) == set(b) for a, b in zip(top.tolist(), scored.labels.tolist(), strict=True)
+        ]
+        assert report.evaluation.metrics[name] == sum(right) / len(right)
+        assert stored[f"{name}/predicted"].tolist() == top.tolist()
+
+
+def test_test_is_left_alone_unless_asked_for(digits):
+    assert not [name for name in final(job(), digits).evaluation.metrics if "test" in name]
+
+
+def test_a_pair_counts_only_when_both_digits_are_right():
+    labels = torch.tensor([[1, 2], [2, 1], [1, 3], [0, 3]])
+    pairs = data.ScoredSet(torch.zeros(4, 1, 1, 1, dtype=torch.uint8), labels, torch.arange(4))
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(1, 4))
+    model[1].bias.data = torch.tensor([0.0, 3.0, 2.0, 1.0])
+    assert score(model, {"val/pairs": pairs}, "val")["val/pairs"].accuracy == 0.5
+
+
+def test_stop_at_records_whether_it_was_reached(digits):
+    early = final(job(stop_at=0.01, eval_every=2), digits)
+    assert (early.state, early.evaluation.images) == ("complete", 64)
+    assert early.evaluation.metrics["train/reached_stop_at"] == 1
+    never = final(job(stop_at=1), digits).evaluation
+    assert (never.images, never.metrics["train/reached_stop_at"]) == (384, 0)
+
+
+@pytest.mark.parametrize(
+    ("fault", "state", "reason"),
+    [
+        ("nan", "diverged", "the loss was nan by step 8"),
+        ("raise", "failed", "ValueError: the model tripped"),
+        ("memory", "failed", "out of memory"),
+    ],
+)
+def test_a_models_fault_ends_its_trial_with_the_reason(digits, fault, state, reason):
+    report = final(job(toy_arm(fault=fault)), digits)
+    assert report.state == state
+    assert report.reason.startswith(reason)
+
+
+def test_schedules():
+    cycle = TrainingOptions(lr=1, epochs=10, schedule="one_cycle")
+    rates = [cycle.learning_rate(step, 10) for step in range(100)]
+    assert (rates[0], rates[30]) == pytest.approx((0.04, 1))
+    assert rates[:31] == sorted(rates[:31])
+    assert rates[30:] == sorted(rates[30:], reverse=True)
+    assert 0 < rates[-1] < 1e-3
+    decay = TrainingOptions(lr=1, schedule="exponential", lr_decay=0.5)
+    assert decay.learning_rate(20, 10) == 0.25
+
+
+def learner_and_batches(digits, device, **training):
+    model = registry.build("capsnet", {"depth": 2, "reconstruction": "conditional"}, digits.task)
+    learner = Learner(model, TrainingOptions.parse(training), 4, torch.device(device))
+    return learner, digits.to(device).train.batches(32, 0, data.Augment(rotation=True))
+
+
+def test_a_step_neither_reads_a_value_nor_strays_from_its_device(digits):
+    learner, batches = learner_and_batches(digits, "meta", weight_averaging=0.9)
+    assert [learner.step(batch).device.type for batch in batches] == ["meta"] * 4
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_bfloat16_follows_float32(digits, device):
+    losses = {}
+    for precision in ("float32", "bfloat16"):
+        torch.manual_seed(0)
+        learner, batches = learner_and_batches(digits, device, precision=precision)
+        losses[precision] = [learner.step(batch).item() for batch in batches]
+    assert losses["bfloat16"] != losses["float32"]
+    assert losses["bfloat16"] == pytest.approx(losses["float32"], rel=0.05)
+
+
+@needs_gpu
+def test_a_step_on_a_gpu_never_waits_for_it(digits):
+    learner, batches = learner_and_batches(digits, "cuda", weight_averaging=0.9)
+    learner.step(next(batches))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = [learner.step(batch) for batch in batches]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.stack(losses).isfinite().all()
+
+
+@needs_gpu
+def test_a_trial_on_a_gpu_resumes(digits):
+    cuda, first = torch.device("cuda"), job(CAPSULES)
+    saved = next(first.run(digits.to(cuda), cuda))
+    trial = replace(first.trial, metrics=saved.evaluation.metrics)
+    resumed = replace(first, trial=trial, checkpoint=saved.checkpoint)
+    assert [report.state for report in resumed.run(digits.to(cuda), cuda)] == [
+        "running",
+        "complete",
+    ]
