@@ -1,0 +1,65 @@
+"""One training step: forward, backward and Adam. Run as `python -m benchmarks.steps`."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from benchmarks import baselines
+from benchmarks.harness import Settings, Work, main
+from sweeper.models.registry import build_model
+from sweeper.task import Batch
+from sweeper.trial.process import configure, place
+
+# Model, image size and batch size.
+CASES = [
+    ("sabour_capsnet", 28, 128),
+    ("sabour_capsnet", 40, 128),
+    ("aff_capsnet", 40, 128),
+    ("convnet_avg", 40, 128),
+    ("capsnet", 40, 64),
+    ("cnn", 40, 64),
+]
+
+
+def usual_step(name: str, image_size: int, batch_size: int, settings: Settings) -> Work:
+    model = getattr(baselines, name)(image_size).to(settings.device)
+    optimizer = torch.optim.Adam(model.parameters())
+    images, labels = _examples(image_size, batch_size, settings)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model.loss(images, labels).backward()
+        optimizer.step()
+
+    return step
+
+
+def sweeper_step(name: str, image_size: int, batch_size: int, settings: Settings) -> Work:
+    configure(settings.threads)
+    model = place(build_model(name, image_size=image_size), settings.device)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    images, labels = _examples(image_size, batch_size, settings)
+    batch, progress = Batch(images, labels[:, None], images[:, None]), images.new_zeros(())
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=images.is_cuda):
+            loss = model.loss(batch, progress)
+        loss.backward()
+        optimizer.step()
+
+    return step
+
+
+def _examples(image_size: int, count: int, settings: Settings) -> tuple[Tensor, Tensor]:
+    images = torch.rand(count, 1, image_size, image_size, device=settings.device)
+    return images, torch.randint(10, (count,), device=settings.device)
+
+
+if __name__ == "__main__":
+    rows = {
+        f"{case[0]}-{case[1]}": (partial(usual_step, *case), partial(sweeper_step, *case))
+        for case in CASES
+    }
+    main(__doc__, rows)
