@@ -1,6 +1,7 @@
 """Run a sweep, or go on with one, from its spec to its results."""
 
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,7 +31,9 @@ def run_sweep(
     tracking_uri: str,
     data_folder: Path | None,
     address: str | None,
+    started: Callable[[], None] = lambda: None,
 ) -> Snapshot:
+    """`started` is called once nothing can refuse the sweep any more, just before it trains."""
     sweep = resolve(spec)
     with (
         StopRequest() as stop,
@@ -47,7 +50,7 @@ def run_sweep(
 
         with BackgroundMirror(workspace, tracking_uri, progress.notify) as mirror:
             try:
-                _search(workspace, data, address, progress, stop, mirror)
+                _search(workspace, data, address, progress, stop, mirror, started)
                 stop.defer(False)
                 return mirror.results()
             except (KeyboardInterrupt, SystemExit):  # while it starts, Ray exits on SIGTERM
@@ -85,6 +88,7 @@ def _search(
     progress: Progress,
     stop: StopRequest,
     mirror: "BackgroundMirror",
+    started: Callable[[], None],
 ) -> None:
     from sweeper.search.agenda import Agenda
     from sweeper.search.capacity import Capacity
@@ -95,10 +99,11 @@ def _search(
     with silenced("optuna"):
         agenda = Agenda(workspace, progress)
         if not agenda.is_finished():
-            with ray_session(address, user_modules(sweep)) as borrowed:
+            with ray_session(address, user_modules(sweep.arms.values())) as borrowed:
                 stop.defer()
                 capacity = Capacity(sweep.resources, progress.notify)
                 mirror.await_admission(stop.check)
+                started()
                 run_agenda(agenda, data, capacity, workspace.folder / "tune", stop.check, borrowed)
     workspace.update_header(state="out of time" if agenda.out_of_time else "finished")
     if agenda.out_of_time:
