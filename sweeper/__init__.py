@@ -8,18 +8,31 @@ from sweeper.errors import InputError, SweeperError
 if TYPE_CHECKING:
     from sweeper.analysis.results import Best, Results
     from sweeper.api import load, run
+    from sweeper.cluster.client import Cluster, Job
     from sweeper.models.registry import build_model
 
 # Imported on first use, so that a query never pays for torch or Ray.
 _LAZY = {
     "Best": "sweeper.analysis.results",
+    "Cluster": "sweeper.cluster.client",
+    "Job": "sweeper.cluster.client",
     "Results": "sweeper.analysis.results",
     "build_model": "sweeper.models.registry",
     "load": "sweeper.api",
     "run": "sweeper.api",
 }
 
-__all__ = ["Best", "InputError", "Results", "SweeperError", "build_model", "load", "run"]
+__all__ = [
+    "Best",
+    "Cluster",
+    "InputError",
+    "Job",
+    "Results",
+    "SweeperError",
+    "build_model",
+    "load",
+    "run",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from sweeper.cli import launch, queries, tools, verdict
+from sweeper.cli import cluster, launch, queries, tools, verdict
 from sweeper.cli.common import note
 from sweeper.errors import InputError, SweeperError
 
@@ -12,6 +12,7 @@ _PANELS = {
     "Run": [launch.run, launch.check, launch.score, launch.sync],
     "Query": [queries.list_sweeps, queries.trials, queries.best],
     "Conclude": [verdict.compare, verdict.report, verdict.export, verdict.ensemble],
+    "Cluster": [cluster.submit, cluster.status, cluster.logs, cluster.stop],
     "Tools": [tools.ui, tools.data],
 }
 

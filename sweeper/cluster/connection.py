@@ -1,0 +1,81 @@
+"""Ray's Jobs client, made to keep to its address, to give up in time, and to explain itself."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import requests
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobSubmissionClient
+
+from sweeper.environment import environment
+from sweeper.errors import InputError, SweeperError
+from sweeper.locations import redact
+
+_ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
+_CONNECT_S, _ANSWER_S = 5, 120
+
+
+class Connection(JobSubmissionClient):
+    """Every request that fails raises SweeperError."""
+
+    def __init__(self, address: str | None) -> None:
+        url = _dashboard_url(address)
+        self.name = redact(url)
+        token_file = os.environ.get("RAY_AUTH_TOKEN_PATH")
+        if token_file and not os.environ.get("RAY_AUTH_TOKEN") and not _has_content(token_file):
+            # Ray would abort the whole process.
+            raise InputError(f"RAY_AUTH_TOKEN_PATH: {token_file} is unreadable or empty.")
+        try:
+            # Ray lets this variable win over the address that it is given.
+            with environment({_ADDRESS_VARIABLES[0]: url}):
+                super().__init__(url)
+        except AuthenticationError:
+            raise self._token_error("needs a token, and none is set here") from None
+        except (KeyError, RuntimeError, TypeError, ValueError, requests.HTTPError):
+            raise SweeperError(
+                f"{self.name} answers, but not as a Ray dashboard does. Its usual port is 8265."
+            ) from None
+
+    @property
+    def ray_version(self) -> str:
+        return str(self._server_ray_version)
+
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> requests.Response:
+        try:
+            return super()._do_request(method, endpoint, timeout=(_CONNECT_S, _ANSWER_S), **options)
+        except AuthenticationError:
+            raise self._token_error("refused this machine's token") from None
+        except requests.RequestException as error:
+            raise SweeperError(
+                f"No Ray dashboard answers at {self.name} ({type(error).__name__}). Check the "
+                "address, and any tunnel to it. A job that has started goes on regardless."
+            ) from None
+
+    def _raise_error(self, r: requests.Response) -> None:
+        last_line = r.text.strip().rpartition("\n")[2]
+        raise SweeperError(f"Ray at {self.name} answered {r.status_code}: {redact(last_line):.300}")
+
+    def _token_error(self, problem: str) -> InputError:
+        return InputError(
+            f"The cluster at {self.name} {problem}. Set RAY_AUTH_TOKEN to what `ray "
+            "get-auth-token` prints on its head node or, for a cluster without authentication, "
+            "set RAY_AUTH_MODE=disabled."
+        )
+
+
+def _dashboard_url(address: str | None) -> str:
+    url = next(filter(None, [address, *map(os.environ.get, _ADDRESS_VARIABLES)]), "")
+    if not url.startswith(("http://", "https://")):
+        raise InputError(
+            "Give the URL of the cluster's dashboard, as in --address http://127.0.0.1:8265, or "
+            f"set RAY_API_SERVER_ADDRESS{f'; got {redact(url)!r}' if url else ''}."
+        )
+    return url
+
+
+def _has_content(path: str) -> bool:
+    try:
+        return bool(Path(path).read_bytes().strip())
+    except OSError:
+        return False

@@ -1,0 +1,41 @@
+"""A job on the head node: refuse what would go wrong, then run the sweep in a lasting folder."""
+
+import json
+import os
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sweeper.cluster.request import REQUEST_FILE, STARTED, Request
+from sweeper.errors import InputError
+
+if TYPE_CHECKING:
+    from sweeper.record.snapshot import Snapshot
+
+
+def run_request(notify: Callable[[str], None]) -> "Snapshot":
+    fields = json.loads(Path(REQUEST_FILE).read_text(encoding="utf-8"))
+    if fields["version"] != (installed := version("robustness-sweeper")):
+        raise InputError(
+            f"The cluster has Sweeper {installed}, and the job came from {fields['version']}. "
+            "Install one release on both, so that a spec means the same in each place."
+        )
+    request = Request(**fields)
+
+    from sweeper.cluster.destination import choose_server
+
+    uri = choose_server(request)
+    home = _lasting(request.home or os.environ.get("SWEEPER_HOME") or "sweeper-runs")
+    data = request.data or os.environ.get("SWEEPER_DATA")
+    notify(f"On the head node, the workspace is {home} and MLflow is at {uri}.")
+
+    from sweeper.search.driver import run_sweep
+
+    data_folder = _lasting(data) if data else None
+    return run_sweep(request.spec, home, uri, data_folder, None, lambda: notify(STARTED))
+
+
+def _lasting(folder: str) -> Path:
+    """A job's working directory is deleted after it, so a relative path starts at home."""
+    return (Path.home() / Path(folder).expanduser()).resolve()

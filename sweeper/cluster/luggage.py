@@ -1,0 +1,66 @@
+"""The user's files that travel with a job: model code, and images named by a relative path."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from sweeper.data import DataOptions
+from sweeper.errors import InputError
+from sweeper.spec.arms import resolve_arm
+from sweeper.spec.resolve import resolve
+from sweeper.spec.user_code import user_modules
+
+MAX_BYTES = 95 * 2**20
+"""Ray's dashboard takes no upload over 100 MiB."""
+_LEFT_BEHIND = ("__pycache__", ".*")
+
+
+def gather(spec: dict[str, Any]) -> dict[Path, Path]:
+    """Each file's source, by its place in the job's folder. Validates the spec on the way."""
+    paths = DataOptions.parse(spec.get("data"), "data").local_paths()
+    travelling = [path for path in paths if not path.is_absolute()]
+    for path in travelling:
+        if ".." in path.parts or not path.exists():
+            raise InputError(
+                f"data: {path} is not in {Path.cwd()}. A relative path there travels with the "
+                "job; an absolute one is read on the head node."
+            )
+    if travelling == paths or not isinstance(spec.get("arms"), dict):
+        arms = list(resolve(spec).arms.values())
+    else:
+        # The rest of the spec depends on images that only the head can read.
+        arms = [resolve_arm(body, {}, f"arms.{name}") for name, body in spec["arms"].items()]
+    roots = {Path(module.name): module for module in user_modules(arms)}
+    roots |= {path: path for path in travelling}
+    files = {
+        place / file.relative_to(root): file
+        for place, root in roots.items()
+        for file in _files_under(root)
+    }
+    if (size := sum(file.stat().st_size for file in files.values())) > MAX_BYTES:
+        raise InputError(
+            f"{', '.join(map(str, roots))}: {size / 2**20:,.0f} MiB is more than the "
+            f"{MAX_BYTES // 2**20} MiB that can travel with a job. Copy large images to the head "
+            "node and name them by an absolute path, and install large packages on the nodes."
+        )
+    return files
+
+
+def pack(files: dict[Path, Path], folder: Path) -> None:
+    for place, source in files.items():
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            shutil.copyfile(source, folder / place)
+        except OSError as error:
+            raise InputError(f"Can't send {source} with the job: {error.strerror}.") from None
+
+
+def _files_under(root: Path) -> list[Path]:
+    """Hidden files stay behind, as they hold secrets and whole repositories."""
+    ignored = shutil.ignore_patterns(*_LEFT_BEHIND)
+    found = [root]
+    for folder, folders, names in os.walk(root, followlinks=True):
+        folders[:] = set(folders) - ignored(folder, folders)
+        found += [Path(folder, name) for name in set(names) - ignored(folder, names)]
+    return [path for path in found if path.is_file()]

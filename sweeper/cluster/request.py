@@ -1,0 +1,23 @@
+"""What a submitter and its job tell each other: a file in its folder, and lines of its log."""
+
+from dataclasses import dataclass
+from typing import Any
+
+ENTRYPOINT = "exec python -m sweeper.cli.job"
+"""The same for every job, so nothing that a user writes ever meets a shell."""
+REQUEST_FILE = "sweeper-request.json"
+STARTED = "The sweep has started."
+ERROR = "error: "
+
+
+@dataclass(frozen=True)
+class Request:
+    version: str
+    """Of the submitter's Sweeper. Every release reads this field before any other."""
+    spec: dict[str, Any]
+    home: str | None
+    data: str | None
+    tracking_uri: str | None
+    """Without credentials, since every node gets a copy of the request."""
+    server_mark: str | None
+    """Of the MLflow server that the submitter queries; None if it was not asked."""
