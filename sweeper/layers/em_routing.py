@@ -22,7 +22,7 @@ WEIGHT_FLOOR = 1e-8
 BETA_A_SCALE = 5000
 """As in the authors' code: the inverse temperature is tiny, and β_a could not learn otherwise."""
 _LOWEST_EXPONENT = -40.0  # Denormal floats would slow the CPU many times over.
-_CPU_CHUNK_VOTES = 2**20
+_CPU_CHUNK_VOTES = 2**22
 
 
 class Capsules(NamedTuple):
@@ -94,19 +94,21 @@ class EMRouting(nn.Module):
         if poses.is_cpu:  # A few images at a time stay in the cache.
             size = max(1, _CPU_CHUNK_VOTES // (self.windows.numel() * len(self.beta_a) * POSE_DIM))
         matrices = self._flat_matrices()
+        even = self._normalise(poses.new_zeros(len(self.windows), 1, 1, self.windows.shape[1]))
+        even = even / len(self.beta_a)
         for chunk in zip(poses.split(size), activations.split(size), strict=True):
             with torch.autocast("cuda" if poses.is_cuda else "cpu", enabled=False):
-                routed = self._route(*chunk, matrices)
+                routed = self._route(*chunk, matrices, even)
             yield routed
 
     def _route(
-        self, poses: Tensor, activations: Tensor, matrices: Tensor
+        self, poses: Tensor, activations: Tensor, matrices: Tensor, even: Tensor
     ) -> tuple[Capsules, list[Tensor]]:
         iterations = self.settings.iterations
         votes = VoteMoments(self._votes(poses, matrices), products=2 * iterations - 1)
         child_activations = self._by_window(activations.T)
         shape = (len(self.windows), len(poses), len(self.beta_a), self.windows.shape[1])
-        history = [self._normalise(poses.new_zeros(shape[0], 1, *shape[2:])).expand(shape)]
+        history = [even.expand(shape)]
         for iteration in range(iterations):
             weights = history[-1] * child_activations + WEIGHT_FLOOR
             count = weights.sum(-1, keepdim=True)
