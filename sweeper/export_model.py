@@ -77,7 +77,8 @@ def register_model(snapshot: Snapshot, trial: Trial, path: Path, name: str) -> s
 
 def _signature(task: Task) -> ModelSignature:
     shapes = (-1, task.channels, task.image_size, task.image_size), (-1, task.classes)
-    return ModelSignature(*(Schema([TensorSpec(np.dtype("float32"), each)]) for each in shapes))
+    images, scores = (Schema([TensorSpec(np.dtype("float32"), shape)]) for shape in shapes)
+    return ModelSignature(images, scores)
 
 
 def _copy_model_code(folder: Path) -> str:

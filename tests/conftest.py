@@ -19,3 +19,11 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the real data files are not beside the checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def trained_home(tmp_path_factory):
+    """A workspace that holds the finished sweep `tiny`."""
+    from tests.analysis.trained import train
+
+    return train(tmp_path_factory.mktemp("trained"))

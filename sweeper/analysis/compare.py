@@ -1,9 +1,6 @@
 """The verdict: each arm's winner measured on fresh seeds, and every pair's difference."""
 
-import json
-import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
@@ -11,6 +8,8 @@ import pandas as pd
 
 from sweeper import wording
 from sweeper.analysis.audit import audit_results
+from sweeper.analysis.comparison import Comparison
+from sweeper.analysis.effects import changes_from_base
 from sweeper.analysis.evidence import Evidence, choose_metric, gather
 from sweeper.analysis.intervals import (
     Interval,
@@ -20,7 +19,6 @@ from sweeper.analysis.intervals import (
     welch_interval,
 )
 from sweeper.analysis.predictions import Predictions, read_predictions, share_right
-from sweeper.analysis.tables import Table
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.sweep import COSTS, Sweep, is_accuracy, is_minimised
 
@@ -30,86 +28,16 @@ _PAIR_COLUMNS = [
 ]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Comparison:
-    metric: str
-    label: str
-    """The metric as it is shown."""
-    training_set: str
-    arms: pd.DataFrame
-    """arm, mean, low, high, sd, seeds, diverged, the four costs, config_id and config."""
-    pairs: pd.DataFrame
-    """`difference` is a less b; `significant` is whether `low` to `high` excludes zero.
-    `sampling_low` and `sampling_high` give the error from the choice of scored images."""
-    sentences: list[str]
-    """The verdict on each pair, and on each arm that is in none."""
-    warnings: list[str]
-    notes: list[str]
-    """How the winners were chosen and measured, and what the intervals leave out."""
-
-    def __repr__(self) -> str:
-        blocks = [_paragraphs(self.sentences), *map(str, self.tables().values())]
-        blocks += [_paragraphs(self.warnings, "Warning: "), _paragraphs(self.notes)]
-        return "\n\n".join(filter(None, blocks))
-
-    def tables(self) -> dict[str, Table]:
-        pairs = {"pairs": self._pair_table()} if len(self.pairs) else {}
-        return {"arms": self._arm_table(), **pairs}
-
-    def to_markdown(self) -> str:
-        return "\n".join(table.to_markdown() for table in self.tables().values())
-
-    def to_latex(self) -> str:
-        return "\n".join(table.to_latex() for table in self.tables().values())
-
-    def to_json(self) -> dict[str, Any]:
-        """Plain data, with None for what is unknown."""
-        frames = {"arms": self.arms, "pairs": self.pairs}
-        return vars(self) | {
-            name: json.loads(frame.to_json(orient="records", double_precision=15))
-            for name, frame in frames.items()
-        }
-
-    def _arm_table(self) -> Table:
-        rows = [
-            [
-                row["arm"],
-                wording.score(row["mean"], self.metric),
-                wording.span(row["low"], row["high"], self.metric),
-                wording.seeds(row["seeds"], row["diverged"]),
-                wording.size(row["params"]),
-                wording.size(row["flops"]),
-                wording.duration(row["seconds"]),
-            ]
-            for row in self.arms.to_dict("records")
-        ]
-        mean = wording.heading(self.label, self.metric)
-        columns = ["Arm", mean, "95% interval", "Seeds", "Parameters", "FLOPs", "Training"]
-        return Table(f"Each arm's winner, trained on {self.training_set}.", columns, rows)
-
-    def _pair_table(self) -> Table:
-        rows = [
-            [
-                f"{pair.a} − {pair.b}",
-                wording.score(pair.difference, self.metric, "+"),
-                wording.span(pair.low, pair.high, self.metric, "+"),
-                wording.span(pair.sampling_low, pair.sampling_high, self.metric, "+"),
-                "yes" if pair.significant else "no",
-            ]
-            for pair in self.pairs.itertuples()
-        ]
-        unit = ", in points" if is_accuracy(self.metric) else ""
-        columns = ["Pair", "Difference", "95% over seeds", "95% over images", "Significant"]
-        caption = f"Differences in {self.label}{unit}, trained on {self.training_set}."
-        return Table(caption, columns, rows)
-
-
 def compare(snapshot: Snapshot, metric: str | None = None) -> Comparison:
     """Compare the arms' winners on `metric`, by default the objective's test counterpart."""
     sweep, metric = snapshot.sweep, choose_metric(snapshot, metric)
     arms = gather(snapshot)
     measured = [each for each in arms if each.scores(metric)]
-    pairs = pd.DataFrame(_pairs(snapshot, measured, metric), columns=_PAIR_COLUMNS)
+    # Where the same seeds pick a winner and measure it, any pair of configs might have been the
+    # one reported. Intervals that hold for them all together hold for the lucky pair too.
+    comparisons = sum(a.picked_from * b.picked_from for a, b in combinations(measured, 2))
+    pairs = pd.DataFrame(_pairs(snapshot, measured, metric, comparisons), columns=_PAIR_COLUMNS)
+    found_first = pairs.sort_values("significant", ascending=False, kind="stable")["sentence"]
     alone = [each for each in arms if len(measured) == 1 or not each.scores(metric)]
     warnings = audit_results(snapshot)
     if (state := snapshot.header.state) != "finished":
@@ -120,9 +48,10 @@ def compare(snapshot: Snapshot, metric: str | None = None) -> Comparison:
         training_set=sweep.training_set,
         arms=pd.DataFrame([_arm_row(each, metric) for each in arms]),
         pairs=pairs.astype({"significant": bool}),
-        sentences=[*pairs["sentence"], *(_lone_sentence(sweep, each, metric) for each in alone)],
+        sentences=[*found_first, *(_lone_sentence(sweep, each, metric) for each in alone)],
         warnings=warnings,
-        notes=list(_notes(snapshot, metric, len(pairs))),
+        notes=list(_notes(sweep, arms, metric, comparisons)),
+        _changes=changes_from_base(snapshot, metric),
     )
 
 
@@ -144,14 +73,16 @@ def _arm_row(evidence: Evidence, metric: str) -> dict[str, Any]:
     }
 
 
-def _pairs(snapshot: Snapshot, arms: list[Evidence], metric: str) -> Iterator[tuple[Any, ...]]:
+def _pairs(
+    snapshot: Snapshot, arms: list[Evidence], metric: str, comparisons: int
+) -> Iterator[tuple[Any, ...]]:
     pairs = list(combinations(arms, 2))
     runs = {
         each.arm: read_predictions(snapshot, each.complete(), metric)
         for each in (arms if pairs and is_accuracy(metric) else [])
     }
     for a, b in pairs:
-        over_seeds = welch_interval(a.scores(metric), b.scores(metric), len(pairs))
+        over_seeds = welch_interval(a.scores(metric), b.scores(metric), comparisons)
         over_images = _over_images(runs.get(a.arm), runs.get(b.arm))
         sentence = _pair_sentence(snapshot.sweep, a, b, metric, over_seeds, over_images)
         yield (a.arm, b.arm, *over_seeds, over_seeds.excludes_zero, *over_images[1:], sentence)
@@ -218,8 +149,7 @@ def _lone_sentence(sweep: Sweep, evidence: Evidence, metric: str) -> str:
     )
 
 
-def _notes(snapshot: Snapshot, metric: str, pairs: int) -> Iterator[str]:
-    sweep = snapshot.sweep
+def _notes(sweep: Sweep, arms: list[Evidence], metric: str, comparisons: int) -> Iterator[str]:
     rule = f"Each arm's winner was chosen by {sweep.label(sweep.objective)}"
     if sweep.objective == "val/clean":
         yield f"{rule}: on clean validation data, without a look at any shift."
@@ -229,28 +159,24 @@ def _notes(snapshot: Snapshot, metric: str, pairs: int) -> Iterator[str]:
         yield f"{rule}, without regard to accuracy."
     if sweep.search.confirm:
         yield "Figures are from fresh seeds, trained after the choice; no search trial counts."
-    elif len(snapshot.candidates) <= len(sweep.arms):
+    elif all(each.picked_from == 1 for each in arms):
         yield "Figures are from the repeats of each arm's only config."
     else:
         yield (
-            "Figures are from the same repeats that picked each winner, so they lean high, and "
-            "more so in an arm with more configs. Set search.confirm to measure on fresh seeds."
+            "Figures are from the same repeats that picked each winner, so they lean high, and a "
+            "pair's interval is widened for every pair of configs that could have won. Set "
+            "search.confirm to measure on fresh seeds, which gives narrower intervals."
         )
     if metric.partition("/")[2] in sweep.zero_shot:
         yield "Zero-shot: the models were trained on single objects and are scored on pairs."
-    corrected = f", widened for {pairs} comparisons (Bonferroni)" if pairs > 1 else ""
+    corrected = f", widened for {comparisons:,} comparisons (Bonferroni)" if comparisons > 1 else ""
     yield (
         f"Intervals over seeds are Student's for an arm and Welch's for a pair{corrected}. They "
         "leave out the luck of the search, the choice of space and the one training set: they "
         "compare these configs, not the architectures at their best."
     )
-    if pairs and is_accuracy(metric):
+    if comparisons and is_accuracy(metric):
         yield (
             "The interval over images is a paired bootstrap over source objects, with the trained "
             "models held fixed. It stands beside the verdict and doesn't decide it."
         )
-
-
-def _paragraphs(texts: list[str], lead: str = "") -> str:
-    wrapper = textwrap.TextWrapper(100, lead, "  ", break_long_words=False, break_on_hyphens=False)
-    return "\n".join(map(wrapper.fill, texts))

@@ -26,18 +26,25 @@ class Changes:
     table: Table
 
 
-def changes_from_base(snapshot: Snapshot, arm: str, metric: str) -> Changes | None:
-    """From the search's repeats, which no selection has biased. None before any has started."""
+def changes_from_base(snapshot: Snapshot, metric: str) -> list[Changes]:
+    """For each arm of a grid or an ablation that has begun two configs.
+
+    From the search's repeats: every config is shown, so no selection has biased them.
+    """
     sweep = snapshot.sweep
-    configs = [config for config in snapshot.candidates if config.first.arm == arm]
-    if not configs:
-        return None
+    if not sweep.search.runs_in_full or not is_accuracy(metric):
+        return []
     if sweep.search.confirm and metric.startswith("test/"):
         # Only winners are tested.
         metric = (
             in_split(metric, "val") if in_split(metric, "val") in sweep.metrics else "val/clean"
         )
-    split = metric.partition("/")[0]
+    arms = ([c for c in snapshot.candidates if c.first.arm == arm] for arm in sweep.arms)
+    return [_changes(snapshot, configs, metric) for configs in arms if len(configs) > 1]
+
+
+def _changes(snapshot: Snapshot, configs: list[Candidate], metric: str) -> Changes:
+    sweep, arm, split = snapshot.sweep, configs[0].first.arm, metric.partition("/")[0]
     shown = [name for name in accuracies(snapshot) if name.startswith(f"{split}/")]
     first_values = {key: axis.at(0) for key, axis in sweep.arms[arm].searched.items()}
     # A grid may start with a point that can't be built.
@@ -59,7 +66,7 @@ def changes_from_base(snapshot: Snapshot, arm: str, metric: str) -> Changes | No
             row[f"{name} mean"] = mean_interval(scores).estimate
             row[f"{name} sd"] = standard_deviation(scores)
         if config is base:
-            row["config"], change = f"base: {wording.settings(point)}".rstrip(": "), Interval()
+            row["config"], change = f"base: {wording.settings(point)}", Interval()
         else:
             change = welch_interval(_scores(config, metric), _scores(base, metric), len(others))
         row |= {"change": change.estimate, "low": change.low, "high": change.high}
@@ -102,10 +109,9 @@ def _table(
         ]
         for row in frame.to_dict("records")
     ]
-    unit = " in points" if is_accuracy(metric) else ""
     caption = (
         f"{arm}, trained on {sweep.training_set}: mean ± sd in %, and the change from the base in "
-        f"{sweep.label(metric)}{unit}. Intervals are corrected for "
+        f"{sweep.label(metric)} in points. Intervals are corrected for "
         f"{wording.counted(len(rows) - 1, 'comparison')}; * marks those that exclude zero."
     )
     columns = ["Config", "Seeds", *map(sweep.label, shown), "Change", "95% interval"]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sweeper import wording
-from sweeper.analysis.evidence import choose_metric, in_split, validation_metric
+from sweeper.analysis.evidence import choose_metric, in_split, scored_sets, validation_metric
 from sweeper.analysis.images import Agreement, agreement
 from sweeper.analysis.intervals import Interval, bootstrap_interval
 from sweeper.analysis.predictions import Predictions, matches, read_predictions
@@ -16,6 +16,8 @@ from sweeper.analysis.tables import Table
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.sweep import is_accuracy
+
+_ATTACKS = ("fgsm", "bim")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -45,7 +47,8 @@ class Ensemble:
             for arm, runs, *shares in self.agreement.summary().itertuples(index=False)
         ]
         columns = ["Arm", "Runs", "All right", "Some right", "None right"]
-        return Table("Agreement among each arm's runs, in % of the images.", columns, rows)
+        caption = f"Agreement among each arm's runs, in % of the images of {self.metric}."
+        return Table(caption, columns, rows)
 
     def to_json(self) -> dict[str, Any]:
         always_wrong = self.agreement.always_wrong.drop(columns="wrong").reset_index(names="image")
@@ -72,6 +75,11 @@ def ensemble(
     if not is_accuracy(metric):
         raise InputError(
             f"metric: a vote has an accuracy only, such as test/clean; got {metric!r}."
+        )
+    if is_attack(snapshot, metric):
+        raise InputError(
+            f"metric: each model was attacked with images of its own, so there is no vote on "
+            f"{metric}. Choose another set, such as test/clean."
         )
     kept = [
         trial
@@ -122,6 +130,10 @@ def ensemble(
         agreement=agreement(list(scored.values())),
         sentence=sentence,
     )
+
+
+def is_attack(snapshot: Snapshot, metric: str) -> bool:
+    return scored_sets(snapshot).get(metric.partition("/")[2]) in _ATTACKS
 
 
 def _growing_vote(members: list[Predictions]) -> Iterator[np.ndarray]:

@@ -17,6 +17,8 @@ class Evidence:
     winner: Candidate | None
     seeds: list[Trial]
     """In any state: its confirmations or, in a sweep that has none, its repeats."""
+    picked_from: int = 1
+    """How many configs the winner was picked from on these very seeds; 1 where they are fresh."""
 
     def complete(self, metric: str | None = None) -> list[Trial]:
         """The seeds that trained to the end and, if a metric is named, were scored on it."""
@@ -32,17 +34,18 @@ class Evidence:
 
 def gather(snapshot: Snapshot) -> list[Evidence]:
     """An entry for each arm, in the spec's order."""
-    gathered = []
+    search, gathered = snapshot.sweep.search, []
     for arm in snapshot.sweep.arms:
         winner = snapshot.winner(arm)
         if winner is None:
-            seeds = []
-        elif snapshot.sweep.search.confirm or winner.confirmations:
+            gathered.append(Evidence(arm, None, []))
+        elif search.confirm or winner.confirmations:
             # Even while there are none yet: the search trial won partly by luck.
-            seeds = winner.confirmations
+            gathered.append(Evidence(arm, winner, winner.confirmations))
         else:
-            seeds = winner.search
-        gathered.append(Evidence(arm, winner, seeds))
+            own = (config for config in snapshot.candidates if config.first.arm == arm)
+            rivals = sum(config.is_complete(search.repeats) for config in own)
+            gathered.append(Evidence(arm, winner, winner.search, rivals))
     return gathered
 
 
@@ -59,6 +62,12 @@ def accuracies(snapshot: Snapshot) -> list[str]:
     """Those of the spec, then those of sets that were scored afterwards."""
     measured = {name for trial in snapshot.trials for name in trial.metrics if is_accuracy(name)}
     return list(dict.fromkeys([*snapshot.sweep.metrics, *sorted(measured)]))
+
+
+def scored_sets(snapshot: Snapshot) -> dict[str, str]:
+    """The kind of each scored set, such as `affnist` or `fgsm`, by its name."""
+    entries = (*snapshot.sweep.data["score"], *snapshot.header.extra_sets.values())
+    return {entry["name"]: entry["set"] for entry in entries}
 
 
 def choose_metric(snapshot: Snapshot, metric: str | None) -> str:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from sweeper.analysis.evidence import Evidence
+from sweeper.analysis.evidence import Evidence, scored_sets
 from sweeper.analysis.predictions import Predictions, read_predictions, share_right
 from sweeper.record.snapshot import Snapshot
 
@@ -41,7 +42,7 @@ def agreement(runs: list[Predictions]) -> Agreement:
     is_wrong = ~np.stack([run.is_right for run in runs], axis=1)
     answers = np.sort(np.stack([run.predicted for run in runs], axis=1))  # [N, runs, K]
     mistaken_for: list[object] = [None] * len(is_wrong)
-    for row in is_wrong.any(axis=1).nonzero()[0]:
+    for row in np.flatnonzero(is_wrong.any(axis=1)):
         mistakes = Counter(map(_as_label, answers[row, is_wrong[row]].tolist()))
         mistaken_for[row] = mistakes.most_common(1)[0][0]
     images = {
@@ -57,18 +58,26 @@ def agreement(runs: list[Predictions]) -> Agreement:
     )
 
 
-def viewpoint_accuracy(snapshot: Snapshot, evidence: Evidence) -> pd.DataFrame | None:
-    """The winner's test accuracy by elevation (rows) and azimuth, over familiar and novel views."""
-    sets = {entry["name"]: entry for entry in snapshot.sweep.data["score"]}
-    sets |= snapshot.header.extra_sets
-    novel = [name for name, entry in sets.items() if entry["set"].startswith("novel-")]
+class Viewpoints(NamedTuple):
+    """Both frames are by elevation (rows) and azimuth."""
+
+    accuracy: pd.DataFrame
+    familiar: pd.DataFrame
+
+
+def viewpoint_accuracy(snapshot: Snapshot, evidence: Evidence) -> Viewpoints | None:
+    """The winner's test accuracy from each viewpoint, where its images have any."""
+    novel = [name for name, kind in scored_sets(snapshot).items() if kind.startswith("novel-")]
     frames = [
-        pd.DataFrame({**run.groups, "right": run.is_right})
+        pd.DataFrame({**run.groups, "right": run.is_right, "familiar": name == "clean"})
         for name in ("clean", *novel)
         for run in read_predictions(snapshot, evidence.complete(), f"test/{name}")
         if run.groups.keys() >= {"azimuth", "elevation"}
     ]
-    return pd.concat(frames).pivot_table("right", "elevation", "azimuth") if frames else None
+    if not frames:
+        return None
+    cells = pd.concat(frames).pivot_table(["right", "familiar"], "elevation", "azimuth")
+    return Viewpoints(cells["right"], cells["familiar"] > 0)
 
 
 def _as_label(classes: list[int]) -> int | tuple[int, ...]:

@@ -1,6 +1,5 @@
 """Which options set an arm's best configs apart, by Optuna's PED-ANOVA."""
 
-import math
 
 import optuna
 
@@ -25,8 +24,11 @@ def importance(snapshot: Snapshot, arm: str) -> dict[str, float]:
     if len(judged) < MIN_CONFIGS or len(axes) < 2 or sweep.search.sampler == "ablation":
         return {}
     order = sorted(standing for _, standing in judged)
-    if order[math.ceil(TOP_SHARE * len(order)) - 1] == order[-1]:
+    # Where most configs tie for last, as when they diverge, the best are those that don't.
+    above_last = order.index(order[-1])
+    if above_last < 2:
         return {}
+    top_share = min(TOP_SHARE, (above_last - 0.5) / len(order))
     distributions = {key: distribution(axis) for key, axis in axes.items()}
     # `create_study` would announce this throwaway study on stderr.
     verbosity = optuna.logging.get_verbosity()
@@ -41,7 +43,7 @@ def importance(snapshot: Snapshot, arm: str) -> dict[str, float]:
         )
         for point, standing in judged
     )
-    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=TOP_SHARE)
+    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=top_share)
     return optuna.importance.get_param_importances(study, evaluator=evaluator)
 
 

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from sweeper.analysis.compare import Comparison, compare
+from sweeper.analysis.compare import compare
+from sweeper.analysis.comparison import Comparison
 from sweeper.analysis.ensemble import Ensemble, ensemble
 from sweeper.errors import InputError, SweeperError, suggest
 from sweeper.export import Export, export

@@ -29,10 +29,12 @@ def arm(family="cnn", **options):
     return Arm(model=family, family=family, fixed=fixed, searched=searched)
 
 
-def sweep(arms=("a", "b"), objective="val/affnist", metrics=METRICS, zero_shot=(), **search):
+def sweep(
+    arms=("a", "b"), objective="val/affnist", metrics=METRICS, zero_shot=(), score=(), **search
+):
     return Sweep(
         name="study",
-        data={"train": "mnist-sample", "canvas": 40, "shift": 6, "score": []},
+        data={"train": "mnist-sample", "canvas": 40, "shift": 6, "score": list(score)},
         objectives=[objective],
         search=Search(**search),
         resources=Resources(),

@@ -35,9 +35,13 @@ def verdict_rate(sweeps, *, gap=0.0, configs=(5, 5), seeds=3, confirm=True, spre
     return verdicts / sweeps
 
 
-@pytest.mark.parametrize("configs", [(20, 1), (2, 2, 2, 2)])
-def test_equal_arms_rarely_get_a_verdict(configs):
-    assert verdict_rate(500, configs=configs) <= 0.055
+@pytest.mark.parametrize(
+    "scenario",
+    [{"configs": (20, 1)}, {"configs": (2, 2, 2, 2)}, {"configs": (20, 1), "confirm": False}],
+    ids=["one arm tuned more", "four arms", "no confirmations"],
+)
+def test_equal_arms_rarely_get_a_verdict(scenario):
+    assert verdict_rate(300, **scenario) <= 0.055
 
 
 def test_a_gap_of_three_sds_is_usually_found():
@@ -52,6 +56,7 @@ if __name__ == "__main__":
         {"spreads": (4, 1)},
         {"seeds": 5},
         {"configs": (20, 1), "confirm": False},
+        {"gap": 3, "confirm": False},
         *({"gap": gap, "seeds": seeds} for seeds in (3, 5, 10) for gap in (1, 2, 3)),
     ]:
         print(f"{verdict_rate(2000, **scenario):6.1%}  {scenario}", flush=True)

@@ -83,6 +83,25 @@ def test_without_confirmations_the_repeats_are_used_and_flagged():
     assert any("lean high" in note for note in comparison.notes)
 
 
+def test_a_winner_picked_and_measured_on_the_same_seeds_needs_a_wider_margin():
+    def pair(configs):
+        study = Study(sweep({"a": arm(k=list(range(configs))), "b": arm()}, confirm=0, repeats=3))
+        for score in LOW:
+            study.add("b", score)
+            for k in range(configs):
+                study.add("a", score + (0.04 if k == 0 else 0), {"k": k})
+        return compare(study.snapshot()).pairs.iloc[0]
+
+    assert pair(1).difference == pair(20).difference
+    assert pair(1).significant
+    assert not pair(20).significant
+
+
+def test_significant_pairs_are_told_first():
+    sentences = compare(confirmed(a=HIGH, b=HIGH, c=LOW)).sentences
+    assert ["is better" in sentence for sentence in sentences] == [True, True, False]
+
+
 @pytest.mark.parametrize(
     ("objective", "metric", "rule"),
     [

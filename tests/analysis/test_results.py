@@ -5,26 +5,12 @@ import sweeper
 from sweeper import data
 from sweeper.errors import InputError, SweeperError
 from sweeper.spec.resolve import resolve
-from sweeper.tracking.sync import sync
-from tests.support import opened, run_in_process, tiny_spec, toy_arm
-
-SPEC = tiny_spec(
-    search={"sampler": "grid", "repeats": 2, "confirm": 2, "keep": 1},
-    training={"epochs": 2, "batch_size": 32, "lr": 0.02},
-    arms={
-        "cnn": {"model": "cnn", "depth": 1, "width": [2, 16], "norm": ["none", "batch"]},
-        "own": toy_arm(fault=["none", "raise"]),
-    },
-)
+from tests.analysis.trained import SPEC
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    home = tmp_path_factory.mktemp("home")
-    with opened(home, SPEC) as workspace:
-        run_in_process(workspace)
-        sync(workspace, f"sqlite:///{home}/mlflow.db", print, thorough=False)
-    return sweeper.load("tiny", home=home)
+def results(trained_home):
+    return sweeper.load("tiny", home=trained_home)
 
 
 def test_the_table_has_a_typed_row_for_each_trial(results):
@@ -33,8 +19,8 @@ def test_the_table_has_a_typed_row_for_each_trial(results):
         *("arm", "number", "config_id", "stage", "seed", "state", "run_id", "has_weights"),
         *("width", "norm", "fault"),
     ]
-    assert table.groupby(["arm", "stage"]).size().tolist() == [2, 8, 2, 4]
-    assert table["training.lr"].tolist() == [0.02] * 16
+    assert table.groupby(["arm", "stage"]).size().tolist() == [2, 2, 2, 8, 2, 4]
+    assert table["training.lr"].tolist() == [0.02] * 20
     assert table.run_id.is_unique
     assert table["test/clean"].notna().tolist() == (table.stage == "confirm").tolist()
 
@@ -53,7 +39,9 @@ def test_filters(results):
     assert results.best(arm="cnn", where={"width": 2, "norm": "off"}).config["norm"] == "none"
     assert results.best(where={"width": [2, 3]}).config["width"] == 2
     assert results.best(max_params=100).metrics["cost/params"] <= 100
-    assert results.best("cost/params").metrics["cost/params"] == results.table()["cost/params"].min()
+    assert (
+        results.best("cost/params").metrics["cost/params"] == results.table()["cost/params"].min()
+    )
 
 
 @pytest.mark.parametrize(
@@ -63,6 +51,8 @@ def test_filters(results):
         (lambda r: r.pareto("val/clean", "test/clean"), "spoil"),
         (lambda r: r.best("val/afnist"), "Did you mean 'val/affnist'"),
         (lambda r: r.best(arm="cn"), "Did you mean 'cnn'"),
+        (lambda r: r.ensemble(arm="cn"), "Did you mean 'cnn'"),
+        (lambda r: r.export(arm="cn"), "Did you mean 'cnn'"),
         (lambda r: r.best(where={"widht": 2}), "Did you mean 'width'"),
         (lambda r: r.best(where={"fault": "raise"}), "no complete config"),
     ],
@@ -70,6 +60,27 @@ def test_filters(results):
 def test_a_mistaken_query(results, query, complaint):
     with pytest.raises(InputError, match=complaint):
         query(results)
+
+
+def test_compare_agrees_with_the_table(results):
+    confirmed = results.table().query("stage == 'confirm'").groupby("arm")["test/affnist"]
+    comparison = results.compare("test/affnist")
+    assert dict(comparison.arms[["arm", "mean"]].values) == pytest.approx(dict(confirmed.mean()))
+    assert list(comparison.pairs.columns[:6]) == [
+        *("a", "b", "difference", "low", "high", "significant")
+    ]
+    assert (
+        comparison.pairs.eval("sampling_low <= difference <= sampling_high").tolist() == [True] * 3
+    )
+    assert "2 of 4 search trials of own failed" in " ".join(comparison.warnings)
+
+
+def test_a_vote_of_one_scores_what_its_run_reported(results):
+    vote = results.ensemble(arm="cnn", size=1)
+    runs = results.table().query("arm == 'cnn' and stage == 'confirm'").set_index("number")
+    member = runs.loc[int(vote.members[0].removeprefix("cnn-"))]
+    assert member["val/affnist"] == runs["val/affnist"].max()
+    assert vote.accuracy == member["test/affnist"]
 
 
 def test_pareto(results):

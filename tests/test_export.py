@@ -1,0 +1,129 @@
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from mlflow.models import Model
+
+import sweeper
+from sweeper.analysis.results import Results
+from sweeper.errors import InputError
+from sweeper.export import ablation_spec
+from sweeper.spec.document import read_spec
+from sweeper.spec.resolve import resolve
+from sweeper.tracking.reader import read_sweep
+from tests.analysis.builders import Study
+from tests.support import opened, run_in_process, tiny_spec
+
+# As on a machine without Sweeper: importing it fails.
+SERVE = """
+import sys
+sys.modules["sweeper"] = None
+import mlflow, numpy
+mlflow.set_tracking_uri(sys.argv[1])
+images = numpy.load("images.npy")
+numpy.save("scores.npy", [mlflow.pyfunc.load_model(uri).predict(images) for uri in sys.argv[2:]])
+"""
+
+
+@pytest.fixture(scope="module")
+def results(trained_home):
+    return sweeper.load("tiny", home=trained_home)
+
+
+@pytest.fixture(scope="module")
+def capsules(results, tmp_path_factory):
+    return results.export(tmp_path_factory.mktemp("export"), arm="capsules", register="caps")
+
+
+@pytest.fixture(scope="module")
+def cnn(results, tmp_path_factory):
+    return results.export(tmp_path_factory.mktemp("export"), arm="cnn")
+
+
+def test_a_new_process_gets_the_same_scores(results, capsules, trained_home, tmp_path):
+    own = results.export(tmp_path / "own", arm="own", trust_code=True)
+    moved = own.model.rename(tmp_path / "moved")
+    images = torch.rand(300, 1, 40, 40)
+    np.save(tmp_path / "images.npy", images)
+    uris = [f"sqlite:///{trained_home}/mlflow.db", capsules.model, capsules.registered, moved]
+    subprocess.run(
+        [sys.executable, "-I", "-c", SERVE, *uris], cwd=tmp_path, check=True, timeout=600
+    )
+    served = np.load(tmp_path / "scores.npy")
+    for arm, scores in zip(("capsules", "capsules", "own"), served, strict=True):
+        wanted = results.best(arm=arm).load_model(trust_code=True)(images)
+        np.testing.assert_allclose(scores, wanted.detach(), atol=1e-5)
+
+
+def test_the_model_has_a_signature_and_installs_no_sweeper(capsules):
+    signature = Model.load(capsules.model).signature
+    assert signature.inputs.inputs[0].shape == (-1, 1, 40, 40)
+    assert signature.outputs.inputs[0].shape == (-1, 10)
+    for name in ("requirements.txt", "conda.yaml"):
+        required = (capsules.model / name).read_text()
+        assert "torch==" in required
+        assert "sweeper" not in required
+    assert not list(capsules.model.rglob("*.pkl"))
+
+
+def test_the_code_of_every_family_is_complete(capsules):
+    (package,) = (capsules.model / "code").iterdir()
+    source = "\n".join(path.read_text() for path in package.rglob("*.py"))
+    assert not re.search(r"""(import |from |["'])sweeper[. ]""", source)
+    for module in re.findall(rf"from {package.name}\.([\w.]+) import", source):
+        path = package / module.replace(".", "/")
+        assert path.is_dir() or path.with_suffix(".py").exists(), module
+
+
+def test_registering_again_adds_a_version(results, capsules, tmp_path):
+    again = results.export(tmp_path, arm="cnn", register="caps")
+    assert (capsules.registered, again.registered) == ("models:/caps/1", "models:/caps/2")
+
+
+def test_the_spec_retrains_the_winner_on_fresh_seeds(results, cnn, tmp_path):
+    with opened(tmp_path, read_spec(cnn.retrain, ["probes=false"])) as workspace:
+        run_in_process(workspace)
+    again, table = Results(workspace.snapshot({})), results.table()
+    assert again.best().config == results.best(arm="cnn").config
+    assert again.table()["config_id"].tolist() == [cnn.config_id] * 3
+    assert again.spec["data"] == results.spec["data"]
+    assert set(again.table()["seed"]).isdisjoint(table["seed"])
+
+
+def test_the_ablation_is_based_on_the_winner(results, cnn):
+    ablation, config = resolve(read_spec(cnn.ablation, ())), results.best(arm="cnn").config
+    base, *changed = ablation.arms["cnn"].ablations()
+    assert ablation.search.sampler == "ablation"
+    assert ablation.arms["cnn"].body(base) == config
+    assert [[k for k in base if point[k] != base[k]] for point in changed] == [["width"], ["norm"]]
+
+
+def test_a_wide_range_is_ablated_at_its_ends():
+    arm = {"model": "cnn", "width": {"min": 2, "max": 64}, "depth": {"min": 1, "max": 3}}
+    sweep = resolve(tiny_spec("n" * 64, arms={"a": arm}))
+    trial = Study(sweep).add("a", 0.9, {"width": 64, "depth": 2, "training.lr": 0.005})
+    searched = resolve(ablation_spec(sweep, trial)).arms["a"].searched
+    assert {key: axis.values for key, axis in searched.items()} == {
+        "width": [64, 2],
+        "depth": [2, 1, 3],
+        "training.lr": [0.005, 0.001, 0.01],
+    }
+
+
+def test_without_weights_the_specs_are_still_written(trained_home, tmp_path):
+    snapshot = read_sweep("tiny", f"sqlite:///{trained_home}/mlflow.db")
+    bare = Results(replace(snapshot, trials=[replace(t, files={}) for t in snapshot.trials]))
+    with pytest.raises(InputError, match="not kept"):
+        bare.export(tmp_path, register="gone")
+    assert bare.export(tmp_path).model is None
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["ablation.yaml", "retrain.yaml"]
+
+
+def test_a_folder_that_cannot_be_made(results, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="can't export"):
+        results.export(tmp_path / "file" / "below", arm="cnn")
