@@ -69,7 +69,7 @@ def compactness(subject: Subject) -> Results:
                 return {}
             versions.append(vectors[rows, labels])
         results[f"compactness/{factor}"] = compactness_score(torch.stack(versions))
-    return results
+    return results | {"compactness/d": torch.tensor(versions[0].shape[1])}
 
 
 def compactness_score(vectors: Tensor) -> Tensor:

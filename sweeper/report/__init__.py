@@ -8,6 +8,7 @@ from typing import get_args
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sweeper import wording
 from sweeper.analysis.compare import compare
 from sweeper.analysis.tables import Table, to_csv
 from sweeper.errors import InputError
@@ -17,11 +18,13 @@ from sweeper.record.trial import State, Trial
 from sweeper.report import charts, learning, probed
 from sweeper.report.blocks import Sheet, arm_colours
 from sweeper.report.mattered import what_mattered
-from sweeper.report.mistakes import image_by_image
+from sweeper.report.mistakes import image_by_image, voting
 from sweeper.report.verdict import verdict, winners
 from sweeper.spec.document import to_yaml
 
 __all__ = ["write_report"]
+
+_MAX_REASONS = 8
 
 
 def write_report(snapshot: Snapshot, path: PathLike) -> Path:
@@ -55,7 +58,8 @@ def _compose(snapshot: Snapshot) -> tuple[str, list[Sheet]]:
             learning.matched(snapshot),
             what_mattered(snapshot, comparison.metric),
             probed.where_it_breaks(snapshot, probes),
-            image_by_image(snapshot, probes, comparison.metric),
+            image_by_image(snapshot, probes),
+            voting(snapshot, comparison.metric),
             probed.inside(snapshot, probes),
             learning.curves(snapshot),
         ]
@@ -76,6 +80,7 @@ def _compose(snapshot: Snapshot) -> tuple[str, list[Sheet]]:
         verdict=top,
         sections=[section for section in sections if not section.is_empty],
         trials=trials,
+        losses=_losses(snapshot),
         environment=_environment(snapshot),
         spec=redact(to_yaml(snapshot.sweep.as_spec())),
     )
@@ -104,6 +109,16 @@ def _trial_counts(snapshot: Snapshot) -> Sheet:
     frame = pd.DataFrame(rows, columns=["arm", "model", *states])
     columns, cells = [*map(str.capitalize, frame.columns)], [[*map(str, row)] for row in rows]
     return Sheet("trials", Table("Trials, confirmations included.", columns, cells, 2), frame)
+
+
+def _losses(snapshot: Snapshot) -> list[str]:
+    """The commonest reasons why trials diverged or failed."""
+    lost = (trial for trial in snapshot.trials if trial.state in ("diverged", "failed"))
+    reasons = Counter((trial.arm, trial.state, redact(trial.reason)) for trial in lost)
+    return [
+        f"{wording.counted(count, 'trial')} of {arm} {state}: {reason}"
+        for (arm, state, reason), count in reasons.most_common(_MAX_REASONS)
+    ]
 
 
 def _environment(snapshot: Snapshot) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """What a report is made of. Every string here is plain text, which the template escapes."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from itertools import cycle
 
@@ -9,7 +10,7 @@ from sweeper.analysis.tables import Table
 from sweeper.spec.sweep import Sweep
 
 # The first six stay apart for readers with the common kinds of colour blindness.
-PALETTE = (
+_PALETTE = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
     *("#56b4e9", "#6a3d9a", "#7f7f7f", "#8c564b", "#17202a"),
 )
@@ -61,5 +62,6 @@ class Section:
         return not (self.panels or self.sheets)
 
 
-def arm_colours(sweep: Sweep) -> dict[str, str]:
-    return dict(zip(sweep.arms, cycle(PALETTE)))
+def arm_colours(sweep: Sweep, only: Container[str] | None = None) -> dict[str, str]:
+    colours = zip(sweep.arms, cycle(_PALETTE))
+    return {arm: colour for arm, colour in colours if only is None or arm in only}

@@ -1,8 +1,9 @@
 """Charts as SVG, in one style. Matplotlib's global state is left as it was."""
 
 import io
+import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
 
 from sweeper.analysis.intervals import Interval
 from sweeper.report.pictures import data_uri
@@ -19,6 +22,7 @@ from sweeper.spec.sweep import is_accuracy
 INK, GREY = "#1c2530", "#66707c"
 WIDTH, HEIGHT = 5.4, 2.8
 _LONGEST_LABEL = 36
+_LEGEND_CHARACTERS = 70
 _STYLE: dict[Any, Any] = {
     "font.size": 9.5,
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
@@ -38,6 +42,10 @@ _STYLE: dict[Any, Any] = {
     "xtick.labelcolor": INK,
     "ytick.labelcolor": INK,
     "legend.frameon": False,
+    "legend.borderpad": 0,
+    "legend.borderaxespad": 0.1,
+    "legend.handletextpad": 0,
+    "legend.columnspacing": 0.8,
     "lines.markersize": 3.5,
 }
 
@@ -66,9 +74,15 @@ def new(xlabel: str = "", ylabel: str = "", width: float = WIDTH, height: float 
     return Figure((width, height), layout="constrained").add_subplot(xlabel=xlabel, ylabel=ylabel)
 
 
-def render(axes: Axes) -> str:
+def render(axes: Axes, legend: Mapping[str, str] | None = None) -> str:
+    """`legend` gives each name's colour, so that a chart can be read on a slide of its own."""
     figure = axes.get_figure(root=True)
     assert figure is not None
+    if legend:
+        dots = [Line2D([], [], color=c, marker="o", markersize=6, ls="") for c in legend.values()]
+        across = max(1, _LEGEND_CHARACTERS // (max(map(len, legend)) + 5))
+        figure.legend(dots, legend, loc="outside upper right", ncols=across)
+        figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(legend) / across))
     blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
     figure.savefig(content := io.BytesIO(), format="svg", metadata=blank, transparent=True)
     return data_uri(content.getvalue(), "image/svg+xml")
@@ -98,7 +112,9 @@ def bars(shares: dict[str, float], colour: str, xlabel: str) -> str:
     return render(axes)
 
 
-def heat_map(accuracy: pd.DataFrame, xlabel: str, ylabel: str) -> str:
+def heat_map(
+    accuracy: pd.DataFrame, xlabel: str, ylabel: str, framed: pd.DataFrame | None = None
+) -> str:
     """Each cell shows its percentage, on one scale of colour for all maps."""
     axes = new(xlabel, ylabel, height=2.4)
     percent = 100 * accuracy.to_numpy(dtype=float)
@@ -109,8 +125,11 @@ def heat_map(accuracy: pd.DataFrame, xlabel: str, ylabel: str) -> str:
             ink = "white" if value > 55 else INK
             text: dict[str, Any] = {"ha": "center", "va": "center", "in_layout": False}
             axes.text(column + 0.5, row + 0.5, f"{value:.0f}", color=ink, size=size, **text)
+    for row, column in np.argwhere(framed.to_numpy()) if framed is not None else ():
+        axes.add_patch(Rectangle((column, row), 1, 1, fill=False, color=INK, clip_on=False))
     for axis, values in ((axes.xaxis, accuracy.columns), (axes.yaxis, accuracy.index)):
-        axis.set_ticks(np.arange(len(values)) + 0.5, [f"{value:g}" for value in values], size=size)
+        labels = [f"{value:g}".replace("-", "−") for value in values]
+        axis.set_ticks(np.arange(len(values)) + 0.5, labels, size=size)
     _unframe(axes)
     return render(axes)
 

@@ -16,9 +16,13 @@ from sweeper.analysis.tables import Table
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trial import Trial
 from sweeper.report import charts
-from sweeper.report.blocks import PALETTE, Panel, Section, Sheet, arm_colours
+from sweeper.report.blocks import Panel, Section, Sheet, arm_colours
 
 _BRANCH = "probe/branch_weight_"
+_BRANCH_COLOURS = ("#c9a227", "#8e5bb5", charts.INK)
+_NO_EXTRAPOLATION = (
+    "Nothing is extrapolated; a smaller training.eval_every gives the curves earlier points."
+)
 
 
 def matched(snapshot: Snapshot) -> Section:
@@ -36,11 +40,15 @@ def matched(snapshot: Snapshot) -> Section:
             section.panels.append(_tracks(snapshot, metric, frame["clean"].unique()))
             frames += [frame.assign(metric=sweep.label(metric))] if len(frame) else []
     if frames:
-        section.sheets.append(_matched_sheet(snapshot, pd.concat(frames)))
+        section.sheets.append(sheet := _matched_sheet(snapshot, pd.concat(frames)))
+        if absent := [arm for arm in sweep.arms if arm not in set(sheet.frame["arm"])]:
+            section.notes.append(
+                f"Not in the table: {wording.listed(absent)}. An arm is matched only at a clean "
+                f"accuracy that all its seeds pass through. {_NO_EXTRAPOLATION}"
+            )
     elif len(sweep.arms) > 1:
         section.notes.append(
-            "No two arms' winners pass through the same clean accuracy, and nothing is "
-            "extrapolated. A smaller training.eval_every gives the curves earlier points."
+            f"No two arms' winners pass through the same clean accuracy. {_NO_EXTRAPOLATION}"
         )
     return section
 
@@ -61,17 +69,21 @@ def curves(snapshot: Snapshot) -> Section:
             for arm, trials in seeds.items():
                 _draw_curves(axes, trials, metric, colours[arm])
             caption = "Families have different losses." if metric == "train/loss" else ""
-            section.panels.append(Panel(sweep.label(metric), caption, charts.render(axes)))
+            drawn = arm_colours(sweep, [arm for arm in logged if metric in logged[arm]])
+            section.panels.append(Panel(sweep.label(metric), caption, charts.render(axes, drawn)))
     for arm, trials in seeds.items():
         if branches := [name for name in logged[arm] if name.startswith(_BRANCH)]:
-            axes = _against_images("weight")
-            for name, colour in zip(branches, PALETTE[::-1], strict=False):
-                _draw_curves(axes, trials, name, colour)
-                axes.plot([], color=colour, label=f"branch {name.removeprefix(_BRANCH)}")
-            axes.legend()
-            caption = "How much each branch counts in the merge; branch 1 leaves the stem first."
-            section.panels.append(Panel(f"Branch weights of {arm}", caption, charts.render(axes)))
+            section.panels.append(_branch_weights(arm, trials, branches))
     return section
+
+
+def _branch_weights(arm: str, trials: list[Trial], branches: list[str]) -> Panel:
+    axes, legend = _against_images("weight"), {}
+    for name, colour in zip(branches, _BRANCH_COLOURS, strict=False):
+        _draw_curves(axes, trials, name, colour)
+        legend[f"branch {name.removeprefix(_BRANCH)}"] = colour
+    caption = "Each branch's weight in the merge. Branch 1 is the shallowest."
+    return Panel(f"Branch weights of {arm}", caption, charts.render(axes, legend))
 
 
 def _shown_seeds(evidence: Evidence) -> list[Trial]:
@@ -105,7 +117,7 @@ def _tracks(snapshot: Snapshot, metric: str, levels: Iterable[float]) -> Panel:
     for level in levels:
         axes.axvline(100 * level, color=charts.GREY, linewidth=0.8, linestyle=":")
     caption = "Bold: the winners' seeds. Faint: every other trial. Dotted: where arms are matched."
-    return Panel(f"{label} against {CLEAN}", caption, charts.render(axes))
+    return Panel(f"{label} against {CLEAN}", caption, charts.render(axes, colours))
 
 
 def _matched_sheet(snapshot: Snapshot, frame: pd.DataFrame) -> Sheet:

@@ -22,7 +22,7 @@ def what_mattered(snapshot: Snapshot, metric: str) -> Section:
     if not searched or not any(map(snapshot.winner, sweep.arms)):
         return section
     if sweep.search.runs_in_full:
-        for changes in filter(None, (changes_from_base(snapshot, a, metric) for a in searched)):
+        for changes in changes_from_base(snapshot, metric):
             section.sheets.append(Sheet(f"changes-{changes.arm}", changes.table, changes.frame))
             if changes.frame["change"].notna().any():
                 section.panels.append(_changes(snapshot, changes))
@@ -32,7 +32,7 @@ def what_mattered(snapshot: Snapshot, metric: str) -> Section:
         return section
 
     caption = (
-        f"Optuna's PED-ANOVA: what sets the best quarter by {sweep.label(sweep.objective)} apart."
+        f"Optuna's PED-ANOVA: what sets the best configs by {sweep.label(sweep.objective)} apart."
     )
     if is_association(sweep):
         caption += " An association, not an effect: the search adapted or pruned as it went."
@@ -68,12 +68,13 @@ def _budget(snapshot: Snapshot) -> Panel:
     objective = snapshot.sweep.objective
     label = wording.heading(snapshot.sweep.label(objective), objective)
     axes = charts.new("configs tried", f"best {label}")
-    for arm, colour in arm_colours(snapshot.sweep).items():
+    colours = arm_colours(snapshot.sweep)
+    for arm, colour in colours.items():
         best = charts.shown(best_by_budget(snapshot, arm), objective)
         axes.plot(np.arange(1, len(best) + 1), best, ".-", color=colour, drawstyle="steps-post")
     axes.locator_params("x", integer=True)
     caption = "A curve that is still moving at its end asks for more trials."
-    return Panel("Best score against budget", caption, charts.render(axes))
+    return Panel("Best score against budget", caption, charts.render(axes, colours))
 
 
 def _sizes(snapshot: Snapshot) -> Panel:
@@ -91,4 +92,5 @@ def _sizes(snapshot: Snapshot) -> Panel:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return Panel("Score against size", "Each config that trained to the end.", charts.render(axes))
+    chart = charts.render(axes, arm_colours(sweep))
+    return Panel("Score against size", "Each config that trained to the end.", chart)

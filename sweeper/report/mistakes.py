@@ -1,9 +1,9 @@
-"""The section on single images: examples, those most often missed, and whether a vote helps."""
+"""Sections on single images: examples, those most often missed, and whether a vote helps."""
 
 from contextlib import suppress
 
 from sweeper import wording
-from sweeper.analysis.ensemble import NoModelsError, ensemble
+from sweeper.analysis.ensemble import NoModelsError, ensemble, is_attack
 from sweeper.analysis.evidence import gather
 from sweeper.analysis.images import Agreement, agreement
 from sweeper.analysis.predictions import read_predictions
@@ -17,7 +17,7 @@ _CLEAN = "test/clean"
 _MOST_MISSED = 28
 
 
-def image_by_image(snapshot: Snapshot, probes: Probes, metric: str) -> Section:
+def image_by_image(snapshot: Snapshot, probes: Probes) -> Section:
     section = Section("Image by image", "What the test sets hold, and which images runs miss.")
     for name, images in next(iter(probes.values()), {}).items():
         if name.startswith("examples/"):
@@ -26,11 +26,16 @@ def image_by_image(snapshot: Snapshot, probes: Probes, metric: str) -> Section:
     seeds = [trial for each in gather(snapshot) for trial in each.complete()]
     if runs := read_predictions(snapshot, seeds, _CLEAN):
         section.panels += _missed(agreement(runs), probes)
+    return section
+
+
+def voting(snapshot: Snapshot, metric: str) -> Section:
+    section = Section("Ensemble", "")
     with suppress(NoModelsError):
-        vote = ensemble(snapshot, metric)
+        vote = ensemble(snapshot, _CLEAN if is_attack(snapshot, metric) else metric)
         by_image = vote.agreement.images.join(vote.agreement.by_arm.add_prefix("right in "))
         section.sheets.append(Sheet("agreement", vote.table(), by_image))
-        section.notes.append(f"Ensemble. {vote.sentence}")
+        section.lead = vote.sentence
     return section
 
 

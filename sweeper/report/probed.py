@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sweeper.analysis.evidence import gather
-from sweeper.analysis.images import viewpoint_accuracy
+from sweeper.analysis.images import Viewpoints, viewpoint_accuracy
 from sweeper.analysis.tables import Table
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trial import PROBES
@@ -52,15 +52,13 @@ def where_it_breaks(snapshot: Snapshot, probes: Probes) -> Section:
         chart = charts.heat_map(cells, "rotation (degrees)", "scale")
         section.panels.append(Panel(f"Rotation × scale: {arm}", "Accuracy in %.", chart))
     for each in gather(snapshot):
-        if (cells := viewpoint_accuracy(snapshot, each)) is not None:
-            chart = charts.heat_map(cells, "azimuth (degrees)", "elevation (degrees)")
-            caption = "Test accuracy in %, over all the winner's seeds."
-            section.panels.append(Panel(f"Azimuth × elevation: {each.arm}", caption, chart))
+        if views := viewpoint_accuracy(snapshot, each):
+            section.panels.append(_viewpoints(each.arm, views))
     if probes:
         objects = int(next(iter(probes.values()))["objects"])
         section.notes.append(
-            f"Probes show one seed of each winner the same {objects} test objects, and half as "
-            f"many for rotation × scale. Sampling alone moves a point by up to "
+            f"One seed of each winner is probed, on the same {objects} test objects, and on half "
+            f"of them for rotation × scale. Sampling alone can move a curve by "
             f"{98 / objects**0.5:.0f} points: read the shapes, not small gaps."
         )
     return section
@@ -71,17 +69,7 @@ def inside(snapshot: Snapshot, probes: Probes) -> Section:
         "Inside the winners", "What routing, class vectors and decoders have learned."
     )
     if routed := _having(probes, "couplings/largest"):
-        axes = charts.new("routing iteration", "largest coupling", height=2.4)
-        for arm, arrays in routed.items():
-            largest, colour = arrays["couplings/largest"], arm_colours(snapshot.sweep)[arm]
-            axes.plot(np.arange(1, len(largest) + 1), largest, "o-", color=colour)
-        axes.set_ylim(0, 1.02)
-        axes.locator_params("x", integer=True, min_n_ticks=1)
-        caption = (
-            "A child capsule's largest coupling, on average. Undecided is 1 / classes; at 1, "
-            "every child sends all its output to one parent."
-        )
-        section.panels.append(Panel("Polarisation of routing", caption, charts.render(axes)))
+        section.panels.append(_polarisation(snapshot, routed))
     for arm, arrays in _having(probes, "reconstruction/pictures").items():
         drawn, nudged = (
             contact_sheet(arrays[f"{n}/pictures"]) for n in ("reconstruction", "nudge")
@@ -92,7 +80,8 @@ def inside(snapshot: Snapshot, probes: Probes) -> Section:
             "A column for each dimension of the class vector, changed by up to a quarter of the "
             "vector's length: less at the top, more at the bottom."
         )
-        section.panels.append(Panel(f"Nudged dimensions: {arm}", caption, None, [nudged], "sheet"))
+        title = f"Nudged dimensions: {arm}"
+        section.panels.append(Panel(title, caption, None, [nudged], "sheet wide"))
     if scored := _having(probes, "compactness/rotation"):
         section.sheets.append(_compactness(scored))
     return section
@@ -107,10 +96,10 @@ def _curve(snapshot: Snapshot, probes: Probes, name: str) -> Panel:
     if name == "overlap" and snapshot.sweep.task.labels_per_image == 1:
         title += " (zero-shot)"
     axes = charts.new(xlabel, "label kept (%)" if name == "shuffle" else "accuracy (%)", height=2.3)
-    for arm, arrays in _having(probes, f"{name}/x").items():
-        values, images = arrays[f"{name}/x"], arrays[f"{name}/pictures"]
-        colour = arm_colours(snapshot.sweep)[arm]
-        axes.plot(values, 100 * arrays[f"{name}/accuracy"], "o-", color=colour)
+    colours = arm_colours(snapshot.sweep, _having(probes, f"{name}/x"))
+    for arm, colour in colours.items():
+        values, images = probes[arm][f"{name}/x"], probes[arm][f"{name}/pictures"]
+        axes.plot(values, 100 * probes[arm][f"{name}/accuracy"], "o-", color=colour)
     axes.set_ylim(0, 103)
     if name in ("rotation", "shift", "shuffle"):
         axes.set_xticks(range(-180, 181, 45) if name == "rotation" else values)
@@ -119,19 +108,47 @@ def _curve(snapshot: Snapshot, probes: Probes, name: str) -> Panel:
         picture(image, written.format(value).replace("-", "−"))
         for image, value in zip(images[::step], values[::step], strict=True)
     ]
-    return Panel(title, _CAPTIONS.get(name, ""), charts.render(axes), pictures)
+    return Panel(title, _CAPTIONS.get(name, ""), charts.render(axes, colours), pictures)
+
+
+def _viewpoints(arm: str, views: Viewpoints) -> Panel:
+    caption, framed = "Test accuracy in %, over all the winner's seeds.", None
+    if not views.familiar.all(axis=None):
+        caption, framed = f"{caption} Framed: the viewpoints seen in training.", views.familiar
+    chart = charts.heat_map(views.accuracy, "azimuth (degrees)", "elevation (degrees)", framed)
+    return Panel(f"Azimuth × elevation: {arm}", caption, chart)
+
+
+def _polarisation(snapshot: Snapshot, routed: Probes) -> Panel:
+    axes = charts.new("routing iteration", "largest coupling", height=2.1)
+    colours = arm_colours(snapshot.sweep, routed)
+    for arm, arrays in routed.items():
+        largest = arrays["couplings/largest"]
+        axes.plot(np.arange(1, len(largest) + 1), largest, "o-", color=colours[arm])
+    undecided = 1 / snapshot.sweep.task.classes
+    axes.axhline(undecided, color=charts.GREY, linewidth=0.8, linestyle=":")
+    axes.set_ylim(0, min(1.02, max(2 * undecided, 1.1 * axes.dataLim.y1)))
+    axes.locator_params("x", integer=True, min_n_ticks=1)
+    caption = (
+        "A child capsule's largest coupling, on average. Dotted: undecided, at 1 / classes. At 1, "
+        "every child sends all its output to one parent."
+    )
+    return Panel("Polarisation of routing", caption, charts.render(axes, colours))
 
 
 def _compactness(probes: Probes) -> Sheet:
     prefix = "compactness/"
     frame = pd.DataFrame(
-        {"arm": arm} | {n.removeprefix(prefix): float(a) for n, a in own.items() if prefix in n}
+        {"arm": arm} | {n.removeprefix(prefix): a.item() for n, a in own.items() if prefix in n}
         for arm, own in probes.items()
     )
-    rows = [[arm, *(f"{s:.4f}" for s in scores)] for arm, *scores in frame.itertuples(index=False)]
+    rows = [
+        [f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in row]
+        for row in frame.itertuples(index=False)
+    ]
     caption = (
         "Semantic compactness (Gu, Tresp and Hu 2021): 0 when a factor moves all D dimensions of "
-        "the class vector alike, ln D when it moves one."
+        "the class vector alike, ln D when it moves one. Compare arms of equal D only."
     )
     columns = [name.replace("_", " ").capitalize() for name in frame.columns]
     return Sheet("compactness", Table(caption, columns, rows), frame)

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from sweeper import wording
-from sweeper.analysis.compare import Comparison
+from sweeper.analysis.comparison import Comparison
 from sweeper.analysis.evidence import Evidence, accuracies, gather
 from sweeper.analysis.intervals import Interval, mean_interval, standard_deviation
 from sweeper.analysis.tables import Table
@@ -20,18 +20,20 @@ def headline(comparison: Comparison) -> str:
     if len(arms) == 1:
         return f"{best['arm']} scores {wording.level(best['mean'], comparison.metric)} on {on}"
     if pairs["low"].isna().all():
-        return "No verdict: too few seeds to tell"
+        return "No verdict: these seeds can't tell a gap from luck"
     if not pairs["significant"].any():
         return f"No difference detected on {on}"
     if pairs["significant"][(pairs["a"] == best["arm"]) | (pairs["b"] == best["arm"])].all():
         return f"{best['arm']} beats {wording.listed(arms['arm'].drop(best.name))} on {on}"
-    return f"No single winner on {on}: {pairs['significant'].sum()} of {len(pairs)} pairs differ"
+    found = pairs["significant"].sum()
+    return f"No single winner on {on}: a difference in {found} of {len(pairs)} pairs"
 
 
 def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
     metric, colours = comparison.metric, arm_colours(snapshot.sweep)
     frames = {"arms": comparison.arms, "pairs": comparison.pairs}
-    sheets = [Sheet(name, table, frames[name]) for name, table in comparison.tables().items()]
+    tables = comparison.tables()
+    sheets = [Sheet(name, tables[name], frame) for name, frame in frames.items() if name in tables]
     section = Section("Verdict", headline(comparison), sheets=sheets, notes=comparison.notes)
     rows = [
         charts.Row(each.arm, mean_interval(scores), colours[each.arm], scores)
