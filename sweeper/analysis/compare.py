@@ -118,10 +118,12 @@ def _pair_sentence(
         if over_images.is_known and not over_images.excludes_zero:
             sentence += " That holds on these images; another sample of them could reverse it."
     else:
-        hidden = wording.gap(max(abs(over_seeds.low), abs(over_seeds.high)), metric)
+        reach = max(abs(over_seeds.low), abs(over_seeds.high))
+        is_boundless = is_accuracy(metric) and reach >= 1
+        hidden = "any size" if is_boundless else f"up to {wording.gap(reach, metric)}"
         sentence = (
             f"No difference was detected between {a.arm} and {b.arm} {on}: {a.arm} leads by "
-            f"{lead} ({interval}), and a gap of up to {hidden} could be hiding."
+            f"{lead} ({interval}), and a gap of {hidden} could be hiding."
         )
     for each in (a, b):
         if diverged := each.count("diverged"):
@@ -143,9 +145,10 @@ def _lone_sentence(sweep: Sweep, evidence: Evidence, metric: str) -> str:
     interval = (
         f"95% interval {wording.span(mean.low, mean.high, metric)}, " if mean.is_known else ""
     )
+    rivals = " No other arm has a score." if len(sweep.arms) > 1 else ""
     return (
         f"The best {arm} config scores {wording.level(mean.estimate, metric)} on {label} "
-        f"({interval}{wording.counted(len(scores), 'seed')}). No other arm has a score."
+        f"({interval}{wording.counted(len(scores), 'seed')}).{rivals}"
     )
 
 

@@ -1,6 +1,5 @@
 """Which options set an arm's best configs apart, by Optuna's PED-ANOVA."""
 
-
 import optuna
 
 from sweeper.record.selection import Candidate

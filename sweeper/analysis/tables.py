@@ -1,6 +1,7 @@
 """Tables as text, Markdown, LaTeX and CSV. Whatever a cell holds stays text in each."""
 
 import re
+import textwrap
 from dataclasses import dataclass
 
 import pandas as pd
@@ -43,7 +44,7 @@ class Table:
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         formats = [f"{side}{width}" for side, width in zip(self._sides(*"<>"), widths, strict=True)]
         padded = ("  ".join(map(format, line, formats)).rstrip() for line in lines)
-        return "\n".join([self.caption, *padded])
+        return "\n".join([textwrap.fill(self.caption, 100), *padded])
 
     def to_markdown(self) -> str:
         head, *rows = self._cells(_MARKDOWN)

@@ -72,6 +72,7 @@ def _compose(snapshot: Snapshot) -> tuple[str, list[Sheet]]:
         lstrip_blocks=True,
     )
     html = templates.get_template("page.html.jinja").render(
+        counted=wording.counted,
         snapshot=snapshot,
         sweep=snapshot.sweep,
         reason=redact(snapshot.header.reason),

@@ -21,6 +21,7 @@ from sweeper.spec.sweep import is_accuracy
 
 INK, GREY = "#1c2530", "#66707c"
 WIDTH, HEIGHT = 5.4, 2.8
+_FRAME = "#f0a500"
 _LONGEST_LABEL = 36
 _LEGEND_CHARACTERS = 70
 _STYLE: dict[Any, Any] = {
@@ -113,23 +114,26 @@ def bars(shares: dict[str, float], colour: str, xlabel: str) -> str:
 
 
 def heat_map(
-    accuracy: pd.DataFrame, xlabel: str, ylabel: str, framed: pd.DataFrame | None = None
+    accuracy: pd.DataFrame,
+    xlabel: str,
+    ylabel: str,
+    width: float = WIDTH,
+    framed: pd.DataFrame | None = None,
 ) -> str:
     """Each cell shows its percentage, on one scale of colour for all maps."""
-    axes = new(xlabel, ylabel, height=2.4)
     percent = 100 * accuracy.to_numpy(dtype=float)
+    axes = new(xlabel, ylabel, width, height=max(2.4, 0.6 + 0.28 * len(percent)))
     axes.pcolormesh(percent, cmap="Blues", vmin=0, vmax=100, edgecolors="white", linewidth=0.6)
-    size = 9 if percent.shape[1] < 12 else 6.5
     for (row, column), value in np.ndenumerate(percent):
         if not np.isnan(value):
             ink = "white" if value > 55 else INK
             text: dict[str, Any] = {"ha": "center", "va": "center", "in_layout": False}
-            axes.text(column + 0.5, row + 0.5, f"{value:.0f}", color=ink, size=size, **text)
+            axes.text(column + 0.5, row + 0.5, f"{value:.0f}", color=ink, size=9, **text)
     for row, column in np.argwhere(framed.to_numpy()) if framed is not None else ():
-        axes.add_patch(Rectangle((column, row), 1, 1, fill=False, color=INK, clip_on=False))
+        axes.add_patch(Rectangle((column, row), 1, 1, fill=False, color=_FRAME, clip_on=False))
     for axis, values in ((axes.xaxis, accuracy.columns), (axes.yaxis, accuracy.index)):
         labels = [f"{value:g}".replace("-", "−") for value in values]
-        axis.set_ticks(np.arange(len(values)) + 0.5, labels, size=size)
+        axis.set_ticks(np.arange(len(values)) + 0.5, labels, size=9)
     _unframe(axes)
     return render(axes)
 

@@ -115,8 +115,10 @@ def _viewpoints(arm: str, views: Viewpoints) -> Panel:
     caption, framed = "Test accuracy in %, over all the winner's seeds.", None
     if not views.familiar.all(axis=None):
         caption, framed = f"{caption} Framed: the viewpoints seen in training.", views.familiar
-    chart = charts.heat_map(views.accuracy, "azimuth (degrees)", "elevation (degrees)", framed)
-    return Panel(f"Azimuth × elevation: {arm}", caption, chart)
+    chart = charts.heat_map(
+        views.accuracy, "azimuth (degrees)", "elevation (degrees)", 2 * charts.WIDTH, framed
+    )
+    return Panel(f"Azimuth × elevation: {arm}", caption, chart, style="wide")
 
 
 def _polarisation(snapshot: Snapshot, routed: Probes) -> Panel:

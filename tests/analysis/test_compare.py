@@ -30,6 +30,7 @@ def test_an_undetected_difference_says_how_large_it_could_be():
     assert not comparison.pairs["significant"].any()
     assert "No difference was detected" in comparison.sentences[0]
     assert "up to 3.27 points" in comparison.sentences[0]
+    assert "any size" in compare(confirmed(a=[0.1, 0.9], b=[0.2, 0.7])).sentences[0]
 
 
 def test_one_seed_claims_nothing():
