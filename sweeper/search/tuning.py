@@ -167,7 +167,7 @@ class _Dispatcher:
 
     def died(self, trial: TuneTrial) -> None:
         slot = self._slots.pop(trial.trial_id, None)
-        reason = _summarise(trial.get_error())
+        reason = _summarise(_last_error(trial))
         self._resting = False
         if slot and (job := slot.job):
             self._guarded(lambda: self._agenda.lost(job, reason))
@@ -196,11 +196,17 @@ class _Dispatcher:
             self.error = error
 
 
-def _summarise(error: BaseException | None) -> str:
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or ["unknown"]
-    if "running low on memory" in str(error) or "OOM" in lines[0]:
+def _last_error(trial: TuneTrial) -> str:
+    """Tune's `get_error` reads a copy of this file that is only made later. Trials share it."""
+    errors = Path(trial.error_file).read_text() if trial.error_file else ""
+    return errors.rpartition("Failure # ")[2].partition("\n")[2]
+
+
+def _summarise(error: str) -> str:
+    lines = [line.strip() for line in error.splitlines() if line.strip()] or ["unknown"]
+    if "running low on memory" in error or "OOM" in lines[0]:
         return f"out of memory. {lines[0]}"[:300]
-    return (lines[-1] if "Traceback" in str(error) or "File " in str(error) else lines[0])[:300]
+    return (lines[-1] if "Traceback" in error or "File " in error else lines[0])[:300]
 
 
 class _Searcher(Searcher):
