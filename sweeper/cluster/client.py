@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import tempfile
 import time
 import uuid
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from sweeper.cluster.connection import Connection
-from sweeper.cluster.request import ENTRYPOINT, ERROR, REQUEST_FILE, STARTED, Request
+from sweeper.cluster.request import ENTRYPOINT, ERROR, REFUSED, REQUEST_FILE, STARTED, Request
 from sweeper.environment import silenced
 from sweeper.errors import InputError, SweeperError, suggest
 from sweeper.locations import PathLike, redact, tracking_location
@@ -57,7 +58,7 @@ class Job:
 class Cluster:
     """A Ray cluster, by its dashboard's URL; by default RAY_API_SERVER_ADDRESS or RAY_ADDRESS.
 
-    A sweep's name stands for its running job, or else its latest.
+    A sweep's name stands for its running job, or else the latest that was not refused.
     """
 
     def __init__(self, address: str | None = None) -> None:
@@ -116,11 +117,9 @@ class Cluster:
 
     def jobs(self) -> list[Job]:
         """A job for each sweep that the cluster knows of, by name."""
-        jobs = [
-            _job(found) for found in self._ray.list_jobs() if _NAME_KEY in (found.metadata or {})
-        ]
-        jobs.sort(key=lambda job: (job.name, not job.is_over, job.submitted))
-        return list({job.name: job for job in jobs}.values())
+        ours = [found for found in self._ray.list_jobs() if _NAME_KEY in (found.metadata or {})]
+        jobs = {job.name: job for job in map(_job, sorted(ours, key=_relevance))}
+        return [jobs[name] for name in sorted(jobs)]
 
     def status(self, name: str) -> Job:
         jobs = {job.name: job for job in self.jobs()}
@@ -149,11 +148,12 @@ class Cluster:
     def stop(self, name: str) -> Job:
         """Interrupt the sweep, and return once it has ended. Submitting it again resumes it."""
         deadline, job = time.monotonic() + _STOP_LIMIT_S, self.status(name)
+        asked = False
         while not job.is_over:
             if time.monotonic() > deadline:
                 raise SweeperError(f"Ray has not stopped job {job.id} in {_STOP_LIMIT_S} s.")
-            # Asked each time, since Ray drops the request if the job is still being placed.
-            self._ray.stop_job(job.id)
+            # Ray drops the request while the job is still being placed.
+            asked = asked or self._ray.stop_job(job.id)
             time.sleep(_STOP_POLL_S)
             job = _job(self._ray.get_job_info(job.id))
         return job
@@ -181,14 +181,13 @@ class Cluster:
         job = _job(details)
         if started or job.state != "failed":
             return job
-        # A refused job would hide the status and the log of the sweep's last real one.
-        self._ray.delete_job(job_id)
-        if "No module named" in job.reason and "sweeper.cli.job" in job.reason.rpartition("\n")[2]:
+        reason = _reason(self._log(job_id)) if details.driver_exit_code else job.reason
+        if re.search(r"No module named '?sweeper\b", reason):
             raise InputError(
                 "The `python` of the cluster's head node does not have this Sweeper. Install it "
                 "on every node, and start Ray with its environment activated."
             )
-        raise (InputError if details.driver_exit_code == 2 else SweeperError)(job.reason)
+        raise (InputError if details.driver_exit_code == REFUSED else SweeperError)(reason)
 
     def _follow(self, job_id: str) -> Iterator[str]:
         shown = 0
@@ -218,11 +217,17 @@ def _job(details: JobDetails) -> Job:
     )
 
 
+def _relevance(details: JobDetails) -> tuple[bool, bool, int]:
+    """A refused job must not hide the status and the log of the sweep's last real one."""
+    is_live = not details.status.is_terminal()
+    return is_live, details.driver_exit_code != REFUSED, details.start_time
+
+
 def _moment(milliseconds: int) -> datetime:
     return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
-def _reason(message: str) -> str:
-    """Ray's message ends with the log's last lines, and those with Sweeper's error, if any."""
-    _, found, error = message.rpartition(f"\n{ERROR}")
-    return redact(error.strip() if found else "\n".join(message.splitlines()[-_REASON_LINES:]))
+def _reason(log: str) -> str:
+    """Sweeper's own error or else the last lines, of a log or of Ray's message that quotes one."""
+    _, found, error = log.rpartition(f"\n{ERROR}")
+    return redact(error.strip() if found else "\n".join(log.splitlines()[-_REASON_LINES:]))

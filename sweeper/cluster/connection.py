@@ -32,6 +32,8 @@ class Connection(JobSubmissionClient):
                 super().__init__(url)
         except AuthenticationError:
             raise self._token_error("needs a token, and none is set here") from None
+        except SweeperError:
+            raise
         except (KeyError, RuntimeError, TypeError, ValueError, requests.HTTPError):
             raise SweeperError(
                 f"{self.name} answers, but not as a Ray dashboard does. Its usual port is 8265."

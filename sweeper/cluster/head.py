@@ -7,14 +7,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sweeper.cluster.request import REQUEST_FILE, STARTED, Request
+from sweeper.cluster.request import REQUEST_FILE, Request
 from sweeper.errors import InputError
 
 if TYPE_CHECKING:
     from sweeper.record.snapshot import Snapshot
 
 
-def run_request(notify: Callable[[str], None]) -> "Snapshot":
+def run_request(notify: Callable[[str], None], started: Callable[[], None]) -> "Snapshot":
     fields = json.loads(Path(REQUEST_FILE).read_text(encoding="utf-8"))
     if fields["version"] != (installed := version("robustness-sweeper")):
         raise InputError(
@@ -33,7 +33,7 @@ def run_request(notify: Callable[[str], None]) -> "Snapshot":
     from sweeper.search.driver import run_sweep
 
     data_folder = _lasting(data) if data else None
-    return run_sweep(request.spec, home, uri, data_folder, None, lambda: notify(STARTED))
+    return run_sweep(request.spec, home, uri, data_folder, None, started)
 
 
 def _lasting(folder: str) -> Path:

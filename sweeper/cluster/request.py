@@ -8,6 +8,8 @@ ENTRYPOINT = "exec python -m sweeper.cli.job"
 REQUEST_FILE = "sweeper-request.json"
 STARTED = "The sweep has started."
 ERROR = "error: "
+REFUSED = 2
+"""The exit status of a job whose sweep was refused before it started."""
 
 
 @dataclass(frozen=True)
