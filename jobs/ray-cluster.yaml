@@ -1,0 +1,28 @@
+# Machines that you reach by SSH, as a cluster for `sweeper submit`. Fill in the addresses and the
+# user; then, from the root of this repository:
+#   ray up jobs/ray-cluster.yaml          installs this checkout and your Ray token on each machine
+#   ray dashboard jobs/ray-cluster.yaml   forwards the dashboard to http://127.0.0.1:8265
+cluster_name: sweeper
+
+provider:
+  type: local
+  head_ip: 192.0.2.10
+  worker_ips: [192.0.2.11, 192.0.2.12]
+
+auth:
+  ssh_user: ubuntu
+
+# Only what the package is built from, so that no secret or result leaves this machine.
+file_mounts:
+  ~/sweeper-source/LICENSE: LICENSE
+  ~/sweeper-source/README.md: README.md
+  ~/sweeper-source/constraints.txt: constraints.txt
+  ~/sweeper-source/pyproject.toml: pyproject.toml
+  ~/sweeper-source/search_spaces: search_spaces
+  ~/sweeper-source/sweeper: sweeper
+
+setup_commands:
+  - python3 -m venv ~/sweeper-env
+  - ~/sweeper-env/bin/pip install --constraint ~/sweeper-source/constraints.txt ~/sweeper-source
+  # The launcher's own commands find `ray` this way, and jobs find `python`.
+  - grep -q sweeper-env ~/.bashrc || echo '. ~/sweeper-env/bin/activate' >> ~/.bashrc

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# A sweep on a Ray cluster that lasts for one Slurm job. With Sweeper's environment active:
+#   sbatch jobs/slurm.sh SPEC [FLAGS OF sweeper run]
+# The same command resumes it.
+#SBATCH --job-name=sweeper
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=8
+#SBATCH --time=04:00:00
+# Shortly before the time limit, the sweep is told to stop and records where it was.
+#SBATCH --signal=B:TERM@60
+set -euo pipefail
+
+RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
+export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
+
+# Another job's head may share this node.
+port=$((20000 + SLURM_JOB_ID % 10000))
+address=$SLURMD_NODENAME:$port
+ray start --head --port="$port" --num-cpus="$SLURM_CPUS_PER_TASK" --include-dashboard=false
+
+# The other nodes take trials as they join. Slurm ends them all when the sweep does.
+if ((others = SLURM_JOB_NUM_NODES - 1)); then
+  srun --nodes="$others" --ntasks="$others" --exclude="$SLURMD_NODENAME" \
+    --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    ray start --block --address="$address" --num-cpus="$SLURM_CPUS_PER_TASK" &
+fi
+
+exec sweeper run "$@" --address "$address"
