@@ -65,7 +65,7 @@ def swept(tmp_path_factory):
     # Without the switches that the test session has, so that the product's own are what is tested.
     settings = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "MLFLOW_"))}
     settings |= {"HOME": str(folder), "PYTHONPATH": str(folder), "SWEEPER_TEST_MARK": mark}
-    settings |= {"SWEEPER_TEST_CONTACTS": str(contacts), "SPT_NOENV": "1"}
+    settings |= {"SWEEPER_TEST_CONTACTS": str(contacts)}
     with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
         command = [*SWEEPER, "run", "spec.yaml", "--report"]
         driver = subprocess.Popen(command, cwd=folder, env=settings, stdout=out, stderr=err)

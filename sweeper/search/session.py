@@ -18,6 +18,7 @@ from ray._raylet import AuthenticationTokenLoader
 from sweeper.environment import environment, silenced
 from sweeper.errors import InputError, SweeperError
 from sweeper.locations import redact
+from sweeper.search.reaper import reaping
 
 _QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 _PRIVATE = {
@@ -25,8 +26,6 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this binds Ray to loopback
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_worker_niceness": "0",
-    # Otherwise Ray's agents outlive a killed driver by a minute.
-    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
     # Nothing reads Ray's own metrics and events, and they cost the trials' cores.
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
@@ -47,7 +46,7 @@ def ray_session(address: str | None, modules: list[Path]) -> Iterator[bool]:
         try:
             if address in (None, "", "local"):
                 stack.enter_context(_private_token())
-                _start_private()
+                _start_private(stack.enter_context(reaping()))
             else:
                 _join(address, modules)
             yield False
@@ -67,14 +66,17 @@ def _private_token() -> Iterator[None]:
             forget()
 
 
-def _start_private() -> None:
+def _start_private(marks: dict[str, str]) -> None:
     # Even with the dashboard off, Ray starts its process, whose only work is then to request the
-    # cloud metadata addresses. No setting stops that, nor the idle autoscaler monitor.
+    # cloud metadata addresses. No setting stops that, nor the two idle monitors, nor the parts of
+    # the agent that only a dashboard reads.
     with (
-        environment(_PRIVATE),
+        environment(_PRIVATE | marks),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         patch.object(Node, "start_api_server", lambda *args, **kwargs: None),
         patch.object(Node, "start_monitor", lambda *args, **kwargs: None),
+        patch.object(Node, "start_log_monitor", lambda *args, **kwargs: None),
+        patch("ray._private.utils.get_dashboard_dependency_error", ImportError),
     ):
         ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", **_QUIET)
 
