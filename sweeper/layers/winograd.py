@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from sweeper.layers.matmul import product
+from sweeper.layers.matmul import add_product, product
 from sweeper.layers.tiling import TileTransform
 
 # Positive evaluation points, used with their negatives, chosen to amplify rounding least. The
@@ -138,13 +138,6 @@ def _empty_maps(count: int, transform: TileTransform) -> Tensor:
     return torch.empty(shape, dtype=torch.float32, memory_format=torch.channels_last)
 
 
-def _products(lefts: Tensor, rights: Tensor) -> Tensor:
-    result = lefts.new_empty(*lefts.shape[:2], rights.shape[2])
-    for left, right, target in zip(lefts, rights, result, strict=True):
-        target.copy_(product(left, right))
-    return result
-
-
 class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -160,7 +153,7 @@ class _Convolution(torch.autograd.Function):
         kept = []
         for some, target in zip(transforms.split(maps), transforms.split(result), strict=True):
             tiles = transforms.inputs(_pixels(some))
-            transforms.outputs.adjoint(_products(tiles, kernels.mT), _pixels(target))
+            transforms.outputs.adjoint(product(tiles, kernels.mT), _pixels(target))
             kept += [tiles] * keeps_tiles
         ctx.transforms = transforms
         ctx.save_for_backward(kernels, *kept)
@@ -178,15 +171,14 @@ class _Convolution(torch.autograd.Function):
         if wants_maps:
             for_maps = _empty_maps(len(gradient), transforms.inputs)
             for error, target in zip(errors, transforms.split(for_maps), strict=True):
-                transforms.inputs.adjoint(_products(error, kernels), _pixels(target))
+                transforms.inputs.adjoint(product(error, kernels), _pixels(target))
         return for_maps, for_weight, gradient.sum((0, 2, 3)) if wants_bias else None, None, None
 
 
 def _weight_gradient(transforms: _Transforms, errors: list[Tensor], kept: list[Tensor]) -> Tensor:
-    for_kernels = _products(errors[0].mT, kept[0])
+    for_kernels = product(errors[0].mT, kept[0])
     for error, tiles in zip(errors[1:], kept[1:], strict=True):
-        for left, right, target in zip(error.mT, tiles, for_kernels, strict=True):
-            target.add_(product(left, right))
+        add_product(for_kernels, error.mT, tiles)
     for_weight = _empty_maps(for_kernels.shape[1], transforms.kernels)
     transforms.kernels.adjoint(for_kernels, _pixels(for_weight))
     return for_weight

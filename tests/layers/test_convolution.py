@@ -5,10 +5,15 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from sweeper.layers import convolution, tiling, winograd
+from sweeper.layers import convolution, matmul, tiling, winograd
 from sweeper.layers.convolution import Conv2d, winograd_pays
 from sweeper.layers.matmul import Linear
 from sweeper.layers.winograd import Geometry, winograd_conv2d
+
+
+@pytest.fixture(params=["torch", "onednn"])
+def library(request, monkeypatch):
+    monkeypatch.setattr(matmul, "_onednn_pays", lambda *_: request.param == "onednn")
 
 
 def assert_near(actual, exact, tolerance=5e-5):
@@ -49,13 +54,13 @@ def test_winograd_has_the_direct_values_and_gradients(
     assert_matches_direct(maps, weight, torch.randn(channels[1]), stride, padding)
 
 
-def test_winograd_is_accurate_at_capsnets_width():
+def test_winograd_is_accurate_at_capsnets_width(library):
     torch.manual_seed(0)
     maps = torch.randn(2, 256, 20, 20).relu()
     assert_matches_direct(maps, torch.randn(16, 256, 9, 9), torch.randn(16), 2, 0)
 
 
-def test_winograd_works_through_a_batch_in_uneven_pieces(monkeypatch):
+def test_winograd_works_through_a_batch_in_uneven_pieces(monkeypatch, library):
     monkeypatch.setattr(winograd, "_TILES_AT_A_TIME", 16)
     monkeypatch.setattr(tiling, "_VALUES_AT_A_TIME", 6000)
     torch.manual_seed(0)
@@ -124,7 +129,8 @@ def test_conv2d_keeps_the_direct_form_outside_float32(monkeypatch):
 
 
 @pytest.mark.parametrize("bias", [True, False])
-def test_a_large_linear_layer_has_torchs_values_and_gradients(bias):
+def test_a_large_linear_layer_has_torchs_values_and_gradients(bias, monkeypatch):
+    monkeypatch.setattr(matmul, "_HAS_WIDER_VECTORS", True)
     torch.manual_seed(0)
     layer, inputs = Linear(300, 250, bias), torch.randn(70, 300, requires_grad=True)
     fast, plain = layer(inputs), F.linear(inputs, layer.weight, layer.bias)
