@@ -66,12 +66,14 @@ def register_model(snapshot: Snapshot, trial: Trial, path: Path, name: str) -> s
     assert uri and run_id
     with tracking.reaching(uri):
         client = mlflow.MlflowClient(uri, registry_uri=uri)
-        experiment = client.get_experiment(client.get_run(run_id).info.experiment_id)
-        store = tracking.artifacts(uri, experiment, run_id)
+        run = client.get_run(run_id).info
+        store = tracking.artifacts(uri, client.get_experiment(run.experiment_id), run_id)
         store.log_artifacts(str(path), folder)
+        # A server takes only its own name for the place; a workspace may have been moved.
+        root = run.artifact_uri if tracking.is_server(uri) else store.artifact_uri
         if not client.search_registered_models(f"name = '{name}'"):
             client.create_registered_model(name)
-        version = client.create_model_version(name, f"{store.artifact_uri}/{folder}", run_id)
+        version = client.create_model_version(name, f"{root}/{folder}", run_id)
     return f"models:/{name}/{version.version}"
 
 

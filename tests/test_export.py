@@ -12,10 +12,13 @@ import sweeper
 from sweeper.analysis.results import Results
 from sweeper.errors import InputError
 from sweeper.export import ablation_spec
+from sweeper.record.workspace import open_stored
 from sweeper.spec.document import read_spec
 from sweeper.spec.resolve import resolve
 from sweeper.tracking.reader import read_sweep
+from sweeper.tracking.sync import sync
 from tests.analysis.builders import Study
+from tests.faults.rig import Rig, free_port
 from tests.support import opened, run_in_process, tiny_spec
 
 # As on a machine without Sweeper: importing it fails.
@@ -44,19 +47,39 @@ def cnn(results, tmp_path_factory):
     return results.export(tmp_path_factory.mktemp("export"), arm="cnn")
 
 
+def assert_served(folder, tracking_uri, models):
+    """`models` gives, for each URI, the module that it must agree with."""
+    images = torch.rand(300, 1, 40, 40)
+    np.save(folder / "images.npy", images)
+    command = [sys.executable, "-I", "-c", SERVE, tracking_uri, *models]
+    subprocess.run(command, cwd=folder, check=True, timeout=600)
+    for scores, model in zip(np.load(folder / "scores.npy"), models.values(), strict=True):
+        np.testing.assert_allclose(scores, model(images).detach(), atol=1e-5)
+
+
 def test_a_new_process_gets_the_same_scores(results, capsules, trained_home, tmp_path):
     own = results.export(tmp_path / "own", arm="own", trust_code=True)
-    moved = own.model.rename(tmp_path / "moved")
-    images = torch.rand(300, 1, 40, 40)
-    np.save(tmp_path / "images.npy", images)
-    uris = [f"sqlite:///{trained_home}/mlflow.db", capsules.model, capsules.registered, moved]
-    subprocess.run(
-        [sys.executable, "-I", "-c", SERVE, *uris], cwd=tmp_path, check=True, timeout=600
-    )
-    served = np.load(tmp_path / "scores.npy")
-    for arm, scores in zip(("capsules", "capsules", "own"), served, strict=True):
-        wanted = results.best(arm=arm).load_model(trust_code=True)(images)
-        np.testing.assert_allclose(scores, wanted.detach(), atol=1e-5)
+    models = {
+        capsules.model: results.best(arm="capsules").load_model(),
+        capsules.registered: results.best(arm="capsules").load_model(),
+        own.model.rename(tmp_path / "moved"): results.best(arm="own").load_model(trust_code=True),
+    }
+    assert_served(tmp_path, f"sqlite:///{trained_home}/mlflow.db", models)
+
+
+@pytest.mark.cluster
+def test_a_server_holds_the_report_and_the_registered_model(trained_home, tmp_path, request):
+    rig, port = Rig(tmp_path), free_port()
+    request.addfinalizer(rig.clean_up)
+    rig.serve_mlflow(port)
+    uri = f"http://127.0.0.1:{port}"
+    with open_stored(trained_home, "tiny", print) as workspace:
+        sync(workspace, uri, print, thorough=False)
+    remote = sweeper.load("tiny", home=tmp_path / "elsewhere", tracking_uri=uri)
+    page = remote.report()
+    assert page.read_bytes() in [path.read_bytes() for path in tmp_path.rglob("report.html")]
+    registered = remote.export(tmp_path / "out", arm="cnn", register="best").registered
+    assert_served(tmp_path, uri, {registered: remote.best(arm="cnn").load_model()})
 
 
 def test_the_model_has_a_signature_and_installs_no_sweeper(capsules):
