@@ -56,7 +56,7 @@ class Table:
         head, *rows = (" & ".join(line) + r" \\" for line in self._cells(_LATEX))
         lines = [
             r"\begin{table}",
-            r"\centering",
+            r"\centering\small",
             rf"\caption{{{_escape(self.caption, _LATEX)}}}",
             rf"\begin{{tabular}}{{{''.join(self._sides(*'lr'))}}}",
             *(r"\toprule", head, r"\midrule", *rows, r"\bottomrule"),

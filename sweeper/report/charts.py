@@ -14,6 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import FixedLocator
+from scipy.special import expit, logit
 
 from sweeper.analysis.intervals import Interval
 from sweeper.report.pictures import data_uri
@@ -21,6 +23,7 @@ from sweeper.spec.sweep import is_accuracy
 
 INK, GREY = "#1c2530", "#66707c"
 WIDTH, HEIGHT = 5.4, 2.8
+_LOGIT_TICKS = (0, 1, 5, 20, 50, 70, 80, 90, 95, 98, 99, 99.5, 100)
 _FRAME = "#f0a500"
 _LONGEST_LABEL = 36
 _LEGEND_CHARACTERS = 70
@@ -92,6 +95,18 @@ def render(axes: Axes, legend: Mapping[str, str] | None = None) -> str:
 def shown(values: Any, metric: str) -> np.ndarray:
     """In the units that axes are labelled in."""
     return np.asarray(values, dtype=float) * (100 if is_accuracy(metric) else 1)
+
+
+def spread_out_the_top(axes: Axes) -> None:
+    """Give a logit scale to each axis of percentages that runs from far below 100 to near it."""
+    # Padded, so that 0 and 100 stay on the chart.
+    scale = (lambda p: logit((p + 0.1) / 100.2), lambda z: 100.2 * expit(z) - 0.1)
+    for name, (low, high) in zip("xy", axes.dataLim.get_points().T, strict=True):
+        if high > 90 and 100 - low > 5 * (100.1 - high):
+            getattr(axes, f"set_{name}scale")("function", functions=scale)
+            axis = getattr(axes, f"{name}axis")
+            axis.set_major_locator(FixedLocator(_LOGIT_TICKS))
+            axis.set_major_formatter("{x:g}")
 
 
 def intervals(rows: Sequence[Row], metric: str, xlabel: str, *, mark_zero: bool = False) -> str:

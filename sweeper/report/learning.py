@@ -114,6 +114,7 @@ def _tracks(snapshot: Snapshot, metric: str, levels: Iterable[float]) -> Panel:
         axes.plot([line[-1, 0] for line in lines], [line[-1, 1] for line in lines], ".", **faint)
         for points in filter(None, (track(trial, metric) for trial in each.complete())):
             axes.plot(*charts.shown(points, metric).T, "o-", color=colours[each.arm], zorder=3)
+    charts.spread_out_the_top(axes)
     for level in levels:
         axes.axvline(100 * level, color=charts.GREY, linewidth=0.8, linestyle=":")
     caption = "Bold: the winners' seeds. Faint: every other trial. Dotted: where arms are matched."

@@ -36,15 +36,15 @@ def what_mattered(snapshot: Snapshot, metric: str) -> Section:
     )
     if is_association(sweep):
         caption += " An association, not an effect: the search adapted or pruned as it went."
-    for arm in searched:
-        if shares := importance(snapshot, arm):
-            chart = charts.bars(shares, colours[arm], "importance (%)")
-            section.panels.append(Panel(f"Options of {arm}", caption, chart))
-        else:
-            section.notes.append(
-                f"No importances for {arm}: they need two searched options and {MIN_CONFIGS} "
-                "finished configs whose scores differ."
-            )
+    shares = {arm: importance(snapshot, arm) for arm in searched}
+    for arm in filter(shares.get, searched):
+        chart = charts.bars(shares[arm], colours[arm], "importance (%)")
+        section.panels.append(Panel(f"Options of {arm}", caption, chart))
+    if without := [arm for arm in searched if not shares[arm]]:
+        section.notes.append(
+            f"No importances for {wording.listed(without, 'or')}: they need two searched options "
+            f"and {MIN_CONFIGS} finished configs whose scores differ."
+        )
     return section
 
 

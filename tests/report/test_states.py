@@ -8,7 +8,7 @@ import pytest
 from sweeper.analysis.compare import compare
 from sweeper.analysis.results import Results
 from sweeper.errors import InputError
-from sweeper.report import write_report
+from sweeper.report import charts, write_report
 from sweeper.report.verdict import headline
 from tests.analysis.builders import Study, arm, confirmed, sweep
 
@@ -47,6 +47,17 @@ def test_an_adaptive_search_is_called_an_association(tmp_path):
     page = write_report(study.snapshot("running"), tmp_path).read_text()
     assert all(words in page for words in ("Options of a", "An association", "against budget"))
     assert dict(matplotlib.rcParams) == settings
+
+
+def test_accuracies_near_100_get_room_and_stay_on_the_chart():
+    axes = charts.new()
+    axes.plot([0, 50, 98, 99, 100], [10, 20, 30, 40, 50])
+    charts.spread_out_the_top(axes)
+    axes.autoscale_view()
+    x = axes.transData.transform(axes.lines[0].get_xydata())[:, 0]
+    assert axes.bbox.x0 < x[0] < x[-1] < axes.bbox.x1
+    assert x[3] - x[2] > 0.04 * axes.bbox.width
+    assert axes.get_yscale() == "linear"
 
 
 def test_credentials_stay_out_of_the_page(tmp_path):
