@@ -39,7 +39,10 @@ def affine_pairs(
     max_distortion: float,
     generator: Generator | None,
 ) -> Pairs:
-    """Rotation, shear, scale and shift, in that order, as one matrix T. A pose A becomes TA."""
+    """Rotation, shear, scale and shift, in that order, as one matrix T. A pose A becomes TA.
+
+    A pose of six numbers is the top two rows of an A whose last is (0, 0, 1).
+    """
     draws = 2 * torch.rand(len(images), 6, generator=generator, device=images.device) - 1
     distortion = torch.eye(3, device=images.device).repeat(len(images), 1, 1)
     distortion[:, 0, 1] = max_distortion * draws[:, 0]
@@ -48,7 +51,9 @@ def affine_pairs(
     transforms = _times(distortion, _rotation(math.radians(max_rotation) * draws[:, 5], 0, 1))
 
     def move(poses: Tensor) -> Tensor:
-        return _times(transforms[:, None], poses.unflatten(2, (3, 3))).flatten(2)
+        entries = poses.shape[2]
+        whole = poses if entries == 9 else F.pad(F.pad(poses, (0, 2)), (0, 1), value=1.0)
+        return _times(transforms[:, None], whole.unflatten(2, (3, 3))).flatten(2)[..., :entries]
 
     return Pairs(_warp(images, transforms), move)
 

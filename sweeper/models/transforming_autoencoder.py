@@ -35,6 +35,11 @@ class TransformingAutoencoderOptions(Options):
     max_distortion: float = Field(
         0.2, ge=0, lt=1, description="Largest shear, and largest change of scale along an axis."
     )
+    free_last_row: bool = Field(
+        False,
+        description="Learn all nine entries of an affine pose. No transform moves the last row, "
+        "so a capsule can store the image there and ignore its pose.",
+    )
     supervised: bool = Field(
         False, description="Let the read-out's loss train the recognition units too."
     )
@@ -44,12 +49,12 @@ class TransformingAutoencoderOptions(Options):
         options = self.reset("max_shift") if self.transform == "viewpoint" else self
         if self.transform == "affine":
             return options
-        return options.reset("max_rotation", "max_distortion")
+        return options.reset("max_rotation", "max_distortion", "free_last_row")
 
 
 class Parts(NamedTuple):
     poses: Tensor
-    """[B, capsules, 2] under shifts, and otherwise [B, capsules, 9]: a 3×3 matrix."""
+    """[B, capsules, D]: a point under shifts, and otherwise the learned rows of a 3×3 matrix."""
     presence: Tensor
     """[B, capsules, 1]."""
 
@@ -84,6 +89,9 @@ class Generator(nn.Module):
 class TransformingAutoencoder(Model):
     """Scores are the read-out's logits."""
 
+    rest_pose: Tensor
+    pose_units: Tensor
+
     def __init__(self, options: TransformingAutoencoderOptions, task: Task) -> None:
         super().__init__()
         self.options = options
@@ -93,14 +101,13 @@ class TransformingAutoencoder(Model):
                 "transform: viewpoint needs a training set with known viewpoints, like smallnorb."
             )
         pixels = task.channels * task.image_size**2
-        pose_dim = 2 if options.transform == "shift" else 9
+        rest_pose, pose_units = _pose_frame(options)
+        self.register_buffer("rest_pose", rest_pose, persistent=False)
+        self.register_buffer("pose_units", pose_units, persistent=False)
+        pose_dim = len(rest_pose)
         self.recognition = nn.Linear(pixels, options.capsules * options.recognition_units)
         self.activation = getattr(F, options.activation)
         self.outputs = CapsuleLinear(options.capsules, options.recognition_units, pose_dim + 1)
-        if options.transform == "shift":  # Poses must span several pixels to follow a shift.
-            self.outputs.weight.data[..., :2] *= 4
-        else:  # A zero matrix would hide the transform that multiplies it.
-            self.outputs.bias.data[:, :9] = torch.eye(3).flatten()
         self.generator = Generator(options, pose_dim, pixels)
         features = options.capsules * (pose_dim + 1)
         self.readout = nn.Linear(features, task.classes)
@@ -139,7 +146,9 @@ class TransformingAutoencoder(Model):
     def recognise(self, images: Tensor) -> Parts:
         units = self.activation(self.recognition(images.flatten(1)))
         outputs = full_precision(self.outputs(units.unflatten(1, (self.options.capsules, -1))))
-        return Parts(outputs[..., :-1], outputs[..., -1:].sigmoid())
+        return Parts(
+            self.rest_pose + self.pose_units * outputs[..., :-1], outputs[..., -1:].sigmoid()
+        )
 
     def _scores(self, parts: Parts) -> Tensor:
         return self.readout(torch.cat([parts.poses * parts.presence, parts.presence], 2).flatten(1))
@@ -156,6 +165,22 @@ class TransformingAutoencoder(Model):
             return shifted_pairs(batch.images, options.max_shift, generator)
         limits = (options.max_shift, options.max_rotation, options.max_distortion)
         return affine_pairs(batch.images, *limits, generator)
+
+
+def _pose_frame(options: TransformingAutoencoderOptions) -> tuple[Tensor, Tensor]:
+    """The pose that an output of zero stands for, and how far an output of one moves each entry.
+
+    A zero matrix would hide the transform that multiplies it. And a pose can follow a transform
+    only if it ranges as widely: positions over several pixels, the other entries by a fraction.
+    """
+    position, linear = 4.0, 0.3
+    if options.transform == "shift":
+        return torch.zeros(2), torch.full((2,), position)
+    if options.transform == "viewpoint":
+        return torch.eye(3).flatten(), torch.ones(9)
+    entries = 9 if options.free_last_row else 6
+    units = torch.tensor([linear, linear, position] * 2 + [linear] * 3)
+    return torch.eye(3).flatten()[:entries], units[:entries]
 
 
 FAMILY = Family(

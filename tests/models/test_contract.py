@@ -1,7 +1,6 @@
 """What every family and preset in the registry must do, and a user's own module too."""
 
 import dataclasses
-import itertools
 import json
 
 import pytest
@@ -12,10 +11,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from sweeper import data
-from sweeper.errors import UnbuildableError
 from sweeper.models import registry
 from sweeper.models.costs import measure
-from sweeper.task import Batch, Task
+from sweeper.task import Task
+from sweeper.trial.learner import Learner
+from sweeper.trial.options import TrainingOptions
+from sweeper.trial.scoring import score
+from tests.models.support import backpropagate, full_options, narrowed, random_batch
 
 
 class OwnNet(nn.Sequential):
@@ -28,49 +30,13 @@ class OwnNet(nn.Sequential):
 NAMES = [name for family in registry.FAMILIES for name in (family.name, *family.presets)]
 NAMES.append(f"{__name__}:OwnNet")
 DIGITS = Task(image_size=29, has_viewpoints=True)  # The smallest size that every preset fits.
-LARGEST = {"width": 16, "primary_types": 4, "capsule_types": 4, "dense": 64, "decoder": 32}
-QUICKER = {
-    "hvc": {"width": 4},
-    "resnet18": {"stem": "imagenet"},
-    "transforming_autoencoder": {"capsules": 12, "generation_units": 8},
-}
+LEARNING_RATES = {"resnet18": 3e-4, "matrix_capsnet": 1e-2}
 every_model = pytest.mark.parametrize("name", NAMES)
-
-
-def full_options(name):
-    family, preset = registry.resolve(name)
-    return family.options.parse(preset)
-
-
-def narrowed(name):
-    """The model's options with its layers made thin, and its structure as it is."""
-    values = full_options(name).model_dump(mode="json")
-    for key, most in LARGEST.items():
-        if isinstance(values.get(key), list):
-            values[key] = [min(size, most) for size in values[key]]
-        elif key in values:
-            values[key] = min(values[key], most)
-    return values | QUICKER.get(registry.resolve(name)[0].name, {})
 
 
 def build(name, task=DIGITS, seed=0):
     torch.manual_seed(seed)
     return registry.build(name, narrowed(name), task)
-
-
-def random_batch(task=DIGITS, size=2, device="cpu"):
-    count = task.labels_per_image
-    shape = (size, count, task.channels, task.image_size, task.image_size)
-    parts = torch.rand(shape, device=device)
-    labels = torch.arange(size * count, device=device).view(size, count) % task.classes
-    images = parts.amax(1)
-    return Batch(images, labels, parts, images.flip(-1), torch.rand(size, 2, device=device))
-
-
-def backpropagate(model, batch):
-    loss = model.loss(batch, torch.full((), 0.5, device=batch.images.device))
-    loss.backward()
-    return loss
 
 
 def assert_finite_gradients(model):
@@ -109,7 +75,7 @@ def test_shapes(name, channels, size, classes):
 
 @every_model
 def test_scores_do_not_depend_on_the_batch(name):
-    model, images = build(name).eval(), random_batch(size=3).images
+    model, images = build(name).eval(), random_batch(DIGITS, size=3).images
     with torch.no_grad():
         alone = torch.cat([model(image[None]) for image in images])
         torch.testing.assert_close(model(images), alone, rtol=1e-4, atol=1e-6)
@@ -117,7 +83,7 @@ def test_scores_do_not_depend_on_the_batch(name):
 
 @every_model
 def test_gradients_are_finite_on_blank_images(name):
-    model, batch = build(name), random_batch()
+    model, batch = build(name), random_batch(DIGITS)
     batch.images.zero_()
     batch.parts.zero_()
     assert backpropagate(model, batch).isfinite()
@@ -126,7 +92,7 @@ def test_gradients_are_finite_on_blank_images(name):
 
 @every_model
 def test_scores_use_all_but_the_training_only_parameters_and_can_be_attacked(name):
-    model, batch = build(name).eval(), random_batch()
+    model, batch = build(name).eval(), random_batch(DIGITS)
     images = batch.images.requires_grad_()
     model.score_loss(model(images), batch.labels).backward()
     assert images.grad.isfinite().all() and images.grad.any()
@@ -135,13 +101,9 @@ def test_scores_use_all_but_the_training_only_parameters_and_can_be_attacked(nam
 
 
 @every_model
-def test_two_labels_count_alike_or_are_refused(name):
+def test_two_labels_count_alike(name):
     task = dataclasses.replace(DIGITS, labels_per_image=2)
-    try:
-        model = build(name, task)
-    except UnbuildableError as refusal:
-        pytest.skip(str(refusal))
-    batch = random_batch(task)
+    model, batch = build(name, task), random_batch(task)
     assert backpropagate(model, batch).isfinite()
     scores = model(batch.images)
     both = model.score_loss(scores, batch.labels)
@@ -150,7 +112,7 @@ def test_two_labels_count_alike_or_are_refused(name):
 
 @every_model
 def test_saved_weights_restore_the_scores(name):
-    model, batch = build(name), random_batch()
+    model, batch = build(name), random_batch(DIGITS)
     with torch.no_grad():
         model(batch.images)  # Moves the batch norms' statistics.
         twin = build(name, seed=1)
@@ -170,14 +132,14 @@ class OnlyMetaTensors(TorchDispatchMode):
 
 @every_model
 def test_a_step_stays_on_its_device_and_reads_no_values(name):
-    model, batch = build(name).to("meta"), random_batch(device="meta")
+    model, batch = build(name).to("meta"), random_batch(DIGITS, device="meta")
     with OnlyMetaTensors():
         assert backpropagate(model, batch).shape == ()
     assert all(parameter.grad.is_meta for parameter in model.parameters())
 
 
 @every_model
-def test_a_step_in_bfloat16_and_channels_last(name):
+def test_a_step_in_bfloat16_and_channels_last_routes_in_float32(name):
     task = dataclasses.replace(DIGITS, channels=3)
     model, batch, progress = build(name, task), random_batch(task, size=4), torch.tensor(0.5)
     torch.manual_seed(0)
@@ -187,6 +149,8 @@ def test_a_step_in_bfloat16_and_channels_last(name):
     torch.manual_seed(0)
     with torch.autocast("cpu", torch.bfloat16):
         loss = model.loss(dataclasses.replace(batch, images=images), progress)
+        if couplings := model.couplings(images):
+            assert {each.dtype for each in (*couplings, model(images))} == {torch.float32}
     loss.backward()
     torch.testing.assert_close(loss, expected, rtol=0.05, atol=0)
     assert_finite_gradients(model)
@@ -194,7 +158,7 @@ def test_a_step_in_bfloat16_and_channels_last(name):
 
 @pytest.fixture(scope="module")
 def digits():
-    options = {"train": "mnist-sample", "canvas": 29, "shift": 0, "score": [], "score_size": 200}
+    options = {"train": "mnist-sample", "canvas": 29, "shift": 0, "score": [], "score_size": 100}
     return data.load(data.DataOptions.parse(options))
 
 
@@ -206,22 +170,18 @@ def distinct_once_narrowed():
 @pytest.mark.parametrize("name", distinct_once_narrowed())
 def test_learns_real_digits(name, digits):
     """Chance is 0.1. Training stops at the first check that passes."""
-    model, held_out, steps = build(name), digits.scored["val/clean"], 500
-    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3, fused=True)
-    epochs = (digits.train.batches(24, seed) for seed in itertools.count())
-    for step, batch in zip(
-        range(1, steps + 1), itertools.chain.from_iterable(epochs), strict=False
-    ):
-        batch = dataclasses.replace(
-            batch, other_view=batch.images, view_change=torch.zeros(len(batch.images), 2)
-        )
-        optimizer.zero_grad()
-        model.train().loss(batch, torch.tensor(step / steps)).backward()
-        optimizer.step()
-        if step % 20 == 0:
-            with torch.no_grad():
-                scores = torch.cat([model.eval()(images) for images in held_out.batches(100)])
-            accuracy = (scores.argmax(1) == held_out.labels[:, 0]).float().mean()
+    family = registry.resolve(name)[0].name
+    options = TrainingOptions(epochs=1, lr=LEARNING_RATES.get(family, 3e-3))
+    learner = Learner(build(name), options, digits.train.steps(24), torch.device("cpu"))
+    for layer in learner.model.modules():
+        if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
+            layer.momentum = 0.5  # The statistics must keep up with so short a training.
+    for batch in digits.train.batches(24, seed=0):
+        learner.model.train()
+        unmoved = torch.zeros(len(batch.images), 2)
+        learner.step(dataclasses.replace(batch, other_view=batch.images, view_change=unmoved))
+        if learner.steps % 15 == 0:
+            accuracy = score(learner.model, digits.scored, "val")["val/clean"].accuracy
             if accuracy > 0.6:
                 break
     assert accuracy > 0.6

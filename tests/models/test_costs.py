@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torchvision.models import ResNet18_Weights
 
 from sweeper.errors import UnbuildableError
 from sweeper.models.costs import measure
@@ -19,11 +20,41 @@ from sweeper.task import Task
         ("sabour_cnn", {"padding": "same"}, 28, 35_445_522, 35_445_522),
         ("sabour_multimnist_cnn", {}, 36, 24_563_978, 24_563_978),
         ("convnet_avg", {}, 40, 5_332_234, 5_332_234),
+        ("hvc", {}, 28, 1_514_187, 1_514_187),
+        ("hvc", {"merge": "learned_ones"}, 28, 1_514_190, 1_514_190),
+        ("hvc_no_routing", {}, 28, 1_513_683, 1_513_683),
+        ("efficient_capsnet", {}, 28, 161_824 + 1_411_344, 161_824),
+        ("efficient_multimnist_capsnet", {"reconstruction": "none"}, 36, 154_656, 154_656),
     ],
 )
 def test_presets_have_the_published_sizes(name, options, size, params, inference_params):
     costs = measure(name, options, Task(size))
     assert (costs.params, costs.inference_params) == (params, inference_params)
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "published"),
+    [("em_capsnet", 317_194, 310_000), ("em_capsnet_small", 68_754, 68_000)],
+)
+def test_matrix_capsules_have_about_the_published_sizes_on_smallnorb(name, params, published):
+    assert measure(name, {}, Task(32, channels=2, classes=5)).params == params
+    assert params == pytest.approx(published, rel=0.025)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "params", "inputs"),
+    [
+        ("transforming_autoencoder", {}, 732_210, 30 * 3),
+        ("affine_autoencoder", {"free_last_row": True}, 1_608_850, 25 * 10),
+    ],
+)
+def test_autoencoders_have_their_described_sizes_and_a_read_out(name, options, params, inputs):
+    assert measure(name, options, Task(28)).params == params + (inputs + 1) * 10
+
+
+def test_resnet18_with_its_original_stem_has_torchvisions_size():
+    published = ResNet18_Weights.IMAGENET1K_V1.meta["num_params"]
+    assert measure("resnet18", {"stem": "imagenet"}, Task(224, 3, 1000)).params == published
 
 
 @pytest.mark.parametrize(
