@@ -43,6 +43,8 @@ def ray_session(address: str | None, modules: list[Path]) -> Iterator[bool]:
             yield True
             return
         address = address or os.environ.get("RAY_ADDRESS")
+        # Ray would put its own account of a dead worker on stdout, among the results.
+        stack.enter_context(patch("ray._private.worker.print_to_stdstream", _do_nothing))
         try:
             if address in (None, "", "local"):
                 stack.enter_context(_private_token())
@@ -52,6 +54,10 @@ def ray_session(address: str | None, modules: list[Path]) -> Iterator[bool]:
             yield False
         finally:
             ray.shutdown()
+
+
+def _do_nothing(*args: Any, **kwargs: Any) -> None:
+    pass
 
 
 @contextmanager
@@ -73,9 +79,9 @@ def _start_private(marks: dict[str, str]) -> None:
     with (
         environment(_PRIVATE | marks),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        patch.object(Node, "start_api_server", lambda *args, **kwargs: None),
-        patch.object(Node, "start_monitor", lambda *args, **kwargs: None),
-        patch.object(Node, "start_log_monitor", lambda *args, **kwargs: None),
+        patch.object(Node, "start_api_server", _do_nothing),
+        patch.object(Node, "start_monitor", _do_nothing),
+        patch.object(Node, "start_log_monitor", _do_nothing),
         patch("ray._private.utils.get_dashboard_dependency_error", ImportError),
     ):
         ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", **_QUIET)
