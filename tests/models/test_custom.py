@@ -10,6 +10,8 @@ import torch
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.models import registry
 from sweeper.models.costs import measure
+from sweeper.spec.configs import Configs
+from sweeper.spec.resolve import resolve
 from sweeper.task import Batch, Task
 
 TASK = Task(image_size=12, channels=3, classes=4)
@@ -111,6 +113,14 @@ def test_reserved_names_go_under_options():
         got = received("Net", **spelling)
         assert (got["loss"], got["copy"], got["_seed"]) == ("mine", 2, 3)
     assert received("Net", loss="margin")["loss"] == "theirs"
+
+
+def test_a_reserved_name_can_be_searched():
+    arm = {"model": "own.nets:Net", "options": {"loss": ["mine", "yours"]}}
+    sweep = resolve({"name": "own", "arms": {"a": arm}})
+    configs = Configs(sweep, "a")
+    assert list(sweep.arms["a"].searched) == ["options.loss"]
+    assert len({configs.identify(point) for point in configs.points()}) == 2
 
 
 def test_both_spellings_are_one_config():
