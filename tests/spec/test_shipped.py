@@ -1,0 +1,73 @@
+"""Every sweep in search_spaces/ can be run as it stands, and is a fair contest."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from sweeper.analysis.audit import audit_spec
+from sweeper.data.catalog import SCORED_SETS, TRAINING_SETS
+from sweeper.errors import UnbuildableError
+from sweeper.models import registry
+from sweeper.spec.configs import Configs
+from sweeper.spec.document import read_spec, shipped_specs
+from sweeper.spec.resolve import resolve
+
+SHIPPED = shipped_specs()
+UNEQUAL_ON_PURPOSE = {"enhanced-cnns"}
+every_sweep = pytest.mark.parametrize("name", SHIPPED)
+
+
+@pytest.fixture(scope="module")
+def resolved(tmp_path_factory):
+    """Resolves a sweep with no published data, beside the folder that `own-images` names."""
+    folder = tmp_path_factory.mktemp("shipped")
+    for label, number in itertools.product(("cat", "dog"), range(5)):
+        (folder / "images" / label).mkdir(parents=True, exist_ok=True)
+        pixels = np.full((32, 32), 40 * number, np.uint8)
+        Image.fromarray(pixels).save(folder / "images" / label / f"{number}.png")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setenv("SWEEPER_MIRROR", "off")
+        patch.setenv("SWEEPER_DATA", str(folder / "data"))
+        yield functools.cache(lambda name: resolve(read_spec(name)))
+
+
+def can_be_built(configs, point):
+    try:
+        return configs.costs(point)["cost/params"] > 0
+    except UnbuildableError:
+        return False
+
+
+@every_sweep
+def test_says_what_it_asks_and_is_named_as_its_file(name, resolved):
+    assert SHIPPED[name].read_text(encoding="utf-8").startswith("# ")
+    assert resolved(name).name == name
+
+
+@every_sweep
+def test_each_arm_has_a_config_that_can_be_built(name, resolved):
+    sweep = resolved(name)
+    for arm in sweep.arms:
+        configs = Configs(sweep, arm)
+        assert any(can_be_built(configs, point) for point in configs.points()), arm
+
+
+@every_sweep
+def test_the_audit_is_quiet_unless_the_arms_differ_on_purpose(name, resolved):
+    warnings = [each for each in audit_spec(resolved(name)) if "auto-encoder" not in each]
+    assert bool(warnings) == (name in UNEQUAL_ON_PURPOSE), warnings
+
+
+def test_every_family_and_data_set_is_in_some_sweep(resolved):
+    sweeps = [resolved(name) for name in SHIPPED]
+    arms = [arm for sweep in sweeps for arm in sweep.arms.values()]
+    assert {family.name for family in registry.FAMILIES} <= {arm.family for arm in arms}
+    assert any(arm.is_users_own for arm in arms)
+    used = {sweep.training_set for sweep in sweeps}
+    used |= {entry["set"] for sweep in sweeps for entry in sweep.data["score"]}
+    # One is a stand-in for small machines; the other's files must be fetched by hand.
+    assert {*TRAINING_SETS, *SCORED_SETS} - used <= {"multimnist-sample", "affnist-official"}
