@@ -1,6 +1,7 @@
 """The `sweeper` command. Commands import what they need when they run, so help is instant."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -8,7 +9,7 @@ from sweeper.cli import cluster, launch, queries, tools, verdict
 from sweeper.cli.common import note
 from sweeper.errors import InputError, SweeperError
 
-_PANELS = {
+_PANELS: dict[str, list[Callable[..., None]]] = {
     "Run": [launch.run, launch.check, launch.score, launch.sync],
     "Query": [queries.list_sweeps, queries.trials, queries.best],
     "Conclude": [verdict.compare, verdict.report, verdict.export, verdict.ensemble],
@@ -26,7 +27,7 @@ def build_app() -> typer.Typer:
     )
     for panel, commands in _PANELS.items():
         for command in commands:
-            app.command(command.__name__.split("_")[0], rich_help_panel=panel)(command)  # type: ignore[attr-defined]
+            app.command(command.__name__.split("_")[0], rich_help_panel=panel)(command)
     return app
 
 

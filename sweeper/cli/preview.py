@@ -25,7 +25,7 @@ def print_preview(sweep: Sweep) -> None:
     )
     for name, arm in sweep.arms.items():
         print()
-        title = f"{name} ({arm.model}): up to {sweep.budget(name):,} configs"
+        title = f"{name} ({arm.model}): up to {wording.counted(sweep.budget(name), 'config')}"
         if arm.searched:
             rows = [(key, wording.axis_values(axis)) for key, axis in arm.searched.items()]
             print_table(["option", "values"], rows, title)
@@ -69,8 +69,8 @@ def _buildable(
 def _describe_sizes(sweep: Sweep, arm: str) -> str:
     found, reasons, tried = _buildable(sweep, arm)
     size = sweep.arms[arm].size
-    space = "A continuous space" if size == math.inf else f"A space of {size:,} points"
-    lines = [f"{space}. Of {tried} looked at, {len(found)} are distinct configs that can be built."]
+    space = "continuous" if size == math.inf else wording.counted(int(size), "point")
+    lines = [f"Space: {space}. Distinct, buildable configs: {len(found)} of {tried} looked at."]
     for label, metric in (("Parameters", "cost/params"), ("FLOPs an image", "cost/flops")):
         if values := sorted(costs[metric] for _, costs in found.values()):
             ends = dict.fromkeys(f"{value:,}" for value in (values[0], values[-1]))

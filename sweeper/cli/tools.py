@@ -27,7 +27,7 @@ def ui(
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, lambda *details: sys.exit(0))
     with serving(uri, port) as (address, server):
-        print(redact(address + page), flush=True)
+        print(redact(address) + page, flush=True)
         if browser:
             webbrowser.open(address + page)
         if server:

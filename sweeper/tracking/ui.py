@@ -22,6 +22,8 @@ _HOST, _USUAL_PORT, _START_LIMIT_S = "127.0.0.1", 5000, 120
 _SERVER_SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "DO_NOT_TRACK": "true",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "MLFLOW_MODEL_CATALOG_URI": "",  # a list of language models, fetched from the internet
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # gigabytes of workers that nothing here needs
 }
 

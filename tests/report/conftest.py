@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.report.browser import started
+from tests.browser import started
 
 
 @pytest.fixture(scope="package")

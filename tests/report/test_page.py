@@ -13,8 +13,8 @@ from mlflow import MlflowClient
 import sweeper
 from sweeper.cli import main
 from sweeper.report import write_report
+from tests.browser import Visit
 from tests.data.test_smallnorb import turntable  # noqa: F401
-from tests.report.browser import Visit
 from tests.support import opened, run_in_process, tiny_spec, toy_arm, trial_runs
 
 SCRIPT = '</pre><script>document.title="ran"</script><img src=x.png>'
@@ -22,7 +22,7 @@ FORMULA = r"=1+1|$\input{x}$ & 5%_" + "\n#"
 
 
 def show(browser, page):
-    assert browser.open(page) == Visit(requests=[], complaints=[])
+    assert browser.open(page.as_uri()) == Visit(requests=[], complaints=[])
     assert all(browser.each("img", "e.naturalWidth"))
     assert browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
@@ -42,7 +42,7 @@ def page(trained_home):
 
 def test_the_browser_notices_what_a_page_must_not_do(browser, tmp_path):
     (bad := tmp_path / "bad.html").write_text("<img src=gone.png><script>oops</script>")
-    visit = browser.open(bad)
+    visit = browser.open(bad.as_uri())
     assert visit.requests == [(tmp_path / "gone.png").as_uri()]
     assert "oops is not defined" in str(visit.complaints)
 
@@ -71,7 +71,7 @@ def test_every_finding_is_drawn(browser, page):
 
 
 def test_the_page_fits_a_phone(browser, page):
-    browser.open(page, width=400)
+    browser.open(page.as_uri(), width=400)
     assert browser.evaluate("document.documentElement.scrollWidth") <= 400
 
 

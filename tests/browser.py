@@ -10,7 +10,7 @@ from itertools import count
 _FLAGS = [
     *("--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage"),
     *("--disable-background-networking", "--disable-component-update", "--no-first-run"),
-    *("--host-resolver-rules=MAP * ~NOTFOUND", "--remote-debugging-pipe"),
+    *("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--remote-debugging-pipe"),
 ]
 # Chromium reads commands from descriptor 3 and answers on 4.
 _WITH_PIPES = 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1'
@@ -34,16 +34,16 @@ class Browser:
         for domain in ("Page", "Network", "Log", "Runtime"):
             self.send(f"{domain}.enable")
 
-    def open(self, path, width=1280, height=800):
+    def open(self, url, width=1280, height=800):
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.send("Emulation.setDeviceMetricsOverride", **size)
         self._events.clear()
-        self.send("Page.navigate", url=path.as_uri())
+        self.send("Page.navigate", url=url)
         while not self._of("Page.loadEventFired"):
             self._events.append(self._receive())
         urls = {event["request"]["url"] for event in self._of("Network.requestWillBeSent")}
         return Visit(
-            [url for url in urls - {path.as_uri()} if not url.startswith("data:")],
+            [other for other in urls - {url} if not other.startswith("data:")],
             self._of("Log.entryAdded", "Runtime.consoleAPICalled", "Runtime.exceptionThrown"),
         )
 

@@ -1,0 +1,58 @@
+import re
+
+import pytest
+from mlflow import MlflowClient
+
+import sweeper
+from tests.support import assert_mirrored_exactly, tiny_spec, toy_arm, trial_runs
+
+pytestmark = pytest.mark.cluster
+
+
+def faulty(faults, note="", **search):
+    arms = {"a": toy_arm(fault=faults, note=note)}
+    training = {"epochs": 2, "batch_size": 32}
+    return tiny_spec(search={"sampler": "grid", **search}, training=training, arms=arms)
+
+
+def test_each_fault_ends_its_own_trial_with_the_reason(rig):
+    rig.spec = faulty(["die", "nan", "raise", "memory", "none"])
+    rig.spec["arms"]["b"] = toy_arm(fault="die-once", note=str(rig.folder / "died"))
+    rig.finish()
+    runs = {run.data.params["fault"]: run for run in trial_runs(rig.uri, "tiny")[0]}
+    for fault, state, reason in [
+        ("die", "failed", "its worker died 3 times"),
+        ("nan", "diverged", "the loss was nan"),
+        ("raise", "failed", "ValueError: the model tripped"),
+        ("memory", "failed", "out of memory"),
+        ("none", "complete", ""),
+        ("die-once", "complete", ""),
+    ]:
+        assert runs[fault].data.tags["state"] == state
+        assert runs[fault].data.tags.get("reason", "").startswith(reason)
+    files = MlflowClient(rig.uri).list_artifacts(runs["raise"].info.run_id)
+    assert [file.path for file in files] == ["traceback.txt"]
+    assert "b-0 resumes after 128 images" in rig.log
+    progress = rig.log.partition("Leaderboard")[0].splitlines()
+    assert [line for line in progress if not re.match(r"\d\d:\d\d:\d\d ", line)] == []
+    assert_mirrored_exactly(rig.uri, "tiny", 6)
+
+
+def test_past_the_failure_budget_it_stops_with_the_reason(rig):
+    rig.spec = faulty("raise", max_failures=2, repeats=8)
+    assert rig.start().wait(600) == 1
+    assert re.search(r"error: Stopped, as 3 trials failed.*the model tripped", rig.log)
+    results = sweeper.load("tiny", tracking_uri=rig.uri)
+    assert results.state == "failed"
+    assert_mirrored_exactly(rig.uri, "tiny", len(results.table()))
+
+
+def test_a_deleted_experiment_stops_it_before_training(rig):
+    rig.spec = faulty("none")
+    rig.finish()
+    client = MlflowClient(rig.uri)
+    client.delete_experiment(client.get_experiment_by_name("tiny").experiment_id)
+    status, said = rig.command("run", "spec.yaml", "--set", "arms.b={model: cnn}")
+    assert status == 2
+    assert "mlflow experiments restore" in said
+    assert len(rig.recorded_states()) == 1
