@@ -22,6 +22,8 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 SWEEP_ID, FORMAT_TAG = "sweeper.id", "sweeper.format"
 ROLE, TRIAL_KEY, DIGEST = "sweeper.role", "sweeper.trial", "sweeper.digest"
 INDEX, SYNCED_AT, OWNER = "sweeper.index", "sweeper.synced_at", "sweeper.owner"
+VIEW = "sweeper"
+"""The saved view of the runs table that `sweeper ui` opens."""
 
 _SETTINGS = {
     # A blind retry would create a run twice, and holds a caller up for minutes.

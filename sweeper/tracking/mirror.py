@@ -209,6 +209,8 @@ class Mirror:
         tags = {mlflow.INDEX: self._index, "trials": str(len(mirrored))}
         if header is not self._summarised:
             mlflow.upload(store, "spec.yaml", to_yaml(header.sweep.as_spec()).encode())
+            view = f"mlflow.sharedViewState.{mlflow.VIEW}", runs.table_view(header.sweep)
+            self._client.set_experiment_tag(self._experiment.experiment_id, *view)
             tags |= runs.sweep_tags(header) | {"sweep_state": header.state, "reason": header.reason}
         self._tag_summary(tags)
         if header is not self._summarised:

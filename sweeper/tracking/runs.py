@@ -11,6 +11,7 @@ from mlflow.entities import Metric, Param
 from sweeper.locations import redact
 from sweeper.record.snapshot import Header
 from sweeper.record.trial import PREDICTIONS, PROBES, WEIGHTS, Trial
+from sweeper.spec.sweep import Sweep, is_minimised
 from sweeper.tracking.client import ROLE, TRIAL_KEY
 
 STATUS = {
@@ -23,7 +24,7 @@ STATUS = {
     "diverged": "FAILED",
     "failed": "FAILED",
 }
-_MAX_TEXT = 5000
+_MAX_TEXT, _MAX_COLUMNS = 5000, 30
 
 
 def digest(trial: Trial) -> str:
@@ -56,6 +57,18 @@ def sweep_tags(header: Header) -> dict[str, str]:
     if zero_shot := [*header.sweep.zero_shot, *header.extra_zero_shot]:
         tags["zero_shot"] = ", ".join(zero_shot)
     return tags
+
+
+def table_view(sweep: Sweep) -> str:
+    """MLflow's runs table, best first, with the columns that matter to this sweep."""
+    metrics = [*sweep.objectives, sweep.objective.replace("val/", "test/")]
+    columns = [
+        *(f"metrics.`{metric}`" for metric in metrics),
+        *(f"tags.`{tag}`" for tag in ("arm", "stage", "state")),
+        *(f"params.`{key}`" for arm in sweep.arms.values() for key in arm.searched),
+    ]
+    view = {"orderByKey": columns[0], "orderByAsc": is_minimised(sweep.objective)}
+    return json.dumps(view | {"selectedColumns": list(dict.fromkeys(columns))[:_MAX_COLUMNS]})
 
 
 @cache

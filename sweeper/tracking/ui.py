@@ -14,9 +14,8 @@ from urllib.parse import urlencode
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.locations import redact
-from sweeper.spec.sweep import is_minimised
 from sweeper.tracking import client as mlflow
-from sweeper.tracking.reader import find_experiment, list_sweeps, read_sweep
+from sweeper.tracking.reader import find_experiment, list_sweeps
 
 _HOST, _USUAL_PORT, _START_LIMIT_S = "127.0.0.1", 5000, 120
 _SERVER_SETTINGS = {
@@ -35,22 +34,9 @@ def runs_page(name: str | None, uri: str) -> str:
         if not sweeps:
             raise InputError(f"No sweeps yet in {redact(uri)}. Try `sweeper run quick`.")
         name = max(sweeps, key=lambda sweep: sweep["synced_at"] or "")["name"]
-    sweep = read_sweep(name, uri).sweep
     with mlflow.reaching(uri):
         experiment = find_experiment(name, uri)[1]
-    searched = dict.fromkeys(key for arm in sweep.arms.values() for key in arm.searched)
-    test = sweep.objective.replace("val/", "test/")
-    columns = [
-        *(f"metrics.`{metric}`" for metric in dict.fromkeys([*sweep.objectives, test])),
-        *(f"params.`{key}`" for key in searched),
-        *(f"tags.`{tag}`" for tag in ("arm", "stage", "state")),
-    ]
-    query = {
-        "workflowType": "machine_learning",
-        "orderByKey": f"metrics.`{sweep.objective}`",
-        "orderByAsc": str(is_minimised(sweep.objective)).lower(),
-        "selectedColumns": ",".join(columns),
-    }
+    query = {"workflowType": "machine_learning", "viewStateShareKey": mlflow.VIEW}
     return f"/#/experiments/{experiment.experiment_id}/runs?{urlencode(query)}"
 
 
