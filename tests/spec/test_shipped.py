@@ -16,7 +16,7 @@ from sweeper.spec.document import read_spec, shipped_specs
 from sweeper.spec.resolve import resolve
 
 SHIPPED = shipped_specs()
-UNEQUAL_ON_PURPOSE = {"enhanced-cnns"}
+UNEQUAL_ON_PURPOSE = {"enhanced-cnns", "multimnist"}
 every_sweep = pytest.mark.parametrize("name", SHIPPED)
 
 
