@@ -45,21 +45,25 @@ def submit(
         str | None,
         typer.Option(help="The MLflow server that you will query. Default: $MLFLOW_TRACKING_URI."),
     ] = None,
-    check_tracking: Annotated[
-        bool, typer.Option(help="Make sure first that the head writes to that server.")
-    ] = True,
+    unchecked: Annotated[
+        bool, typer.Option("--no-check-tracking", help="Submit without asking that server.")
+    ] = False,
 ) -> None:
     """Start a sweep on a cluster, or resume it there."""
     cluster = _connect(address)
     note("Waiting for the cluster to start the sweep.")
-    job = cluster.submit(
-        spec,
-        overrides=overrides or (),
-        home=home,
-        data=data,
-        tracking_uri=tracking_uri,
-        check_tracking=check_tracking,
-    )
+    try:
+        job = cluster.submit(
+            spec,
+            overrides=overrides or (),
+            home=home,
+            data=data,
+            tracking_uri=tracking_uri,
+            check_tracking=not unchecked,
+        )
+    except KeyboardInterrupt:
+        note("If the job was already sent, it goes on; `sweeper status` tells.")
+        raise typer.Exit(1) from None
     print(f"{job.name}: {job.state}, as job {job.id}.", flush=True)
     if follow:
         _follow(cluster, job.name, address)

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from sweeper.cluster.connection import Connection
 from sweeper.cluster.request import ENTRYPOINT, ERROR, REFUSED, REQUEST_FILE, STARTED, Request
@@ -206,7 +206,8 @@ class Cluster:
 
 
 def _job(details: JobDetails) -> Job:
-    state = details.status.value.lower()
+    assert details.metadata and details.submission_id and details.start_time
+    state = cast(JobState, details.status.value.lower())
     return Job(
         name=details.metadata[_NAME_KEY],
         id=details.submission_id,
@@ -220,7 +221,7 @@ def _job(details: JobDetails) -> Job:
 def _relevance(details: JobDetails) -> tuple[bool, bool, int]:
     """A refused job must not hide the status and the log of the sweep's last real one."""
     is_live = not details.status.is_terminal()
-    return is_live, details.driver_exit_code != REFUSED, details.start_time
+    return is_live, details.driver_exit_code != REFUSED, details.start_time or 0
 
 
 def _moment(milliseconds: int) -> datetime:

@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+import ray
 import requests
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
@@ -26,6 +28,9 @@ class Connection(JobSubmissionClient):
         if token_file and not os.environ.get("RAY_AUTH_TOKEN") and not _has_content(token_file):
             # Ray would abort the whole process.
             raise InputError(f"RAY_AUTH_TOKEN_PATH: {token_file} is unreadable or empty.")
+        if not ray.is_initialized():
+            # Ray reads its token once, so a notebook could never correct a wrong one.
+            AuthenticationTokenLoader.instance().reset_cache()
         try:
             # Ray lets this variable win over the address that it is given.
             with environment({_ADDRESS_VARIABLES[0]: url}):

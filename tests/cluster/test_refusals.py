@@ -8,12 +8,20 @@ from mlflow import MlflowClient
 from sweeper import InputError, SweeperError
 from sweeper.cluster.destination import check_queryable, choose_server
 from sweeper.cluster.request import Request
-from tests.cluster.stack import MLFLOW
+from tests.cluster.stack import DASHBOARD, MLFLOW
 from tests.support import tiny_spec
 
 pytestmark = pytest.mark.cluster
 
 NOTHING_LISTENS = "http://127.0.0.1:9"
+SECOND_TRY = """
+import os, sys, sweeper
+try:
+    sweeper.Cluster()
+except sweeper.InputError:
+    os.environ["RAY_AUTH_TOKEN"] = sys.argv[1]
+    print(sweeper.Cluster())
+"""
 
 
 @pytest.fixture
@@ -37,17 +45,26 @@ def test_a_cluster_out_of_reach(laptop, variables, status, message):
     assert message in laptop.sweeper("status", status=status, **variables).stderr
 
 
-@pytest.mark.parametrize(
-    ("package", "message"),
-    [("ray", "installed with Ray 0.0.1"), ("robustness_sweeper", "the job came from 0.0.1")],
-)
-def test_another_version_than_the_clusters(laptop, package, message):
+def test_a_wrong_token_can_be_corrected_without_restarting_python(stack, laptop):
+    done = laptop.python("-c", SECOND_TRY, stack.token, RAY_AUTH_TOKEN="mistyped")
+    assert done.stdout == f"<Cluster {DASHBOARD}>\n"
+
+
+def submit_with_an_old(package, laptop):
     metadata = laptop.folder / "site" / f"{package}-0.0.1.dist-info" / "METADATA"
     metadata.parent.mkdir(parents=True)
     metadata.write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 0.0.1\n")
     spec = laptop.write(tiny_spec("misfit"))
+    return laptop.sweeper("submit", spec, status=2, PYTHONPATH="site").stderr
 
-    assert message in laptop.sweeper("submit", spec, status=2, PYTHONPATH="site").stderr
+
+def test_another_ray_than_the_clusters(laptop):
+    assert "installed with Ray 0.0.1" in submit_with_an_old("ray", laptop)
+
+
+def test_another_sweeper_than_the_clusters(laptop):
+    assert "the job came from 0.0.1" in submit_with_an_old("robustness_sweeper", laptop)
+    assert "misfit failed: The cluster has Sweeper" in laptop.sweeper("status", "misfit").stdout
     assert MlflowClient(MLFLOW).get_experiment_by_name("misfit") is None
 
 

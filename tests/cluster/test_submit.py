@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 from tests.cluster.stack import DASHBOARD, MLFLOW
@@ -90,11 +89,8 @@ def test_the_manuals_own_model_travels_to_the_workers_from_python(stack, laptop)
 
 
 def test_run_joins_the_cluster_and_sends_the_data_and_the_model_itself(stack, gate):
-    home, random = stack.head.disk / "home", np.random.default_rng(0)
-    images = random.integers(256, size=(200, 12, 12), dtype=np.uint8)
-    np.savez(home / "noise.npz", images=images, labels=np.arange(200) % 2)
-    spec = gate.spec("joined", "ab", home) | {"data": {"train": "noise.npz", "train_size": 128}}
-    (home / "joined.yaml").write_text(json.dumps(spec))
+    home = stack.head.disk / "home"
+    (home / "joined.yaml").write_text(json.dumps(gate.spec("joined", "ab", home)))
 
     command = ["sweeper", "run", "joined.yaml", "--address", "head:6379"]
     driver = stack.head.start(*command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)

@@ -59,7 +59,10 @@ def test_a_stopped_sweep_resumes_on_new_nodes_and_never_has_two_writers(stack, l
 
 
 def test_trials_spread_to_a_new_node_and_outlive_a_dead_one(stack, laptop, gate):
-    laptop.sweeper("submit", laptop.write(gate.spec("elastic", "abcd", laptop.folder)))
+    spec = laptop.write(gate.spec("elastic", "abcd", laptop.folder))
+    (laptop.folder / "noise.npz").rename(stack.folder / "data" / "noise.npz")
+    flags = ["--set", "data.train=/srv/data/noise.npz", "--no-check-tracking"]
+    laptop.sweeper("submit", spec, *flags, MLFLOW_TRACKING_URI=None)
     gate.await_held(2)
     stack.add_workers(1)
     held = gate.await_held(3)

@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
+
 from tests.cluster import gated_model
 from tests.cluster.stack import DASHBOARD, MLFLOW
 from tests.support import tiny_spec, wait_until
@@ -63,12 +65,19 @@ class Gate:
         self._folder = folder
         (folder / "steps").touch()
 
-    def spec(self, name, tags, model_folder):
-        """A trial for each tag."""
-        shutil.copy(gated_model.__file__, model_folder)
+    def spec(self, name, tags, folder):
+        """A trial for each tag. The model and the images that it names are put in `folder`."""
+        shutil.copy(gated_model.__file__, folder)
+        images = np.random.default_rng(0).integers(256, size=(200, 12, 12), dtype=np.uint8)
+        np.savez(folder / "noise.npz", images=images, labels=np.arange(200) % 2)
         arm = {"model": "gated_model:Gated", "gate": str(self._folder), "tag": list(tags)}
-        training = {"epochs": EPOCHS, "batch_size": 32}
-        return tiny_spec(name, search={"sampler": "grid"}, training=training, arms={"gated": arm})
+        return tiny_spec(
+            name,
+            data={"train": "noise.npz", "train_size": STEPS_PER_EPOCH * 32},
+            search={"sampler": "grid"},
+            training={"epochs": EPOCHS, "batch_size": 32},
+            arms={"gated": arm},
+        )
 
     def open(self):
         (self._folder / "open").touch()
