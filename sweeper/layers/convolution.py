@@ -1,9 +1,15 @@
 """The convolution that Sweeper's models are built from, and the rule that picks its algorithm."""
 
+import math
+
 from torch import Tensor, nn
 
 from sweeper.layers.matmul import is_eager_cpu_float
 from sweeper.layers.winograd import Geometry, winograd_conv2d
+
+# Transforming one number costs as much as this many multiplications, as fitted to timed layers.
+_COST_OF_A_VALUE, _COST_OF_A_WEIGHT = 64, 32
+_MARGIN = 1.1
 
 
 class Conv2d(nn.Conv2d):
@@ -27,4 +33,11 @@ class Conv2d(nn.Conv2d):
 
 
 def winograd_pays(geometry: Geometry, batch: int) -> bool:
-    return geometry.in_channels >= 64 and geometry.kernel >= 5 and batch >= 16
+    """By a count of operations and not by timing, so that a resumed trial chooses as before."""
+    inputs, outputs, points = geometry.in_channels, geometry.out_channels, geometry.points
+    direct = batch * math.prod(geometry.output) * geometry.kernel**2 * inputs * outputs
+    stacked = inputs * len(geometry.part_starts) ** 2
+    for_a_tile = stacked * outputs + _COST_OF_A_VALUE * (stacked + outputs)
+    for_kernels = _COST_OF_A_WEIGHT * stacked * outputs
+    transformed = points**2 * (batch * geometry.tiles(points) * for_a_tile + for_kernels)
+    return _MARGIN * transformed < direct

@@ -129,7 +129,10 @@ class ConvLayer(nn.Module):
         if self.plan.shortcut:
             start, size = (inputs.shape[-1] - maps.shape[-1]) // 2, maps.shape[-1]
             maps = maps + inputs[..., start : start + size, start : start + size]
-        return self.pool(F.relu(maps) if self.plan.relu else maps)
+        if self.plan.pooling == "max":
+            # The same as pooling last, with a quarter of the values to rectify.
+            return F.relu(self.pool(maps)) if self.plan.relu else self.pool(maps)
+        return self.pool(maps.relu_() if self.plan.relu else maps)
 
 
 class Stem(nn.Sequential):

@@ -88,6 +88,8 @@ def test_winograd_trains_on_a_shape_first_seen_in_inference():
     [
         (Geometry(256, 256, 20, 20, 9, 2, 0), 128, True),
         (Geometry(256, 256, 36, 36, 5, 1, 0), 128, True),
+        (Geometry(32, 32, 10, 10, 9, 1, 4), 64, True),
+        (Geometry(16, 16, 20, 20, 9, 1, 4), 64, False),
         (Geometry(256, 256, 20, 20, 9, 2, 0), 1, False),
         (Geometry(1, 256, 40, 40, 9, 1, 0), 128, False),
         (Geometry(32, 32, 10, 10, 3, 1, 1), 64, False),
