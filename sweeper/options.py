@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from sweeper.errors import InputError, suggest
@@ -46,10 +47,7 @@ class Options(BaseModel):
             if key not in cls.model_fields:
                 hint = suggest(key, cls.model_fields)
                 raise PydanticCustomError("unknown_key", "unknown key. {hint}", _at(key, hint))
-        return {
-            key: _as_meant(key, value, cls.model_fields[key].annotation)
-            for key, value in values.items()
-        }
+        return {key: _as_meant(key, value, cls.model_fields[key]) for key, value in values.items()}
 
 
 def _at(key: object, hint: str) -> dict[str, str]:
@@ -74,14 +72,17 @@ def _alternatives(annotation: Any) -> Iterator[Any]:
             yield from _alternatives(member)
 
 
-def _as_meant(key: str, value: Any, annotation: Any) -> Any:
-    admits = list(_alternatives(annotation))
+def _as_meant(key: str, value: Any, field: FieldInfo) -> Any:
+    admits = list(_alternatives(field.annotation))
     if Any in admits:
         return value
     if means_nothing(value):
         for kind, nothing in _NOTHING_BY_TYPE.items():
             if kind in admits and not (value is None and kind is bool and type(None) in admits):
                 return nothing
+        starts_at_zero = any(getattr(rule, "ge", None) == 0 for rule in (*field.metadata, *admits))
+        if starts_at_zero and isinstance(value, str):
+            return 0
     if isinstance(value, bool) and bool not in admits and (int in admits or float in admits):
         raise PydanticCustomError("not_a_number", "{hint}", _at(key, f"{value} is not a number."))
     words = [word for word in admits if isinstance(word, str)]

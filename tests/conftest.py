@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", RAY_USAGE_STATS_ENABLED="0", SWEEPER_MIRROR="off")
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true", RAY_USAGE_STATS_ENABLED="0", SWEEPER_MIRROR="off"
+)
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "SWEEPER_HOME", "SWEEPER_DATA"):
     os.environ.pop(name, None)
 

@@ -4,7 +4,7 @@ from statistics import fmean
 
 from sweeper import wording
 from sweeper.analysis.results import Results
-from sweeper.cli.common import print_table
+from sweeper.cli.common import note, print_table
 from sweeper.errors import SweeperError
 from sweeper.record.selection import Candidate, ranked
 from sweeper.record.snapshot import Snapshot
@@ -29,11 +29,23 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
     metrics = list(dict.fromkeys([*sweep.objectives, *tests, "cost/params"]))
     title = f"Leaderboard of {sweep.name}, trained on {sweep.training_set}"
     _print_configs(snapshot, ranked(leaders, sweep.objective, sweep.search.repeats), metrics, title)
+    for arm in sweep.arms:
+        if loss := _loss(snapshot, arm):
+            note(f"Warning: {loss}")
     if with_report:
         _print_verdict(results)
     print("\nNext:")
     for command in ("compare", "export" if with_report else "report", "best", "trials", "ui"):
         print(f"  sweeper {command} {sweep.name}{location_flags}")
+
+
+def _loss(snapshot: Snapshot, arm: str) -> str:
+    if (winner := snapshot.winner(arm)) is None:
+        return f"no config of {arm} completed. `sweeper trials {snapshot.sweep.name}` says why."
+    ended = {trial.repeat for trial in winner.confirmations if trial.state != "failed"}
+    if missing := max(0, snapshot.sweep.search.confirm - len(ended)):
+        return f"{missing} of {arm}'s confirmations failed. Running the sweep again retries them."
+    return ""
 
 
 def _print_verdict(results: Results) -> None:

@@ -107,11 +107,6 @@ class DataOptions(Options):
             complaint = f"{self.shift} would push objects off a canvas of {self.canvas}"
             yield "shift", f"{complaint}; use at most {most}, or a larger canvas."
 
-    @field_validator("shift", mode="before")
-    @classmethod
-    def _no_shift_is_zero(cls, shift: Any) -> Any:
-        return 0 if str(shift).lower() in ("none", "off") else shift
-
     @field_validator("score", mode="before")
     @classmethod
     def _one_set_is_a_list_of_one(cls, score: Any) -> Any:

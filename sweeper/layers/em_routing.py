@@ -22,6 +22,7 @@ WEIGHT_FLOOR = 1e-8
 BETA_A_SCALE = 5000
 """As in the authors' code: the inverse temperature is tiny, and β_a could not learn otherwise."""
 _LOWEST_EXPONENT = -40.0  # Denormal floats would slow the CPU many times over.
+_GPU_CHUNK_VOTES = 2**26
 _CPU_CHUNK_VOTES = 2**22
 
 
@@ -91,8 +92,10 @@ class EMRouting(nn.Module):
     def _route_in_chunks(self, children: Capsules) -> Iterator[tuple[Capsules, list[Tensor]]]:
         poses, activations = (part.to(self.weight.dtype) for part in children)
         size = len(poses)
-        if poses.is_cpu:  # A few images at a time stay in the cache.
-            size = max(1, _CPU_CHUNK_VOTES // (self.windows.numel() * len(self.beta_a) * POSE_DIM))
+        # A few images at a time stay in a CPU's cache, and bound a GPU's memory in scoring.
+        if poses.is_cpu or not torch.is_grad_enabled():
+            votes = _CPU_CHUNK_VOTES if poses.is_cpu else _GPU_CHUNK_VOTES
+            size = max(1, votes // (self.windows.numel() * len(self.beta_a) * POSE_DIM))
         matrices = self._flat_matrices()
         even = self._normalise(poses.new_zeros(len(self.windows), 1, 1, self.windows.shape[1]))
         even = even / len(self.beta_a)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from sweeper.errors import UnbuildableError
 from sweeper.models.registry import build
 from sweeper.task import Task
 
@@ -27,23 +28,21 @@ class Costs:
 
 def measure(name: str, options: Mapping[str, Any], task: Task) -> Costs:
     """Raises UnbuildableError where the options make no model for the task."""
-    try:
-        return _measure_on("meta", name, options, task)
-    except RuntimeError:
-        # A user's module may read its tensors' values, which the meta device doesn't hold.
-        return _measure_on("cpu", name, options, task)
-
-
-def _measure_on(device: str, name: str, options: Mapping[str, Any], task: Task) -> Costs:
+    # A user's module may read values, which the meta device lacks, or squeeze a batch of one away.
+    device, batch = ("cpu", 2) if ":" in name else ("meta", 1)
     with torch.random.fork_rng(devices=[]), torch.device(device), torch.no_grad():
-        model = build(name, options, task).eval()
-        flops = _count_flops(model, torch.zeros(1, task.channels, task.image_size, task.image_size))
+        try:
+            model = build(name, options, task).eval()
+            images = torch.zeros(batch, task.channels, task.image_size, task.image_size)
+            flops = _count_flops(model, images) // batch
+        except (RuntimeError, TypeError, OverflowError) as error:
+            raise UnbuildableError(f"torch can't make it: {error!s:.200}") from error
     params = sum(parameter.numel() for parameter in model.parameters())
     unused = sum(parameter.numel() for parameter in model.training_only_parameters())
     return Costs(params, params - unused, flops)
 
 
-def _count_flops(model: nn.Module, image: Tensor) -> int:
+def _count_flops(model: nn.Module, images: Tensor) -> int:
     counter = FlopCounterMode(display=False)
     correction = 0
     totals_on_entry: list[int] = []
@@ -61,5 +60,5 @@ def _count_flops(model: nn.Module, image: Tensor) -> int:
             layer.register_forward_pre_hook(enter)
             layer.register_forward_hook(leave)
     with counter:
-        model(image)
+        model(images)
     return counter.get_total_flops() + correction

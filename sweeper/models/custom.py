@@ -32,6 +32,7 @@ _RESERVED_IN_AN_ARM = {"model", "training", "options", "loss"}
 _OPAQUE_DEFAULT = "<default>"
 """Stands for a default that JSON can't hold, such as a class."""
 _REQUIRED = "<required>"
+_SWITCHES: dict[str | None, bool] = {"on": True, "yes": True, "off": False, "no": False}
 
 
 class _Keywords(Options):
@@ -39,6 +40,7 @@ class _Keywords(Options):
 
     model_config = ConfigDict(extra="allow")
     _defaults: ClassVar[Mapping[str, Any]]
+    _kinds: ClassVar[Mapping[str, Any]]
     _takes_any_keyword: ClassVar[bool]
 
     @model_validator(mode="before")
@@ -50,7 +52,23 @@ class _Keywords(Options):
         for key in values:
             if key not in known and not cls._takes_any_keyword:
                 raise _complaint(key, f"unknown key. {suggest(key, known)}")
-        return values
+        return {
+            key: value if key in ("loss", "options") and cls._is_arm() else cls._typed(key, value)
+            for key, value in values.items()
+        }
+
+    @classmethod
+    def _is_arm(cls) -> bool:
+        return "options" in cls.model_fields
+
+    @classmethod
+    def _typed(cls, key: str, value: Any) -> Any:
+        """To a constructor, the word `off` would be true."""
+        kind = cls._kinds.get(key)
+        word = value.lower() if isinstance(value, str) and kind is not str else None
+        if word in ("none", "off") and kind in (bool, int, float, type(None)):
+            return kind()
+        return float(value) if kind is float and type(value) is int else _SWITCHES.get(word, value)
 
 
 class CustomOptions(_Keywords):
@@ -170,13 +188,12 @@ def _family(name: str, constructor: Callable[..., Any]) -> Family:
     options = create_model("CustomOptions", __base__=CustomOptions, **fields)
     for kind in (group, options):
         kind._defaults = defaults
+        kind._kinds = {parameter.name: _kind(parameter) for parameter in parameters}
         kind._takes_any_keyword = any(each.kind is each.VAR_KEYWORD for each in parameters)
     return Family(name, options, functools.partial(_build, name, constructor))
 
 
 def _build(name: str, constructor: Callable[..., Any], options: CustomOptions, task: Task) -> Model:
-    if torch.get_default_device().type == "meta":
-        raise NotImplementedError("a user's module may read values, which the meta device lacks.")
     filled = {key: getattr(task, _FROM_TASK[key]) for key in options._defaults if key in _FROM_TASK}
     try:
         # Defaults are left to the constructor, which has them in their own types.
@@ -212,6 +229,13 @@ def _check_scores(name: str, module: nn.Module, task: Task) -> None:
 def _can_be_field(name: str) -> bool:
     taken = name in _RESERVED_IN_AN_ARM or name in _FROM_TASK or name in dir(_Keywords)
     return not taken and not name.startswith("_") and name != "Config"
+
+
+def _kind(parameter: inspect.Parameter) -> type:
+    """The type that a keyword is annotated with, if that is a simple one, or else its default's."""
+    simple = (bool, int, float, str)
+    annotated = (kind for kind in simple if parameter.annotation in (kind, kind.__name__))
+    return next(annotated, type(parameter.default))
 
 
 def _as_json(default: Any) -> Any:

@@ -14,6 +14,7 @@ PREDICTIONS = "predictions.npz"
 PROBES = "probes.npz"
 
 State = Literal["running", "complete", "pruned", "diverged", "failed", "interrupted"]
+UNFINISHED = ("running", "interrupted")
 Stage = Literal["search", "confirm"]
 
 
@@ -68,7 +69,7 @@ class Trial:
 
     @property
     def is_over(self) -> bool:
-        return self.state not in ("running", "interrupted")
+        return self.state not in UNFINISHED
 
     @property
     def has_weights(self) -> bool:

@@ -84,6 +84,11 @@ class Workspace:
     def is_new(self) -> bool:
         return not hasattr(self, "header")
 
+    @property
+    def was_damaged(self) -> bool:
+        """Whether records were ever lost from the journal."""
+        return self._journal.with_suffix(".damaged").exists()
+
     def save_header(self, header: Header) -> None:
         entry = {"header": header.model_dump(mode="json")}
         with _writing(self.folder):

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from dataclasses import replace
+from math import inf
 from time import monotonic, time
 from typing import Any
 
@@ -31,7 +32,7 @@ class Agenda:
         """Evaluations since each trial's checkpoint: a resumed trial would make them again."""
         self._deaths: Counter[str] = Counter()
         self._failures = 0
-        self._began = monotonic()
+        self._began = inf
         self.out_of_time = False
         progress.begin(self._sweep, list(workspace.trials.values()))
 
@@ -49,6 +50,7 @@ class Agenda:
         """None while there is nothing to start, which may change when a running job ends."""
         if not self._has_job():
             return None
+        self._began = min(self._began, monotonic())
         job: Job
         if self._waiting:
             job = self._training(self._workspace.trials[self._waiting.popleft()])
@@ -89,7 +91,7 @@ class Agenda:
             trial = self._workspace.save(trial, {name: report.checkpoint})
             self._deaths.pop(trial.key, None)
         self._progress.evaluated(trial, report.evaluation)
-        if searching and self._check_time():
+        if searching and report.checkpoint is not None and self._check_time():
             self._set_aside(trial)
             return False
         return True
@@ -143,7 +145,7 @@ class Agenda:
             self._progress.notify(
                 f"The checkpoint of {trial.key} is torn or missing; that trial starts over."
             )
-            trial = replace(trial, curve=(), files={}, checkpoint=None)
+            trial = replace(trial, curve=(), files={}, checkpoint=None, started=time())
         trial = self._workspace.save(replace(trial, state="running"), durable=False)
         self._unsaved[trial.key] = []
         scores_test = trial.stage == "confirm" or self._sweep.search.confirm == 0

@@ -139,7 +139,9 @@ class ArmSearch:
     def _plan_missing(self, config: Candidate, stage: Stage, wanted: int) -> None:
         first = config.first
         costs = {name: first.metrics[name] for name in COSTS if name != "cost/seconds"}
-        begun = {t.repeat for t in (config.search if stage == "search" else config.confirmations)}
+        # A failure says nothing of the winner, so each run of the sweep tries that seed anew.
+        standing = [trial for trial in config.confirmations if trial.state != "failed"]
+        begun = {trial.repeat for trial in (config.search if stage == "search" else standing)}
         proposal = Proposal(first.config_id, first.point, costs)
         self._planned.extend((proposal, stage, r) for r in range(wanted) if r not in begun)
 

@@ -26,6 +26,7 @@ class Capacity:
             gpu = float(gpu == "auto" and any("GPU" in node for node in nodes))
         self.request = {"CPU": resources.cpu} | ({"GPU": gpu} if gpu else {})
         self._slots, self._counted_at = -1, -math.inf
+        self._warned = False
         if not (self._waits or self._count(nodes)):
             sizes = Counter(_describe(node) for node in nodes)
             has = "; ".join(f"{count} × ({size})" for size, count in sizes.items())
@@ -43,6 +44,14 @@ class Capacity:
                 self._notify(f"Room for trials of {_describe(self.request)}: {room}.")
             self._slots = slots
         return self._slots + (_AUTOSCALER_DEMAND if self._waits else 0)
+
+    def check_device(self, device: str) -> None:
+        if "GPU" in self.request and device == "cpu" and not self._warned:
+            self._warned = True
+            self._notify(
+                "Warning: a trial was given a GPU, but torch finds no CUDA on its node, so it "
+                "trains on the CPU. Install a CUDA build of torch, or set `resources.gpu: 0`."
+            )
 
     def _count(self, nodes: list[dict[str, float]]) -> int:
         return sum(min(_fit(node, *need) for need in self.request.items()) for node in nodes)

@@ -13,8 +13,8 @@ from sweeper.locations import redact
 from sweeper.progress import Progress
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.workspace import Workspace, open_workspace
+from sweeper.search.continuity import check_resumable
 from sweeper.search.stopping import StopRequest
-from sweeper.spec.changes import check_continues
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep
 from sweeper.spec.user_code import user_modules
@@ -41,7 +41,7 @@ def run_sweep(
         open_workspace(home, sweep.name, progress.notify) as workspace,
     ):
         if workspace.trials:
-            check_continues(workspace.header.sweep, sweep)
+            check_resumable(workspace, sweep)
         data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder)
         begin(workspace, sweep, data.fingerprint)
 

@@ -157,8 +157,10 @@ class _Dispatcher:
             goes_on = not waited_out
         else:
             job = slot.job
-            if not reports:
-                self._guarded(lambda: self._agenda.lost(job, "it could not fetch the data"))
+            if reports:
+                self._capacity.check_device(reports[0].environment["device"])
+            else:
+                self._guarded(lambda: self._agenda.lost(job, "its worker never got the job"))
             goes_on = reports and self._guarded(lambda: self._agenda.report(job, reports.pop()))
             self._resting &= bool(goes_on)
         if not goes_on:

@@ -12,7 +12,7 @@ from ray import tune
 
 from sweeper.data import Data
 from sweeper.trial import process
-from sweeper.trial.job import Job, Report, describe_environment
+from sweeper.trial.job import Job, Report, describe_environment, failure
 
 _IDLE_PAUSE_S = 0.05
 
@@ -31,9 +31,15 @@ class Worker(tune.Trainable):
 
     def assign(self, job: Job, data: list[ray.ObjectRef]) -> None:
         """The data comes as a reference, so that only a worker's first job fetches it."""
-        if self._data is None:
-            self._data = ray.get(data[0]).to(self._device)
-        self._reports = job.run(self._data, self._device)
+        self._reports = self._run(job, data[0])
+
+    def _run(self, job: Job, data: ray.ObjectRef) -> Generator[Report, None, None]:
+        try:
+            self._data = self._data or ray.get(data).to(self._device)
+        except Exception as error:
+            yield failure(error)
+        else:
+            yield from job.run(self._data, self._device)
 
     def step(self) -> dict[str, Any]:
         """The report travels in a list that the driver empties, so Tune keeps none of its bytes."""

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from sweeper.errors import InputError, suggest
 from sweeper.options import Options
@@ -59,7 +59,7 @@ class Search(Options):
     pruner: Literal["asha", "median", "none"] = "asha"
     repeats: PositiveInt = 1
     confirm: int = Field(3, ge=0)
-    keep: Annotated[int, Field(ge=0)] | Literal["all"] = 5
+    keep: NonNegativeInt | Literal["all"] = 5
     seed: int = 0
     max_params: PositiveInt | None = None
     time_limit: Annotated[PositiveFloat, BeforeValidator(_as_seconds)] | None = None

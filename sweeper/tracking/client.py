@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from sweeper.environment import environment, silenced
@@ -14,6 +14,7 @@ from sweeper.locations import redact
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
 import sqlalchemy
+from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, ViewType
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
@@ -49,7 +50,9 @@ def is_database(uri: str) -> bool:
 
 
 def sqlite_file(uri: str) -> Path | None:
-    return Path(uri.removeprefix("sqlite:///")).resolve() if uri.startswith("sqlite:///") else None
+    if not uri.startswith("sqlite:///"):
+        return None
+    return Path(uri.removeprefix("sqlite:///").partition("?")[0]).resolve()
 
 
 def check_uri(uri: str) -> None:
@@ -69,8 +72,9 @@ def connect(uri: str) -> MlflowClient:
         with tempfile.TemporaryDirectory(prefix=".new-", dir=file.parent) as folder:
             draft = Path(folder, file.name)
             MlflowClient(f"sqlite:///{draft}")
-            with suppress(FileExistsError):
-                file.hardlink_to(draft)
+            with FileLock(file.with_name(f".{file.name}.lock")):
+                if not file.exists():
+                    draft.rename(file)
     elif is_database(uri) and not file:
         # MLflow retries a database that is down for minutes.
         sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()

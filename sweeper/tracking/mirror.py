@@ -16,7 +16,7 @@ from mlflow.entities import Experiment, Run, RunTag
 
 from sweeper.errors import InputError
 from sweeper.record.snapshot import Header
-from sweeper.record.trial import FORMAT, Trial, check_format
+from sweeper.record.trial import FORMAT, UNFINISHED, Trial, check_format
 from sweeper.record.workspace import Workspace
 from sweeper.spec.document import to_yaml
 from sweeper.tracking import client as mlflow
@@ -32,6 +32,7 @@ class _Mirrored:
     """What one run is known to hold."""
 
     run_id: str
+    started: float
     trial: Trial | None = None
     points: set[tuple[str, int]] = field(default_factory=set)
     files: dict[str, int | None] = field(default_factory=dict)
@@ -120,46 +121,64 @@ class Mirror:
         return summary
 
     def _survey(self, thorough: bool) -> None:
-        owner = self._summary.data.tags[mlflow.OWNER]
-        for run in mlflow.find_runs(self._client, self._experiment, "trial"):
-            key, deleted = run.data.tags[mlflow.TRIAL_KEY], run.info.lifecycle_stage == "deleted"
-            trial = self._workspace.trials.get(key)
-            is_ours = trial and run.info.start_time == runs.milliseconds(trial.started)
-            if run.data.tags.get("state") == "superseded":
-                continue
-            if not is_ours and owner != self._owner:
-                raise InputError(
-                    f"MLflow has trials of {self._experiment.name!r} that this workspace lacks: "
-                    f"a copy of it, {owner}, ran further. Go on from that copy."
-                )
-            if deleted:
+        found = mlflow.find_runs(self._client, self._experiment, "trial")
+        found = [run for run in found if run.data.tags.get("state") != "superseded"]
+        strays = {run.info.run_id: run for run in found if not self._is_known(run)}
+        for run in strays.values():
+            self._check_not_behind(run)
+        for run in found:
+            key = run.data.tags[mlflow.TRIAL_KEY]
+            if run.info.lifecycle_stage == "deleted":
                 self._client.restore_run(run.info.run_id)
-            if trial is None or not is_ours or key in self._runs:
+            if run.info.run_id in strays or key in self._runs:
                 # Its record was torn, or a request that seemed to fail made it twice.
-                self._client.set_tag(run.info.run_id, "state", "superseded")
-                self._client.set_terminated(run.info.run_id, "KILLED")
-                self._client.delete_run(run.info.run_id)
+                self._supersede(run.info.run_id)
             else:
-                self._runs[key] = self._inspect(run, trial, thorough)
+                self._runs[key] = self._inspect(run, self._workspace.trials[key], thorough)
+
+    def _is_known(self, run: Run) -> bool:
+        """Whether the workspace has the run's trial, and has it at least as far on."""
+        trial = self._workspace.trials.get(run.data.tags[mlflow.TRIAL_KEY])
+        if trial is None or run.info.start_time != runs.milliseconds(trial.started):
+            return False
+        return trial.is_over or not _has_ended(run)
+
+    def _check_not_behind(self, stray: Run) -> None:
+        owner = self._summary.data.tags[mlflow.OWNER]
+        if owner != self._owner or (_has_ended(stray) and not self._workspace.was_damaged):
+            raise InputError(
+                f"MLflow has trials of {self._experiment.name!r} that this workspace lacks, such "
+                f"as {stray.info.run_name}: a copy of it, {owner}, ran further. Go on from that "
+                "copy. If it is lost, rename the experiment in MLflow to keep its results."
+            )
+
+    def _supersede(self, run_id: str) -> None:
+        """MLflow's deletion keeps the run and its files until `mlflow gc`."""
+        self._client.set_tag(run_id, "state", "superseded")
+        self._client.set_terminated(run_id, "KILLED")
+        self._client.delete_run(run_id)
 
     def _inspect(self, run: Run, trial: Trial, thorough: bool) -> _Mirrored:
         run_id, status = run.info.run_id, run.info.status
         if run.data.tags.get(mlflow.DIGEST) == runs.digest(trial) and not thorough:
             points = {(point.key, point.step) for point in runs.metrics(trial)}
-            return _Mirrored(run_id, trial, points, dict(trial.files), True, status)
+            return _Mirrored(run_id, trial.started, trial, points, dict(trial.files), True, status)
         history = (self._client.get_metric_history(run_id, name) for name in run.data.metrics)
         points = {(point.key, point.step) for curve in history for point in curve}
         listed = mlflow.artifacts(self._uri, self._experiment, run_id).list_artifacts()
         ours = [entry.path for entry in listed if runs.is_trial_file(entry.path)]
-        return _Mirrored(run_id, None, points, dict.fromkeys(ours), False, status)
+        return _Mirrored(run_id, trial.started, None, points, dict.fromkeys(ours), False, status)
 
     def _write_run(self, header: Header, trial: Trial) -> None:
         client = self._client
+        if trial.key in self._runs and self._runs[trial.key].started != trial.started:
+            # It started over, and logged points can't be taken back.
+            self._supersede(self._runs.pop(trial.key).run_id)
         if trial.key not in self._runs:
             tags = runs.identity(trial) | runs.library_versions()
             started = runs.milliseconds(trial.started)
             created = client.create_run(self._experiment.experiment_id, started, tags, trial.key)
-            self._runs[trial.key] = _Mirrored(created.info.run_id)
+            self._runs[trial.key] = _Mirrored(created.info.run_id, trial.started)
         run = self._runs[trial.key]
         self._write_files(run, trial)
         if run.status != runs.STATUS[trial.state]:
@@ -228,3 +247,7 @@ class Mirror:
             self._client.update_run(run_id, status)
         else:
             self._client.set_terminated(run_id, status, runs.milliseconds(ended or time.time()))
+
+
+def _has_ended(run: Run) -> bool:
+    return run.data.tags.get("state", "running") not in UNFINISHED

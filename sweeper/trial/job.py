@@ -39,19 +39,19 @@ class Job:
         except Diverged as error:
             yield Report("diverged", str(error))
         except (Exception, SystemExit) as error:
-            details = {TRACEBACK: traceback.format_exc().encode(errors="backslashreplace")}
-            yield Report("failed", _reason(error), files=details)
+            yield failure(error)
 
     def _run(self, data: Data, device: torch.device) -> Iterator[Report]:
         raise NotImplementedError
 
 
-def _reason(error: BaseException) -> str:
+def failure(error: BaseException) -> Report:
     reason = f"{type(error).__name__}: {error}"
     exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
     if exhausted or "can't allocate memory" in reason:
         reason = f"out of memory. {reason}"
-    return reason[:1000]
+    details = "".join(traceback.format_exception(error)).encode(errors="backslashreplace")
+    return Report("failed", reason[:1000], files={TRACEBACK: details})
 
 
 def describe_environment(device: torch.device) -> dict[str, str]:

@@ -22,7 +22,11 @@ class Learner:
         self._options, self._steps_per_epoch, self._device = options, steps_per_epoch, device
         self._parameters = [p for p in model.parameters() if p.requires_grad]
         self._optimizer = _optimizer(self._parameters, options, fused=device.type != "meta")
-        self._loss = torch.compile(model.loss) if options.compile else model.loss
+        self._loss = model.loss
+        if options.compile:
+            # Earlier trials of this worker would use up torch's allowance of recompilations.
+            torch.compiler.reset()
+            self._loss = torch.compile(model.loss)
         self._progress = torch.zeros((), device=device)
         self.mixed_precision = options.precision == "bfloat16" or (
             options.precision == "auto"

@@ -25,6 +25,8 @@ def configure(threads: int) -> None:
 def place(model: Model, device: torch.device | str) -> Model:
     """Move the model to `device`, in the memory format that its convolutions run fastest in."""
     model.to(device)
+    if torch.device(device).type == "cuda":
+        torch.backends.cudnn.allow_tf32 = False  # or float32 would have ten bits of precision
     for layer in model.modules():
         if isinstance(layer, torch.nn.Conv2d):
             layer.to(memory_format=torch.channels_last)

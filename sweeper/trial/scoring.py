@@ -11,7 +11,7 @@ from torch import Tensor
 from sweeper.data import ScoredSet
 from sweeper.models.base import Model
 
-_BATCH = {"cpu": 128, "cuda": 1024}
+_BATCH = {"cpu": 128, "cuda": 256}
 
 
 class Diverged(Exception):
@@ -37,14 +37,24 @@ def score(model: Model, sets: Mapping[str, ScoredSet], split: str) -> dict[str, 
     with torch.no_grad():
         for name, scored_set in sets.items():
             if name.startswith(f"{split}/"):
-                batches = scored_set.batches(_BATCH[scored_set.images.device.type], model)
-                scores = torch.cat([model(images) for images in batches])
+                scores = _scores(model, scored_set)
                 # Minus infinity is a fair log-probability; the others can't be ranked.
                 if (scores.isnan() | scores.isposinf()).any():
                     raise Diverged(f"the model's scores on {name} are not finite")
                 order = scores.argsort(dim=1, descending=True, stable=True)
                 results[name] = Scored(scored_set, order[:, : scored_set.labels.shape[1]])
     return results
+
+
+def _scores(model: Model, scored_set: ScoredSet) -> Tensor:
+    """In batches as large as the device has room for."""
+    size = _BATCH[scored_set.images.device.type]
+    while True:
+        try:
+            return torch.cat([model(images) for images in scored_set.batches(size, model)])
+        except torch.OutOfMemoryError:
+            if (size := size // 2) == 0:
+                raise
 
 
 def accuracies(results: Mapping[str, Scored]) -> dict[str, float]:

@@ -3,6 +3,7 @@ import re
 import sys
 import textwrap
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -50,6 +51,15 @@ SOURCE = """
     class Pair(Net):
         def forward(self, images):
             return super().forward(images), images
+
+    class Switched(Net):
+        def __init__(self, rate: "float", norm=True, share=0.5, limit=None, mode="off", **rest):
+            super().__init__(3, 4, 12)
+            self.got = [rate, norm, share, limit, mode, rest]
+
+    class Squeezed(Net):
+        def forward(self, images):
+            return super().forward(images).squeeze().log_softmax(dim=1)
 
     class NotAModule:
         pass
@@ -185,3 +195,23 @@ def test_the_example_in_the_docs_builds():
     Path("my_models.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     model = registry.build_model("my_models:TinyNet", kernel_size=7)
     assert model(torch.rand(2, 1, 40, 40)).shape == (2, 10)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_words_reach_the_constructor_as_people_mean_them(nested):
+    words = dict.fromkeys(["rate", "norm", "share", "limit", "mode", "other"], "off")
+    model = registry.build("own.nets:Switched", {"options": words} if nested else words, TASK)
+    assert repr(model.module.got) == repr([0.0, False, 0.0, None, "off", {"other": False}])
+
+
+def test_a_range_of_a_float_keyword_is_continuous():
+    arm = {"model": "own.nets:Switched", "rate": {"min": 0, "max": 1}, "norm": ["on", "off"]}
+    data = {"train": "cifar10", "canvas": 32}
+    with patch.object(Configs, "check_not_empty"):
+        searched = resolve({"name": "a", "data": data, "arms": {"a": arm}}).arms["a"].searched
+    assert not searched["rate"].whole
+    assert searched["norm"].values == [True, False]
+
+
+def test_a_model_that_squeezes_its_batch_is_measured():
+    assert measure("own.nets:Squeezed", {}, TASK).flops == 2 * 3 * 12**2 * 4

@@ -4,19 +4,23 @@ import math
 import random
 import time
 from collections import Counter
+from dataclasses import replace
 from itertools import product
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sweeper.errors import SweeperError
+from sweeper.errors import InputError, SweeperError
 from sweeper.progress import Progress
 from sweeper.record.trial import WEIGHTS, Evaluation
+from sweeper.record.workspace import open_stored
 from sweeper.search.agenda import MAX_DEATHS, Agenda
+from sweeper.search.continuity import check_resumable
 from sweeper.search.study import GRACE_CONFIGS, GRACE_PERCENT
+from sweeper.spec.resolve import resolve
 from sweeper.trial.job import Report
-from tests.support import opened, tiny_spec, toy_arm
+from tests.support import opened, run_in_process, tiny_spec, toy_arm
 
 
 def peaked(point):
@@ -205,3 +209,37 @@ def test_the_time_limit_sets_the_search_aside_and_confirms_the_winner_so_far(tmp
     ]
     resumed = play(tmp_path, spec(trials=4, confirm=1))
     assert [trial.state for trial in resumed if trial.stage == "search"] == ["complete"] * 4
+
+
+def test_the_time_limit_waits_for_a_checkpoint(tmp_path):
+    written = spec(training={"epochs": 3, "batch_size": 32, "eval_every": 1}, time_limit=1e-9)
+    for images in (128, 256, 384):
+        with opened(tmp_path, written) as workspace:
+            run_in_process(workspace)
+        assert workspace.trials["a-0"].curve[-1].images == images
+
+
+def test_a_failed_confirmation_is_tried_again_by_the_next_run(tmp_path):
+    written = spec(trials=1, confirm=2)
+    play(tmp_path, written, stop_after=16)
+    with opened(tmp_path, written) as workspace:
+        agenda = Agenda(workspace, Progress())
+        while job := agenda.next_job():
+            agenda.lost(job, "the node left")
+    for _ in range(2):
+        _, first, failed, retried = play(tmp_path, written)
+    assert [first.state, failed.state, retried.state] == ["complete", "failed", "complete"]
+    assert first.seed != failed.seed == retried.seed
+
+
+def test_a_limit_below_a_tried_config_or_an_edited_model_is_refused(tmp_path):
+    written = spec(toy_arm(), trials=1)
+    play(tmp_path, written)
+    with open_stored(tmp_path, "tiny", print) as workspace:
+        check_resumable(workspace, resolve(spec(trials=1, max_params=16_010)))
+        larger = workspace.trials["a-0"].metrics | {"cost/params": 16_011}
+        workspace.save(replace(workspace.trials["a-0"], metrics=larger))
+        with pytest.raises(InputError, match=r"max_params: a-0 already has 16,011"):
+            check_resumable(workspace, resolve(spec(trials=1, max_params=16_010)))
+        with pytest.raises(InputError, match=r"not the network.*cost/params 16,011 -> 16,010"):
+            check_resumable(workspace, resolve(written))

@@ -5,6 +5,7 @@ import os
 
 import pandas as pd
 import pytest
+import torch
 
 import sweeper
 from tests.support import tiny_spec, toy_arm
@@ -18,7 +19,7 @@ def machine(monkeypatch):
     return claim
 
 
-def test_trials_share_a_gpu_and_keep_to_their_cores_and_workers(tmp_path, machine):
+def test_trials_share_a_gpu_and_keep_to_their_cores_and_workers(tmp_path, machine, capsys):
     machine(CPU=8, GPU=1)
     notes = tmp_path / "steps"
     spec = tiny_spec(
@@ -31,6 +32,8 @@ def test_trials_share_a_gpu_and_keep_to_their_cores_and_workers(tmp_path, machin
     steps = pd.read_csv(notes, sep=" ", names=["process", "threads", "gpus", "time"])
     assert list(table.state) == ["complete"] * 8
     assert len(steps) == 8 * 8
+    warnings = capsys.readouterr().err.count("torch finds no CUDA")
+    assert warnings == (0 if torch.cuda.is_available() else 1)
     assert set(steps.threads) == {2}
     assert set(steps.gpus) == {0}
     spans = steps.groupby("process").time.agg(["min", "max"])

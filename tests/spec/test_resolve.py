@@ -177,3 +177,18 @@ def test_an_option_added_by_a_later_release_does_not_stop_a_resume():
     assert check_continues(stored, sweep()) is None
     with pytest.raises(InputError, match="residual: false -> true"):
         check_continues(stored, sweep("arms.a.residual=on"))
+
+
+def test_none_is_zero_where_an_amount_may_be_zero():
+    spec = {"name": "a", "search": {"confirm": "none", "keep": "off"}}
+    spec["arms"] = {"a": {"model": "cnn", "dropout": ["off", 0.5]}}
+    sweep = resolve(spec)
+    assert (sweep.search.confirm, sweep.search.keep) == (0, 0)
+    assert sweep.arms["a"].searched["dropout"].values == [0, 0.5]
+    with pytest.raises(InputError, match=r"search\.seed"):
+        resolve(spec | {"search": {"seed": "none"}})
+
+
+def test_a_model_too_large_for_torch_is_unbuildable():
+    with pytest.raises(InputError, match="no config can be built"):
+        resolve({"name": "a", "arms": {"a": {"model": "cnn", "width": 1e12}}})

@@ -208,3 +208,33 @@ def test_a_query_creates_nothing(tmp_path):
 )
 def test_credentials_are_redacted(text, shown):
     assert redact(text) == shown
+
+
+@pytest.mark.parametrize("reports", [1, 5])
+def test_an_old_backup_overwrites_nothing(home, uri, tmp_path, reports):
+    mirrored(home, uri, stop_after=reports)
+    backup = shutil.copytree(home / "sweeps", tmp_path / "backup")
+    mirrored(home, uri)
+    shutil.rmtree(home / "sweeps")
+    backup.rename(home / "sweeps")
+    with open_stored(home, "tiny", print) as workspace, pytest.raises(InputError, match="lacks"):
+        sync(workspace, uri, print, thorough=True)
+    assert list(sweeper.load("tiny", tracking_uri=uri).table().state) == ["complete"] * 3
+    assert len(list((home / "artifacts").rglob(WEIGHTS))) == 3
+
+
+@pytest.mark.parametrize("torn", ["record", "checkpoint"])
+def test_a_redone_trial_shows_its_new_values_only(home, uri, torn):
+    mirrored(home, uri, stop_after=2 if torn == "record" else 1)
+    (path,) = home.rglob("journal" if torn == "record" else "checkpoint-*")
+    path.write_bytes(path.read_bytes()[:-9])
+    trial = mirrored(home, uri).trials["cnn-0"]
+    assert_mirrored_exactly(uri, "tiny", 3)
+    run_id = sweeper.load("tiny", tracking_uri=uri).table().run_id[0]
+    logged = MlflowClient(uri).get_metric_history(run_id, "cost/seconds")
+    assert [point.value for point in logged] == [p.metrics["cost/seconds"] for p in trial.curve]
+
+
+def test_a_database_uri_may_have_options(tmp_path):
+    assert connect(f"sqlite:///{tmp_path / 'new.db'}?timeout=30").search_experiments()
+    assert (tmp_path / "new.db").exists()

@@ -1,5 +1,6 @@
 import io
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from sweeper.record.trial import PREDICTIONS, WEIGHTS, Trial
 from sweeper.spec.resolve import resolve
 from sweeper.trial.learner import Learner
 from sweeper.trial.options import TrainingOptions
-from sweeper.trial.scoring import score
+from sweeper.trial.scoring import accuracies, score
 from sweeper.trial.training import Training
 from sweeper.trial.weights import load_model
 from tests.support import tiny_spec, toy_arm
@@ -170,3 +171,37 @@ def test_a_trial_on_a_gpu_resumes(digits):
         "running",
         "complete",
     ]
+
+
+def test_scoring_shrinks_its_batch_to_fit_the_device(digits):
+    class Cramped(torch.nn.Sequential):
+        room = 5
+
+        def forward(self, images):
+            if len(images) > self.room:
+                raise torch.OutOfMemoryError
+            return super().forward(images)
+
+    roomy = registry.build_model("cnn")
+    assert accuracies(score(Cramped(roomy), digits.scored, "val")) == accuracies(
+        score(roomy, digits.scored, "val")
+    )
+    Cramped.room = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        score(Cramped(roomy), digits.scored, "val")
+
+
+def test_every_trial_of_a_worker_is_compiled(digits, monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    monkeypatch.setattr(torch._dynamo.config, "recompile_limit", 1)
+    for trials, width in enumerate((2, 3), start=1):
+        model = registry.build_model("cnn", depth=1, width=width)
+        learner = Learner(model, TrainingOptions(compile=True), 1, CPU)
+        assert learner.step(next(digits.train.batches(4, 0))).isfinite()
+        assert len(graphs) == trials
