@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from sweeper.errors import UnbuildableError
+from sweeper.errors import InputError, UnbuildableError
 from sweeper.models.registry import build
 from sweeper.task import Task
 
@@ -32,10 +32,13 @@ def measure(name: str, options: Mapping[str, Any], task: Task) -> Costs:
     device, batch = ("cpu", 2) if ":" in name else ("meta", 1)
     with torch.random.fork_rng(devices=[]), torch.device(device), torch.no_grad():
         try:
-            model = build(name, options, task).eval()
+            # Frozen, as torch's counter trips over a view of a parameter, such as a class token.
+            model = build(name, options, task).eval().requires_grad_(False)
             images = torch.zeros(batch, task.channels, task.image_size, task.image_size)
             flops = _count_flops(model, images) // batch
-        except (RuntimeError, TypeError, OverflowError) as error:
+        except InputError:
+            raise
+        except Exception as error:
             raise UnbuildableError(f"torch can't make it: {error!s:.200}") from error
     params = sum(parameter.numel() for parameter in model.parameters())
     unused = sum(parameter.numel() for parameter in model.training_only_parameters())

@@ -61,6 +61,10 @@ SOURCE = """
         def forward(self, images):
             return super().forward(images).squeeze().log_softmax(dim=1)
 
+    class Token(Net):
+        def forward(self, images):
+            return self.layer.bias.expand(len(images), -1)
+
     class NotAModule:
         pass
 
@@ -213,5 +217,6 @@ def test_a_range_of_a_float_keyword_is_continuous():
     assert searched["norm"].values == [True, False]
 
 
-def test_a_model_that_squeezes_its_batch_is_measured():
+def test_a_model_may_squeeze_its_batch_or_pass_on_a_view_of_a_parameter():
+    assert measure("own.nets:Token", {}, TASK).flops == 0
     assert measure("own.nets:Squeezed", {}, TASK).flops == 2 * 3 * 12**2 * 4
