@@ -27,7 +27,7 @@ _POINTS = {
     10: (0.21, 0.61, 1.0, 1.63, 4.74),
 }
 _MOST_TAPS = 6
-_TILES_AT_A_TIME = 512
+_TILE_VALUES_AT_A_TIME = 2**24
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,7 @@ def winograd_conv2d(
     """`F.conv2d` for float32 on the CPU. The result is channels-last."""
     _, channels, height, width = maps.shape
     geometry = Geometry(channels, len(weight), height, width, weight.shape[-1], stride, padding)
-    keeps_tiles = weight.requires_grad and torch.is_grad_enabled()
-    return _Convolution.apply(maps, weight, bias, _transforms(geometry), keeps_tiles)
+    return _Convolution.apply(maps, weight, bias, _transforms(geometry))
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,8 @@ class _Transforms:
 
     def split(self, maps: Tensor) -> tuple[Tensor, ...]:
         """Even shares of a batch, which bound the memory that tiles take."""
-        shares = math.ceil(len(maps) * self.inputs.tiles / _TILES_AT_A_TIME)
+        values = len(maps) * self.inputs.tiles * self.inputs.points**2 * self.inputs.features
+        shares = math.ceil(values / _TILE_VALUES_AT_A_TIME)
         return maps.tensor_split(min(shares, len(maps)))
 
 
@@ -146,39 +146,41 @@ class _Convolution(torch.autograd.Function):
         weight: Tensor,
         bias: Tensor | None,
         transforms: _Transforms,
-        keeps_tiles: bool,
     ) -> Tensor:
         kernels = transforms.kernels(_pixels(weight))
         result = _empty_maps(len(maps), transforms.outputs)
-        kept = []
-        for some, target in zip(transforms.split(maps), transforms.split(result), strict=True):
+        shares = transforms.split(maps)
+        for some, target in zip(shares, transforms.split(result), strict=True):
             tiles = transforms.inputs(_pixels(some))
             transforms.outputs.adjoint(product(tiles, kernels.mT), _pixels(target))
-            kept += [tiles] * keeps_tiles
         ctx.transforms = transforms
-        ctx.save_for_backward(kernels, *kept)
+        # Tiles are larger than the maps, so all but the last share's are made again.
+        ctx.save_for_backward(kernels, tiles, *shares[:-1])
         return result if bias is None else result.add_(bias[:, None, None])
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         transforms: _Transforms = ctx.transforms
-        kernels, *kept = ctx.saved_tensors
+        kernels, last_tiles, *shares = ctx.saved_tensors
         wants_maps, wants_weight, wants_bias, *_ = ctx.needs_input_grad
         errors = [transforms.outputs(_pixels(some)) for some in transforms.split(gradient)]
-        for_weight = _weight_gradient(transforms, errors, kept) if wants_weight else None
-        for_maps = None
+        for_weight = for_maps = None
+        if wants_weight:
+            for_weight = _weight_gradient(transforms, errors, shares, last_tiles)
         if wants_maps:
             for_maps = _empty_maps(len(gradient), transforms.inputs)
             for error, target in zip(errors, transforms.split(for_maps), strict=True):
                 transforms.inputs.adjoint(product(error, kernels), _pixels(target))
-        return for_maps, for_weight, gradient.sum((0, 2, 3)) if wants_bias else None, None, None
+        return for_maps, for_weight, gradient.sum((0, 2, 3)) if wants_bias else None, None
 
 
-def _weight_gradient(transforms: _Transforms, errors: list[Tensor], kept: list[Tensor]) -> Tensor:
-    for_kernels = product(errors[0].mT, kept[0])
-    for error, tiles in zip(errors[1:], kept[1:], strict=True):
-        add_product(for_kernels, error.mT, tiles)
+def _weight_gradient(
+    transforms: _Transforms, errors: list[Tensor], shares: list[Tensor], last_tiles: Tensor
+) -> Tensor:
+    for_kernels = product(errors[-1].mT, last_tiles)
+    for error, some in zip(errors[:-1], shares, strict=True):
+        add_product(for_kernels, error.mT, transforms.inputs(_pixels(some)))
     for_weight = _empty_maps(for_kernels.shape[1], transforms.kernels)
     transforms.kernels.adjoint(for_kernels, _pixels(for_weight))
     return for_weight

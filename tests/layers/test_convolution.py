@@ -61,7 +61,7 @@ def test_winograd_is_accurate_at_capsnets_width(library):
 
 
 def test_winograd_works_through_a_batch_in_uneven_pieces(monkeypatch, library):
-    monkeypatch.setattr(winograd, "_TILES_AT_A_TIME", 16)
+    monkeypatch.setattr(winograd, "_TILE_VALUES_AT_A_TIME", 11_000)
     monkeypatch.setattr(tiling, "_VALUES_AT_A_TIME", 6000)
     torch.manual_seed(0)
     assert_matches_direct(torch.randn(11, 7, 16, 16), torch.randn(9, 7, 5, 5), torch.randn(9), 1, 0)
