@@ -1,6 +1,5 @@
 """Vector capsules (Sabour, Frosst and Hinton 2017), with the switches of Gu, Tresp and Hu 2021."""
 
-from collections.abc import Iterable
 from typing import Literal, Self
 
 from pydantic import Field, PositiveInt
@@ -9,10 +8,10 @@ from torch import Tensor, nn
 from sweeper.layers.losses import LossName, loss_of_lengths
 from sweeper.layers.routing import RoutedCapsules, RoutingName
 from sweeper.layers.squash import length, squash
-from sweeper.models.base import Family, Model
-from sweeper.models.decoder import DecoderOptions, build_decoder
+from sweeper.models.base import Family
+from sweeper.models.decoder import DecoderOptions, VectorModel, build_decoder
 from sweeper.models.stem import ConvLayer, LayerPlan, Stem, StemOptions
-from sweeper.task import Batch, Task
+from sweeper.task import Task
 
 
 class CapsNetOptions(DecoderOptions, StemOptions):
@@ -70,7 +69,7 @@ class CapsNetOptions(DecoderOptions, StemOptions):
         )
 
 
-class CapsNet(Model):
+class CapsNet(VectorModel):
     """Stem, primary capsules and routed layers. A class's score is its capsule's length."""
 
     def __init__(self, options: CapsNetOptions, task: Task) -> None:
@@ -100,26 +99,15 @@ class CapsNet(Model):
             positions, types, dim = 1, parents, parent_dim
         self.decoder = build_decoder(options, task, options.class_dim)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return length(self.class_vectors(images))
-
-    def loss(self, batch: Batch, progress: Tensor) -> Tensor:
-        vectors = self.class_vectors(batch.images)
-        loss = self.score_loss(length(vectors), batch.labels)
-        return loss if self.decoder is None else loss + self.decoder.loss(vectors, batch)
+    def _scores(self, vectors: Tensor) -> Tensor:
+        return length(vectors)
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_lengths(self.options.loss, scores, labels, self.options.squash)
 
-    def training_only_parameters(self) -> Iterable[nn.Parameter]:
-        return () if self.decoder is None else self.decoder.parameters()
-
-    def class_vectors(self, images: Tensor) -> Tensor:
+    def _vectors(self, images: Tensor) -> Tensor:
         vectors = self.routed[-1](self._children_of_classes(images))
         return squash(vectors) if self.options.squash else vectors
-
-    def reconstruct(self, vectors: Tensor, labels: Tensor) -> Tensor | None:
-        return None if self.decoder is None else self.decoder(vectors, labels)
 
     def couplings(self, images: Tensor) -> list[Tensor]:
         last = self.routed[-1]

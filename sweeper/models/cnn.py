@@ -1,6 +1,5 @@
 """Plain convolutional networks: the papers' baselines, and Gu, Tresp and Hu's enhanced ones."""
 
-from collections.abc import Iterable
 from typing import Literal, Self
 
 import torch.nn.functional as F
@@ -10,10 +9,10 @@ from torch import Tensor, nn
 from sweeper.errors import UnbuildableError
 from sweeper.layers.losses import LossName, loss_of_logits
 from sweeper.layers.matmul import Linear
-from sweeper.models.base import Family, Model
-from sweeper.models.decoder import DecoderOptions, build_decoder
+from sweeper.models.base import Family
+from sweeper.models.decoder import DecoderOptions, VectorModel, build_decoder
 from sweeper.models.stem import Sizes, Stem, StemOptions
-from sweeper.task import Batch, Task
+from sweeper.task import Task
 
 
 class CnnOptions(DecoderOptions, StemOptions):
@@ -36,7 +35,7 @@ class CnnOptions(DecoderOptions, StemOptions):
         return options if self.class_dim else options.reset("readout")
 
 
-class Cnn(Model):
+class Cnn(VectorModel):
     """Stem, head and dense layers. Scores are logits."""
 
     def __init__(self, options: CnnOptions, task: Task) -> None:
@@ -57,25 +56,11 @@ class Cnn(Model):
         self.readout = Linear(outputs, task.classes) if mixes else None
         self.decoder = build_decoder(options, task, class_dim)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self._scores(self._vectors(images))
-
-    def loss(self, batch: Batch, progress: Tensor) -> Tensor:
-        vectors = self._vectors(batch.images)
-        loss = self.score_loss(self._scores(vectors), batch.labels)
-        return loss if self.decoder is None else loss + self.decoder.loss(vectors, batch)
-
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_logits(self.options.loss, scores, labels)
 
-    def training_only_parameters(self) -> Iterable[nn.Parameter]:
-        return () if self.decoder is None else self.decoder.parameters()
-
     def class_vectors(self, images: Tensor) -> Tensor | None:
         return self._vectors(images) if self.options.class_dim else None
-
-    def reconstruct(self, vectors: Tensor, labels: Tensor) -> Tensor | None:
-        return None if self.decoder is None else self.decoder(vectors, labels)
 
     def _vectors(self, images: Tensor) -> Tensor:
         """[B, classes, class_dim]; without `class_dim`, each logit as a vector of one."""

@@ -1,6 +1,5 @@
 """Efficient-CapsNet (Mazzia, Salvetti and Chiaberge 2021): one pass of self-attention routing."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 import torch
@@ -11,9 +10,9 @@ from sweeper.errors import UnbuildableError
 from sweeper.layers.convolution import Conv2d
 from sweeper.layers.losses import LossName, loss_of_lengths
 from sweeper.layers.squash import full_precision, length
-from sweeper.models.base import Family, Model
-from sweeper.models.decoder import DecoderOptions, build_decoder
-from sweeper.task import Batch, Task
+from sweeper.models.base import Family
+from sweeper.models.decoder import DecoderOptions, VectorModel, build_decoder
+from sweeper.task import Task
 
 
 class EfficientCapsNetOptions(DecoderOptions):
@@ -60,7 +59,7 @@ class SelfAttentionCapsules(nn.Module):
         return 2 * len(children) * (self.weight.numel() + 2 * vote_entries)
 
 
-class EfficientCapsNet(Model):
+class EfficientCapsNet(VectorModel):
     """Four convolutions, depthwise primary capsules and class capsules. Scores are lengths."""
 
     def __init__(self, options: EfficientCapsNetOptions, task: Task) -> None:
@@ -88,25 +87,14 @@ class EfficientCapsNet(Model):
         )
         self.decoder = build_decoder(options, task, options.class_dim)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return length(self.class_vectors(images))
-
-    def loss(self, batch: Batch, progress: Tensor) -> Tensor:
-        vectors = self.class_vectors(batch.images)
-        loss = self.score_loss(length(vectors), batch.labels)
-        return loss if self.decoder is None else loss + self.decoder.loss(vectors, batch)
+    def _scores(self, vectors: Tensor) -> Tensor:
+        return length(vectors)
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_lengths(self.options.loss, scores, labels, squashed=True)
 
-    def training_only_parameters(self) -> Iterable[nn.Parameter]:
-        return () if self.decoder is None else self.decoder.parameters()
-
-    def class_vectors(self, images: Tensor) -> Tensor:
+    def _vectors(self, images: Tensor) -> Tensor:
         return self.classes(self._primary_capsules(images))
-
-    def reconstruct(self, vectors: Tensor, labels: Tensor) -> Tensor | None:
-        return None if self.decoder is None else self.decoder(vectors, labels)
 
     def couplings(self, images: Tensor) -> list[Tensor]:
         return [self.classes.route(self._primary_capsules(images))[1]]
