@@ -29,8 +29,9 @@ def resolve_arm(body: Any, shared_training: Axes, path: str) -> Arm:
         raise InputError(
             f"{path}.model: workers can't import a script or notebook. Move the model to a module."
         )
+    model = body["model"] if ":" in body["model"] else body["model"].lower()
     try:
-        family, preset = registry.resolve(body["model"])
+        family, preset = registry.resolve(model)
     except InputError as error:
         raise InputError(f"{path}.model: {error}") from None
     written = {key: value for key, value in body.items() if key not in ("model", "training")}
@@ -45,7 +46,7 @@ def resolve_arm(body: Any, shared_training: Axes, path: str) -> Arm:
     axes = _settle(model_axes, family.options, path)
     axes |= {f"training.{key}": axis for key, axis in training.items()}
     return Arm(
-        model=body["model"],
+        model=model,
         family=family.name,
         fixed={key: axis.at(0) for key, axis in axes.items() if axis.count == 1},
         searched={key: axis for key, axis in axes.items() if axis.count > 1},

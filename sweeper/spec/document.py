@@ -59,7 +59,8 @@ def parse_yaml(text: bytes, origin: str) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
-        root = yaml.compose(text)
+        # Text pasted from a web page has no-break spaces, which YAML reads as letters.
+        root = yaml.compose(text.replace("\N{NO-BREAK SPACE}".encode(), b" "))
         if root is None:
             return None
         _count_values(root, [], MAX_VALUES)

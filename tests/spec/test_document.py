@@ -41,6 +41,10 @@ def test_a_spec_saved_on_windows_reads_the_same(tmp_path, encoding):
     assert read(tmp_path, SPEC.replace("\n", "\r\n").encode(encoding)) == read(tmp_path, SPEC)
 
 
+def test_a_spec_pasted_from_a_web_page_reads_the_same(tmp_path):
+    assert read(tmp_path, SPEC.replace(" ", "\N{NO-BREAK SPACE}")) == read(tmp_path, SPEC)
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(
     f"a{i}: &a{i} [*a{i - 1}{f', *a{i - 1}' * 8}]\n" for i in range(1, 12)
 )
