@@ -18,7 +18,7 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
     leaders = [
         config
         for arm in sweep.arms
-        for config in _ranked(snapshot, arm)[: _CONFIGS_PER_ARM if len(sweep.arms) < 5 else 1]
+        for config in snapshot.ranking(arm)[: _CONFIGS_PER_ARM if len(sweep.arms) < 5 else 1]
     ]
     if not leaders:
         reasons = [f" {t.key} {t.state}: {t.reason}" for t in snapshot.trials if t.reason]
@@ -42,8 +42,7 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
 def _loss(snapshot: Snapshot, arm: str) -> str:
     if (winner := snapshot.winner(arm)) is None:
         return f"no config of {arm} completed. `sweeper trials {snapshot.sweep.name}` says why."
-    ended = {trial.repeat for trial in winner.confirmations if trial.state != "failed"}
-    if missing := max(0, snapshot.sweep.search.confirm - len(ended)):
+    if missing := len(winner.missing_repeats("confirm", snapshot.sweep.search.confirm)):
         return f"{missing} of {arm}'s confirmations failed. Running the sweep again retries them."
     return ""
 
@@ -57,14 +56,9 @@ def _print_verdict(results: Results) -> None:
 
 
 def print_further_scores(snapshot: Snapshot, metrics: list[str]) -> None:
-    configs = [config for arm in snapshot.sweep.arms for config in _ranked(snapshot, arm)]
+    configs = [config for arm in snapshot.sweep.arms for config in snapshot.ranking(arm)]
     scored = [config for config in configs if any(_mean(config, metric) for metric in metrics)]
     _print_configs(snapshot, scored, metrics, f"Trained on {snapshot.sweep.training_set}")
-
-
-def _ranked(snapshot: Snapshot, arm: str) -> list[Candidate]:
-    own = (config for config in snapshot.candidates if config.first.arm == arm)
-    return ranked(own, snapshot.sweep.objective, snapshot.sweep.search.repeats)
 
 
 def _print_configs(

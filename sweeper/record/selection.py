@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from sweeper.record.trial import Trial
+from sweeper.record.trial import Stage, Trial
 from sweeper.spec.sweep import is_minimised
 
 
@@ -21,6 +21,12 @@ class Candidate:
 
     def is_complete(self, repeats: int) -> bool:
         return sum(trial.state == "complete" for trial in self.search) >= repeats
+
+    def missing_repeats(self, stage: Stage, wanted: int) -> list[int]:
+        """Those without a trial. A failed confirmation says nothing, so it counts as missing."""
+        standing = [trial for trial in self.confirmations if trial.state != "failed"]
+        begun = {trial.repeat for trial in (self.search if stage == "search" else standing)}
+        return [repeat for repeat in range(wanted) if repeat not in begun]
 
     def has(self, metric: str) -> bool:
         return all(metric in trial.metrics for trial in self.search)

@@ -56,10 +56,13 @@ class Snapshot:
     def candidates(self) -> list[Candidate]:
         return candidates(self.trials)
 
-    def winner(self, arm: str) -> Candidate | None:
-        """The arm's best complete config so far, by the sweep's objective."""
+    def ranking(self, arm: str) -> list[Candidate]:
+        """The arm's complete configs so far, best first by the sweep's objective."""
         own = (config for config in self.candidates if config.first.arm == arm)
-        return next(iter(ranked(own, self.sweep.objective, self.sweep.search.repeats)), None)
+        return ranked(own, self.sweep.objective, self.sweep.search.repeats)
+
+    def winner(self, arm: str) -> Candidate | None:
+        return next(iter(self.ranking(arm)), None)
 
     def read(self, trial: Trial, name: str) -> bytes:
         """One of `trial.files`."""

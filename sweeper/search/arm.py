@@ -139,11 +139,8 @@ class ArmSearch:
     def _plan_missing(self, config: Candidate, stage: Stage, wanted: int) -> None:
         first = config.first
         costs = {name: first.metrics[name] for name in COSTS if name != "cost/seconds"}
-        # A failure says nothing of the winner, so each run of the sweep tries that seed anew.
-        standing = [trial for trial in config.confirmations if trial.state != "failed"]
-        begun = {trial.repeat for trial in (config.search if stage == "search" else standing)}
         proposal = Proposal(first.config_id, first.point, costs)
-        self._planned.extend((proposal, stage, r) for r in range(wanted) if r not in begun)
+        self._planned.extend((proposal, stage, r) for r in config.missing_repeats(stage, wanted))
 
     def _candidate(self, config_id: str) -> Candidate:
         return candidates(self._workspace.trials[key] for key in self._keys[config_id])[0]
