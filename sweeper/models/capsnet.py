@@ -11,7 +11,7 @@ from sweeper.layers.squash import length, squash
 from sweeper.models.base import Family
 from sweeper.models.decoder import DecoderOptions, VectorModel, build_decoder
 from sweeper.models.stem import ConvLayer, LayerPlan, Stem, StemOptions
-from sweeper.task import Task
+from sweeper.task import Batch, Task
 
 
 class CapsNetOptions(DecoderOptions, StemOptions):
@@ -113,6 +113,11 @@ class CapsNet(VectorModel):
         last = self.routed[-1]
         assert isinstance(last, RoutedCapsules)
         return last.couplings(self._children_of_classes(images))
+
+    def diagnostics(self, batch: Batch) -> dict[str, float]:
+        if self.options.routing != "dynamic":
+            return {}
+        return {"largest_coupling": self.couplings(batch.images)[-1].amax(2).mean().item()}
 
     def primary_capsules(self, images: Tensor) -> Tensor:
         """[B, positions, types, d] before the squash: consecutive channels at one position."""

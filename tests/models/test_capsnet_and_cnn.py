@@ -191,6 +191,16 @@ def test_couplings_are_those_of_the_last_routed_layer(layers, children):
     assert [each.shape for each in couplings] == [(2, children, 10)] * 3
 
 
+def test_the_logged_coupling_rises_from_an_even_share_with_the_iterations():
+    batch, largest = random_batch(Task()), []
+    for iterations in (1, 3, 30):
+        model = build_seeded("capsnet", {"routing_iterations": iterations}, Task())
+        largest.append(model.diagnostics(batch)["largest_coupling"])
+    assert largest[0] == pytest.approx(0.1)
+    assert largest[0] < largest[1] < largest[2] <= 1
+    assert build_model("capsnet", routing="uniform").diagnostics(batch) == {}
+
+
 def test_a_step_through_every_fast_path_repeats_to_the_bit():
     task = Task(28)
     options = {"width": 64, "primary_types": 8}
