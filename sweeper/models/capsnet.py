@@ -5,16 +5,17 @@ from typing import Literal, Self
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from sweeper.layers.losses import LossName, loss_of_lengths
+from sweeper.layers.losses import loss_of_lengths
 from sweeper.layers.routing import RoutedCapsules, RoutingName
 from sweeper.layers.squash import length, squash
 from sweeper.models.base import Family
-from sweeper.models.decoder import DecoderOptions, VectorModel, build_decoder
+from sweeper.models.decoder import build_decoder
 from sweeper.models.stem import ConvLayer, LayerPlan, Stem, StemOptions
+from sweeper.models.vectors import VectorModel, VectorOptions
 from sweeper.task import Batch, Task
 
 
-class CapsNetOptions(DecoderOptions, StemOptions):
+class CapsNetOptions(VectorOptions, StemOptions):
     primary_types: int = Field(8, ge=1, description="Primary capsules at each position.")
     primary_dim: int = Field(8, ge=1, description="Dimension of a primary capsule.")
     primary_kernel_size: PositiveInt | None = Field(
@@ -40,7 +41,6 @@ class CapsNetOptions(DecoderOptions, StemOptions):
         16, ge=1, description="Capsules in each routed layer but the last."
     )
     hidden_dim: int = Field(8, ge=1, description="Dimension of those capsules.")
-    loss: LossName = Field("margin", description="The classification loss.")
 
     def primary_layer(self) -> LayerPlan:
         channels = self.primary_types * self.primary_dim
@@ -51,7 +51,7 @@ class CapsNetOptions(DecoderOptions, StemOptions):
         return max(super().largest_kernel(), self.primary_layer().kernel_size)
 
     def canonical(self) -> Self:
-        options = DecoderOptions.canonical(StemOptions.canonical(self))
+        options = VectorOptions.canonical(StemOptions.canonical(self))
         kernel = self.primary_layer().kernel_size
         iterations = self.routing_iterations if self.routing == "dynamic" else 1
         # The first round's couplings are all equal.
@@ -71,6 +71,8 @@ class CapsNetOptions(DecoderOptions, StemOptions):
 
 class CapsNet(VectorModel):
     """Stem, primary capsules and routed layers. A class's score is its capsule's length."""
+
+    options: CapsNetOptions
 
     def __init__(self, options: CapsNetOptions, task: Task) -> None:
         super().__init__()

@@ -10,12 +10,13 @@ from sweeper.errors import UnbuildableError
 from sweeper.layers.losses import LossName, loss_of_logits
 from sweeper.layers.matmul import Linear
 from sweeper.models.base import Family
-from sweeper.models.decoder import DecoderOptions, VectorModel, build_decoder
+from sweeper.models.decoder import build_decoder
 from sweeper.models.stem import Sizes, Stem, StemOptions
+from sweeper.models.vectors import VectorModel, VectorOptions
 from sweeper.task import Task
 
 
-class CnnOptions(DecoderOptions, StemOptions):
+class CnnOptions(VectorOptions, StemOptions):
     head: Literal["flatten", "global_avg", "global_max"] = Field(
         "global_max", description="How the last feature map becomes a vector."
     )
@@ -31,12 +32,14 @@ class CnnOptions(DecoderOptions, StemOptions):
     loss: LossName = Field("cross_entropy", description="The classification loss.")
 
     def canonical(self) -> Self:
-        options = DecoderOptions.canonical(StemOptions.canonical(self))
+        options = VectorOptions.canonical(StemOptions.canonical(self))
         return options if self.class_dim else options.reset("readout")
 
 
 class Cnn(VectorModel):
     """Stem, head and dense layers. Scores are logits."""
+
+    options: CnnOptions
 
     def __init__(self, options: CnnOptions, task: Task) -> None:
         super().__init__()

@@ -1,6 +1,5 @@
 """Reconstruction from class vectors, as a regulariser."""
 
-from collections.abc import Iterable
 from itertools import pairwise
 from typing import Literal, Self
 
@@ -10,7 +9,6 @@ from torch import Tensor, nn
 
 from sweeper.layers.matmul import Linear
 from sweeper.layers.squash import full_precision
-from sweeper.models.base import Model
 from sweeper.models.stem import Sizes
 from sweeper.options import Options
 from sweeper.task import Batch, Task
@@ -64,35 +62,6 @@ class Decoder(nn.Module):
         else:
             drawn, wanted = self(vectors, batch.labels[:, 0]), batch.images
         return (drawn - wanted).square().sum() * (self.loss_weight / len(vectors))
-
-
-class VectorModel(Model):
-    """Scores each class by a vector, which a decoder may also draw from."""
-
-    decoder: Decoder | None
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self._scores(self._vectors(images))
-
-    def loss(self, batch: Batch, progress: Tensor) -> Tensor:
-        vectors = self._vectors(batch.images)
-        loss = self.score_loss(self._scores(vectors), batch.labels)
-        return loss if self.decoder is None else loss + self.decoder.loss(vectors, batch)
-
-    def class_vectors(self, images: Tensor) -> Tensor | None:
-        return self._vectors(images)
-
-    def training_only_parameters(self) -> Iterable[nn.Parameter]:
-        return () if self.decoder is None else self.decoder.parameters()
-
-    def reconstruct(self, vectors: Tensor, labels: Tensor) -> Tensor | None:
-        return None if self.decoder is None else self.decoder(vectors, labels)
-
-    def _vectors(self, images: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def _scores(self, vectors: Tensor) -> Tensor:
-        raise NotImplementedError
 
 
 def build_decoder(options: DecoderOptions, task: Task, class_dim: int) -> Decoder | None:

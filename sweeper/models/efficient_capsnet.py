@@ -8,14 +8,15 @@ from torch import Tensor, nn
 
 from sweeper.errors import UnbuildableError
 from sweeper.layers.convolution import Conv2d
-from sweeper.layers.losses import LossName, loss_of_lengths
+from sweeper.layers.losses import loss_of_lengths
 from sweeper.layers.squash import full_precision, length
 from sweeper.models.base import Family
-from sweeper.models.decoder import DecoderOptions, VectorModel, build_decoder
+from sweeper.models.decoder import build_decoder
+from sweeper.models.vectors import VectorModel, VectorOptions
 from sweeper.task import Task
 
 
-class EfficientCapsNetOptions(DecoderOptions):
+class EfficientCapsNetOptions(VectorOptions):
     width: int = Field(
         32, ge=1, description="Channels of the first convolution; the others have 2, 2 and 4 times."
     )
@@ -29,9 +30,8 @@ class EfficientCapsNetOptions(DecoderOptions):
     )
     class_dim: int = Field(16, ge=1, description="Dimension of a class capsule.")
     reconstruction: Literal["conditional", "plain", "none"] = Field(
-        "conditional", description=DecoderOptions.model_fields["reconstruction"].description
+        "conditional", description=VectorOptions.model_fields["reconstruction"].description
     )
-    loss: LossName = Field("margin", description="The classification loss.")
 
 
 class SelfAttentionCapsules(nn.Module):
@@ -61,6 +61,8 @@ class SelfAttentionCapsules(nn.Module):
 
 class EfficientCapsNet(VectorModel):
     """Four convolutions, depthwise primary capsules and class capsules. Scores are lengths."""
+
+    options: EfficientCapsNetOptions
 
     def __init__(self, options: EfficientCapsNetOptions, task: Task) -> None:
         super().__init__()

@@ -2,6 +2,7 @@ import json
 
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -27,6 +28,7 @@ STEM = {
     "reconstruction": st.sampled_from(["conditional", "plain", "none"]),
     "decoder": st.just([8]),
     "loss": st.sampled_from(["margin", "cross_entropy", "binary_cross_entropy"]),
+    "label_smoothing": st.sampled_from([0, 0.2]),
 }
 HEADS = {
     "capsnet": {
@@ -131,10 +133,24 @@ def test_scoring_gives_the_scores_that_an_attack_sees(config, task):
             {"padding": "off", "depth": 1, "residual": 1},
         ),
         (CnnOptions, {}, {"readout": "linear"}),
+        (CapsNetOptions, {}, {"label_smoothing": 0.1}),
     ],
 )
 def test_options_without_effect_make_no_new_config(options, one, other):
     assert options.parse(one).canonical() == options.parse(other).canonical()
+
+
+@pytest.mark.parametrize("name", ["cnn", "capsnet", "efficient_capsnet"])
+def test_labels_are_smoothed_in_training_and_not_in_attacks(name):
+    options = {"loss": "cross_entropy", "label_smoothing": 0.2, "reconstruction": "none"}
+    model, batch = build_seeded(name, options, Task()), random_batch(Task())
+    scores, labels = model(batch.images), batch.labels
+    logits = scores if name == "cnn" else scores.logit()
+    smoothed = F.cross_entropy(logits, labels[:, 0], label_smoothing=0.2)
+    plain = F.cross_entropy(logits, labels[:, 0])
+    assert smoothed != plain
+    torch.testing.assert_close(model.loss(batch, torch.zeros(())), smoothed)
+    torch.testing.assert_close(model.score_loss(scores, labels), plain)
 
 
 def test_both_families_start_from_the_same_five_layer_stem():
