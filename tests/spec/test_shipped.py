@@ -16,7 +16,13 @@ from sweeper.spec.document import read_spec, shipped_specs
 from sweeper.spec.resolve import resolve
 
 SHIPPED = shipped_specs()
-UNEQUAL_ON_PURPOSE = {"enhanced-cnns", "multimnist"}
+UNEQUAL_ON_PURPOSE = {
+    "enhanced-cnns",
+    "multimnist",
+    "kernel-size",
+    "multimnist-small",
+    "kernel-size-small",
+}
 every_sweep = pytest.mark.parametrize("name", SHIPPED)
 
 
