@@ -1,36 +1,34 @@
-# How far does search get on affNIST, from shifted MNIST alone? Sized for GPUs.
+# How far does search get on affNIST, from shifted MNIST alone? Sized for one GPU.
 name: affnist-record
 data:
   train: mnist
   score: [affnist]
 search:
-  trials: 100
+  trials: 10
+  pruner: none
   confirm: 5
 resources:
-  gpu: 0.25
+  gpu: 0.125
 training:
-  epochs: 30
+  epochs: 6
   optimizer: adamw
   schedule: one_cycle
-  lr: {min: 3e-3, max: 3e-2, log: true}
-  weight_decay: {min: 0.01, max: 0.3, log: true}
-  weight_averaging: [none, 0.999]
+  lr: {min: 4e-3, max: 3e-2, log: true}
+  weight_decay: {min: 0.003, max: 0.1, log: true}
 arms:
   cnn:
     model: cnn
     <<: &shared
-      depth: {min: 5, max: 10}
-      width: [24, 48, 96]
-      first_stride: [1, 2]
-      pool_after: [[2], [2, 4], [2, 5], [3, 6]]
-      pooling: [max, avg, blur]
-      residual: [false, true]
-      label_smoothing: {min: 0.0, max: 0.5}
-    head: [global_max, global_avg]
+      depth: [5, 6]
+      width: 48
+      first_stride: 1
+      pool_after: [[2, 4], [2, 5], [1, 4]]
+      pooling: [max, blur]
+      label_smoothing: {min: 0.15, max: 0.5}
     dropout: [0.0, 0.3]
   capsules:
     model: capsnet
     <<: *shared
-    loss: [margin, cross_entropy]
+    loss: cross_entropy
     squash: [true, false]
     routing_iterations: [1, 3]
