@@ -27,6 +27,7 @@ def place(model: Model, device: torch.device | str) -> Model:
     model.to(device)
     if torch.device(device).type == "cuda":
         torch.backends.cudnn.allow_tf32 = False  # or float32 would have ten bits of precision
+        torch.backends.cudnn.deterministic = True  # or a seed would not fix the weights
     for layer in model.modules():
         if isinstance(layer, torch.nn.Conv2d):
             layer.to(memory_format=torch.channels_last)

@@ -15,13 +15,12 @@ from sweeper.trial.options import TrainingOptions
 from sweeper.trial.scoring import accuracies, score
 from sweeper.trial.training import Training
 from sweeper.trial.weights import load_model
-from tests.support import tiny_spec, toy_arm
+from tests.support import needs_gpu, tiny_spec, toy_arm
 
 DATA = {"train": "mnist-sample", "train_size": 128, "score_size": 48}
 CAPSULES = {"model": "capsnet", "depth": 2, "width": 4, "primary_types": 2, "routing": "random"}
 CNN = {"model": "cnn", "depth": 2, "width": 4, "dense": 8, "dropout": 0.3}
 CPU = torch.device("cpu")
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 @pytest.fixture(scope="module")
@@ -147,30 +146,6 @@ def test_bfloat16_follows_float32(digits, device):
         losses[precision] = [learner.step(batch).item() for batch in batches]
     assert losses["bfloat16"] != losses["float32"]
     assert losses["bfloat16"] == pytest.approx(losses["float32"], rel=0.05)
-
-
-@needs_gpu
-def test_a_step_on_a_gpu_never_waits_for_it(digits):
-    learner, batches = learner_and_batches(digits, "cuda", weight_averaging=0.9)
-    learner.step(next(batches))
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        losses = [learner.step(batch) for batch in batches]
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert torch.stack(losses).isfinite().all()
-
-
-@needs_gpu
-def test_a_trial_on_a_gpu_resumes(digits):
-    cuda, first = torch.device("cuda"), job(CAPSULES)
-    saved = next(first.run(digits.to(cuda), cuda))
-    trial = replace(first.trial, metrics=saved.evaluation.metrics)
-    resumed = replace(first, trial=trial, checkpoint=saved.checkpoint)
-    assert [report.state for report in resumed.run(digits.to(cuda), cuda)] == [
-        "running",
-        "complete",
-    ]
 
 
 def test_scoring_shrinks_its_batch_to_fit_the_device(digits):
