@@ -19,6 +19,7 @@ RECIPE = {
 }
 AUTOENCODER_FIGURES = {"reconstruction_error", "pose_error", "pose_correlation"}
 FIGURES = {
+    "capsnet": {"largest_coupling"},
     "hvc": {"branch_weight_1", "branch_weight_2", "branch_weight_3"},
     "transforming_autoencoder": AUTOENCODER_FIGURES,
 }
