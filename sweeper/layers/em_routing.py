@@ -138,7 +138,7 @@ class EMRouting(nn.Module):
     def _votes(self, poses: Tensor, matrices: Tensor) -> Tensor:
         """[P, B, J, I, 16]."""
         positions, window = self.windows.shape
-        seen = poses.transpose(0, 1).index_select(0, self.windows.T.flatten())
+        seen = _rows(poses.transpose(0, 1), self.windows.T.flatten())
         votes = seen.view(window, -1, POSE_DIM) @ matrices
         votes = votes.view(window, positions, len(poses), -1, POSE_DIM)
         if self.offsets is not None:
@@ -153,13 +153,24 @@ class EMRouting(nn.Module):
         index = child[:, None].expand_as(peaks)
         peak = blank.scatter_reduce(0, index, peaks, "amax", include_self=False)
         shares = (logits - self._by_window(peak)).clamp(min=_LOWEST_EXPONENT).exp()
-        total = blank.index_add(0, child, shares.sum(2).mT.flatten(0, 1))
+        total = _added_to_rows(blank, child, shares.sum(2).mT.flatten(0, 1))
         return shares * self._by_window(total).reciprocal()
 
     def _by_window(self, per_child: Tensor) -> Tensor:
         """[children, B] to [P, B, 1, I]."""
-        seen = per_child.index_select(0, self.windows.flatten()).unflatten(0, self.windows.shape)
+        seen = _rows(per_child, self.windows.flatten()).unflatten(0, self.windows.shape)
         return seen.mT.contiguous().unsqueeze(2)
+
+
+def _rows(table: Tensor, index: Tensor) -> Tensor:
+    """Each device has one form whose gradient adds repeated rows in a fixed order."""
+    return table[index] if table.is_cuda else table.index_select(0, index)
+
+
+def _added_to_rows(table: Tensor, index: Tensor, values: Tensor) -> Tensor:
+    if table.is_cuda:
+        return table.index_put((index,), values, accumulate=True)
+    return table.index_add(0, index, values)
 
 
 def convolutional_capsules(
