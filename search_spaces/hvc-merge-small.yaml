@@ -11,7 +11,7 @@ training:
   epochs: 2
   batch_size: 120
   schedule: one_cycle
-  lr: 1e-2
+  lr: 3e-2
   augment: {rotation: true, shift: true, width: true, erasure: true}
 arms:
   hvc:
