@@ -9,13 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
-import pytest
-import torch
 from mlflow import MlflowClient
 
 ROOT = Path(__file__).parents[1]
 SWEEPER = [sys.executable, "-m", "sweeper"]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def tiny_spec(name="tiny", **changes):
@@ -98,6 +95,8 @@ def opened(home, spec, notify=print):
 
 def run_in_process(workspace, stop_after=None):
     """Train the sweep's jobs here, one at a time, without Ray; or stop after so many reports."""
+    import torch
+
     from sweeper import data
     from sweeper.progress import Progress
     from sweeper.search.agenda import Agenda

@@ -1,5 +1,6 @@
 """Thin versions of the models, and random batches for them."""
 
+import pytest
 import torch
 
 from sweeper.models import registry
@@ -12,6 +13,7 @@ QUICKER = {
     "resnet18": {"stem": "imagenet"},
     "transforming_autoencoder": {"capsules": 12, "generation_units": 8},
 }
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def full_options(name):

@@ -17,8 +17,8 @@ from sweeper.trial.options import TrainingOptions
 from sweeper.trial.process import place
 from sweeper.trial.scoring import score
 from sweeper.trial.training import Training
-from tests.models.support import backpropagate, narrowed, random_batch
-from tests.support import needs_gpu, tiny_spec
+from tests.models.support import backpropagate, narrowed, needs_gpu, random_batch
+from tests.support import tiny_spec
 
 pytestmark = needs_gpu
 

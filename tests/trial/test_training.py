@@ -15,7 +15,8 @@ from sweeper.trial.options import TrainingOptions
 from sweeper.trial.scoring import accuracies, score
 from sweeper.trial.training import Training
 from sweeper.trial.weights import load_model
-from tests.support import needs_gpu, tiny_spec, toy_arm
+from tests.models.support import needs_gpu
+from tests.support import tiny_spec, toy_arm
 
 DATA = {"train": "mnist-sample", "train_size": 128, "score_size": 48}
 CAPSULES = {"model": "capsnet", "depth": 2, "width": 4, "primary_types": 2, "routing": "random"}
