@@ -52,15 +52,16 @@ class Table:
         return "\n".join([_escape(self.caption, _MARKDOWN), "", *lines, ""])
 
     def to_latex(self) -> str:
-        """Needs the booktabs package."""
+        """Needs the booktabs and graphicx packages. A table wider than the text is shrunk."""
         head, *rows = (" & ".join(line) + r" \\" for line in self._cells(_LATEX))
         lines = [
             r"\begin{table}",
             r"\centering\small",
             rf"\caption{{{_escape(self.caption, _LATEX)}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join(self._sides(*'lr'))}}}",
             *(r"\toprule", head, r"\midrule", *rows, r"\bottomrule"),
-            r"\end{tabular}",
+            r"\end{tabular}}",
             r"\end{table}",
         ]
         return "\n".join([*lines, ""])
