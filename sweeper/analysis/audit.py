@@ -17,6 +17,7 @@ MANY_LOST = 0.25
 EDGE = 0.05
 """The share of a continuous range, at each end, that counts as its edge."""
 
+_REACHED_STOP = "train/reached_stop_at"
 _AUGMENT = "training.augment."
 _BUDGETS = {"training.epochs", "training.stop_at"}
 _WITHOUT_EFFECT = {"training.compile", "training.eval_every"}
@@ -40,6 +41,7 @@ def audit_results(snapshot: Snapshot) -> list[str]:
     for evidence in arms:
         warnings += _edges(sweep.arms[evidence.arm], evidence)
         warnings += _lost_trials(snapshot, evidence)
+        warnings += _unmatched(snapshot, evidence)
     return warnings
 
 
@@ -158,9 +160,27 @@ def _lost_trials(snapshot: Snapshot, evidence: Evidence) -> Iterator[str]:
                 f"{lost} of {len(evidence.seeds)} seeds of the winner of {arm} {state}. "
                 "Its figures are of the others only, which flatters it."
             )
-    reached = evidence.scores("train/reached_stop_at")
+
+
+def _unmatched(snapshot: Snapshot, evidence: Evidence) -> Iterator[str]:
+    arm, reached = evidence.arm, evidence.scores(_REACHED_STOP)
     if not all(reached):
         yield (
             f"{reached.count(0)} of {len(reached)} seeds of the winner of {arm} never reached "
             "stop_at, so the arms are not matched in clean accuracy."
+        )
+    if not snapshot.sweep.search.runs_in_full:
+        return
+    # Here the losers are results too: each is shown as a change from the base.
+    short = [
+        wording.settings(config.first.point)
+        for config in snapshot.candidates
+        if config.first.arm == arm
+        and config is not evidence.winner
+        and any(trial.metrics.get(_REACHED_STOP) == 0 for trial in config.search)
+    ]
+    if short:
+        yield (
+            f"Seeds of {wording.counted(len(short), 'losing config')} of {arm} never reached "
+            f"stop_at, so its configs are not matched in clean accuracy. The first is {short[0]}."
         )

@@ -90,3 +90,13 @@ def test_many_diverged_trials_and_the_budget_as_spent():
 def test_seeds_that_never_reached_the_stop():
     study = Study(sweep(["a"])).confirm("a", [0.9, 0.8], metrics={"train/reached_stop_at": 0.0})
     assert "2 of 2 seeds of the winner of a never reached" in audit_results(study.snapshot())[0]
+
+
+@pytest.mark.parametrize(("sampler", "warnings"), [("grid", 1), ("ablation", 1), ("random", 0)])
+def test_a_loser_that_never_reached_the_stop_matters_where_it_is_shown(sampler, warnings):
+    study = Study(sweep({"a": arm(kernel_size=[3, 5, 9])}, sampler=sampler, confirm=0))
+    for size, reached in ((3, 1.0), (5, 0.0), (9, 1.0)):
+        study.add("a", size / 10, {"kernel_size": size}, metrics={"train/reached_stop_at": reached})
+    found = audit_results(study.snapshot())
+    assert len(found) == warnings
+    assert all("1 losing config of a" in each and "kernel_size=5" in each for each in found)
