@@ -9,6 +9,7 @@ import pandas as pd
 from sweeper import wording
 from sweeper.analysis.audit import audit_results
 from sweeper.analysis.comparison import Comparison
+from sweeper.analysis.conditions import Where, narrow
 from sweeper.analysis.effects import changes_from_base
 from sweeper.analysis.evidence import Evidence, choose_metric, gather
 from sweeper.analysis.intervals import (
@@ -28,9 +29,13 @@ _PAIR_COLUMNS = [
 ]
 
 
-def compare(snapshot: Snapshot, metric: str | None = None) -> Comparison:
+def compare(
+    snapshot: Snapshot, metric: str | None = None, where: Where | None = None
+) -> Comparison:
     """Compare the arms' winners on `metric`, by default the objective's test counterpart."""
     sweep, metric = snapshot.sweep, choose_metric(snapshot, metric)
+    if where:
+        snapshot = narrow(snapshot, where)
     arms = gather(snapshot)
     measured = [each for each in arms if each.scores(metric)]
     # Where the same seeds pick a winner and measure it, any pair of configs might have been the
@@ -42,10 +47,16 @@ def compare(snapshot: Snapshot, metric: str | None = None) -> Comparison:
     warnings = audit_results(snapshot)
     if (state := snapshot.header.state) != "finished":
         warnings.insert(0, f"The sweep is not finished ({state}), so its winners may change.")
+    if where and sweep.search.confirm and any(each.winner and not each.seeds for each in arms):
+        warnings.append(
+            "Only an arm's overall winner is confirmed. To measure the best config with "
+            f"{wording.settings(where)}, fix that in a new sweep."
+        )
     return Comparison(
         metric=metric,
         label=sweep.label(metric),
         training_set=sweep.training_set,
+        where=dict(where or {}),
         arms=pd.DataFrame([_arm_row(each, metric) for each in arms]),
         pairs=pairs.astype({"significant": bool}),
         sentences=[*found_first, *(_lone_sentence(sweep, each, metric) for each in alone)],

@@ -19,6 +19,8 @@ class Comparison:
     label: str
     """The metric as it is shown."""
     training_set: str
+    where: dict[str, Any]
+    """The values that the compared configs were held to."""
     arms: pd.DataFrame
     """arm, mean, low, high, sd, seeds, diverged, the four costs, config_id and config."""
     pairs: pd.DataFrame
@@ -32,7 +34,8 @@ class Comparison:
     _changes: list[Changes] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        blocks = [_paragraphs(self.sentences), *map(str, self.tables().values())]
+        scope = [f"Among the configs{self._scope}:"] if self.where else []
+        blocks = [_paragraphs([*scope, *self.sentences]), *map(str, self.tables().values())]
         blocks += [_paragraphs(self.warnings, "Warning: "), _paragraphs(self.notes)]
         return "\n\n".join(filter(None, blocks))
 
@@ -60,6 +63,10 @@ class Comparison:
             "changes": {arm: _records(frame) for arm, frame in self.changes.items()},
         }
 
+    @property
+    def _scope(self) -> str:
+        return f" with {wording.settings(self.where)}" if self.where else ""
+
     def _arm_table(self) -> Table:
         rows = [
             [
@@ -75,7 +82,8 @@ class Comparison:
         ]
         mean = wording.heading(self.label, self.metric)
         columns = ["Arm", mean, "95% interval", "Seeds", "Parameters", "FLOPs", "Training"]
-        return Table(f"Each arm's winner, trained on {self.training_set}.", columns, rows)
+        caption = f"Each arm's winner{self._scope}, trained on {self.training_set}."
+        return Table(caption, columns, rows)
 
     def _pair_table(self) -> Table:
         rows = [
@@ -90,7 +98,7 @@ class Comparison:
         ]
         unit = ", in points" if is_accuracy(self.metric) else ""
         columns = ["Pair", "Difference", "95% over seeds", "95% over images", "Significant"]
-        caption = f"Differences in {self.label}{unit}, trained on {self.training_set}."
+        caption = f"Differences in {self.label}{self._scope}{unit}, trained on {self.training_set}."
         return Table(caption, columns, rows)
 
 

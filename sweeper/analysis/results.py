@@ -14,11 +14,11 @@ import pandas as pd
 
 from sweeper.analysis.compare import compare
 from sweeper.analysis.comparison import Comparison
+from sweeper.analysis.conditions import check_options, meets, option_names
 from sweeper.analysis.ensemble import Ensemble, ensemble
 from sweeper.errors import InputError, SweeperError, suggest
 from sweeper.export import Export, export
 from sweeper.locations import PathLike, workspace_path
-from sweeper.options import means_nothing
 from sweeper.record.selection import Candidate, pareto_front, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trial import WEIGHTS, Trial
@@ -104,7 +104,7 @@ class Results:
         order = list(self._sweep.arms)
         trials = sorted(self._snapshot.trials, key=lambda t: (order.index(t.arm), t.number))
         rows = [self._row(trial) for trial in trials]
-        options = [_column(key) for key in self._option_names()]
+        options = [_column(key) for key in option_names(self._sweep)]
         metrics = self._metric_names()
         return pd.DataFrame(rows, columns=[*_COLUMNS, *options, *metrics, *_OTHER_COLUMNS])
 
@@ -141,9 +141,14 @@ class Results:
         per_trial = ["number", "stage", "seed", "state", "reason"]
         return pd.DataFrame(rows, columns=self.table().columns.drop(per_trial))
 
-    def compare(self, metric: str | None = None) -> Comparison:
-        """Whether the arms' winners differ on `metric`, by default the objective on test data."""
-        return compare(self._snapshot, metric)
+    def compare(
+        self, metric: str | None = None, *, where: Mapping[str, Any] | None = None
+    ) -> Comparison:
+        """Whether the arms' winners differ on `metric`, by default the objective on test data.
+
+        `where` picks each winner among the configs with these values, in arms that have the option.
+        """
+        return compare(self._snapshot, metric, where)
 
     def ensemble(
         self, metric: str | None = None, *, arm: str | None = None, size: int | None = None
@@ -193,17 +198,13 @@ class Results:
         where: Mapping[str, Any] | None = None,
     ) -> list[Candidate]:
         self._check_arm(arm)
-        arms = self._sweep.arms
-        known = ["model", *self._option_names()]
-        for key in (where or {}).keys() - known:
-            raise InputError(f"where: no option {key!r}. {suggest(key, known)}")
+        check_options(self._sweep, where or {})
 
         def fits(trial: Trial) -> bool:
-            values = {"model": arms[trial.arm].model} | arms[trial.arm].values(trial.point)
             return (
                 arm in (None, trial.arm)
                 and (max_params is None or trial.metrics["cost/params"] <= max_params)
-                and all(k in values and _matches(values[k], v) for k, v in (where or {}).items())
+                and meets(self._sweep, trial, where or {})
             )
 
         return [config for config in self._snapshot.candidates if fits(config.first)]
@@ -240,12 +241,6 @@ class Results:
         options = {_column(key): value for key, value in arm.values(trial.point).items()}
         return identity | options | trial.metrics
 
-    def _option_names(self) -> list[str]:
-        """Searched options first."""
-        arms = self._sweep.arms.values()
-        searched = [key for arm in arms for key in arm.searched]
-        return list(dict.fromkeys([*searched, *(key for arm in arms for key in arm.fixed)]))
-
     def _metric_names(self) -> list[str]:
         measured = {name for trial in self._snapshot.trials for name in trial.metrics}
         return list(dict.fromkeys([*self._sweep.metrics, *COSTS, *sorted(measured)]))
@@ -254,12 +249,3 @@ class Results:
 def _column(option: str) -> str:
     """A user's model may have an option called `seed` or `state`."""
     return f"options.{option}" if option in (*_COLUMNS, *_OTHER_COLUMNS) else option
-
-
-def _matches(value: Any, wanted: Any) -> bool:
-    """As in a spec, a list is a choice, and `off` or `none` mean what a person means."""
-    if isinstance(wanted, list | tuple | set):
-        return value == list(wanted) or any(_matches(value, one) for one in wanted)
-    if means_nothing(wanted):
-        return means_nothing(value)
-    return value == wanted or (value is True and str(wanted).lower() in ("on", "yes", "true"))

@@ -32,6 +32,10 @@ TrackingUri = Annotated[
     str | None,
     typer.Option(help="MLflow. Default: $MLFLOW_TRACKING_URI, or a database in the workspace."),
 ]
+Conditions = Annotated[
+    list[str] | None,
+    typer.Option("--where", metavar="KEY=VALUE", help="Only configs with this option's value."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Allow importing a model module that the sweep names.")
@@ -40,6 +44,12 @@ TrustCode = Annotated[
 
 def note(message: str) -> None:
     print(redact(message), file=sys.stderr)
+
+
+def parse_conditions(where: list[str] | None) -> dict[str, Any]:
+    from sweeper.spec.document import parse_assignment
+
+    return dict(parse_assignment(condition, "--where") for condition in where or ())
 
 
 def load_snapshot(name: str, home: Path | None, tracking_uri: str | None) -> Snapshot:

@@ -7,11 +7,13 @@ import typer
 
 from sweeper.cli.common import (
     AsJson,
+    Conditions,
     Home,
     Name,
     TrackingUri,
     load_snapshot,
     note,
+    parse_conditions,
     print_json,
     print_table,
 )
@@ -82,9 +84,7 @@ def best(
     metric: Annotated[str | None, typer.Option(help="Default: the objective.")] = None,
     arm: Annotated[str | None, typer.Option(help="Only this arm.")] = None,
     max_params: Annotated[float | None, typer.Option(help="Only models up to this size.")] = None,
-    where: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only with this option's value.")
-    ] = None,
+    where: Conditions = None,
     as_json: AsJson = False,
     home: Home = None,
     tracking_uri: TrackingUri = None,
@@ -92,9 +92,9 @@ def best(
     """Show the best config, chosen on validation data."""
     from sweeper import wording
     from sweeper.analysis.results import Results
-    from sweeper.spec.document import parse_assignment, to_yaml
+    from sweeper.spec.document import to_yaml
 
-    conditions = dict(parse_assignment(condition, "--where") for condition in where or ())
+    conditions = parse_conditions(where)
     snapshot = load_snapshot(name, home, tracking_uri)
     sweep = snapshot.sweep
     found = Results(snapshot).best(metric, arm=arm, max_params=max_params, where=conditions)

@@ -10,12 +10,14 @@ import typer
 
 from sweeper.cli.common import (
     AsJson,
+    Conditions,
     Home,
     Name,
     TrackingUri,
     TrustCode,
     load_snapshot,
     note,
+    parse_conditions,
     print_json,
 )
 from sweeper.errors import InputError
@@ -29,6 +31,7 @@ Metric = Annotated[str | None, typer.Option(help="Default: the objective's test 
 def compare(
     name: Name,
     metric: Metric = None,
+    where: Conditions = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown tables.")] = False,
     latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX tables.")] = False,
     as_json: AsJson = False,
@@ -38,7 +41,7 @@ def compare(
     """Say whether the arms really differ, and whether the contest was fair."""
     if markdown + latex + as_json > 1:
         raise InputError("Choose one of --markdown, --latex and --json.")
-    comparison = _load(name, home, tracking_uri).compare(metric)
+    comparison = _load(name, home, tracking_uri).compare(metric, where=parse_conditions(where))
     if as_json:
         print_json(comparison.to_json())
     elif markdown or latex:

@@ -61,6 +61,8 @@ def test_export_goes_to_a_folder_named_for_the_sweep(command, tmp_path, monkeypa
         ("compare tny", "Did you mean 'tiny'"),
         ("compare tiny --json --latex", "Choose one of"),
         ("compare tiny --metric afnist", "Did you mean 'test/affnist'"),
+        ("compare tiny --where dept=2", "Did you mean 'depth'"),
+        ("compare tiny --where depth=99", "no config with depth=99"),
         ("ensemble tiny --size 99", "from 1 to 6"),
         ("export tiny --arm own", "--trust-code"),
         ("export tiny --arm cnn --register a'b", "use letters"),

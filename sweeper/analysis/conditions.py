@@ -1,0 +1,64 @@
+"""`where`: narrowing a query to the configs whose options have given values."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from sweeper import wording
+from sweeper.errors import InputError, suggest
+from sweeper.options import means_nothing
+from sweeper.record.snapshot import Snapshot
+from sweeper.record.trial import Trial
+from sweeper.spec.sweep import Sweep
+
+Where = Mapping[str, Any]
+
+
+def option_names(sweep: Sweep) -> list[str]:
+    """Searched options first."""
+    arms = sweep.arms.values()
+    searched = [key for arm in arms for key in arm.searched]
+    return list(dict.fromkeys([*searched, *(key for arm in arms for key in arm.fixed)]))
+
+
+def check_options(sweep: Sweep, where: Where) -> None:
+    known = ["model", *option_names(sweep)]
+    for key in where.keys() - known:
+        raise InputError(f"where: no option {key!r}. {suggest(key, known)}")
+
+
+def meets(sweep: Sweep, trial: Trial, where: Where) -> bool:
+    """Whether the trial has each of these options, at its value."""
+    values = _values(sweep, trial)
+    return all(key in values and _matches(values[key], wanted) for key, wanted in where.items())
+
+
+def narrow(snapshot: Snapshot, where: Where) -> Snapshot:
+    """Without the trials that have another value. An arm that lacks an option stays a rival."""
+    sweep = snapshot.sweep
+    check_options(sweep, where)
+    kept = [
+        trial
+        for trial in snapshot.trials
+        if meets(sweep, trial, {key: where[key] for key in where.keys() & _values(sweep, trial)})
+    ]
+    if where.keys() - {key for trial in kept for key in _values(sweep, trial)}:
+        raise InputError(
+            f"where: {sweep.name!r} has no config with {wording.settings(where)}. "
+            f"`sweeper trials {sweep.name}` shows what it has."
+        )
+    return replace(snapshot, trials=kept)
+
+
+def _values(sweep: Sweep, trial: Trial) -> dict[str, Any]:
+    arm = sweep.arms[trial.arm]
+    return {"model": arm.model} | arm.values(trial.point)
+
+
+def _matches(value: Any, wanted: Any) -> bool:
+    """As in a spec, a list is a choice, and `off` or `none` mean what a person means."""
+    if isinstance(wanted, list | tuple | set):
+        return value == list(wanted) or any(_matches(value, one) for one in wanted)
+    if means_nothing(wanted):
+        return means_nothing(value)
+    return value == wanted or (value is True and str(wanted).lower() in ("on", "yes", "true"))
