@@ -31,7 +31,10 @@ class Model(nn.Module):
         return ()
 
     def diagnostics(self, batch: Batch) -> dict[str, float]:
-        """Figures to log as `probe/NAME` at each evaluation. Called in eval mode."""
+        """Figures to log as `probe/NAME` at each evaluation. Called in eval mode.
+
+        Queries take lower to be better where NAME ends in `_error`.
+        """
         return {}
 
     def class_vectors(self, images: Tensor) -> Tensor | None:

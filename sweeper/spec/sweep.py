@@ -41,7 +41,8 @@ def is_accuracy(metric: str) -> bool:
 
 
 def is_minimised(metric: str) -> bool:
-    return metric.startswith("cost/") or metric == "train/loss"
+    is_error = metric.startswith("probe/") and metric.endswith("_error")
+    return metric.startswith("cost/") or metric == "train/loss" or is_error
 
 
 def _as_seconds(value: Any) -> Any:

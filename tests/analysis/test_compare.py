@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from sweeper.analysis.compare import compare
+from sweeper.analysis.results import Results
 from sweeper.errors import InputError
 from tests.analysis.builders import METRICS, Study, arm, confirmed, predictions, sweep
 
@@ -154,3 +155,24 @@ def test_comparing_imports_nothing_heavy():
     code = "import sys, sweeper.analysis.compare; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "ray", "optuna", "matplotlib"} & set(modules)
+
+
+@pytest.mark.parametrize(
+    ("metric", "better"),
+    [
+        ("probe/reconstruction_error", "low"),
+        ("probe/pose_error", "low"),
+        ("train/loss", "low"),
+        ("probe/pose_correlation", "high"),
+        ("val/my_error", "high"),
+    ],
+)
+def test_queries_know_which_way_a_metric_is_better(metric, better):
+    study = Study(sweep(["low", "high"], sampler="grid", repeats=3, confirm=0))
+    for name, values in (("low", LOW), ("high", HIGH)):
+        for value in values:
+            study.add(name, 0.9, metrics={metric: value})
+    results = Results(study.snapshot())
+    assert results.best(metric).arm == better
+    assert list(results.pareto(metric)["arm"]) == [better]
+    assert results.compare(metric).sentences[0].startswith(f"The best {better} config is better")
