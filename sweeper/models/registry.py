@@ -54,17 +54,12 @@ def build_model(
     image_size: int = 40,
     channels: int = 1,
     classes: int = 10,
-    labels_per_image: int = 1,
     **options: Any,
 ) -> Model:
     """A plain `nn.Module` that maps images [B, C, H, W] in 0..1 to scores [B, classes]."""
-    shape = {
-        "image_size": image_size,
-        "channels": channels,
-        "classes": classes,
-        "labels_per_image": labels_per_image,
-    }
+    shape = {"image_size": image_size, "channels": channels, "classes": classes}
     for key, value in shape.items():
         if not isinstance(value, int) or value < 1:
             raise InputError(f"{key}: should be a whole number above 0; got {value!r}.")
-    return build(model, options, Task(image_size, channels, classes, labels_per_image))
+    # Without a training set, there is none that could lack viewpoints.
+    return build(model, options, Task(image_size, channels, classes, has_viewpoints=True))
