@@ -17,6 +17,7 @@ MANY_LOST = 0.25
 EDGE = 0.05
 """The share of a continuous range, at each end, that counts as its edge."""
 
+_LOST = ("diverged", "failed")
 _REACHED_STOP = "train/reached_stop_at"
 _AUGMENT = "training.augment."
 _BUDGETS = {"training.epochs", "training.stop_at"}
@@ -126,7 +127,7 @@ def _edges(arm: Arm, evidence: Evidence) -> Iterator[str]:
             yield (
                 f"The winner of {evidence.arm} has {key}={wording.option_value(value)}, at the "
                 f"{end} edge of its range ({wording.axis_values(axis)}). "
-                "A better value may lie beyond."
+                "If the option goes further, a better value may lie beyond."
             )
 
 
@@ -149,12 +150,13 @@ def _lost_trials(snapshot: Snapshot, evidence: Evidence) -> Iterator[str]:
     states = [
         t.state for t in snapshot.trials if t.arm == arm and t.stage == "search" and t.is_over
     ]
-    for state in ("diverged", "failed"):
-        if states and states.count(state) >= MANY_LOST * len(states):
-            yield (
-                f"{states.count(state)} of {len(states)} search trials of {arm} {state}, "
-                "so it was tuned less than its budget says."
-            )
+    losses = [state for state in states if state in _LOST]
+    if losses and len(losses) >= MANY_LOST * len(states):
+        yield (
+            f"{len(losses)} of {len(states)} search trials of {arm} "
+            f"{' or '.join(sorted(set(losses)))}, so it was tuned less than its budget says."
+        )
+    for state in _LOST:
         if lost := evidence.count(state):
             yield (
                 f"{lost} of {len(evidence.seeds)} seeds of the winner of {arm} {state}. "

@@ -87,6 +87,14 @@ def test_many_diverged_trials_and_the_budget_as_spent():
     assert "1 of 2 search trials of a diverged" in diverged
 
 
+def test_diverged_and_failed_trials_add_up():
+    study = Study(sweep({"a": arm(k=["b", "c", "d", "e", "f"])})).confirm("a", [0.9], {"k": "b"})
+    for k, state in zip("cdef", ("diverged", "failed", "complete", "complete"), strict=True):
+        study.add("a", 0.1, {"k": k}, state=state)
+    (warning,) = audit_results(study.snapshot())
+    assert "2 of 5 search trials of a diverged or failed" in warning
+
+
 def test_seeds_that_never_reached_the_stop():
     study = Study(sweep(["a"])).confirm("a", [0.9, 0.8], metrics={"train/reached_stop_at": 0.0})
     assert "2 of 2 seeds of the winner of a never reached" in audit_results(study.snapshot())[0]
