@@ -97,3 +97,8 @@ class RoutedCapsules(nn.Module):
 
 def _without_autocast(like: Tensor) -> AbstractContextManager[None]:
     return torch.autocast("cpu" if like.is_meta else like.device.type, enabled=False)
+
+
+def largest_coupling(couplings: Tensor) -> Tensor:
+    """A child's largest coupling in [B, children, parents], on average: 1 / parents up to 1."""
+    return couplings.amax(2).mean()

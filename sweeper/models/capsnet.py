@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from sweeper.layers.losses import loss_of_lengths
-from sweeper.layers.routing import RoutedCapsules, RoutingName
+from sweeper.layers.routing import RoutedCapsules, RoutingName, largest_coupling
 from sweeper.layers.squash import length, squash
 from sweeper.models.base import Family
 from sweeper.models.decoder import build_decoder
@@ -119,7 +119,7 @@ class CapsNet(VectorModel):
     def diagnostics(self, batch: Batch) -> dict[str, float]:
         if self.options.routing != "dynamic":
             return {}
-        return {"largest_coupling": self.couplings(batch.images)[-1].amax(2).mean().item()}
+        return {"largest_coupling": largest_coupling(self.couplings(batch.images)[-1]).item()}
 
     def primary_capsules(self, images: Tensor) -> Tensor:
         """[B, positions, types, d] before the squash: consecutive channels at one position."""

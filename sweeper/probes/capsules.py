@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from sweeper.data.geometry import centre, to_float
+from sweeper.layers.routing import largest_coupling
 from sweeper.probes.subject import Results, Subject
 
 RECONSTRUCTIONS = 10
@@ -47,12 +48,12 @@ def reconstructions(subject: Subject) -> Results:
 
 
 def polarisation(subject: Subject) -> Results:
-    """By iteration, a child's largest coupling on average: from 1 / parents up to 1."""
+    """How decided the routing is after each iteration."""
     objects, _ = subject.few(_ROUTED_OBJECTS)
     couplings = subject.model.couplings(to_float(centre(objects, subject.canvas)))
     if not couplings:
         return {}
-    return {"couplings/largest": torch.stack([each.amax(2).mean() for each in couplings])}
+    return {"couplings/largest": torch.stack([largest_coupling(each) for each in couplings])}
 
 
 def compactness(subject: Subject) -> Results:
