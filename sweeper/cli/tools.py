@@ -37,7 +37,7 @@ def ui(
 
 
 def data(
-    names: Annotated[list[str] | None, typer.Argument(help="Sets to download and check.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(help="Sets to download.")] = None,
     as_json: AsJson = False,
     folder: DataFolder = None,
 ) -> None:
