@@ -6,7 +6,7 @@ data:
   shift: 0
 search:
   sampler: ablation
-  repeats: 8
+  repeats: 5
 training:
   epochs: 2
   batch_size: 120

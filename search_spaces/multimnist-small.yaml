@@ -8,7 +8,7 @@ search:
   sampler: grid
   confirm: 3
 training:
-  epochs: 4
+  epochs: 3
   batch_size: 64
   schedule: one_cycle
   lr: [3e-3, 1e-2, 3e-2]
