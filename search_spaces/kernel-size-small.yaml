@@ -33,3 +33,9 @@ arms:
     model: cnn
     head: global_max
     <<: *stem
+  # With large kernels the capsules prefer a lower rate, so they get both.
+  capsules_slow:
+    model: capsnet
+    transforms: unshared
+    training: {lr: 3e-3}
+    <<: *stem
