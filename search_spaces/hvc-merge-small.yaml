@@ -6,7 +6,7 @@ data:
   shift: 0
 search:
   sampler: ablation
-  repeats: 5
+  repeats: 4
 training:
   epochs: 2
   batch_size: 120
