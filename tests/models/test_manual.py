@@ -26,7 +26,8 @@ def section(title):
 
 
 def as_typed(default):
-    return str(list(default) if isinstance(default, tuple) else default).lower()
+    """In a spec, a bare list would be a choice."""
+    return f"`{{value: {list(default)}}}`" if isinstance(default, tuple) else str(default).lower()
 
 
 @pytest.mark.parametrize("family", registry.FAMILIES, ids=lambda family: family.name)
