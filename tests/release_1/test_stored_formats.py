@@ -1,8 +1,5 @@
 """What a release stored opens in every later one. An archive, once released, is never remade."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 import torch
 
@@ -27,13 +24,6 @@ SPEC = {
         "cnn": {"model": "cnn", **SMALL},
     },
 }
-
-
-@pytest.fixture
-def home(tmp_path):
-    """Three complete trials of SPEC, and a fourth cut off after its first epoch."""
-    shutil.unpack_archive(Path(__file__).with_name("format-1.tar.xz"), tmp_path, filter="data")
-    return tmp_path
 
 
 @pytest.fixture(scope="module")
