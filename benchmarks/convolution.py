@@ -12,7 +12,7 @@ import torch.nn.functional as F
 
 from benchmarks.harness import Settings, Work, main
 from sweeper.layers.convolution import winograd_pays
-from sweeper.layers.winograd import Geometry, winograd_conv2d
+from sweeper.layers.kernels.winograd import Geometry, winograd_conv2d
 from sweeper.trial.process import configure
 
 BATCH = 64

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from benchmarks import baselines
 from benchmarks.harness import Settings, Work, main
 from sweeper import data
-from sweeper.record.trial import Trial
+from sweeper.record.trials import Trial
 from sweeper.spec.resolve import resolve
 from sweeper.trial.process import configure
 from sweeper.trial.training import Training

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from sweeper.layers.em_routing import BETA_A_SCALE, WEIGHT_FLOOR, Capsules, EMRouting
-from sweeper.models.base import Model
+from sweeper.models.model import Model
 
 
 class PlainEMRouting(nn.Module):

@@ -19,14 +19,14 @@ from typing import Any
 
 import psutil
 
-from sweeper.record.trial import Trial
+from sweeper.record.trials import Trial
 from sweeper.record.workspace import open_stored
 from sweeper.spec.document import to_yaml
 
 SLOTS = 2
 _SECONDS_BETWEEN_MEMORY_READINGS = 3
 _TIME_BEST = """
-import time, sweeper, sweeper.analysis.results, sweeper.tracking.reader
+import time, sweeper, sweeper.results, sweeper.tracking.reader
 began = time.perf_counter()
 sweeper.load("bench").best()
 print(time.perf_counter() - began)

@@ -18,7 +18,6 @@ file_mounts:
   ~/sweeper-source/README.md: README.md
   ~/sweeper-source/constraints.txt: constraints.txt
   ~/sweeper-source/pyproject.toml: pyproject.toml
-  ~/sweeper-source/search_spaces: search_spaces
   ~/sweeper-source/sweeper: sweeper
 
 setup_commands:

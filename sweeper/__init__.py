@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 from sweeper.errors import InputError, SweeperError
 
 if TYPE_CHECKING:
-    from sweeper.analysis.results import Best, Results
     from sweeper.api import load, run
     from sweeper.cluster.client import Cluster, Job
     from sweeper.models.registry import build_model
+    from sweeper.results import Best, Results
 
 # Imported on first use, so that a query never pays for torch or Ray.
 _LAZY = {
-    "Best": "sweeper.analysis.results",
+    "Best": "sweeper.results",
     "Cluster": "sweeper.cluster.client",
     "Job": "sweeper.cluster.client",
-    "Results": "sweeper.analysis.results",
+    "Results": "sweeper.results",
     "build_model": "sweeper.models.registry",
     "load": "sweeper.api",
     "run": "sweeper.api",

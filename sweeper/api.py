@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sweeper.locations import PathLike, tracking_location, workspace_path
+from sweeper.record.locations import PathLike, tracking_location, workspace_path
 
 if TYPE_CHECKING:
-    from sweeper.analysis.results import Results
+    from sweeper.results import Results
     from sweeper.spec.document import Source
 
 
@@ -26,23 +26,23 @@ def run(
 
     `spec` is a path, a shipped sweep's name or a dict; `overrides` are like `search.trials=50`.
     """
-    from sweeper.spec.document import read_spec
+    from sweeper.spec.document import read_written
 
-    written = read_spec(spec, overrides)
+    written = read_written(spec, overrides)
 
-    from sweeper.search.driver import run_sweep
+    from sweeper.runtime.driver import run_sweep
 
     uri = tracking_location(tracking_uri, home)
     snapshot = run_sweep(written, workspace_path(home), uri, Path(data) if data else None, address)
 
-    from sweeper.analysis.results import Results
+    from sweeper.results import Results
 
     return Results(snapshot, home)
 
 
 def load(name: str, *, home: PathLike | None = None, tracking_uri: str | None = None) -> Results:
     """A sweep's results as MLflow has them now."""
-    from sweeper.analysis.results import Results
+    from sweeper.results import Results
     from sweeper.tracking.reader import read_sweep
 
     return Results(read_sweep(name, tracking_location(tracking_uri, home)), home)

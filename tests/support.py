@@ -84,7 +84,7 @@ def toy_arm(model="Linear", **options):
 def opened(home, spec, notify=print):
     """The sweep's workspace, as the driver prepares it."""
     from sweeper.record.workspace import open_workspace
-    from sweeper.search.driver import begin
+    from sweeper.runtime.driver import begin
     from sweeper.spec.resolve import resolve
 
     sweep = resolve(spec)
@@ -98,14 +98,14 @@ def run_in_process(workspace, stop_after=None):
     import torch
 
     from sweeper import data
-    from sweeper.progress import Progress
-    from sweeper.search.agenda import Agenda
+    from sweeper.runtime.progress import Progress
+    from sweeper.search.scheduler import Scheduler
 
     loaded = data.load(data.DataOptions.parse(workspace.header.sweep.data))
-    agenda, reports = Agenda(workspace, Progress()), 0
-    while job := agenda.next_job():
+    scheduler, reports = Scheduler(workspace, Progress()), 0
+    while job := scheduler.next_job():
         for report in job.run(loaded, torch.device("cpu")):
-            goes_on, reports = agenda.report(job, report), reports + 1
+            goes_on, reports = scheduler.report(job, report), reports + 1
             if reports == stop_after:
                 return
             if not goes_on:

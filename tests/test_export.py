@@ -9,10 +9,10 @@ import torch
 from mlflow.models import Model
 
 import sweeper
-from sweeper.analysis.results import Results
 from sweeper.errors import InputError
-from sweeper.export import ablation_spec
+from sweeper.export.specs import ablation_spec
 from sweeper.record.workspace import open_stored
+from sweeper.results import Results
 from sweeper.spec.document import read_spec
 from sweeper.spec.resolve import resolve
 from sweeper.tracking.reader import read_sweep

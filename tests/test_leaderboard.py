@@ -1,5 +1,5 @@
-from sweeper.analysis.results import Results
 from sweeper.cli.leaderboard import print_conclusion
+from sweeper.results import Results
 from tests.analysis.builders import Study, sweep
 
 

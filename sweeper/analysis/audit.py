@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sweeper import wording
 from sweeper.analysis.evidence import Evidence, gather
 from sweeper.record.snapshot import Snapshot
+from sweeper.spec import wording
 from sweeper.spec.space import Arm, Choice, Range
 from sweeper.spec.sweep import Sweep
 

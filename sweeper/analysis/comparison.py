@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from sweeper import wording
-from sweeper.analysis.effects import Changes
+from sweeper.analysis.changes import Changes
 from sweeper.analysis.tables import Table
+from sweeper.spec import wording
 from sweeper.spec.sweep import is_accuracy
 
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sweeper import wording
 from sweeper.errors import InputError, suggest
 from sweeper.options import means_nothing
 from sweeper.record.snapshot import Snapshot
-from sweeper.record.trial import Trial
+from sweeper.record.trials import Trial
+from sweeper.spec import wording
 from sweeper.spec.sweep import Sweep
 
 Where = Mapping[str, Any]

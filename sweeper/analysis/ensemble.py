@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from sweeper import wording
+from sweeper.analysis.by_image import Agreement, agreement
 from sweeper.analysis.evidence import choose_metric, in_split, scored_sets, validation_metric
-from sweeper.analysis.images import Agreement, agreement
 from sweeper.analysis.intervals import Interval, bootstrap_interval
 from sweeper.analysis.predictions import Predictions, matches, read_predictions
 from sweeper.analysis.tables import Table
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.snapshot import Snapshot
+from sweeper.spec import wording
 from sweeper.spec.sweep import is_accuracy
 
 _ATTACKS = ("fgsm", "bim")

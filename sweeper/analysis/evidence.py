@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sweeper.errors import InputError, suggest
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
-from sweeper.record.trial import Trial
+from sweeper.record.trials import Trial
 from sweeper.spec.sweep import COSTS, Sweep, is_accuracy
 
 

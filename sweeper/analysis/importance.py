@@ -5,6 +5,7 @@ import optuna
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
 from sweeper.search.encoding import distribution, encode
+from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.sweep import Sweep
 
 MIN_CONFIGS = 6
@@ -48,7 +49,7 @@ def importance(snapshot: Snapshot, arm: str) -> dict[str, float]:
 
 def is_association(sweep: Sweep) -> bool:
     """Whether the choice of configs, or how long they trained, depended on earlier results."""
-    return sweep.search.sampler == "tpe" or sweep.search.pruner != "none"
+    return SAMPLERS[sweep.search.sampler].learns or sweep.search.pruner != "none"
 
 
 def _standing(config: Candidate, sweep: Sweep) -> tuple[int, float] | None:

@@ -10,7 +10,7 @@ import pandas as pd
 from sweeper.analysis.evidence import gather
 from sweeper.analysis.intervals import mean_interval
 from sweeper.record.snapshot import Snapshot
-from sweeper.record.trial import Trial
+from sweeper.record.trials import Trial
 
 CLEAN = "val/clean"
 

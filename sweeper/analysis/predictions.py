@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sweeper.record.snapshot import Snapshot
-from sweeper.record.trial import PREDICTIONS, Trial, predictions_file
+from sweeper.record.trials import PREDICTIONS, Trial, predictions_file
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 import typer
 
-from sweeper.cli import cluster, launch, queries, tools, verdict
+from sweeper.cli import conclusions, launch, queries, submission, tools
 from sweeper.cli.common import note
 from sweeper.errors import InputError, SweeperError
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Run": [launch.run, launch.check, launch.score, launch.sync],
     "Query": [queries.list_sweeps, queries.trials, queries.best],
-    "Conclude": [verdict.compare, verdict.report, verdict.export, verdict.ensemble],
-    "Cluster": [cluster.submit, cluster.status, cluster.logs, cluster.stop],
+    "Conclude": [conclusions.compare, conclusions.report, conclusions.export, conclusions.ensemble],
+    "Cluster": [submission.submit, submission.status, submission.logs, submission.stop],
     "Tools": [tools.ui, tools.data],
 }
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sweeper.locations import redact, tracking_location
+from sweeper.record.locations import redact, tracking_location
 
 if TYPE_CHECKING:
     from sweeper.record.snapshot import Snapshot

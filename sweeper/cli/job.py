@@ -1,4 +1,7 @@
-"""What a submitted job runs on the head node. Its output is the job's log."""
+"""What a submitted job runs on the head node. Its output is the job's log.
+
+A submitter of any release runs this module by name, so it must never move.
+"""
 
 import os
 import sys
@@ -21,8 +24,8 @@ def main() -> int:
     try:
         snapshot = run_request(note, announce)
 
-        from sweeper.analysis.results import Results
         from sweeper.cli.leaderboard import print_conclusion
+        from sweeper.results import Results
 
         print_conclusion(Results(snapshot), with_report=False, location_flags="")
     except KeyboardInterrupt:

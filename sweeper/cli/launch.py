@@ -17,7 +17,7 @@ from sweeper.cli.common import (
     TrustCode,
     note,
 )
-from sweeper.locations import redact, tracking_location, workspace_path
+from sweeper.record.locations import redact, tracking_location, workspace_path
 
 
 def run(
@@ -91,9 +91,9 @@ def score(
     """Score a sweep's kept models on a further set, without retraining."""
     from sweeper.cli.leaderboard import print_further_scores
     from sweeper.record.workspace import open_stored
-    from sweeper.search.rescoring import score_kept_models
     from sweeper.spec.document import parse_yaml
     from sweeper.tracking.sync import sync as sync_workspace
+    from sweeper.trial.rescoring import score_kept_models
 
     entry = parse_yaml(scored_set.encode(), "SET")
     with open_stored(workspace_path(home), name, note) as workspace:

@@ -2,12 +2,12 @@
 
 from statistics import fmean
 
-from sweeper import wording
-from sweeper.analysis.results import Results
 from sweeper.cli.common import note, print_table
 from sweeper.errors import SweeperError
 from sweeper.record.selection import Candidate, ranked
 from sweeper.record.snapshot import Snapshot
+from sweeper.results import Results
+from sweeper.spec import wording
 
 _CONFIGS_PER_ARM = 3
 

@@ -4,10 +4,10 @@ import math
 from itertools import islice
 from pathlib import Path
 
-from sweeper import wording
 from sweeper.analysis.audit import audit_spec
 from sweeper.cli.common import print_table
 from sweeper.errors import UnbuildableError
+from sweeper.spec import wording
 from sweeper.spec.configs import Configs
 from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep

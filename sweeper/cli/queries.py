@@ -18,7 +18,7 @@ from sweeper.cli.common import (
     print_table,
 )
 from sweeper.errors import InputError
-from sweeper.locations import redact, tracking_location
+from sweeper.record.locations import redact, tracking_location
 
 
 def list_sweeps(
@@ -49,9 +49,9 @@ def trials(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Show a sweep's trials; --json and --csv have every column."""
-    from sweeper import wording
-    from sweeper.analysis.results import Results
     from sweeper.analysis.tables import to_csv
+    from sweeper.results import Results
+    from sweeper.spec import wording
 
     if as_json and as_csv:
         raise InputError("Give --json or --csv, not both.")
@@ -90,8 +90,8 @@ def best(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Show the best config, chosen on validation data."""
-    from sweeper import wording
-    from sweeper.analysis.results import Results
+    from sweeper.results import Results
+    from sweeper.spec import wording
     from sweeper.spec.document import to_yaml
 
     conditions = parse_conditions(where)

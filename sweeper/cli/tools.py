@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from sweeper.cli.common import AsJson, DataFolder, Home, TrackingUri, note, print_json, print_table
-from sweeper.locations import redact, tracking_location
+from sweeper.record.locations import redact, tracking_location
 
 
 def ui(

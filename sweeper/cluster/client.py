@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Literal, cast
 
 from sweeper.cluster.connection import Connection
 from sweeper.cluster.request import ENTRYPOINT, ERROR, REFUSED, REQUEST_FILE, STARTED, Request
-from sweeper.environment import silenced
 from sweeper.errors import InputError, SweeperError, suggest
-from sweeper.locations import PathLike, redact, tracking_location
+from sweeper.record.locations import PathLike, redact, tracking_location
+from sweeper.tracking.environment import silenced
 
 if TYPE_CHECKING:
     from ray.job_submission import JobDetails
@@ -81,28 +81,30 @@ class Cluster:
 
         `home` and `data` are folders on the head node; `tracking_uri` is where you will query.
         """
-        from sweeper.spec.document import read_spec
+        from sweeper.spec.document import read_written
         from sweeper.spec.sweep import check_name
 
-        written = read_spec(spec, overrides)
-        name = check_name(written.get("name"), "name")
+        written = read_written(spec, overrides)
+        name = check_name(written.spec.get("name"), "name")
         self._check_ray_version()
         self._check_not_running(name)
 
-        from sweeper.cluster import destination, luggage
+        from sweeper.cluster import destination, uploads
 
-        files = luggage.gather(written)
+        files = uploads.gather(written.spec)
         uri = tracking_location(tracking_uri)
         request = Request(
             version=version("robustness-sweeper"),
-            spec=written,
+            spec=written.spec,
+            overrides=written.overrides,
+            shipped=written.shipped,
             home=str(home) if home else None,
             data=str(data) if data else None,
             tracking_uri=destination.without_credentials(uri),
             server_mark=destination.check_queryable(uri, name) if check_tracking else None,
         )
         with tempfile.TemporaryDirectory() as folder, silenced(*_CHATTY_LOGGERS):
-            luggage.pack(files, Path(folder))
+            uploads.pack(files, Path(folder))
             Path(folder, REQUEST_FILE).write_text(json.dumps(asdict(request)))
             job_id = self._ray.submit_job(
                 entrypoint=ENTRYPOINT,

@@ -6,19 +6,19 @@ from typing import Any
 
 import ray
 import requests
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
-from sweeper.environment import environment
 from sweeper.errors import InputError, SweeperError
-from sweeper.locations import redact
+from sweeper.record.locations import redact
+from sweeper.runtime.ray.internals import JobsClientHooks, forget_token
+from sweeper.tracking.environment import environment
 
 _ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
 _CONNECT_S, _ANSWER_S = 5, 120
 
 
-class Connection(JobSubmissionClient):
+class Connection(JobsClientHooks, JobSubmissionClient):
     """Every request that fails raises SweeperError."""
 
     def __init__(self, address: str | None) -> None:
@@ -29,8 +29,8 @@ class Connection(JobSubmissionClient):
             # Ray would abort the whole process.
             raise InputError(f"RAY_AUTH_TOKEN_PATH: {token_file} is unreadable or empty.")
         if not ray.is_initialized():
-            # Ray reads its token once, so a notebook could never correct a wrong one.
-            AuthenticationTokenLoader.instance().reset_cache()
+            # Or a notebook could never correct a wrong token.
+            forget_token()
         try:
             # Ray lets this variable win over the address that it is given.
             with environment({_ADDRESS_VARIABLES[0]: url}):
@@ -44,13 +44,9 @@ class Connection(JobSubmissionClient):
                 f"{self.name} answers, but not as a Ray dashboard does. Its usual port is 8265."
             ) from None
 
-    @property
-    def ray_version(self) -> str:
-        return str(self._server_ray_version)
-
-    def _do_request(self, method: str, endpoint: str, **options: Any) -> requests.Response:
+    def send(self, method: str, endpoint: str, **options: Any) -> requests.Response:
         try:
-            return super()._do_request(method, endpoint, timeout=(_CONNECT_S, _ANSWER_S), **options)
+            return super().send(method, endpoint, timeout=(_CONNECT_S, _ANSWER_S), **options)
         except AuthenticationError:
             raise self._token_error("refused this machine's token") from None
         except requests.RequestException as error:
@@ -59,9 +55,10 @@ class Connection(JobSubmissionClient):
                 "address, and any tunnel to it. A job that has started goes on regardless."
             ) from None
 
-    def _raise_error(self, r: requests.Response) -> None:
-        last_line = r.text.strip().rpartition("\n")[2]
-        raise SweeperError(f"Ray at {self.name} answered {r.status_code}: {redact(last_line):.300}")
+    def refuse(self, response: requests.Response) -> None:
+        last_line = response.text.strip().rpartition("\n")[2]
+        answer = f"{response.status_code}: {redact(last_line):.300}"
+        raise SweeperError(f"Ray at {self.name} answered {answer}")
 
     def _token_error(self, problem: str) -> InputError:
         return InputError(

@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 from sweeper.cluster.request import Request
 from sweeper.errors import InputError, SweeperError
-from sweeper.locations import redact
-from sweeper.tracking import client as mlflow
+from sweeper.record.locations import redact
+from sweeper.tracking import mlflow_client as mlflow
 
 _DEFAULT_EXPERIMENT = "0"
 

@@ -30,10 +30,12 @@ def run_request(notify: Callable[[str], None], started: Callable[[], None]) -> "
     data = request.data or os.environ.get("SWEEPER_DATA")
     notify(f"On the head node, the workspace is {home} and MLflow is at {uri}.")
 
-    from sweeper.search.driver import run_sweep
+    from sweeper.runtime.driver import run_sweep
+    from sweeper.spec.document import Written
 
+    written = Written(request.spec, request.overrides, request.shipped)
     data_folder = _lasting(data) if data else None
-    return run_sweep(request.spec, home, uri, data_folder, None, started)
+    return run_sweep(written, home, uri, data_folder, None, started)
 
 
 def _lasting(folder: str) -> Path:

@@ -1,5 +1,6 @@
 """What a submitter and its job tell each other: a file in its folder, and lines of its log."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,3 +24,6 @@ class Request:
     """Without credentials, since every node gets a copy of the request."""
     server_mark: str | None
     """Of the MLflow server that the submitter queries; None if it was not asked."""
+    overrides: Sequence[str] = ()
+    """Already applied to `spec`."""
+    shipped: str | None = None

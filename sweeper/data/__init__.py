@@ -1,11 +1,11 @@
 """Data sets and their shifts, as tensors on the training device."""
 
 from sweeper.data.augment import Augment
+from sweeper.data.batches import TrainingSet
 from sweeper.data.catalog import fetch, inventory
+from sweeper.data.data_options import DataOptions
 from sweeper.data.loading import Data, describe, load
-from sweeper.data.options import DataOptions
-from sweeper.data.scored import ScoredSet
-from sweeper.data.training import TrainingSet
+from sweeper.data.scored_set import ScoredSet
 
 __all__ = [
     "Augment",

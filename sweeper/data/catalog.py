@@ -2,20 +2,21 @@
 
 from pathlib import Path
 
-from sweeper.data import (
+from sweeper.data.downloads import data_folder
+from sweeper.data.shifts import (
     affnist,
     affnist_official,
     attacks,
-    cifar,
-    mnist,
     mnist_c,
+    novel_views,
     overlap,
-    own,
+    own_shift,
     rotated,
-    smallnorb,
 )
-from sweeper.data.base import Benchmark, Source
-from sweeper.data.files import data_folder
+from sweeper.data.shifts.shift import Shift
+from sweeper.data.sources import cifar, mnist, smallnorb
+from sweeper.data.sources.custom import own_images
+from sweeper.data.sources.source import Source
 from sweeper.errors import InputError, suggest
 
 TRAINING_SETS: dict[str, type[Source]] = {
@@ -26,10 +27,10 @@ TRAINING_SETS: dict[str, type[Source]] = {
     "fashion-mnist": mnist.FashionMnist,
     "cifar10": cifar.Cifar10,
     "smallnorb": smallnorb.SmallNorb,
-    "own": own.OwnImages,
+    "own": own_images.OwnImages,
 }
 
-SCORED_SETS: dict[str, type[Benchmark]] = {
+SCORED_SETS: dict[str, type[Shift]] = {
     "affnist": affnist.Affnist,
     "affnist-official": affnist_official.AffnistOfficial,
     "multimnist": overlap.Multimnist,
@@ -37,9 +38,9 @@ SCORED_SETS: dict[str, type[Benchmark]] = {
     "mnist-c": mnist_c.MnistC,
     "fgsm": attacks.Fgsm,
     "bim": attacks.Bim,
-    "novel-azimuths": smallnorb.NovelViewpoints,
-    "novel-elevations": smallnorb.NovelViewpoints,
-    "own": own.OwnShift,
+    "novel-azimuths": novel_views.NovelViewpoints,
+    "novel-elevations": novel_views.NovelViewpoints,
+    "own": own_shift.OwnShift,
 }
 
 

@@ -8,16 +8,18 @@ from typing import Self
 
 import torch
 
-from sweeper.data.base import Scene, Traits
-from sweeper.data.files import data_folder
+from sweeper.data.batches import TrainingSet
+from sweeper.data.data_options import DataOptions
+from sweeper.data.downloads import data_folder
 from sweeper.data.geometry import centre
 from sweeper.data.objects import Objects, Splits
-from sweeper.data.options import DataOptions
-from sweeper.data.overlap import clean_set
-from sweeper.data.scored import ScoredSet
-from sweeper.data.training import TrainingSet
+from sweeper.data.scored_set import ScoredSet
+from sweeper.data.shifts.clean import clean_set
+from sweeper.data.shifts.shift import Scene
+from sweeper.data.sources.source import Traits
 from sweeper.data.views import Views
 from sweeper.errors import InputError
+from sweeper.history import without_idle_additions
 from sweeper.task import Task
 
 _ORIGINALS = 1000
@@ -123,7 +125,7 @@ def _training_set(options: DataOptions, objects: Objects, size: int) -> Training
 
 
 def _fingerprint(options: DataOptions, digests: list[str]) -> str:
-    values = options.model_dump(mode="json")
+    values = without_idle_additions(options.model_dump(mode="json"))
     for entry in (values["train"], *values["score"]):
         if isinstance(entry, dict):
             entry.pop("path", None)

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sweeper.errors import InputError
+
 
 @dataclass(frozen=True)
 class Objects:
@@ -94,3 +96,13 @@ def fixed_draws(purpose: str, index: Tensor, columns: int) -> Tensor:
 def whole_numbers(draws: Tensor, low: Tensor | int, high: Tensor | int) -> Tensor:
     """Draws in [0, 1) as integers that are uniform from `low` to `high`, both included."""
     return (draws * (high - low + 1)).long() + low
+
+
+def rows_of_other_classes(labels: Tensor, avoid: Tensor, draws: Tensor) -> Tensor:
+    """For each class in `avoid`, a row of `labels` that is uniform over all the other classes."""
+    sizes = labels.bincount()
+    if sizes.count_nonzero() < 2:
+        raise InputError("Overlapping pairs need objects of two classes in every split.")
+    # Sorted by class and read round in a circle, the other classes follow on from this one's end.
+    steps = whole_numbers(draws, 0, len(labels) - sizes[avoid] - 1)
+    return labels.argsort(stable=True)[(sizes.cumsum(0)[avoid] + steps) % len(labels)]

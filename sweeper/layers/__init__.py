@@ -1,0 +1,1 @@
+"""The mathematics of capsules, and the layers that models are built from."""

@@ -4,8 +4,8 @@ import math
 
 from torch import Tensor, nn
 
-from sweeper.layers.matmul import is_eager_cpu_float
-from sweeper.layers.winograd import Geometry, winograd_conv2d
+from sweeper.layers.kernels.switch import fast_forms_apply
+from sweeper.layers.kernels.winograd import Geometry, winograd_conv2d
 
 # Transforming one number costs as much as this many multiplications, as fitted to timed layers.
 _COST_OF_A_VALUE, _COST_OF_A_WEIGHT = 64, 32
@@ -16,7 +16,7 @@ class Conv2d(nn.Conv2d):
     """`nn.Conv2d`: the same weights and, but for rounding, the same results."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        geometry = self._geometry(maps) if is_eager_cpu_float(maps) else None
+        geometry = self._geometry(maps) if fast_forms_apply(maps) else None
         if geometry and winograd_pays(geometry, len(maps)):
             return winograd_conv2d(maps, self.weight, self.bias, geometry.stride, geometry.padding)
         return super().forward(maps)

@@ -10,8 +10,8 @@ Each class lays children out as suits it, but d, and the couplings' J, are alway
 import torch
 from torch import Tensor
 
-from sweeper.layers.matmul import is_eager_cpu_float
-from sweeper.layers.votes_blockwise import Agreement, WeightedTotal
+from sweeper.layers.kernels.blockwise_votes import VoteAgreement, WeightedTotal
+from sweeper.layers.kernels.switch import fast_forms_apply
 
 _WORTHWHILE_VALUES = 2**15
 
@@ -50,7 +50,7 @@ class UnsharedVotes:
 
     def __init__(self, children: Tensor, weight: Tensor) -> None:
         self.children, self.weight = children, weight
-        self.blockwise = is_eager_cpu_float(children) and children.numel() >= _WORTHWHILE_VALUES
+        self.blockwise = fast_forms_apply(children) and children.numel() >= _WORTHWHILE_VALUES
 
     @staticmethod
     def arrange(children: Tensor) -> Tensor:
@@ -78,6 +78,6 @@ class UnsharedVotes:
 
     def agreement(self, parents: Tensor) -> Tensor:
         if self.blockwise:
-            return Agreement.apply(parents.permute(1, 2, 0), self.children, self.weight)
+            return VoteAgreement.apply(parents.permute(1, 2, 0), self.children, self.weight)
         wanted = torch.einsum("jnde,bje->jndb", self.weight, parents)
         return (wanted * self.children).sum(2).transpose(0, 1)

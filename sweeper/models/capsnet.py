@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from sweeper.layers.losses import loss_of_lengths
 from sweeper.layers.routing import RoutedCapsules, RoutingName, largest_coupling
 from sweeper.layers.squash import length, squash
-from sweeper.models.base import Family
 from sweeper.models.decoder import build_decoder
+from sweeper.models.model import Family
 from sweeper.models.stem import ConvLayer, LayerPlan, Stem, StemOptions
 from sweeper.models.vectors import VectorModel, VectorOptions
 from sweeper.task import Batch, Task

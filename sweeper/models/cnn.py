@@ -7,10 +7,10 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from sweeper.errors import UnbuildableError
+from sweeper.layers.kernels.matmul import Linear
 from sweeper.layers.losses import LossName, loss_of_logits
-from sweeper.layers.matmul import Linear
-from sweeper.models.base import Family
 from sweeper.models.decoder import build_decoder
+from sweeper.models.model import Family
 from sweeper.models.stem import Sizes, Stem, StemOptions
 from sweeper.models.vectors import VectorModel, VectorOptions
 from sweeper.task import Task

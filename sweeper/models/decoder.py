@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from sweeper.layers.matmul import Linear
+from sweeper.layers.kernels.matmul import Linear
 from sweeper.layers.squash import full_precision
 from sweeper.models.stem import Sizes
 from sweeper.options import Options

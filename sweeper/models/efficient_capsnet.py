@@ -10,8 +10,8 @@ from sweeper.errors import UnbuildableError
 from sweeper.layers.convolution import Conv2d
 from sweeper.layers.losses import loss_of_lengths
 from sweeper.layers.squash import full_precision, length
-from sweeper.models.base import Family
 from sweeper.models.decoder import build_decoder
+from sweeper.models.model import Family
 from sweeper.models.vectors import VectorModel, VectorOptions
 from sweeper.task import Task
 

@@ -11,7 +11,7 @@ from sweeper.errors import UnbuildableError
 from sweeper.layers.convolution import Conv2d
 from sweeper.layers.losses import LossName, loss_of_logits
 from sweeper.layers.squash import full_precision, length
-from sweeper.models.base import Family, Model
+from sweeper.models.model import Family, Model
 from sweeper.options import Options
 from sweeper.task import Batch, Task
 

@@ -16,9 +16,9 @@ from sweeper.layers.em_routing import (
     class_capsules,
     convolutional_capsules,
 )
-from sweeper.layers.losses import loss_of_lengths
+from sweeper.layers.losses import LossName, loss_of_lengths
 from sweeper.layers.squash import full_precision
-from sweeper.models.base import Family, Model
+from sweeper.models.model import Family, Model
 from sweeper.options import Options
 from sweeper.task import Batch, Task
 
@@ -46,7 +46,7 @@ class MatrixCapsNetOptions(Options):
         0.01, gt=0, description="Round t sharpens activations by this times 1 − 0.95^t."
     )
     variance_floor: float = Field(0.1, ge=1e-6, description="Added to the votes' variances.")
-    loss: Literal["spread", "margin", "cross_entropy", "binary_cross_entropy"] = Field(
+    loss: Literal["spread", LossName] = Field(  # type: ignore[valid-type]
         "spread", description="The classification loss."
     )
 

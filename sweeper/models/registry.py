@@ -13,8 +13,8 @@ from sweeper.models import (
     resnet,
     transforming_autoencoder,
 )
-from sweeper.models.base import Family, Model
-from sweeper.models.custom import custom_family
+from sweeper.models.model import Family, Model
+from sweeper.models.own_model import custom_family
 from sweeper.task import Task
 
 FAMILIES: tuple[Family, ...] = (

@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from sweeper.layers.losses import LossName, loss_of_logits
-from sweeper.models.base import Family, Model
+from sweeper.models.model import Family, Model
 from sweeper.options import Options
 from sweeper.task import Batch, Task
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from sweeper.errors import UnbuildableError
 from sweeper.layers.losses import LossName, loss_of_logits
 from sweeper.layers.squash import full_precision
-from sweeper.models.base import Family, Model
+from sweeper.models.model import Family, Model
 from sweeper.models.transformed_pairs import Pairs, affine_pairs, shifted_pairs, viewpoint_pairs
 from sweeper.options import Options
 from sweeper.task import Batch, Task

@@ -8,8 +8,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from sweeper.layers.losses import LossName
-from sweeper.models.base import Model
 from sweeper.models.decoder import Decoder, DecoderOptions
+from sweeper.models.model import Model
 from sweeper.task import Batch
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from sweeper.data import Data
-from sweeper.models.base import Model
+from sweeper.models.model import Model
 from sweeper.probes import capsules, parts, transforms
 from sweeper.probes.subject import Subject
 

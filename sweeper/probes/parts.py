@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from sweeper.data.geometry import centre, overlay, place
-from sweeper.data.objects import fixed_draws
-from sweeper.data.overlap import rows_of_other_classes
+from sweeper.data.objects import fixed_draws, rows_of_other_classes
 from sweeper.probes.subject import Results, Subject
 
 GRIDS = (1, 2, 3, 4)

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from sweeper.data import Data
 from sweeper.data.geometry import affine_matrices, centre, render_affine, to_float
 from sweeper.data.objects import sample_rows
-from sweeper.models.base import Model
+from sweeper.models.model import Model
 
 MAX_OBJECTS = 300
 BATCH = 100

@@ -1,0 +1,1 @@
+"""The journal and the workspace: the one lasting record of a sweep."""

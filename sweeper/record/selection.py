@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from sweeper.record.trial import Stage, Trial
+from sweeper.record.trials import Stage, Trial
 from sweeper.spec.sweep import is_minimised
 
 

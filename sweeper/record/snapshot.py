@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
+from sweeper import history
 from sweeper.errors import SweeperError
 from sweeper.record.selection import Candidate, candidates, ranked
-from sweeper.record.trial import FORMAT, Trial
+from sweeper.record.trials import FORMAT, Trial
 from sweeper.spec.sweep import Sweep
 
 SweepState = Literal["running", "finished", "interrupted", "out of time", "failed"]
@@ -31,6 +32,16 @@ class Header(BaseModel, frozen=True):
     extra_sets: dict[str, dict] = {}
     """The options of each set that kept models were scored on afterwards."""
     extra_zero_shot: list[str] = []
+    written: dict[str, Any] = {}
+    """The spec as it was last given. Release 1 did not keep it."""
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """From any release up to this one."""
+        extra_sets = {name: history.completed_set(s) for name, s in stored["extra_sets"].items()}
+        return cls.model_validate(
+            {**stored, "sweep": history.completed(stored["sweep"]), "extra_sets": extra_sets}
+        )
 
 
 @dataclass(frozen=True)

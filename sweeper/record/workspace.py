@@ -19,8 +19,16 @@ from filelock import FileLock, Timeout
 from sweeper.errors import InputError, SweeperError, suggest
 from sweeper.record import journal
 from sweeper.record.snapshot import Header, Snapshot
-from sweeper.record.trial import Trial, check_format
+from sweeper.record.trials import Trial, check_format
 from sweeper.spec.sweep import check_name
+
+
+def read_stored(home: Path, name: str) -> Snapshot | None:
+    """The sweep's record if it has one, read without its lock and left as it is."""
+    folder = home / "sweeps" / name
+    if not os.access(folder / "journal", os.R_OK):
+        return None
+    return Workspace(folder, notify=None).snapshot({})
 
 
 @contextmanager
@@ -72,7 +80,8 @@ def _writing(folder: Path) -> Iterator[None]:
 class Workspace:
     header: Header
 
-    def __init__(self, folder: Path, notify: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, notify: Callable[[str], None] | None) -> None:
+        """A damaged journal is repaired only where there is someone to `notify`."""
         self.folder = folder
         self.trials: dict[str, Trial] = {}
         """By key. Records are replaced, never changed, so another thread may read a copy."""
@@ -149,12 +158,12 @@ class Workspace:
         trials = list(self.trials.values())
         return Snapshot(self.header, trials, lambda t, n: self.path(t, n).read_bytes(), run_ids)
 
-    def _replay(self, notify: Callable[[str], None]) -> None:
+    def _replay(self, notify: Callable[[str], None] | None) -> None:
         entries, damaged = journal.read_journal(self._journal)
         for entry in entries:
             if "header" in entry:
                 check_format(entry["header"]["format"], str(self.folder))
-                self.header = Header.model_validate(entry["header"])
+                self.header = Header.from_json(entry["header"])
                 continue
             trial = Trial.from_json(entry["trial"])
             earlier = self.trials.get(trial.key, trial).curve[: entry["curve_from"]]
@@ -164,7 +173,7 @@ class Workspace:
                 f"{self._journal} is too damaged to tell which sweep it records. Restore it from "
                 "a backup; what MLflow holds can still be queried."
             )
-        if damaged:
+        if damaged and notify:
             backup = shutil.copyfile(self._journal, self._journal.with_suffix(".damaged"))
             journal.rewrite_journal(self._journal, entries)
             notify(

@@ -1,0 +1,1 @@
+"""What to try next. It imports no Ray."""

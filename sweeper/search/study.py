@@ -4,7 +4,7 @@ The study lives in memory and is rebuilt from the workspace, which stays the onl
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import optuna
@@ -13,10 +13,11 @@ from optuna.trial import TrialState
 
 from sweeper.errors import UnbuildableError
 from sweeper.record.selection import Candidate
-from sweeper.record.trial import Evaluation
+from sweeper.record.trials import Evaluation
 from sweeper.search.encoding import decode, distribution, encode
 from sweeper.seeds import derive_seed
 from sweeper.spec.configs import Configs
+from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep, is_minimised
 
@@ -26,6 +27,11 @@ GRACE_CONFIGS = 4
 """An arm's first configs are never pruned: there is too little to compare them with."""
 _ASKS = 4
 """How often Optuna may propose a repeat before an unseen point is drawn instead."""
+_PRUNERS: dict[str, Callable[[], pruners.BasePruner]] = {
+    "asha": lambda: pruners.SuccessiveHalvingPruner(GRACE_PERCENT, reduction_factor=2),
+    "median": lambda: pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=GRACE_PERCENT),
+    "none": pruners.NopPruner,
+}
 
 
 @dataclass(frozen=True)
@@ -43,11 +49,13 @@ class Study:
         self._distributions = {key: distribution(axis) for key, axis in self._axes.items()}
         self._study = optuna.create_study(
             directions=["minimize" if is_minimised(m) else "maximize" for m in sweep.objectives],
-            pruner=_pruner(sweep.search.pruner),
+            pruner=_PRUNERS[sweep.search.pruner](),
         )
         self._open: dict[str, optuna.Trial] = {}
         self._reported: dict[str, int] = {}
         self._ordinals: dict[str, int] = {}
+        self._seen: set[str] = set()
+        """Ids by today's defaults, which may not be those that a stored config got its id by."""
         self._listed: Iterator[Point] = self._configs.points("unseen")
 
     def propose(self) -> Proposal | None:
@@ -73,6 +81,7 @@ class Study:
         """Tell the study of a config that it did not propose."""
         params = {key: encode(axis, point[key]) for key, axis in self._axes.items()}
         self._study.enqueue_trial(params)
+        self._seen.add(self._configs.identify(point))
         self._register(config_id, self._study.ask(self._distributions))
 
     def ordinal(self, config_id: str) -> int:
@@ -108,7 +117,7 @@ class Study:
     def _check(self, point: Point) -> Proposal | None:
         try:
             config_id = self._configs.identify(point)
-            if config_id in self._ordinals:
+            if config_id in self._ordinals or config_id in self._seen:
                 return None
             return Proposal(config_id, point, self._configs.costs(point))
         except UnbuildableError:
@@ -118,18 +127,10 @@ class Study:
         """Seeded for each proposal; one seed for all would repeat its points after a restart."""
         search = self._sweep.search
         seed = derive_seed(search.seed, self._arm, "sampler", len(self._ordinals), attempt)
-        if search.sampler == "random":
-            return samplers.RandomSampler(seed)
-        return samplers.TPESampler(seed=seed, n_startup_trials=min(10, max(3, search.trials // 3)))
+        drawing = SAMPLERS[search.sampler].drawing
+        assert drawing
+        return drawing(samplers, seed, min(10, max(3, search.trials // 3)))
 
     def _point(self, asked: optuna.Trial) -> Point:
         params = asked.params
         return {key: decode(axis, params[key]) for key, axis in self._axes.items()}
-
-
-def _pruner(name: str) -> pruners.BasePruner:
-    if name == "asha":
-        return pruners.SuccessiveHalvingPruner(min_resource=GRACE_PERCENT, reduction_factor=2)
-    if name == "median":
-        return pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=GRACE_PERCENT)
-    return pruners.NopPruner()

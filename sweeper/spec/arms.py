@@ -9,7 +9,7 @@ from sweeper.errors import InputError, suggest
 from sweeper.models import registry
 from sweeper.options import Options
 from sweeper.spec.space import Arm, Choice, Range, distinct, nest
-from sweeper.trial.options import TrainingOptions
+from sweeper.spec.training_options import TrainingOptions
 
 Axes = dict[str, Choice | Range]
 """A fixed value is a choice of one."""

@@ -11,9 +11,10 @@ from sweeper.errors import InputError, UnbuildableError
 from sweeper.models import registry
 from sweeper.models.costs import measure
 from sweeper.seeds import derive_seed
+from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.space import Choice, Point, Range, split_training
 from sweeper.spec.sweep import Sweep
-from sweeper.trial.options import TrainingOptions
+from sweeper.spec.training_options import TrainingOptions
 
 LISTABLE = 20_000
 """Spaces up to this size are listed; larger ones are sampled."""
@@ -75,8 +76,8 @@ class Configs:
     def points(self, *purpose: int | str) -> Iterator[Point]:
         """Grid and ablation in their order; other spaces shuffled, or sampled if too large."""
         arm, search = self._arm, self._sweep.search
-        if search.runs_in_full:
-            return arm.grid() if search.sampler == "grid" else arm.ablations()
+        if listing := SAMPLERS[search.sampler].listing:
+            return listing(arm)
         rng = random.Random(derive_seed(search.seed, self._name, *purpose))
         if self.is_listed:
             return map(arm.point_at, rng.sample(range(int(arm.size)), int(arm.size)))

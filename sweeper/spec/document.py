@@ -1,12 +1,13 @@
 """A spec as plain data, from a file, a shipped name or a dict, within limits of size."""
 
+import copy
 import io
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
@@ -27,8 +28,23 @@ def shipped_specs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
+class Written(NamedTuple):
+    """A spec as the user gave it."""
+
+    spec: dict[str, Any]
+    """With the overrides applied."""
+    overrides: Sequence[str] = ()
+    shipped: str | None = None
+    """The name of the shipped sweep, if that is what was asked for."""
+
+
 def read_spec(source: Source, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    return read_written(source, overrides).spec
+
+
+def read_written(source: Source, overrides: Iterable[str] = ()) -> Written:
     """The spec's contents after `KEY=VALUE` overrides. Nothing is validated but its shape."""
+    overrides, shipped_name = list(overrides), None
     if isinstance(source, Mapping):
         origin, text = "the spec", _as_json(source)
     else:
@@ -38,7 +54,7 @@ def read_spec(source: Source, overrides: Iterable[str] = ()) -> dict[str, Any]:
             if str(source) not in shipped:
                 hint = suggest(path.stem, shipped)
                 raise InputError(f"{str(source)!r} is neither a file nor a shipped sweep. {hint}")
-            path = shipped[str(source)]
+            shipped_name, path = str(source), shipped[str(source)]
         origin = str(path)
         try:
             with path.open("rb") as file:
@@ -48,9 +64,36 @@ def read_spec(source: Source, overrides: Iterable[str] = ()) -> dict[str, Any]:
     spec = parse_yaml(text, origin)
     if not isinstance(spec, dict):
         raise InputError(f"{origin}: a spec is a mapping with the keys 'name' and 'arms'.")
-    for override in overrides:
-        _override(spec, override)
+    return Written(overridden(spec, overrides), overrides, shipped_name)
+
+
+def overridden(spec: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    spec = copy.deepcopy(spec)
+    assignments = [parse_assignment(override, "--set") for override in overrides]
+    bodies = list(arms.values()) if isinstance(arms := spec.get("arms"), dict) else []
+    for key, value in assignments:
+        # Where every arm has a value of its own, those are the values that the user means.
+        if key.startswith("training.") and all(_gives(body, key) for body in bodies):
+            for body in bodies:
+                set_key(body, key, copy.deepcopy(value))
+    for key, value in assignments:
+        set_key(spec, key, value)
     return spec
+
+
+def _gives(body: Any, key: str) -> bool:
+    return isinstance(body, dict) and mentions(body, key)
+
+
+def mentions(spec: Any, key: str) -> bool:
+    """Whether the spec gives a dotted key, or a word such as `none` for its whole group."""
+    for name in key.split("."):
+        if not isinstance(spec, dict):
+            return spec is not None
+        if name not in spec:
+            return False
+        spec = spec[name]
+    return True
 
 
 def parse_yaml(text: bytes, origin: str) -> Any:
@@ -141,8 +184,7 @@ def _count_values(node: Node, path: list[str], allowance: int) -> int:
     return allowance
 
 
-def _override(spec: dict[str, Any], override: str) -> None:
-    key, value = parse_assignment(override, "--set")
+def set_key(spec: dict[str, Any], key: str, value: Any) -> None:
     place = spec
     # An arm's name may itself hold a dot.
     while "." in key and key not in place:

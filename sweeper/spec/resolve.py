@@ -8,8 +8,9 @@ from sweeper.errors import InputError
 from sweeper.options import Options
 from sweeper.spec.arms import check_training, resolve_arm
 from sweeper.spec.configs import Configs
+from sweeper.spec.search_options import Search
 from sweeper.spec.space import Arm
-from sweeper.spec.sweep import COSTS, Resources, Search, Sweep, check_name, check_selectable
+from sweeper.spec.sweep import COSTS, Resources, Sweep, check_name, check_selectable
 
 MAX_FULL_RUN = 100_000
 

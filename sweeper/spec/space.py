@@ -109,10 +109,14 @@ class Arm(BaseModel, frozen=True):
 
     def body(self, point: Point | None = None) -> dict[str, Any]:
         """The arm as a spec writes it: fixed at `point`, or else with its whole space."""
+        return {"model": self.model, **nest(self.as_written(point))}
+
+    def as_written(self, point: Point | None = None) -> dict[str, Any]:
+        """The same under flat keys."""
         flat = {key: _as_fixed(value) for key, value in self.values(point or {}).items()}
         if point is None:
             flat = {key: axis.as_spec() for key, axis in self.searched.items()} | flat
-        return {"model": self.model, **nest(flat)}
+        return flat
 
     @property
     def is_users_own(self) -> bool:

@@ -1,18 +1,19 @@
 """A sweep with nothing left to defaults: what a workspace and MLflow store."""
 
+import copy
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BaseModel, Field, PositiveFloat
 
 from sweeper.errors import InputError, suggest
 from sweeper.options import Options
+from sweeper.spec.search_options import Search
 from sweeper.spec.space import Arm
 from sweeper.task import Task
 
 COSTS = ("cost/params", "cost/inference_params", "cost/flops", "cost/seconds")
 _NAME = re.compile(r"[^\W_][\w.-]{0,63}")
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 def check_name(name: object, path: str) -> str:
@@ -43,32 +44,6 @@ def is_accuracy(metric: str) -> bool:
 def is_minimised(metric: str) -> bool:
     is_error = metric.startswith("probe/") and metric.endswith("_error")
     return metric.startswith("cost/") or metric == "train/loss" or is_error
-
-
-def _as_seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if not re.fullmatch(r"(\s*\d+(\.\d+)?\s*(s|min|m|h|d))+\s*", value):
-        raise ValueError(f"{value!r} is not a duration. Give seconds, or write 90s, 45m or 1h30m.")
-    parts = re.findall(r"([\d.]+)\s*([a-z]+)", value)
-    return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
-
-
-class Search(Options):
-    sampler: Literal["tpe", "random", "grid", "ablation"] = "tpe"
-    trials: PositiveInt = 20
-    pruner: Literal["asha", "median", "none"] = "asha"
-    repeats: PositiveInt = 1
-    confirm: int = Field(3, ge=0)
-    keep: NonNegativeInt | Literal["all"] = 5
-    seed: int = 0
-    max_params: PositiveInt | None = None
-    time_limit: Annotated[PositiveFloat, BeforeValidator(_as_seconds)] | None = None
-    max_failures: int = Field(10, ge=0)
-
-    @property
-    def runs_in_full(self) -> bool:
-        return self.sampler in ("grid", "ablation")
 
 
 class Resources(Options):
@@ -103,6 +78,11 @@ class Sweep(BaseModel, frozen=True):
         train = self.data["train"]
         return train if isinstance(train, str) else train["set"]
 
+    @property
+    def user_code(self) -> set[str]:
+        """Every `package.module:Name` that running the sweep would import."""
+        return {arm.model for arm in self.arms.values() if arm.is_users_own}
+
     def budget(self, arm: str) -> int:
         """The most configs that the arm can have."""
         space = self.arms[arm]
@@ -118,7 +98,7 @@ class Sweep(BaseModel, frozen=True):
         """A spec that resolves to this sweep."""
         return {
             "name": self.name,
-            "data": self.data,
+            "data": copy.deepcopy(self.data),
             "objective": self.objectives if len(self.objectives) > 1 else self.objective,
             "search": self.search.model_dump(),
             "resources": self.resources.model_dump(),

@@ -9,8 +9,8 @@ from typing import Self
 from sweeper.errors import SweeperError
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.workspace import Workspace
-from sweeper.tracking.client import check_uri, mlflow_settings, summarise
 from sweeper.tracking.mirror import Mirror
+from sweeper.tracking.mlflow_client import check_uri, mlflow_settings, summarise
 from sweeper.tracking.reader import read_sweep
 
 _PAUSE_S, _RETRY_S = 2.0, 3.0

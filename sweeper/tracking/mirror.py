@@ -16,10 +16,10 @@ from mlflow.entities import Experiment, Run, RunTag
 
 from sweeper.errors import InputError
 from sweeper.record.snapshot import Header
-from sweeper.record.trial import FORMAT, UNFINISHED, Trial, check_format
+from sweeper.record.trials import FORMAT, UNFINISHED, Trial, check_format
 from sweeper.record.workspace import Workspace
 from sweeper.spec.document import to_yaml
-from sweeper.tracking import client as mlflow
+from sweeper.tracking import mlflow_client as mlflow
 from sweeper.tracking import runs
 
 HEARTBEAT_S = 20

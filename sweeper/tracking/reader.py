@@ -9,11 +9,11 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, ViewType
 
 from sweeper.errors import InputError, SweeperError, suggest
-from sweeper.locations import redact
+from sweeper.record.locations import redact
 from sweeper.record.snapshot import Header, Snapshot
-from sweeper.record.trial import Trial, check_format
+from sweeper.record.trials import Trial, check_format
 from sweeper.spec.sweep import check_name
-from sweeper.tracking import client as mlflow
+from sweeper.tracking import mlflow_client as mlflow
 
 _INDEX_READS = 3
 
@@ -44,7 +44,7 @@ def read_sweep(name: str, uri: str) -> Snapshot:
             return mlflow.download(store, file)
 
     return Snapshot(
-        header=Header.model_validate(index["header"]),
+        header=Header.from_json(index["header"]),
         trials=[Trial.from_json(trial) for trial in index["trials"]],
         fetch=fetch,
         run_ids=index["run_ids"],

@@ -8,11 +8,11 @@ from typing import Any
 
 from mlflow.entities import Metric, Param
 
-from sweeper.locations import redact
+from sweeper.record.locations import redact
 from sweeper.record.snapshot import Header
-from sweeper.record.trial import PREDICTIONS, PROBES, WEIGHTS, Trial
+from sweeper.record.trials import PREDICTIONS, PROBES, WEIGHTS, Trial
 from sweeper.spec.sweep import Sweep, is_minimised
-from sweeper.tracking.client import ROLE, TRIAL_KEY
+from sweeper.tracking.mlflow_client import ROLE, TRIAL_KEY
 
 STATUS = {
     "running": "RUNNING",

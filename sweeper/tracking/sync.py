@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from sweeper.record.workspace import Workspace
-from sweeper.tracking.client import reaching
 from sweeper.tracking.mirror import Mirror
+from sweeper.tracking.mlflow_client import reaching
 
 
 def sync(workspace: Workspace, uri: str, notify: Callable[[str], None], thorough: bool) -> None:

@@ -13,8 +13,8 @@ from http.client import HTTPConnection
 from urllib.parse import urlencode
 
 from sweeper.errors import InputError, SweeperError
-from sweeper.locations import redact
-from sweeper.tracking import client as mlflow
+from sweeper.record.locations import redact
+from sweeper.tracking import mlflow_client as mlflow
 from sweeper.tracking.reader import find_experiment, list_sweeps
 
 _HOST, _USUAL_PORT, _START_LIMIT_S = "127.0.0.1", 5000, 120

@@ -1,0 +1,1 @@
+"""Training, scoring or probing one config."""

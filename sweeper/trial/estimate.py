@@ -15,9 +15,9 @@ from sweeper import data as datasets
 from sweeper.models import registry
 from sweeper.spec.space import Point, split_training
 from sweeper.spec.sweep import Sweep
+from sweeper.spec.training_options import TrainingOptions
 from sweeper.trial import process
 from sweeper.trial.learner import Learner
-from sweeper.trial.options import TrainingOptions
 from sweeper.trial.scoring import score
 
 _CONFIGS, _TIMED_STEPS, _SCORED_IMAGES = 6, 3, 256

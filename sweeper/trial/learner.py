@@ -6,9 +6,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from sweeper.models.base import Model
+from sweeper.models.model import Model
+from sweeper.spec.optimizers import OPTIMIZERS
+from sweeper.spec.training_options import TrainingOptions
 from sweeper.task import Batch
-from sweeper.trial.options import TrainingOptions
 from sweeper.trial.process import place
 
 
@@ -84,11 +85,9 @@ class Learner:
 def _optimizer(
     parameters: list[torch.nn.Parameter], options: TrainingOptions, fused: bool
 ) -> torch.optim.Optimizer:
-    lr, decay = options.lr, options.weight_decay
-    if options.optimizer == "sgd":
-        return torch.optim.SGD(parameters, lr, options.momentum, weight_decay=decay, fused=fused)
-    adam = torch.optim.AdamW if options.optimizer == "adamw" else torch.optim.Adam
-    return adam(parameters, lr, weight_decay=decay, fused=fused)
+    optimizer = OPTIMIZERS[options.optimizer]
+    keywords = {name: getattr(options, name) for name in ("lr", *optimizer.keywords)}
+    return optimizer.kind(parameters, fused=fused, **keywords)
 
 
 def _floats(model: Model) -> list[Tensor]:

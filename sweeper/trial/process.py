@@ -5,7 +5,7 @@ import platform
 
 import torch
 
-from sweeper.models.base import Model
+from sweeper.models.model import Model
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 

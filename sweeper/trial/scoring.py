@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sweeper.data import ScoredSet
-from sweeper.models.base import Model
+from sweeper.models.model import Model
 
 _BATCH = {"cpu": 128, "cuda": 256}
 

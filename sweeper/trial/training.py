@@ -9,12 +9,12 @@ import safetensors.torch
 import torch
 
 from sweeper.data import Data
-from sweeper.record.trial import PREDICTIONS, WEIGHTS, Evaluation
+from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation
 from sweeper.seeds import derive_seed
 from sweeper.spec.space import split_training
-from sweeper.trial.job import Job, Report
+from sweeper.spec.training_options import TrainingOptions
+from sweeper.trial.assignment import Assignment, Report
 from sweeper.trial.learner import Learner
-from sweeper.trial.options import TrainingOptions
 from sweeper.trial.scoring import Diverged, Scored, accuracies, pack_predictions, score
 from sweeper.trial.weights import build, serialise
 
@@ -23,7 +23,7 @@ _DIAGNOSED_IMAGES = 128
 
 
 @dataclass(frozen=True)
-class Training(Job):
+class Training(Assignment):
     checkpoint: bytes | None = None
     scores_test: bool = False
 

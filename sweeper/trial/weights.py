@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from sweeper.models import registry
-from sweeper.models.base import Model
-from sweeper.record.trial import Trial
+from sweeper.models.model import Model
+from sweeper.record.trials import Trial
 from sweeper.spec.space import split_training
 from sweeper.spec.sweep import Sweep
 

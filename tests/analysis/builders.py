@@ -6,9 +6,10 @@ import zlib
 import numpy as np
 
 from sweeper.record.snapshot import Header, Snapshot
-from sweeper.record.trial import PREDICTIONS, WEIGHTS, Evaluation, Trial
+from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation, Trial
+from sweeper.spec.search_options import Search
 from sweeper.spec.space import Arm, Choice, Range
-from sweeper.spec.sweep import Resources, Search, Sweep
+from sweeper.spec.sweep import Resources, Sweep
 from sweeper.task import Task
 
 COSTS = {"cost/params": 5e4, "cost/inference_params": 5e4, "cost/flops": 3e6, "cost/seconds": 9.0}

@@ -6,7 +6,7 @@
 import numpy as np
 import pytest
 
-from sweeper.analysis.compare import compare
+from sweeper.analysis.verdict import compare
 from tests.analysis.builders import Study, arm, sweep
 
 SD = 0.01

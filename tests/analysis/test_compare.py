@@ -5,9 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from sweeper.analysis.compare import compare
-from sweeper.analysis.results import Results
+from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError
+from sweeper.results import Results
 from tests.analysis.builders import METRICS, Study, arm, confirmed, predictions, sweep
 
 HIGH, LOW = [0.90, 0.91, 0.92], [0.70, 0.72, 0.71]
@@ -152,7 +152,7 @@ def test_an_unknown_metric_is_refused():
 
 
 def test_comparing_imports_nothing_heavy():
-    code = "import sys, sweeper.analysis.compare; print(*sys.modules)"
+    code = "import sys, sweeper.analysis.verdict; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "ray", "optuna", "matplotlib"} & set(modules)
 

@@ -1,7 +1,7 @@
 import pytest
 
-from sweeper.analysis.results import Results
 from sweeper.errors import InputError
+from sweeper.results import Results
 from tests.analysis.builders import Study, arm, sweep
 
 SIZES = arm(kernel_size=[3, 9])

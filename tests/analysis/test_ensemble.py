@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 
+from sweeper.analysis.by_image import viewpoint_accuracy
 from sweeper.analysis.ensemble import ensemble
 from sweeper.analysis.evidence import gather
-from sweeper.analysis.images import viewpoint_accuracy
 from sweeper.errors import InputError, SweeperError
 from tests.analysis.builders import METRICS, Study, predictions, sweep
 

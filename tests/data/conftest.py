@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from sweeper.data import DataOptions, load
-from sweeper.data.mnist import SAMPLE_PATH, Mnist
+from sweeper.data.sources.mnist import SAMPLE_PATH, Mnist
 
 
 @pytest.fixture(scope="module", autouse=True)

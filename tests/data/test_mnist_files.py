@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from sweeper.data import fetch, inventory
-from sweeper.data.files import data_folder
-from sweeper.data.mnist import SAMPLE_PATH
+from sweeper.data.downloads import data_folder
+from sweeper.data.sources.mnist import SAMPLE_PATH
 from sweeper.errors import InputError
 
 IMAGES = "train-images-idx3-ubyte.gz"

@@ -10,7 +10,7 @@ import pytest
 import torch
 from scipy.io import savemat
 
-from sweeper.data.mnist_c import CORRUPTIONS
+from sweeper.data.shifts.mnist_c import CORRUPTIONS
 from sweeper.errors import InputError
 
 

@@ -8,7 +8,7 @@ from scipy import stats
 from torch import nn
 
 from sweeper.data.geometry import affine_matrices, blank_margins, overlay, place, render_affine
-from sweeper.data.overlap import rows_of_other_classes
+from sweeper.data.objects import rows_of_other_classes
 
 GENERATED = ["affnist", "multimnist", "rotated", "fgsm", "bim"]
 

@@ -12,7 +12,7 @@ import psutil
 import torch
 
 from sweeper.record.journal import read_journal
-from sweeper.record.trial import WEIGHTS
+from sweeper.record.trials import WEIGHTS
 from sweeper.spec.document import to_yaml
 from sweeper.tracking.reader import read_sweep
 from tests.support import (

@@ -5,7 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeper.layers import votes, votes_blockwise
+from sweeper.layers import votes
+from sweeper.layers.kernels import blockwise_votes
 from sweeper.layers.routing import RoutedCapsules
 
 
@@ -52,7 +53,7 @@ def test_routing_has_the_textbook_values_couplings_and_gradients(
     direction, leaves = torch.randn(exact.shape), (children, layer.weight)
     with (
         patch.object(votes, "_WORTHWHILE_VALUES", 0 if form == "blockwise" else 10**9),
-        patch.object(votes_blockwise, "_BLOCK_VALUES", 40),
+        patch.object(blockwise_votes, "_BLOCK_VALUES", 40),
     ):
         parents, couplings = layer(children), layer.couplings(children)
         gradients = torch.autograd.grad(parents, leaves, direction)

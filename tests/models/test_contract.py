@@ -13,9 +13,9 @@ from torch.utils._pytree import tree_leaves
 from sweeper import data
 from sweeper.models import registry
 from sweeper.models.costs import measure
+from sweeper.spec.training_options import TrainingOptions
 from sweeper.task import Task
 from sweeper.trial.learner import Learner
-from sweeper.trial.options import TrainingOptions
 from sweeper.trial.scoring import score
 from tests.models.support import backpropagate, full_options, narrowed, random_batch
 

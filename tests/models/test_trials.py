@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sweeper.models import registry
-from sweeper.record.trial import PROBES, WEIGHTS
+from sweeper.record.trials import PROBES, WEIGHTS
 from sweeper.trial.weights import load_model
 from tests.data.test_smallnorb import turntable  # noqa: F401
 from tests.models.support import narrowed

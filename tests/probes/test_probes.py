@@ -9,7 +9,7 @@ import torch
 from sweeper import data as datasets
 from sweeper.data.geometry import centre, to_float
 from sweeper.models import registry
-from sweeper.models.base import Model
+from sweeper.models.model import Model
 from sweeper.probes import run_probes
 from sweeper.probes.capsules import compactness_score
 from sweeper.probes.parts import shuffle

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweeper.record.selection import candidates, pareto_front, ranked
-from sweeper.record.trial import Trial
+from sweeper.record.trials import Trial
 
 
 def trial(number, config, accuracy, params=1, state="complete", stage="search"):

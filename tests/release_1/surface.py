@@ -11,8 +11,9 @@ from sweeper.cli import build_app
 from sweeper.data import Augment, DataOptions
 from sweeper.data.catalog import SCORED_SETS, TRAINING_SETS
 from sweeper.models import registry
-from sweeper.spec.sweep import Resources, Search
-from sweeper.trial.options import TrainingOptions
+from sweeper.spec.search_options import Search
+from sweeper.spec.sweep import Resources
+from sweeper.spec.training_options import TrainingOptions
 
 RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text(encoding="utf-8"))
 """What the functions below gave in release 1. The file is never remade."""

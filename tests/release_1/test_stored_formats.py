@@ -6,8 +6,8 @@ import torch
 import sweeper
 from sweeper import data
 from sweeper.record.workspace import open_stored
-from sweeper.search.driver import begin
-from sweeper.spec.changes import check_continues
+from sweeper.runtime.driver import begin
+from sweeper.spec.rerun import check_continues
 from sweeper.spec.resolve import resolve
 from sweeper.tracking.sync import sync
 from tests.support import assert_mirrored_exactly, run_in_process

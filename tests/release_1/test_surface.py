@@ -3,6 +3,7 @@
 import pytest
 
 import sweeper
+from sweeper.history import ADDED
 from tests.release_1 import surface
 from tests.release_1.surface import RELEASED
 
@@ -36,3 +37,9 @@ def test_results_keep_their_columns_and_attributes(home):
 def test_specs_keep_their_keys_sets_and_presets():
     assert not missing(RELEASED["options"], surface.options())
     assert not missing(RELEASED["presets"], surface.presets())
+
+
+def test_each_later_option_says_what_stored_sweeps_had():
+    present = surface.options()
+    for part, released in RELEASED["options"].items():
+        assert set(present[part]) - set(released) == set(ADDED.get(part, ())), part

@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 
 import sweeper
 from sweeper.cli import main
-from sweeper.report import write_report
+from sweeper.report.page import write_report
 from tests.browser import Visit
 from tests.data.test_smallnorb import turntable  # noqa: F401
 from tests.support import opened, run_in_process, tiny_spec, toy_arm, trial_runs

@@ -5,11 +5,12 @@ import math
 import matplotlib
 import pytest
 
-from sweeper.analysis.compare import compare
-from sweeper.analysis.results import Results
+from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError
-from sweeper.report import charts, write_report
-from sweeper.report.verdict import headline
+from sweeper.report import charts
+from sweeper.report.page import write_report
+from sweeper.report.sections.headline import headline
+from sweeper.results import Results
 from tests.analysis.builders import Study, arm, confirmed, sweep
 
 HIGH, LOW = [0.90, 0.91, 0.92], [0.70, 0.72, 0.71]

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweeper.errors import InputError
-from sweeper.spec.changes import check_continues
 from sweeper.spec.configs import Configs
 from sweeper.spec.document import read_spec
+from sweeper.spec.rerun import check_continues
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Arm, Choice, Range
 from sweeper.spec.sweep import Sweep

@@ -8,11 +8,11 @@ from mlflow import MlflowClient
 
 import sweeper
 from sweeper.errors import InputError, SweeperError
-from sweeper.locations import redact
-from sweeper.record.trial import WEIGHTS
+from sweeper.record.locations import redact
+from sweeper.record.trials import WEIGHTS
 from sweeper.record.workspace import open_stored
-from sweeper.tracking.client import connect
 from sweeper.tracking.mirror import Mirror
+from sweeper.tracking.mlflow_client import connect
 from sweeper.tracking.sync import sync
 from tests.support import (
     assert_mirrored_exactly,

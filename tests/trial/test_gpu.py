@@ -9,11 +9,11 @@ import torch
 import sweeper
 from sweeper import data
 from sweeper.models import registry
-from sweeper.record.trial import WEIGHTS, Trial
+from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.spec.resolve import resolve
+from sweeper.spec.training_options import TrainingOptions
 from sweeper.task import Batch, Task
 from sweeper.trial.learner import Learner
-from sweeper.trial.options import TrainingOptions
 from sweeper.trial.process import place
 from sweeper.trial.scoring import score
 from sweeper.trial.training import Training

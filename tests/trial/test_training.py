@@ -8,10 +8,10 @@ import torch
 
 from sweeper import data
 from sweeper.models import registry
-from sweeper.record.trial import PREDICTIONS, WEIGHTS, Trial
+from sweeper.record.trials import PREDICTIONS, WEIGHTS, Trial
 from sweeper.spec.resolve import resolve
+from sweeper.spec.training_options import TrainingOptions
 from sweeper.trial.learner import Learner
-from sweeper.trial.options import TrainingOptions
 from sweeper.trial.scoring import accuracies, score
 from sweeper.trial.training import Training
 from sweeper.trial.weights import load_model

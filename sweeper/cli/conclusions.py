@@ -1,0 +1,115 @@
+"""Commands that draw conclusions from a sweep."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sweeper.cli.common import (
+    AsJson,
+    Conditions,
+    Home,
+    Name,
+    TrackingUri,
+    TrustCode,
+    load_snapshot,
+    note,
+    parse_conditions,
+    print_json,
+)
+from sweeper.errors import InputError
+
+if TYPE_CHECKING:
+    from sweeper.results import Results
+
+Metric = Annotated[str | None, typer.Option(help="Default: the objective's test counterpart.")]
+
+
+def compare(
+    name: Name,
+    metric: Metric = None,
+    where: Conditions = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown tables.")] = False,
+    latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX tables.")] = False,
+    as_json: AsJson = False,
+    home: Home = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Say whether the arms really differ, and whether the contest was fair."""
+    if markdown + latex + as_json > 1:
+        raise InputError("Choose one of --markdown, --latex and --json.")
+    comparison = _load(name, home, tracking_uri).compare(metric, where=parse_conditions(where))
+    if as_json:
+        print_json(comparison.to_json())
+    elif markdown or latex:
+        print(comparison.to_markdown() if markdown else comparison.to_latex(), end="")
+        for warning in comparison.warnings:
+            note(f"Warning: {warning}")
+    else:
+        print(comparison)
+
+
+def report(
+    name: Name,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="An .html file or a folder. Default: reports/NAME.html in the workspace."
+        ),
+    ] = None,
+    home: Home = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Write the sweep as one HTML page, attach it in MLflow, and print its path."""
+    print(_load(name, home, tracking_uri).report(out))
+
+
+def export(
+    name: Name,
+    out: Annotated[Path | None, typer.Option(help="A folder. Default: ./NAME-export.")] = None,
+    arm: Annotated[str | None, typer.Option(help="Default: the best of all arms.")] = None,
+    register: Annotated[
+        str | None, typer.Option(help="Also register the model in MLflow, under this name.")
+    ] = None,
+    trust_code: TrustCode = False,
+    as_json: AsJson = False,
+    home: Home = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Write the winner as a spec that retrains it, an ablation around it and an MLflow model."""
+    results = _load(name, home, tracking_uri)
+    written = results.export(out, arm=arm, register=register, trust_code=trust_code)
+    if written.model is None:
+        note("Warning: the winner's weights were not kept. Run retrain.yaml, and export that.")
+    if as_json:
+        print_json(asdict(written))
+    else:
+        print("\n".join(f"{key}: {value}" for key, value in asdict(written).items() if value))
+
+
+def ensemble(
+    name: Name,
+    metric: Metric = None,
+    arm: Annotated[str | None, typer.Option(help="Only this arm's models vote.")] = None,
+    size: Annotated[
+        int | None, typer.Option(help="How many vote. Default: as many as do best on validation.")
+    ] = None,
+    as_json: AsJson = False,
+    home: Home = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Score a majority vote of the kept models, and show how far the runs agree."""
+    vote = _load(name, home, tracking_uri).ensemble(metric, arm=arm, size=size)
+    if as_json:
+        print_json(vote.to_json())
+    else:
+        print(vote)
+
+
+def _load(name: str, home: Path | None, tracking_uri: str | None) -> Results:
+    from sweeper.results import Results
+
+    return Results(load_snapshot(name, home, tracking_uri), home)

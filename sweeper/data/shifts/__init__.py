@@ -1,0 +1,1 @@
+"""The sets that trained models are scored on."""

@@ -1,0 +1,1 @@
+"""A sweep's winner as specs and as an MLflow model."""

@@ -1,0 +1,120 @@
+"""A trained model in MLflow's format: safetensors weights and source code, with nothing pickled."""
+
+import hashlib
+import json
+import re
+import shutil
+import sys
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+# First, because it turns off MLflow's telemetry, which is decided as MLflow is imported.
+from sweeper.tracking import mlflow_client as tracking
+
+# isort: split
+import mlflow
+import numpy as np
+from mlflow.models import Model, ModelSignature
+from mlflow.types import Schema, TensorSpec
+
+from sweeper.export import predictor
+from sweeper.record.snapshot import Snapshot
+from sweeper.record.trials import WEIGHTS, Trial
+from sweeper.spec.space import Arm, split_training
+from sweeper.task import Task
+from sweeper.trial.weights import load_model
+
+_MODEL_CODE = (
+    *("errors.py", "options.py", "task.py", "layers/**/*.py", "models/**/*.py"),
+    *("export/__init__.py", "export/predictor.py"),
+)
+_REQUIREMENTS = ("numpy", "pydantic", "safetensors", "torch", "torchvision")
+# On PyPI the first is a stranger's, and the second is free for anyone to take.
+_NEVER_REQUIRED = {"sweeper", "robustness-sweeper"}
+
+
+def save_model(snapshot: Snapshot, trial: Trial, path: Path) -> None:
+    """The caller has checked that the arm's module may be imported."""
+    sweep, arm = snapshot.sweep, snapshot.sweep.arms[trial.arm]
+    weights = snapshot.read(trial, WEIGHTS)
+    # Better to learn now than at serving time that the code no longer fits the weights.
+    load_model(sweep, trial, weights)
+    options = split_training(arm.values(trial.point))[0]
+    recipe = {"model": arm.model, "options": options, "task": asdict(sweep.task)}
+    origin = {"sweep": sweep.name, "trial": trial.key, "training_set": sweep.training_set}
+    with TemporaryDirectory() as temporary:
+        data, code = Path(temporary, "model"), Path(temporary, "code")
+        data.mkdir()
+        (data / predictor.WEIGHTS).write_bytes(weights)
+        (data / predictor.RECIPE).write_text(json.dumps(recipe, indent=2), encoding="utf-8")
+        package = _copy_model_code(code)
+        needed = {*_REQUIREMENTS, *_bring_users_code(arm, code)} - _NEVER_REQUIRED
+        mlflow.pyfunc.save_model(
+            path,
+            loader_module=f"{package}.export.predictor",
+            data_path=data,
+            code_paths=[str(each) for each in code.iterdir()],
+            mlflow_model=Model(signature=_signature(sweep.task), metadata=origin),
+            pip_requirements=[_pinned(name) for name in sorted(needed)],
+            # Or MLflow would copy the current folder's uv project, which may name Sweeper.
+            uv_project_path=temporary,
+        )
+
+
+def register_model(snapshot: Snapshot, trial: Trial, path: Path, name: str) -> str:
+    """Attach the saved model to the sweep's summary run, and return its `models:/` URI."""
+    uri, run_id, folder = snapshot.tracking_uri, snapshot.summary_run_id, f"exports/{trial.key}"
+    assert uri and run_id
+    with tracking.reaching(uri):
+        client = mlflow.MlflowClient(uri, registry_uri=uri)
+        run = client.get_run(run_id).info
+        store = tracking.artifacts(uri, client.get_experiment(run.experiment_id), run_id)
+        store.log_artifacts(str(path), folder)
+        # A server takes only its own name for the place; a workspace may have been moved.
+        root = run.artifact_uri if tracking.is_server(uri) else store.artifact_uri
+        if not client.search_registered_models(f"name = '{name}'"):
+            client.create_registered_model(name)
+        version = client.create_model_version(name, f"{root}/{folder}", run_id)
+    return f"models:/{name}/{version.version}"
+
+
+def _signature(task: Task) -> ModelSignature:
+    shapes = (-1, task.channels, task.image_size, task.image_size), (-1, task.classes)
+    images, scores = (Schema([TensorSpec(np.dtype("float32"), shape)]) for shape in shapes)
+    return ModelSignature(images, scores)
+
+
+def _copy_model_code(folder: Path) -> str:
+    """Under a name of its own, so that it neither needs nor shadows an installed Sweeper."""
+    root = Path(__file__).parents[1]
+    paths = sorted(path for pattern in _MODEL_CODE for path in root.glob(pattern))
+    sources = {path.relative_to(root): path.read_text(encoding="utf-8") for path in paths}
+    package = f"sweeper_model_{hashlib.sha256(''.join(sources.values()).encode()).hexdigest()[:8]}"
+    for name, source in {Path("__init__.py"): "", **sources}.items():
+        copy = folder / package / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(re.sub(r"\bfrom sweeper\b", f"from {package}", source), encoding="utf-8")
+    return package
+
+
+def _bring_users_code(arm: Arm, folder: Path) -> list[str]:
+    """Copy the source of the user's top-level module or, if pip installed it, name its package."""
+    if not arm.is_users_own:
+        return []
+    name = re.split(r"[.:]", arm.model)[0]
+    module = sys.modules[name]
+    location = Path(next(iter(getattr(module, "__path__", [module.__file__]))))
+    if {"site-packages", "dist-packages"} & set(location.parts):
+        return list(metadata.packages_distributions().get(name, []))
+    for source in location.rglob("*.py") if location.is_dir() else [location]:
+        copy = folder / source.relative_to(location.parent)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, copy)
+    return []
+
+
+def _pinned(name: str) -> str:
+    """Without a local label such as `+cpu`, which PyPI doesn't have."""
+    return f"{name}=={metadata.version(name).partition('+')[0]}"

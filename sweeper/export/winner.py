@@ -1,0 +1,64 @@
+"""A sweep's winner, to take away: a spec that retrains it, an ablation around it, and its model."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from sweeper.errors import InputError, SweeperError
+from sweeper.export.specs import ablation_spec, retrain_spec
+from sweeper.record.snapshot import Snapshot
+from sweeper.record.trials import Trial
+from sweeper.spec.document import to_yaml
+
+
+@dataclass(frozen=True)
+class Export:
+    arm: str
+    config_id: str
+    retrain: Path
+    ablation: Path
+    model: Path | None
+    """None where the winner's weights were not kept."""
+    registered: str | None
+    """The model's `models:/` URI."""
+
+
+def export(
+    snapshot: Snapshot, trial: Trial, folder: Path, *, register: str | None, trust_code: bool
+) -> Export:
+    """Write the trial's config and weights into `folder`. Nothing there is replaced."""
+    sweep = snapshot.sweep
+    if trial.has_weights:
+        sweep.arms[trial.arm].check_trusted(trust_code)
+    if register is not None:
+        _check_registrable(snapshot, trial, register)
+    retrain, ablation = folder / "retrain.yaml", folder / "ablation.yaml"
+    for path in (retrain, ablation, folder / "model"):
+        if path.exists():
+            raise InputError(f"{path} exists already. Remove it, or export to another folder.")
+    model = folder / "model" if trial.has_weights else None
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if model:
+            from sweeper.export.mlflow_model import save_model
+
+            save_model(snapshot, trial, model)
+        retrain.write_text(to_yaml(retrain_spec(sweep, trial)), encoding="utf-8")
+        ablation.write_text(to_yaml(ablation_spec(sweep, trial)), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{folder}: can't export to here: {error.strerror}.") from None
+    registered = None
+    if model and register:
+        from sweeper.export.mlflow_model import register_model
+
+        registered = register_model(snapshot, trial, model, register)
+    return Export(trial.arm, trial.config_id, retrain, ablation, model, registered)
+
+
+def _check_registrable(snapshot: Snapshot, trial: Trial, name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]{0,127}", name):
+        raise InputError(f"register: use letters, digits, '-', '_' and '.'; got {name!r:.80}.")
+    if not trial.has_weights:
+        raise InputError("register: the winner's weights were not kept, so there is no model.")
+    if snapshot.summary_run_id is None:
+        raise SweeperError(f"The sweep is not in MLflow. Run `sweeper sync {snapshot.sweep.name}`.")

@@ -1,0 +1,61 @@
+"""The options that release 1 lacked, and the value that each has in a sweep stored without it.
+
+A stored sweep has every option of its own release written out. It is completed from this table as
+it is read, so it keeps its behaviour whatever the new option's default is. The tests refuse a new
+option that has no line here.
+"""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+ADDED: dict[str, dict[str, Any]] = {}
+"""By part of the spec: `search`, `resources`, `data`, `training`, `training.augment`,
+`model.FAMILY` (`model.own` for users' models), `train.SET` or `score.SET`."""
+
+
+def completed(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored sweep's JSON, with the options that were added since it was written."""
+    sweep = copy.deepcopy(stored)
+    for part in ("search", "resources"):
+        sweep[part] = ADDED.get(part, {}) | sweep[part]
+    for part, options in _data_parts(sweep["data"]):
+        options |= ADDED.get(part, {}) | options
+    _shorten(sweep["data"])
+    for arm in sweep["arms"].values():
+        added = ADDED.get(f"model.{'own' if ':' in arm['model'] else arm['family']}", {}).copy()
+        for part in ("training", "training.augment"):
+            added |= {f"{part}.{key}": value for key, value in ADDED.get(part, {}).items()}
+        present = arm["fixed"].keys() | arm["searched"].keys()
+        arm["fixed"] |= {key: value for key, value in added.items() if key not in present}
+    return sweep
+
+
+def completed_set(entry: dict[str, Any]) -> dict[str, Any]:
+    """The same for one scored set."""
+    return ADDED.get(f"score.{entry['set']}", {}) | entry
+
+
+def without_idle_additions(data: dict[str, Any]) -> dict[str, Any]:
+    """A `data` block as the earliest release that could mean the same would have stored it."""
+    data = copy.deepcopy(data)
+    for part, options in _data_parts(data):
+        for key, before in ADDED.get(part, {}).items():
+            if key in options and options[key] == before:
+                del options[key]
+    _shorten(data)
+    return data
+
+
+def _data_parts(data: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    if isinstance(data["train"], str):
+        data["train"] = {"set": data["train"]}
+    yield "data", data
+    yield f"train.{data['train']['set']}", data["train"]
+    for entry in data["score"]:
+        yield f"score.{entry['set']}", entry
+
+
+def _shorten(data: dict[str, Any]) -> None:
+    if data["train"].keys() == {"set"}:
+        data["train"] = data["train"]["set"]

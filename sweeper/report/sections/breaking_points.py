@@ -1,0 +1,77 @@
+"""The section on each winner's accuracy as its input changes."""
+
+import pandas as pd
+
+from sweeper.analysis.by_image import Viewpoints, viewpoint_accuracy
+from sweeper.analysis.evidence import gather
+from sweeper.analysis.probe_results import Probes, having
+from sweeper.record.snapshot import Snapshot
+from sweeper.report import charts
+from sweeper.report.blocks import Panel, Section, arm_colours
+from sweeper.report.pictures import picture
+
+_MAX_PICTURES = 9
+# A probe's title, its axis, and how a value on that axis is written.
+_CURVES = {
+    "rotation": ("Rotation", "degrees anticlockwise", "{:g}°"),
+    "shift": ("Shift", "pixels to the right", "{:g}"),
+    "scale": ("Scale", "size, as a multiple of the original", "{:g}×"),
+    "shear": ("Shear", "horizontal shear", "{:g}"),
+    "overlap": ("Overlap", "overlap of the two objects' frames (%)", "{:.0f}%"),
+    "shuffle": ("Part-whole test", "patches along each side", "{0}×{0}"),
+}
+_CAPTIONS = {
+    "overlap": "Right only when both objects are named.",
+    "shuffle": "How often an object keeps its label with every patch moved. Beyond 1×1, "
+    "a model that minds how parts are arranged scores low.",
+}
+
+
+def where_it_breaks(snapshot: Snapshot, probes: Probes) -> Section:
+    section = Section("Where it breaks", "Accuracy of each arm's winner as its input changes.")
+    section.panels += [_curve(snapshot, probes, n) for n in _CURVES if having(probes, f"{n}/x")]
+    for arm, arrays in probes.items():
+        cells = pd.DataFrame(arrays["map/accuracy"], arrays["map/scale"], arrays["map/rotation"])
+        chart = charts.heat_map(cells, "rotation (degrees)", "scale")
+        section.panels.append(Panel(f"Rotation × scale: {arm}", "Accuracy in %.", chart))
+    for each in gather(snapshot):
+        if views := viewpoint_accuracy(snapshot, each):
+            section.panels.append(_viewpoints(each.arm, views))
+    if probes:
+        objects = int(next(iter(probes.values()))["objects"])
+        section.notes.append(
+            f"One seed of each winner is probed, on the same {objects} test objects, and on half "
+            f"of them for rotation × scale. Sampling alone can move a curve by "
+            f"{98 / objects**0.5:.0f} points: read the shapes, not small gaps."
+        )
+    return section
+
+
+def _curve(snapshot: Snapshot, probes: Probes, name: str) -> Panel:
+    title, xlabel, written = _CURVES[name]
+    if name == "overlap" and snapshot.sweep.task.labels_per_image == 1:
+        title += " (zero-shot)"
+    axes = charts.new(xlabel, "label kept (%)" if name == "shuffle" else "accuracy (%)", height=2.3)
+    colours = arm_colours(snapshot.sweep, having(probes, f"{name}/x"))
+    for arm, colour in colours.items():
+        values, images = probes[arm][f"{name}/x"], probes[arm][f"{name}/pictures"]
+        axes.plot(values, 100 * probes[arm][f"{name}/accuracy"], "o-", color=colour)
+    axes.set_ylim(0, 103)
+    if name in ("rotation", "shift", "shuffle"):
+        axes.set_xticks(range(-180, 181, 45) if name == "rotation" else values)
+    step = -(-len(values) // _MAX_PICTURES)
+    pictures = [
+        picture(image, written.format(value).replace("-", "−"))
+        for image, value in zip(images[::step], values[::step], strict=True)
+    ]
+    return Panel(title, _CAPTIONS.get(name, ""), charts.render(axes, colours), pictures)
+
+
+def _viewpoints(arm: str, views: Viewpoints) -> Panel:
+    caption, framed = "Test accuracy in %, over all the winner's seeds.", None
+    if not views.familiar.all(axis=None):
+        caption, framed = f"{caption} Framed: the viewpoints seen in training.", views.familiar
+    chart = charts.heat_map(
+        views.accuracy, "azimuth (degrees)", "elevation (degrees)", 2 * charts.WIDTH, framed
+    )
+    return Panel(f"Azimuth × elevation: {arm}", caption, chart, style="wide")

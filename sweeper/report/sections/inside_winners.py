@@ -1,0 +1,69 @@
+"""The section on what routing, class vectors and decoders have learned."""
+
+import numpy as np
+import pandas as pd
+
+from sweeper.analysis.probe_results import Probes, having
+from sweeper.analysis.tables import Table
+from sweeper.record.snapshot import Snapshot
+from sweeper.report import charts
+from sweeper.report.blocks import Panel, Section, Sheet, arm_colours
+from sweeper.report.pictures import contact_sheet
+
+
+def inside(snapshot: Snapshot, probes: Probes) -> Section:
+    section = Section(
+        "Inside the winners", "What routing, class vectors and decoders have learned."
+    )
+    if routed := having(probes, "couplings/largest"):
+        section.panels.append(_polarisation(snapshot, routed))
+    for arm, arrays in having(probes, "reconstruction/pictures").items():
+        drawn, nudged = (
+            contact_sheet(arrays[f"{n}/pictures"]) for n in ("reconstruction", "nudge")
+        )
+        caption = "Test objects, and beneath each what the decoder draws from its class vector."
+        section.panels.append(Panel(f"Reconstructions: {arm}", caption, None, [drawn], "sheet"))
+        caption = (
+            "A column for each dimension of the class vector, changed by up to a quarter of the "
+            "vector's length: less at the top, more at the bottom."
+        )
+        title = f"Nudged dimensions: {arm}"
+        section.panels.append(Panel(title, caption, None, [nudged], "sheet wide"))
+    if scored := having(probes, "compactness/rotation"):
+        section.sheets.append(_compactness(scored))
+    return section
+
+
+def _polarisation(snapshot: Snapshot, routed: Probes) -> Panel:
+    axes = charts.new("routing iteration", "largest coupling", height=2.1)
+    colours = arm_colours(snapshot.sweep, routed)
+    for arm, arrays in routed.items():
+        largest = arrays["couplings/largest"]
+        axes.plot(np.arange(1, len(largest) + 1), largest, "o-", color=colours[arm])
+    undecided = 1 / snapshot.sweep.task.classes
+    axes.axhline(undecided, color=charts.GREY, linewidth=0.8, linestyle=":")
+    axes.set_ylim(0, min(1.02, max(2 * undecided, 1.1 * axes.dataLim.y1)))
+    axes.locator_params("x", integer=True, min_n_ticks=1)
+    caption = (
+        "A child capsule's largest coupling, on average. Dotted: undecided, at 1 / classes. At 1, "
+        "every child sends all its output to one parent."
+    )
+    return Panel("Polarisation of routing", caption, charts.render(axes, colours))
+
+
+def _compactness(probes: Probes) -> Sheet:
+    prefix = "compactness/"
+    frame = pd.DataFrame(
+        {"arm": arm} | {n.removeprefix(prefix): a.item() for n, a in own.items() if prefix in n}
+        for arm, own in probes.items()
+    )
+    rows = [
+        [f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in row]
+        for row in frame.itertuples(index=False)
+    ]
+    caption = (
+        "Semantic compactness (Gu, Tresp and Hu 2021): 0 when a factor moves all D dimensions of "
+        "the class vector alike, ln D when it moves one. Compare arms of equal D only."
+    )
+    columns = [name.replace("_", " ").capitalize() for name in frame.columns]
+    return Sheet("compactness", Table(caption, columns, rows), frame)

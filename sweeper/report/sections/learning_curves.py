@@ -1,0 +1,64 @@
+"""The section with each winner's learning curves."""
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
+
+from sweeper.analysis.evidence import Evidence, gather, validation_metric
+from sweeper.record.snapshot import Snapshot
+from sweeper.record.trials import Trial
+from sweeper.report import charts
+from sweeper.report.blocks import Panel, Section, arm_colours
+from sweeper.spec import wording
+
+_BRANCH = "probe/branch_weight_"
+_BRANCH_COLOURS = ("#c9a227", "#8e5bb5", charts.INK)
+
+
+def curves(snapshot: Snapshot) -> Section:
+    sweep, colours = snapshot.sweep, arm_colours(snapshot.sweep)
+    section = Section("Learning curves", "A line for each seed of each arm's winner.")
+    seeds = {each.arm: _shown_seeds(each) for each in gather(snapshot)}
+    logged = {
+        arm: sorted({name for trial in trials for point in trial.curve for name in point.metrics})
+        for arm, trials in seeds.items()
+    }
+    names = dict.fromkeys(name for own in logged.values() for name in own)
+    diagnostics = [n for n in names if n.startswith("probe/") and not n.startswith(_BRANCH)]
+    for metric in (validation_metric(sweep), "train/loss", *diagnostics):
+        if metric in names:
+            axes = _against_images(wording.heading(sweep.label(metric), metric))
+            for arm, trials in seeds.items():
+                _draw_curves(axes, trials, metric, colours[arm])
+            caption = "Families have different losses." if metric == "train/loss" else ""
+            drawn = arm_colours(sweep, [arm for arm in logged if metric in logged[arm]])
+            section.panels.append(Panel(sweep.label(metric), caption, charts.render(axes, drawn)))
+    for arm, trials in seeds.items():
+        if branches := [name for name in logged[arm] if name.startswith(_BRANCH)]:
+            section.panels.append(_branch_weights(arm, trials, branches))
+    return section
+
+
+def _branch_weights(arm: str, trials: list[Trial], branches: list[str]) -> Panel:
+    axes, legend = _against_images("weight"), {}
+    for name, colour in zip(branches, _BRANCH_COLOURS, strict=False):
+        _draw_curves(axes, trials, name, colour)
+        legend[f"branch {name.removeprefix(_BRANCH)}"] = colour
+    caption = "Each branch's weight in the merge. Branch 1 is the shallowest."
+    return Panel(f"Branch weights of {arm}", caption, charts.render(axes, legend))
+
+
+def _shown_seeds(evidence: Evidence) -> list[Trial]:
+    return evidence.seeds or (evidence.winner.search if evidence.winner else [])
+
+
+def _against_images(ylabel: str) -> Axes:
+    axes = charts.new("training images seen", ylabel, height=2.4)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return axes
+
+
+def _draw_curves(axes: Axes, trials: list[Trial], metric: str, colour: str) -> None:
+    for trial in trials:
+        points = [point for point in trial.curve if metric in point.metrics]
+        values = charts.shown([point.metrics[metric] for point in points], metric)
+        axes.plot([point.images for point in points], values, ".-", color=colour, linewidth=1.1)

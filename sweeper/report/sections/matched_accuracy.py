@@ -1,0 +1,88 @@
+"""The section on robustness at equal clean accuracy."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+from matplotlib.collections import LineCollection
+
+from sweeper.analysis.evidence import gather
+from sweeper.analysis.intervals import Interval
+from sweeper.analysis.matched import CLEAN, matched_accuracy, track
+from sweeper.analysis.tables import Table
+from sweeper.record.snapshot import Snapshot
+from sweeper.report import charts
+from sweeper.report.blocks import Panel, Section, Sheet, arm_colours
+from sweeper.spec import wording
+
+_NO_EXTRAPOLATION = (
+    "Nothing is extrapolated; a smaller training.eval_every gives the curves earlier points."
+)
+
+
+def matched(snapshot: Snapshot) -> Section:
+    sweep = snapshot.sweep
+    section = Section(
+        "Matched accuracy",
+        "Shifted accuracy rises with clean accuracy, so a model can look robust by being trained "
+        "further. A more robust model has the higher curve at the same clean accuracy.",
+    )
+    frames = []
+    for metric in sweep.metrics:
+        shifted = metric.startswith("val/") and metric != CLEAN
+        if shifted and any(track(trial, metric) for trial in snapshot.trials):
+            frame = matched_accuracy(snapshot, metric)
+            section.panels.append(_tracks(snapshot, metric, frame["clean"].unique()))
+            frames += [frame.assign(metric=sweep.label(metric))] if len(frame) else []
+    if frames:
+        section.sheets.append(sheet := _matched_sheet(snapshot, pd.concat(frames)))
+        if absent := [arm for arm in sweep.arms if arm not in set(sheet.frame["arm"])]:
+            section.notes.append(
+                f"Not in the table: {wording.listed(absent)}. An arm is matched only at a clean "
+                f"accuracy that all its seeds pass through. {_NO_EXTRAPOLATION}"
+            )
+    elif len(sweep.arms) > 1:
+        section.notes.append(
+            f"No two arms' winners pass through the same clean accuracy. {_NO_EXTRAPOLATION}"
+        )
+    return section
+
+
+def _tracks(snapshot: Snapshot, metric: str, levels: Iterable[float]) -> Panel:
+    label, colours = snapshot.sweep.label(metric), arm_colours(snapshot.sweep)
+    axes = charts.new(wording.heading(CLEAN, CLEAN), wording.heading(label, metric))
+    for each in gather(snapshot):
+        own = (track(trial, metric) for trial in snapshot.trials if trial.arm == each.arm)
+        lines = [charts.shown(points, metric) for points in own if points]
+        faint: dict[str, Any] = {"color": colours[each.arm], "alpha": 0.25}
+        axes.add_collection(LineCollection(lines, linewidth=0.8, **faint))
+        axes.plot([line[-1, 0] for line in lines], [line[-1, 1] for line in lines], ".", **faint)
+        for points in filter(None, (track(trial, metric) for trial in each.complete())):
+            axes.plot(*charts.shown(points, metric).T, "o-", color=colours[each.arm], zorder=3)
+    charts.spread_out_the_top(axes)
+    for level in levels:
+        axes.axvline(100 * level, color=charts.GREY, linewidth=0.8, linestyle=":")
+    caption = "Bold: the winners' seeds. Faint: every other trial. Dotted: where arms are matched."
+    return Panel(f"{label} against {CLEAN}", caption, charts.render(axes, colours))
+
+
+def _matched_sheet(snapshot: Snapshot, frame: pd.DataFrame) -> Sheet:
+    arms = [arm for arm in snapshot.sweep.arms if arm in set(frame["arm"])]
+    rows = []
+    for (label, level), group in frame.groupby(["metric", "clean"], sort=False):
+        cells = {}
+        for row in group.itertuples():
+            interval = Interval(row.mean, row.low, row.high)
+            spread = (
+                f" ({wording.span(interval.low, interval.high, CLEAN)})"
+                if interval.is_known
+                else ""
+            )
+            cells[row.arm] = wording.score(row.mean, CLEAN) + spread
+        by_arm = (cells.get(arm, wording.MISSING) for arm in arms)
+        rows.append([label, wording.score(level, CLEAN), *by_arm])
+    caption = (
+        "Shifted accuracy in % (95% interval over seeds), interpolated where each winner first "
+        f"reaches the same clean accuracy. Trained on {snapshot.sweep.training_set}."
+    )
+    return Sheet("matched", Table(caption, ["Set", f"At {CLEAN}", *arms], rows), frame)

@@ -1,0 +1,1 @@
+"""The driver: starting, resuming, stopping and showing progress."""

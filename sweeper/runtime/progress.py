@@ -1,0 +1,96 @@
+"""A running sweep on stderr: a live display in a terminal, plain lines anywhere else."""
+
+import time
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+from rich.text import Text
+
+from sweeper.record.locations import redact
+from sweeper.record.trials import Evaluation, Trial
+from sweeper.spec import wording
+from sweeper.spec.sweep import Sweep
+
+_STYLES = {"complete": "green", "pruned": "dim", "interrupted": "yellow"}
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(bar_width=24),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.fields[status]}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=False,
+            disable=not self._console.is_terminal,
+        )
+        self._tasks: dict[str, progress.TaskID] = {}
+        self._over = self._total = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        if self._console.is_terminal:
+            self._bars.stop()
+
+    def notify(self, message: str, style: str = "") -> None:
+        """Safe to call from any thread."""
+        stamp = "" if self._console.is_terminal else time.strftime("%H:%M:%S ")
+        self._console.print(Text(stamp + redact(message), style), soft_wrap=True)
+
+    def begin(self, sweep: Sweep, trials: list[Trial]) -> None:
+        self._objective = sweep.objective
+        self._over = sum(trial.is_over for trial in trials)
+        resumed = f", {self._over} trials already done" if trials else ""
+        self.notify(
+            f"Sweep {sweep.name} on {sweep.training_set}: {', '.join(sweep.arms)}{resumed}."
+        )
+        self._overall = self._bars.add_task(sweep.name, total=None, status="starting Ray")
+        self._bars.start()
+
+    def expect(self, remaining: int) -> None:
+        """At most this many trials are running or yet to run."""
+        self._total = self._over + remaining
+        self._count()
+
+    def started(self, trial: Trial, probing: bool) -> None:
+        status = "probing" if probing else "confirming" if trial.stage == "confirm" else "training"
+        done = trial.curve[-1].percent if trial.curve else None
+        total = None if probing or done is None else 100
+        task = self._bars.add_task(
+            f"  {trial.key}", total=total, completed=done or 0, status=status
+        )
+        self._tasks[trial.key] = task
+        if trial.curve and not probing:
+            self.notify(f"{trial.key} resumes after {trial.curve[-1].images:,} images.")
+
+    def evaluated(self, trial: Trial, evaluation: Evaluation) -> None:
+        status = self._score(trial.metrics | evaluation.metrics)
+        task = self._tasks[trial.key]
+        self._bars.update(task, total=100, completed=evaluation.percent, status=status)
+
+    def ended(self, trial: Trial) -> None:
+        self.dismiss(trial)
+        self._over += trial.is_over
+        self._count()
+        outcome = self._score(trial.metrics) if trial.state in ("complete", "pruned") else ""
+        about = "confirmation" if trial.stage == "confirm" else wording.settings(trial.point)
+        parts = [f"[{self._over}/{self._total}] {trial.key} {trial.state}", outcome, about]
+        message = "  ".join(filter(None, [*parts, trial.reason]))
+        self.notify(message, _STYLES.get(trial.state, "red"))
+
+    def dismiss(self, trial: Trial) -> None:
+        self._bars.remove_task(self._tasks.pop(trial.key))
+
+    def _count(self) -> None:
+        status = f"{self._over} of {self._total} trials"
+        self._bars.update(self._overall, total=self._total, completed=self._over, status=status)
+
+    def _score(self, metrics: dict[str, float]) -> str:
+        return f"{self._objective} {wording.level(metrics[self._objective], self._objective)}"

@@ -1,0 +1,76 @@
+"""Every use of a name that Ray keeps private. These are why its minor release is pinned."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from ray._private import ray_constants
+from ray._private.node import Node
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+
+@contextmanager
+def starting_privately() -> Iterator[None]:
+    """A Ray started in this block listens on loopback only, and requests no cloud metadata."""
+    with (
+        # Ray reads the variable behind this constant once, as it is imported.
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Even with the dashboard off, its process starts and requests the metadata addresses.
+        patch.object(Node, "start_api_server", _do_nothing),
+        # Otherwise Ray's agent opens two more ports, for a dashboard that isn't there.
+        patch("ray._private.utils.get_dashboard_dependency_error", ImportError),
+        # Two processes with nothing to watch, which were measured at 95 MiB and a second to start.
+        patch.object(Node, "start_monitor", _do_nothing),
+        patch.object(Node, "start_log_monitor", _do_nothing),
+    ):
+        yield
+
+
+@contextmanager
+def keeping_stdout_clean() -> Iterator[None]:
+    """Ray would print its own account of a dead worker among the results, addresses and all."""
+    with patch("ray._private.worker.print_to_stdstream", _do_nothing):
+        yield
+
+
+def forget_token() -> None:
+    """Ray reads its token once, and would never see another."""
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
+def actor_of(tune_trial: Any) -> Any:
+    return tune_trial.temporary_state.ray_actor
+
+
+def last_error(tune_trial: Any) -> str:
+    """Tune's `get_error` reads a copy of this file that is only made later. Trials share it."""
+    errors = Path(tune_trial.error_file).read_text() if tune_trial.error_file else ""
+    return errors.rpartition("Failure # ")[2].partition("\n")[2]
+
+
+class JobsClientHooks:
+    """A base to put before `JobSubmissionClient`, whose requests have no public hook."""
+
+    @property
+    def ray_version(self) -> str:
+        return str(self._server_ray_version)  # type: ignore[attr-defined]
+
+    def send(self, method: str, endpoint: str, **options: Any) -> Any:
+        """Every request passes through here."""
+        return super()._do_request(method, endpoint, **options)  # type: ignore[misc]
+
+    def refuse(self, response: Any) -> None:
+        """Raises the error that a failed request stands for."""
+        raise NotImplementedError
+
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
+        return self.send(method, endpoint, **options)
+
+    def _raise_error(self, r: Any) -> None:
+        self.refuse(r)
+
+
+def _do_nothing(*args: Any, **kwargs: Any) -> None:
+    pass

@@ -1,0 +1,85 @@
+"""A connection to Ray: the caller's own, a cluster's, or a private instance on loopback."""
+
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from sweeper.errors import InputError, SweeperError
+from sweeper.record.locations import redact
+from sweeper.runtime.ray import internals
+from sweeper.runtime.ray.cleanup import cleaning_up
+from sweeper.tracking.environment import environment, silenced
+
+_QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+_PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this binds Ray to loopback
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_worker_niceness": "0",
+    # Nothing reads Ray's own metrics and events, and they cost the trials' cores.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+}
+
+
+@contextmanager
+def ray_session(address: str | None, modules: list[Path]) -> Iterator[bool]:
+    """Yields whether the connection is the caller's, and so outlives the sweep.
+
+    `modules` are the user's own models, which a cluster's workers are sent.
+    """
+    with silenced("ray", "ray.tune", "ray.train"), ExitStack() as stack:
+        if ray.is_initialized():
+            yield True
+            return
+        address = address or os.environ.get("RAY_ADDRESS")
+        stack.enter_context(internals.keeping_stdout_clean())
+        try:
+            if address in (None, "", "local"):
+                stack.enter_context(_private_token())
+                _start_private(stack.enter_context(cleaning_up()))
+            else:
+                _join(address, modules)
+            yield False
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _private_token() -> Iterator[None]:
+    """Keeps other local users out. Left to itself, Ray stores a token in the home folder."""
+    with environment({"RAY_AUTH_TOKEN": secrets.token_hex()}):
+        internals.forget_token()
+        try:
+            yield
+        finally:
+            internals.forget_token()
+
+
+def _start_private(marks: dict[str, str]) -> None:
+    with environment(_PRIVATE | marks), internals.starting_privately():
+        ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", **_QUIET)
+
+
+def _join(address: str, modules: list[Path]) -> None:
+    if "://" in address:
+        raise InputError(
+            f"--address {redact(address)}: `run` joins a cluster from one of its nodes, by "
+            "HOST:PORT or `auto`. From elsewhere, use `sweeper submit` with the dashboard's URL."
+        )
+    runtime_env = {"py_modules": [str(path) for path in modules]} if modules else None
+    try:
+        if address != "auto":
+            # Ray itself would retry a dead address for minutes.
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        ray.init(address=address, runtime_env=runtime_env, **_QUIET)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise SweeperError(f"Can't join the Ray cluster at {address}: {error}") from error

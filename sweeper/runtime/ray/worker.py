@@ -1,0 +1,60 @@
+"""The Ray actor that runs jobs, one Tune trial each. It reads no files and never sees MLflow."""
+
+import gc
+import time
+from collections.abc import Generator
+from dataclasses import replace
+from typing import Any
+
+import ray
+import torch
+from ray import tune
+
+from sweeper.data import Data
+from sweeper.trial import process
+from sweeper.trial.assignment import Assignment, Report, describe_environment, failure
+
+_IDLE_PAUSE_S = 0.05
+
+
+class Worker(tune.Trainable):
+    def setup(self, config: dict[str, Any]) -> None:
+        process.configure(config["threads"])
+        self._device = torch.device(
+            "cuda" if config["gpu"] and torch.cuda.is_available() else "cpu"
+        )
+        self._environment = describe_environment(self._device)
+        if (version := self._environment["version.sweeper"]) != config["version"]:
+            raise RuntimeError(f"a worker has Sweeper {version}, not {config['version']}")
+        self._data: Data | None = None
+        self._reports: Generator[Report, None, None] | None = None
+
+    def assign(self, job: Assignment, data: list[ray.ObjectRef]) -> None:
+        """The data comes as a reference, so that only a worker's first job fetches it."""
+        self._reports = self._run(job, data[0])
+
+    def _run(self, job: Assignment, data: ray.ObjectRef) -> Generator[Report, None, None]:
+        try:
+            self._data = self._data or ray.get(data).to(self._device)
+        except Exception as error:
+            yield failure(error)
+        else:
+            yield from job.run(self._data, self._device)
+
+    def step(self) -> dict[str, Any]:
+        """The report travels in a list that the driver empties, so Tune keeps none of its bytes."""
+        if self._reports is None:
+            time.sleep(_IDLE_PAUSE_S)
+            return {"reports": []}
+        return {"reports": [replace(next(self._reports), environment=self._environment)]}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        if self._reports is not None:
+            self._reports.close()
+            self._reports = None
+        if self._device.type == "cuda":
+            gc.collect()
+            # Raises after a fault that spoiled the CUDA context, and Tune then replaces the actor.
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+        return True

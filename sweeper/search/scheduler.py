@@ -1,0 +1,195 @@
+"""What to run next, and what becomes of each report. Knows nothing of where jobs run."""
+
+from collections import Counter, deque
+from dataclasses import replace
+from math import inf
+from time import monotonic, time
+from typing import Any
+
+from sweeper.errors import SweeperError
+from sweeper.record.trials import PROBES, WEIGHTS, Evaluation, State, Trial
+from sweeper.record.workspace import Workspace
+from sweeper.search.arm_search import ArmSearch
+from sweeper.search.observer import Observer
+from sweeper.trial.assignment import Assignment, Report
+from sweeper.trial.probing import Probing
+from sweeper.trial.training import Training
+
+MAX_DEATHS = 3
+"""A trial fails when this many workers die under it with no checkpoint in between."""
+
+
+class Scheduler:
+    def __init__(self, workspace: Workspace, progress: Observer) -> None:
+        self._workspace, self._progress = workspace, progress
+        self._sweep = workspace.header.sweep
+        self._arms = {name: ArmSearch(name, workspace) for name in self._sweep.arms}
+        self._waiting = deque(trial.key for trial in workspace.trials.values() if not trial.is_over)
+        self._unprobed = set(self._arms) if self._sweep.probes else set()
+        self._probes: deque[Probing] = deque()
+        self._running: dict[str, Assignment] = {}
+        self._unsaved: dict[str, list[Evaluation]] = {}
+        """Evaluations since each trial's checkpoint: a resumed trial would make them again."""
+        self._deaths: Counter[str] = Counter()
+        self._failures = 0
+        self._began = inf
+        self.out_of_time = False
+        progress.begin(self._sweep, list(workspace.trials.values()))
+
+    @property
+    def outstanding(self) -> int:
+        """The most jobs that are running or may yet run."""
+        unstarted = sum(arm.unstarted for arm in self._arms.values())
+        probes = len(self._unprobed) + len(self._probes)
+        return len(self._running) + len(self._waiting) + unstarted + probes
+
+    def is_finished(self) -> bool:
+        return not self._running and not self._has_job()
+
+    def next_job(self) -> Assignment | None:
+        """None while there is nothing to start, which may change when a running job ends."""
+        if not self._has_job():
+            return None
+        self._began = min(self._began, monotonic())
+        job: Assignment
+        if self._waiting:
+            job = self._training(self._workspace.trials[self._waiting.popleft()])
+        elif arm := self._next_arm():
+            job = self._training(arm.take_next())
+        else:
+            job = self._probes.popleft()
+        self._running[job.trial.key] = job
+        self._progress.started(job.trial, probing=isinstance(job, Probing))
+        if isinstance(job, Training):
+            probing = sum(isinstance(other, Probing) for other in self._running.values())
+            self._progress.expect(
+                self.outstanding - len(self._unprobed) - len(self._probes) - probing
+            )
+        return job
+
+    def report(self, job: Assignment, report: Report) -> bool:
+        """Record a report; returns whether the job goes on."""
+        trial = self._workspace.trials[job.trial.key]
+        if isinstance(job, Probing):
+            self._end_probing(trial, report)
+            return False
+        trial = replace(trial, environment=report.environment or trial.environment)
+        if report.evaluation:
+            self._unsaved[trial.key].append(report.evaluation)
+        if report.state != "running":
+            self._end(trial, report.state, report.reason, report.files)
+            return False
+        assert report.evaluation
+        searching = trial.stage == "search"
+        study = self._arms[trial.arm].study
+        if searching and study.should_prune(trial.config_id, report.evaluation):
+            self._end(trial, "pruned", f"behind its rivals at {report.evaluation.percent}%")
+            return False
+        if report.checkpoint is not None:
+            name = f"checkpoint-{report.evaluation.images}.safetensors"
+            trial = self._caught_up(trial, files={}, checkpoint=name)
+            trial = self._workspace.save(trial, {name: report.checkpoint})
+            self._deaths.pop(trial.key, None)
+        self._progress.evaluated(trial, report.evaluation)
+        if searching and report.checkpoint is not None and self._check_time():
+            self._set_aside(trial)
+            return False
+        return True
+
+    def lost(self, job: Assignment, reason: str) -> None:
+        """The job's worker died."""
+        trial = self._workspace.trials[job.trial.key]
+        self._deaths[trial.key] += 1
+        if self._deaths[trial.key] >= MAX_DEATHS:
+            self.report(job, Report("failed", f"its worker died {MAX_DEATHS} times: {reason}"))
+            return
+        self._progress.notify(f"{trial.key} lost its worker and goes on elsewhere: {reason}")
+        if isinstance(job, Probing):
+            del self._running[trial.key]
+            self._progress.dismiss(trial)
+            self._probes.append(job)
+        else:
+            self._set_aside(trial)
+            self._waiting.append(trial.key)
+
+    def _has_job(self) -> bool:
+        self._check_time()
+        if self._waiting or self._next_arm():
+            return True
+        busy = {job.trial.arm for job in self._running.values()}
+        for name in sorted(self._unprobed - busy):
+            self._unprobed.remove(name)
+            self._plan_probing(self._arms[name])
+        return bool(self._probes)
+
+    def _next_arm(self) -> ArmSearch | None:
+        """Arms take turns, so that a sweep cut short is still a fair one."""
+        arms = sorted(self._arms.values(), key=lambda arm: (arm.is_searched, arm.started))
+        return next((arm for arm in arms if arm.has_next()), None)
+
+    def _check_time(self) -> bool:
+        """Whether the search is out of time; if so, end it in each arm whose trials are at rest."""
+        limit = self._sweep.search.time_limit
+        if limit is None or monotonic() - self._began < limit:
+            return False
+        trials = self._workspace.trials
+        searching = {job.trial.arm for job in self._running.values() if job.trial.stage == "search"}
+        for arm in self._arms.values():
+            self.out_of_time |= arm.end_search(at_rest=arm.name not in searching)
+        self._waiting = deque(key for key in self._waiting if trials[key].stage != "search")
+        return True
+
+    def _training(self, trial: Trial) -> Training:
+        checkpoint = self._workspace.read(trial, trial.checkpoint) if trial.checkpoint else None
+        if trial.checkpoint and checkpoint is None:
+            self._progress.notify(
+                f"The checkpoint of {trial.key} is torn or missing; that trial starts over."
+            )
+            trial = replace(trial, curve=(), files={}, checkpoint=None, started=time())
+        trial = self._workspace.save(replace(trial, state="running"), durable=False)
+        self._unsaved[trial.key] = []
+        scores_test = trial.stage == "confirm" or self._sweep.search.confirm == 0
+        return Training(self._sweep, trial, checkpoint, scores_test)
+
+    def _caught_up(self, trial: Trial, **changes: Any) -> Trial:
+        fresh, self._unsaved[trial.key] = self._unsaved[trial.key], []
+        metrics = trial.metrics | (fresh[-1].metrics if fresh else {})
+        return replace(trial, curve=(*trial.curve, *fresh), metrics=metrics, **changes)
+
+    def _set_aside(self, trial: Trial) -> None:
+        del self._running[trial.key], self._unsaved[trial.key]
+        self._progress.ended(self._workspace.save(replace(trial, state="interrupted")))
+
+    def _end(
+        self, trial: Trial, state: State, reason: str, files: dict[str, bytes] | None = None
+    ) -> None:
+        trial = self._caught_up(trial, files={}, checkpoint=None, ended=time())
+        trial = self._workspace.save(replace(trial, state=state, reason=reason), files)
+        del self._running[trial.key], self._unsaved[trial.key]
+        self._arms[trial.arm].ended(trial)
+        self._progress.ended(trial)
+        self._failures += state in ("failed", "diverged")
+        if self._failures > self._sweep.search.max_failures:
+            raise SweeperError(
+                f"Stopped, as {self._failures} trials failed or diverged and search.max_failures "
+                f"is {self._sweep.search.max_failures}. The last was {trial.key}: {reason}"
+            )
+
+    def _plan_probing(self, arm: ArmSearch) -> None:
+        winner = arm.winner()
+        trials = [*winner.confirmations, *winner.search] if winner else []
+        trial = next((trial for trial in trials if trial.has_weights), None)
+        if trial is None or PROBES in trial.files:
+            return
+        if weights := self._workspace.read(trial, WEIGHTS):
+            self._probes.append(Probing(self._sweep, trial, weights))
+        else:
+            self._progress.notify(f"The weights of {trial.key} are damaged, so it is not probed.")
+
+    def _end_probing(self, trial: Trial, report: Report) -> None:
+        del self._running[trial.key]
+        self._progress.dismiss(trial)
+        if report.state == "complete":
+            self._workspace.save(trial, report.files)
+        else:
+            self._progress.notify(f"The probes of {trial.key} failed: {report.reason}")

@@ -1,0 +1,98 @@
+"""A stored sweep goes on as it began, although defaults and shipped specs change."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sweeper.spec.document import Written, mentions, overridden, set_key
+from sweeper.spec.rerun import FREE_TO_CHANGE
+from sweeper.spec.resolve import resolve
+from sweeper.spec.sweep import Sweep
+
+
+def resolve_again(
+    written: Written, stored: Sweep, last_written: dict[str, Any], notify: Callable[[str], None]
+) -> Sweep:
+    """What a spec means where its sweep already has trials.
+
+    An option that neither this spec nor the last one gives keeps its stored value.
+    """
+    if _is_edition_of_shipped(stored, written):
+        if written.spec != last_written:
+            notify(
+                f"{stored.name!r} goes on with the spec that it began with. To run the shipped "
+                "spec as it is today, add `--set name=NEW`."
+            )
+        return resolve(overridden(stored.as_spec(), written.overrides))
+    sweep = resolve(written.spec)
+    spec, kept = sweep.as_spec(), []
+    for path, before, place, key in _differences(stored, sweep, spec):
+        if not (_is_given(written.spec, path) or _is_given(last_written, path)):
+            set_key(place, key, before)
+            kept.append(f"{'.'.join(path)}={json.dumps(before)}")
+    if not kept:
+        return sweep
+    notify(f"{stored.name!r} keeps the values that it began with: {', '.join(kept)}.")
+    return resolve(spec)
+
+
+def _is_edition_of_shipped(stored: Sweep, written: Written) -> bool:
+    arms = written.spec.get("arms")
+    if written.shipped is None or not isinstance(arms, dict):
+        return False
+    # A module that only the workspace names must never be imported.
+    is_trusted = all(json.dumps(name) in json.dumps(written.spec) for name in stored.user_code)
+    return is_trusted and (stored.name == written.shipped or stored.arms.keys() == arms.keys())
+
+
+_Difference = tuple[tuple[str, ...], Any, dict[str, Any], str]
+"""An option's path, its stored value as a spec writes it, and the mapping and key that set it."""
+
+
+def _differences(stored: Sweep, sweep: Sweep, spec: dict[str, Any]) -> Iterator[_Difference]:
+    def within(path: tuple[str, ...], old: Any, new: Any, place: Any) -> Iterator[_Difference]:
+        for key in old:
+            if key in new and old[key] != new[key] and f"{path[0]}.{key}" not in FREE_TO_CHANGE:
+                yield (*path, key), old[key], place, key
+
+    old = stored.as_spec()
+    if old["objective"] != spec["objective"]:
+        yield ("objective",), old["objective"], spec, "objective"
+    for part in ("search", "data"):
+        yield from within((part,), old[part], spec[part], spec[part])
+    pairs: list[tuple[tuple[str, ...], Any, Any]] = [
+        (("data", "train"), old["data"]["train"], spec["data"]["train"])
+    ]
+    for position, entries in enumerate(
+        zip(old["data"]["score"], spec["data"]["score"], strict=False)
+    ):
+        pairs.append((("data", "score", str(position)), *entries))
+    for path, before, now in pairs:
+        if isinstance(before, dict) and isinstance(now, dict) and before["set"] == now["set"]:
+            yield from within(path, before, now, now)
+    for name, arm in stored.arms.items():
+        if name in sweep.arms and sweep.arms[name].model == arm.model:
+            present = sweep.arms[name].as_written()
+            yield from within(("arms", name), arm.as_written(), present, spec["arms"][name])
+
+
+def _is_given(spec: dict[str, Any], path: tuple[str, ...]) -> bool:
+    match path:
+        case ("arms", name, key):
+            arms = spec.get("arms", {})
+            return mentions(arms.get(name), key) or (mentions(spec, key) and "." in key)
+        case ("data", "train", key):
+            entry = _entry(spec, "train")
+        case ("data", "score", position, key):
+            score = _entry(spec, "score")
+            entries = score if isinstance(score, list) else [score]
+            entry = entries[int(position)] if int(position) < len(entries) else None
+        case _:
+            return mentions(spec, ".".join(path))
+    # A bare word names the set, or its path, and leaves the rest to defaults.
+    return key in entry if isinstance(entry, dict) else key in ("path", "name")
+
+
+def _entry(spec: dict[str, Any], key: str) -> Any:
+    data = spec.get("data")
+    return data.get(key) if isinstance(data, dict) else None

@@ -1,0 +1,25 @@
+"""The optimisers that `training.optimizer` can name."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import torch
+
+
+class Optimizer(NamedTuple):
+    kind: Callable[..., torch.optim.Optimizer]
+    keywords: tuple[str, ...]
+    """The training options that it takes besides `lr`. It ignores the others."""
+    without_decay: str | None = None
+    """The optimiser that it equals when `weight_decay` is 0."""
+
+
+OPTIMIZERS = {
+    "adam": Optimizer(torch.optim.Adam, ("weight_decay",)),
+    "adamw": Optimizer(torch.optim.AdamW, ("weight_decay",), without_decay="adam"),
+    "sgd": Optimizer(torch.optim.SGD, ("weight_decay", "momentum")),
+}
+if TYPE_CHECKING:
+    OptimizerName = str
+else:
+    OptimizerName = Literal[*OPTIMIZERS]

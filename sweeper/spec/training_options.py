@@ -1,0 +1,65 @@
+"""How a model is trained: a spec's `training` block."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from sweeper.data import Augment
+from sweeper.options import Options
+from sweeper.spec.optimizers import OPTIMIZERS, OptimizerName
+
+_WARM_UP = 0.3
+
+
+class TrainingOptions(Options):
+    epochs: PositiveInt = 10
+    batch_size: int = Field(128, ge=2)
+    lr: PositiveFloat = 1e-3
+    """The peak learning rate."""
+    optimizer: OptimizerName = "adam"
+    momentum: float = Field(0.9, ge=0, lt=1)
+    """SGD's."""
+    weight_decay: float = Field(0.0, ge=0)
+    schedule: Literal["constant", "exponential", "one_cycle"] = "constant"
+    lr_decay: float = Field(0.96, gt=0, le=1)
+    """The exponential schedule's factor for each epoch."""
+    weight_averaging: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The decay, for each step, of a moving average of the weights; it is scored and kept."""
+    augment: Augment = Augment()
+    eval_every: PositiveInt | None = None
+    """Steps between evaluations, besides the one that ends each epoch."""
+    stop_at: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Stop at the first evaluation whose `val/clean` reaches this."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`auto` is bfloat16 on a GPU that has it. Scoring is always in float32."""
+    compile: bool = False
+
+    def canonical(self) -> Self:
+        options, optimizer = self, OPTIMIZERS[self.optimizer]
+        if "momentum" not in optimizer.keywords:
+            options = options.reset("momentum")
+        if optimizer.without_decay and self.weight_decay == 0:
+            options = options.model_copy(update={"optimizer": optimizer.without_decay})
+        if self.schedule == "exponential" and self.lr_decay == 1:
+            options = options.reset("schedule")
+        if options.schedule != "exponential":
+            options = options.reset("lr_decay")
+        if self.stop_at is None:
+            options = options.reset("eval_every")
+        return options.reset("compile")
+
+    def learning_rate(self, step: int, steps_per_epoch: int) -> float:
+        """A function of the step alone, so that a resumed trial needs no scheduler state."""
+        if self.schedule == "constant":
+            return self.lr
+        if self.schedule == "exponential":
+            return self.lr * self.lr_decay ** (step / steps_per_epoch)
+        done = step / (self.epochs * steps_per_epoch)
+        if done < _WARM_UP:
+            return _cosine(self.lr / 25, self.lr, done / _WARM_UP)
+        return _cosine(self.lr, 0, (done - _WARM_UP) / (1 - _WARM_UP))
+
+
+def _cosine(start: float, end: float, done: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * done)) / 2

@@ -1,0 +1,115 @@
+import json
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from sweeper.analysis.changes import best_by_budget
+from sweeper.analysis.importance import importance, is_association
+from sweeper.analysis.verdict import compare
+from tests.analysis.builders import Study, arm, sweep
+
+BASE, WIDER, POOLED = [0.70, 0.71, 0.73], [0.90, 0.91, 0.92], [0.70, 0.72, 0.75]
+
+
+def searched(outcome, configs=60, objective="val/affnist"):
+    """Random configs, each ending as `outcome(point)` says."""
+    space = arm(
+        shape=[[1], [2], [3]],
+        lr={"min": 1e-4, "max": 1e-1, "log": True},
+        depth={"min": 2, "max": 9, "step": 2},
+    )
+    study, rng = Study(sweep({"a": space}, objective)), np.random.default_rng(0)
+    for _ in range(configs):
+        point = {
+            "shape": [int(rng.integers(1, 4))],
+            "lr": float(10 ** rng.uniform(-4, -1)),
+            "depth": 2 * int(rng.integers(1, 5)),
+        }
+        study.add("a", **{"score": 0.5 + rng.normal(0, 0.001), "point": point} | outcome(point))
+    return study.snapshot()
+
+
+def ablated(confirm=0):
+    space = arm(k=[3, 9], pooling=["max", "avg"])
+    study = Study(sweep({"a": space}, sampler="ablation", confirm=confirm, repeats=3))
+    for k, pooling, scores in ((3, "max", BASE), (9, "max", WIDER), (3, "avg", POOLED)):
+        for score in scores:
+            study.add("a", score, {"k": k, "pooling": pooling})
+    return study
+
+
+@pytest.mark.parametrize(
+    ("option", "outcome"),
+    [
+        ("shape", lambda point: {"score": 0.9} if point["shape"] == [2] else {}),
+        ("lr", lambda point: {"score": 0.9 + math.log10(point["lr"]) / 10}),
+        ("depth", lambda point: {"score": 0.9} if point["depth"] == 8 else {}),
+        ("lr", lambda point: {"state": "diverged", "score": 1.0} if point["lr"] > 6e-4 else {}),
+        ("depth", lambda point: {"state": "pruned", "score": 0.9} if point["depth"] > 2 else {}),
+    ],
+)
+def test_the_option_that_decides_comes_first(option, outcome, capfd):
+    shares = importance(searched(outcome), "a")
+    assert next(iter(shares)) == option
+    assert shares[option] > 0.6
+    assert sum(shares.values()) == pytest.approx(1)
+    assert capfd.readouterr().err == ""
+
+
+def test_no_importance_is_made_up():
+    assert importance(searched(lambda point: {}, configs=5), "a") == {}
+    assert importance(searched(lambda point: {"score": 0.5}), "a") == {}
+
+
+@pytest.mark.parametrize(
+    ("sampler", "pruner", "wanted"),
+    [("tpe", "none", True), ("random", "asha", True), ("random", "none", False)],
+)
+def test_adapting_or_pruning_makes_it_an_association(sampler, pruner, wanted):
+    assert is_association(sweep(sampler=sampler, pruner=pruner)) == wanted
+
+
+def test_an_ablation_gives_each_change_a_corrected_interval():
+    comparison = compare(ablated().snapshot())
+    base, wider, pooled = comparison.changes["a"].to_dict("records")
+    assert [row["config"] for row in (base, wider, pooled)] == [
+        *("base: k=3 pooling=max", "k=9", "pooling=avg")
+    ]
+    assert (base["test/affnist mean"], base["test/affnist sd"]) == pytest.approx(
+        (np.mean(BASE), np.std(BASE, ddof=1))
+    )
+    wanted = stats.ttest_ind(WIDER, BASE, equal_var=False).confidence_interval(1 - 0.05 / 2)
+    assert (wider["low"], wider["high"]) == pytest.approx(wanted)
+    assert [row["significant"] for row in (base, wider, pooled)] == [False, True, False]
+    assert "91.00 ± 1.00" in str(comparison)
+    assert r"91.00 $\pm$ 1.00" in comparison.to_latex()
+    plain = json.loads(json.dumps(comparison.to_json(), allow_nan=False))
+    assert [row["change"] is None for row in plain["changes"]["a"]] == [True, False, False]
+
+
+def test_a_diverged_repeat_is_counted_and_not_averaged():
+    study = ablated()
+    study.add("a", 0.1, {"k": 3, "pooling": "avg"}, state="diverged")
+    pooled = compare(study.snapshot()).changes["a"].iloc[2]
+    assert (pooled.seeds, pooled.diverged) == (3, 1)
+    assert pooled["test/affnist mean"] == pytest.approx(np.mean(POOLED))
+
+
+def test_changes_are_on_validation_where_only_winners_are_tested():
+    comparison = compare(ablated(confirm=3).snapshot())
+    assert "change from the base in val/affnist" in comparison.tables()["changes-a"].caption
+    assert comparison.changes["a"]["seeds"].tolist() == [3, 3, 3]
+
+
+def test_a_sampled_search_has_no_base():
+    assert compare(searched(lambda point: {}, configs=3)).changes == {}
+
+
+def test_lost_configs_use_up_budget_without_a_score():
+    study = Study(sweep({"a": arm(k=list(range(6)))}))
+    states = ["diverged", "complete", "pruned", "complete", "complete", "running"]
+    for k, (state, score) in enumerate(zip(states, [1, 0.6, 1, 0.8, 0.7, 1], strict=True)):
+        study.add("a", score, {"k": k}, state=state)
+    np.testing.assert_equal(best_by_budget(study.snapshot(), "a"), [np.nan, 0.6, 0.6, 0.8, 0.8])
