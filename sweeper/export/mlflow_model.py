@@ -28,7 +28,7 @@ from sweeper.trial.weights import load_model
 
 _MODEL_CODE = (
     *("errors.py", "options.py", "task.py", "layers/**/*.py", "models/**/*.py"),
-    *("export/__init__.py", "export/predictor.py"),
+    *("own_code/*.py", "export/__init__.py", "export/predictor.py"),
 )
 _REQUIREMENTS = ("numpy", "pydantic", "safetensors", "torch", "torchvision")
 # On PyPI the first is a stranger's, and the second is free for anyone to take.
