@@ -1,14 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster lint
+.PHONY: demo test test-docs test-cluster lint
 
 demo: .venv/installed
 	$(BIN)/sweeper run quick --report
 	@echo 'First put sweeper on your PATH with: . $(BIN)/activate'
 
 test: .venv/installed
-	$(BIN)/pytest -m 'not cluster'
+	$(BIN)/pytest -m 'not cluster and not docs'
+
+test-docs: .venv/installed
+	$(BIN)/pytest -m docs
 
 test-cluster: .venv/installed
 	$(BIN)/pytest -m cluster

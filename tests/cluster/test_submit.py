@@ -78,7 +78,7 @@ def test_workers_have_neither_the_workspace_nor_the_data_nor_mlflow(stack):
 
 
 def test_the_manuals_own_model_travels_to_the_workers_from_python(stack, laptop):
-    manual = (ROOT / "docs/models.md").read_text().partition("## Your own model")[2]
+    manual = (ROOT / "docs/own-models.md").read_text()
     for language, file in {"python": "my_models.py", "yaml": "my-model.yaml"}.items():
         (laptop.folder / file).write_text(re.search(f"```{language}\n(.*?)```", manual, re.S)[1])
 

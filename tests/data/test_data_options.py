@@ -123,7 +123,10 @@ def test_names_unsafe_for_metrics_or_files_are_refused(name):
 
 
 def test_the_manual_names_every_set_and_option():
-    manual = (Path(__file__).parents[2] / "docs" / "data.md").read_text(encoding="utf-8")
+    pages = [
+        Path(__file__).parents[2] / "docs" / f"{n}.md" for n in ("data", "shifts", "own-images")
+    ]
+    manual = "".join(page.read_text(encoding="utf-8") for page in pages)
     for name, entry in [*TRAINING_SETS.items(), *SCORED_SETS.items()]:
         for word in (name, *entry.model_fields):
             assert re.search(f"`{word}[`:]", manual), word

@@ -195,7 +195,7 @@ def test_trains_on_channels_last_images_though_it_flattens_with_view():
 
 
 def test_the_example_in_the_docs_builds():
-    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "own-models.md").read_text()
     Path("my_models.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     model = registry.build_model("my_models:TinyNet", kernel_size=7)
     assert model(torch.rand(2, 1, 40, 40)).shape == (2, 10)
