@@ -9,12 +9,13 @@ from sweeper.data.shifts import (
     attacks,
     mnist_c,
     novel_views,
+    other_source,
     overlap,
     own_shift,
     rotated,
 )
 from sweeper.data.shifts.shift import Shift
-from sweeper.data.sources import cifar, mnist, smallnorb
+from sweeper.data.sources import cifar, mnist, smallnorb, usps
 from sweeper.data.sources.custom import own_images
 from sweeper.data.sources.source import Source
 from sweeper.errors import InputError, suggest
@@ -27,6 +28,7 @@ TRAINING_SETS: dict[str, type[Source]] = {
     "fashion-mnist": mnist.FashionMnist,
     "cifar10": cifar.Cifar10,
     "smallnorb": smallnorb.SmallNorb,
+    "usps": usps.Usps,
     "own": own_images.OwnImages,
 }
 
@@ -41,6 +43,7 @@ SCORED_SETS: dict[str, type[Shift]] = {
     "novel-azimuths": novel_views.NovelViewpoints,
     "novel-elevations": novel_views.NovelViewpoints,
     "own": own_shift.OwnShift,
+    **other_source.OTHER_SOURCES,
 }
 
 
@@ -54,6 +57,8 @@ def inventory(folder: Path | None = None) -> list[dict[str, str | None]]:
     rows: list[dict[str, str | None]] = []
     for kind, table in tables.items():
         for name, entry in table.items():
+            if issubclass(entry, other_source.OtherSource):
+                continue  # it has its row as a training set
             files = entry.published
             if files:
                 status = "ready" if files.is_ready(folder) else "missing"

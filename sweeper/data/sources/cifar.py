@@ -39,7 +39,7 @@ class Cifar10(Source):
     published: ClassVar[Published | None] = _FILES
 
     def known_traits(self) -> Traits:
-        return Traits(self.crop, channels=3, blank_background=False)
+        return Traits(self.crop, channels=3, class_names=_CLASSES, blank_background=False)
 
     def default_canvas(self) -> int:
         return self.crop

@@ -11,10 +11,9 @@ import torch
 
 from sweeper.data.downloads import File, Published, reading, unpacked_bytes
 from sweeper.data.objects import Objects, Splits
-from sweeper.data.sources.source import Source, Traits
+from sweeper.data.sources.source import DIGITS, Source, Traits
 
 SAMPLE_PATH = Path(__file__).with_name("mnist_sample.npz")
-_DIGITS = tuple("0123456789")
 
 
 def _idx_files(*md5s: str) -> dict[str, File]:
@@ -46,12 +45,12 @@ class Mnist(Source):
         "t10k-images": "2646ac647ad5339dbf082846283269ea",
         "t10k-labels": "27ae3e4e09519cfbb04c329615203637",
     }
-    class_names: ClassVar[tuple[str, ...]] = _DIGITS
+    class_names: ClassVar[tuple[str, ...]] = DIGITS
     default_shift: ClassVar[int] = 6
     has_mnist_digits: ClassVar[bool] = True
 
     def known_traits(self) -> Traits:
-        return Traits(size=28)
+        return Traits(size=28, class_names=self.class_names)
 
     def default_score(self) -> tuple[str, ...]:
         return ("affnist", "multimnist")
@@ -90,7 +89,7 @@ class MnistSample(Mnist):
                 )
                 for split in ("train", "val", "test")
             )
-        return Splits(train, val, test, _DIGITS, train.digest() + val.digest() + test.digest())
+        return Splits(train, val, test, DIGITS, train.digest() + val.digest() + test.digest())
 
 
 class MnistPairs(Mnist):

@@ -59,7 +59,7 @@ class SmallNorb(Source):
         return self
 
     def known_traits(self) -> Traits:
-        return Traits(self.crop, channels=2, classes=len(_CLASSES), blank_background=False)
+        return Traits(self.crop, channels=2, class_names=_CLASSES, blank_background=False)
 
     def default_canvas(self) -> int:
         return self.crop

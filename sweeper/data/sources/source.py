@@ -12,6 +12,7 @@ from sweeper.options import Options
 
 DEFAULT_CANVAS = 40
 MAX_SIZE = 512
+DIGITS = tuple("0123456789")
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,13 @@ class Traits:
 
     size: int
     channels: int = 1
-    classes: int = 10
+    class_names: tuple[str, ...] = DIGITS
     blank_background: bool = True
     """Whether they can be moved and overlaid without showing an edge."""
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_names)
 
     @classmethod
     def measured(cls, splits: Splits) -> Self:
@@ -30,7 +35,7 @@ class Traits:
         # Medians, since objects may touch an edge; above zero, since JPEG makes black uneven.
         edges = torch.stack([images[:, :, [0, -1]].flatten(1), images[..., [0, -1]].flatten(1)])
         is_blank = bool(edges.median(dim=2).values.amax(dim=0).median() <= 8)
-        return cls(images.shape[-1], images.shape[1], len(splits.class_names), is_blank)
+        return cls(images.shape[-1], images.shape[1], splits.class_names, is_blank)
 
 
 class Source(Options):
