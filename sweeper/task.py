@@ -36,3 +36,11 @@ class Batch:
     """float32 [B, C, H, W]: the same objects from elsewhere, for models that ask for it."""
     view_change: Tensor | None = None
     """float32 [B, 2]: azimuth and elevation of `other_view` less those of `images`, in radians."""
+    soft_labels: Tensor | None = None
+    """float32 [B, classes]: how far each class is present, after mixing or smoothing. Rows sum
+    to K. `labels` and `parts` remain what a decoder should draw."""
+
+    @property
+    def targets(self) -> Tensor:
+        """What the classification loss aims at."""
+        return self.labels if self.soft_labels is None else self.soft_labels

@@ -1,4 +1,8 @@
-"""Classification losses for labels [B, K], each summed over classes and averaged over images."""
+"""Classification losses, each summed over classes and averaged over images.
+
+Labels are whole numbers [B, K], or soft: floats [B, classes] that say how far each class is
+present. The loss of a mixture of labels is the same mixture of their losses.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -12,18 +16,22 @@ from sweeper.layers.squash import full_precision
 
 def margin_loss(lengths: Tensor, labels: Tensor) -> Tensor:
     """Sabour et al.'s loss: present classes above 0.9, absent ones below 0.1 at half weight."""
-    present = _presence(lengths, labels)
+    present = presence(labels, lengths.shape[1])
     too_short = F.relu(0.9 - lengths).square()
     too_long = F.relu(lengths - 0.1).square()
     return (present * too_short + 0.5 * (1 - present) * too_long).sum(1).mean()
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    return -logits.log_softmax(1).gather(1, labels).mean()
+    likelihoods = logits.log_softmax(1)
+    if not labels.is_floating_point():
+        return -likelihoods.gather(1, labels).mean()
+    # An absent class may have a likelihood of minus infinity.
+    return -(labels * likelihoods.where(labels > 0, 0)).sum() / labels.sum()
 
 
 def binary_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    present = _presence(logits, labels)
+    present = presence(labels, logits.shape[1]).to(logits.dtype)
     return F.binary_cross_entropy_with_logits(logits, present, reduction="none").sum(1).mean()
 
 
@@ -51,15 +59,19 @@ def loss_of_logits(name: LossName, logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def loss_of_lengths(name: LossName, lengths: Tensor, labels: Tensor, squashed: bool) -> Tensor:
-    """The named loss of capsule lengths.
-
-    A squashed length is sigmoid(log n²) of the raw length n, so log n² is a capsule's logit.
-    """
+    """The named loss of capsule lengths."""
     if not LOSSES[name].takes_logits:
         return LOSSES[name].compute(lengths, labels)
-    logits = torch.logit(lengths, eps=1e-7) if squashed else 2 * lengths.log()
-    return loss_of_logits(name, logits, labels)
+    return loss_of_logits(name, logits_of_lengths(lengths, squashed), labels)
 
 
-def _presence(scores: Tensor, labels: Tensor) -> Tensor:
-    return torch.zeros_like(scores).scatter_(1, labels, 1.0)
+def logits_of_lengths(lengths: Tensor, squashed: bool) -> Tensor:
+    """A squashed length is sigmoid(log n²) of the raw length n, so log n² is a capsule's logit."""
+    return torch.logit(lengths, eps=1e-7) if squashed else 2 * lengths.log()
+
+
+def presence(labels: Tensor, classes: int) -> Tensor:
+    """Labels of either kind as soft labels."""
+    if labels.is_floating_point():
+        return labels
+    return torch.zeros(len(labels), classes, device=labels.device).scatter_(1, labels, 1.0)

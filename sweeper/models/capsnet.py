@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from sweeper.layers.losses import loss_of_lengths
+from sweeper.layers.losses import logits_of_lengths, loss_of_lengths
 from sweeper.layers.routing import RoutedCapsules, RoutingName, largest_coupling
 from sweeper.layers.squash import length, squash
 from sweeper.models.decoder import build_decoder
@@ -106,6 +106,9 @@ class CapsNet(VectorModel):
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_lengths(self.options.loss, scores, labels, self.options.squash)
+
+    def logits(self, scores: Tensor) -> Tensor:
+        return logits_of_lengths(scores, self.options.squash)
 
     def _vectors(self, images: Tensor) -> Tensor:
         vectors = self.routed[-1](self._children_of_classes(images))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sweeper.errors import UnbuildableError
 from sweeper.layers.convolution import Conv2d
-from sweeper.layers.losses import loss_of_lengths
+from sweeper.layers.losses import logits_of_lengths, loss_of_lengths
 from sweeper.layers.squash import full_precision, length
 from sweeper.models.decoder import build_decoder
 from sweeper.models.model import Family
@@ -94,6 +94,9 @@ class EfficientCapsNet(VectorModel):
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_lengths(self.options.loss, scores, labels, squashed=True)
+
+    def logits(self, scores: Tensor) -> Tensor:
+        return logits_of_lengths(scores, squashed=True)
 
     def _vectors(self, images: Tensor) -> Tensor:
         return self.classes(self._primary_capsules(images))

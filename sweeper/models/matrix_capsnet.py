@@ -16,7 +16,7 @@ from sweeper.layers.em_routing import (
     class_capsules,
     convolutional_capsules,
 )
-from sweeper.layers.losses import LossName, loss_of_lengths
+from sweeper.layers.losses import LossName, logits_of_lengths, loss_of_lengths
 from sweeper.layers.squash import full_precision
 from sweeper.models.model import Family, Model
 from sweeper.options import Options
@@ -86,14 +86,17 @@ class MatrixCapsNet(Model):
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
         if self.options.loss != "spread":
-            return self.score_loss(self(batch.images), batch.labels)
+            return self.score_loss(self(batch.images), batch.targets)
         margin = _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * progress
-        return spread_loss(self(batch.images), batch.labels, margin)
+        return spread_loss(self(batch.images), batch.targets, margin)
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         if self.options.loss == "spread":
             return spread_loss(scores, labels, _LAST_MARGIN)
         return loss_of_lengths(self.options.loss, scores, labels, squashed=True)
+
+    def logits(self, scores: Tensor) -> Tensor:
+        return logits_of_lengths(scores, squashed=True)
 
     def class_vectors(self, images: Tensor) -> Tensor:
         return self.classes(self._children_of_classes(images)).poses
@@ -108,7 +111,13 @@ class MatrixCapsNet(Model):
 
 
 def spread_loss(activations: Tensor, labels: Tensor, margin: Tensor | float) -> Tensor:
-    """Each class in `labels` [B, K] should lead each absent class by `margin`."""
+    """Each class in `labels` should lead each absent class by `margin`."""
+    if labels.is_floating_point():
+        # How often one class is present while another is absent.
+        pairs = torch.minimum(labels[:, :, None], 1 - labels[:, None])
+        pairs = pairs * (1 - torch.eye(labels.shape[1], device=labels.device))
+        leads = activations[:, :, None] - activations[:, None]
+        return (F.relu(margin - leads).square() * pairs).sum((1, 2)).mean()
     absent = torch.ones_like(activations).scatter_(1, labels, 0.0)
     leads = activations.gather(1, labels)[:, :, None] - activations[:, None]
     return (F.relu(margin - leads).square() * absent[:, None]).sum((1, 2)).mean()

@@ -23,8 +23,12 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
-        """The classification loss alone, for labels [B, K]; attacks climb it."""
+        """The classification loss alone, for labels [B, K] or soft labels [B, classes]."""
         raise NotImplementedError
+
+    def logits(self, scores: Tensor) -> Tensor:
+        """The scores on the scale that a softmax expects, which a capsule's length is not."""
+        return scores
 
     def training_only_parameters(self) -> Iterable[nn.Parameter]:
         """Parameters that `forward` doesn't use, such as a decoder's."""

@@ -128,7 +128,7 @@ class CustomModel(Model):
         return self.module(images.contiguous())
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
-        return self.score_loss(self(batch.images), batch.labels)
+        return self.score_loss(self(batch.images), batch.targets)
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_logits(self.loss_name, scores, labels)

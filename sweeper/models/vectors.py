@@ -38,7 +38,7 @@ class VectorModel(Model):
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
         vectors = self._vectors(batch.images)
-        loss = self._smoothed_loss(self._scores(vectors), batch.labels)
+        loss = self._smoothed_loss(self._scores(vectors), batch.targets)
         return loss if self.decoder is None else loss + self.decoder.loss(vectors, batch)
 
     def _smoothed_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
