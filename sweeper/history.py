@@ -9,7 +9,15 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
-ADDED: dict[str, dict[str, Any]] = {}
+ADDED: dict[str, dict[str, Any]] = {
+    "search": {
+        "parallel": None,
+        "design": "full",
+        "margin": None,
+        "max_confirm": 20,
+        "start_from": [],
+    },
+}
 """By part of the spec: `search`, `resources`, `data`, `training`, `training.augment`,
 `model.FAMILY` (`model.own` for users' models), `train.SET` or `score.SET`."""
 

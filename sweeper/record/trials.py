@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
 from sweeper.errors import SweeperError
+from sweeper.spec.space import arm_of
 
-FORMAT = 1
+FORMAT = 2
 """The version of everything stored: journals, checkpoints, MLflow runs and their artifacts."""
 
 WEIGHTS = "weights.safetensors"
@@ -42,8 +43,9 @@ class Trial:
     """One config with one seed."""
 
     arm: str
+    """Its contestant: a key of `Sweep.arms`."""
     number: int
-    """Unique within the arm."""
+    """Unique among the trials of all the arm's contestants."""
     stage: Stage
     config_id: str
     point: dict[str, Any]
@@ -65,7 +67,7 @@ class Trial:
 
     @property
     def key(self) -> str:
-        return f"{self.arm}-{self.number}"
+        return f"{arm_of(self.arm)}-{self.number}"
 
     @property
     def is_over(self) -> bool:

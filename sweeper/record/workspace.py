@@ -19,7 +19,8 @@ from filelock import FileLock, Timeout
 from sweeper.errors import InputError, SweeperError, suggest
 from sweeper.record import journal
 from sweeper.record.snapshot import Header, Snapshot
-from sweeper.record.trials import Trial, check_format
+from sweeper.record.trials import FORMAT, Trial, check_format
+from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import check_name
 
 
@@ -99,6 +100,7 @@ class Workspace:
         return self._journal.with_suffix(".damaged").exists()
 
     def save_header(self, header: Header) -> None:
+        header = header.model_copy(update={"format": FORMAT})
         entry = {"header": header.model_dump(mode="json")}
         with _writing(self.folder):
             if self.is_new:
@@ -134,6 +136,11 @@ class Workspace:
                 if path.name not in trial.files:
                     path.unlink()
         return trial
+
+    def next_number(self, arm: str) -> int:
+        """For a new trial of an arm, as the spec names it."""
+        taken = (trial.number for trial in self.trials.values() if arm_of(trial.arm) == arm)
+        return max(taken, default=-1) + 1
 
     def path(self, trial: Trial, name: str) -> Path:
         return self.folder / "trials" / trial.key / name

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 
 from sweeper.record.selection import Candidate, candidates, pareto_front, ranked
@@ -15,8 +16,9 @@ _Planned = tuple[Proposal, Stage, int]
 
 
 class ArmSearch:
-    def __init__(self, name: str, workspace: Workspace) -> None:
-        self.name = name
+    def __init__(self, name: str, workspace: Workspace, numbers: Iterator[int]) -> None:
+        """`numbers` are for new trials, and are shared by an arm's contestants."""
+        self.name, self._numbers = name, numbers
         self.study = Study(workspace.header.sweep, name)
         self._workspace, self._sweep = workspace, workspace.header.sweep
         self._search = self._sweep.search
@@ -29,7 +31,7 @@ class ArmSearch:
         self._proposing = True
         self._confirming = False
         trials = [trial for trial in workspace.trials.values() if trial.arm == name]
-        self._next_number = max((trial.number for trial in trials), default=-1) + 1
+        self.started = len(trials)
         for config in candidates(trials):
             self._replay(config)
         self._release_weights()
@@ -37,10 +39,6 @@ class ArmSearch:
     @property
     def configs(self) -> int:
         return len(self._keys)
-
-    @property
-    def started(self) -> int:
-        return self._next_number
 
     @property
     def budget(self) -> int:
@@ -69,7 +67,7 @@ class ArmSearch:
         config = self.study.ordinal(proposal.config_id) if stage == "search" else proposal.config_id
         trial = Trial(
             arm=self.name,
-            number=self._next_number,
+            number=next(self._numbers),
             stage=stage,
             config_id=proposal.config_id,
             point=proposal.point,
@@ -78,7 +76,7 @@ class ArmSearch:
             metrics=proposal.costs,
             started=time.time(),
         )
-        self._next_number += 1
+        self.started += 1
         self._keys[proposal.config_id].append(trial.key)
         return trial
 

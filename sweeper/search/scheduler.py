@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from dataclasses import replace
+from itertools import count
 from math import inf
 from time import monotonic, time
 from typing import Any
@@ -11,6 +12,7 @@ from sweeper.record.trials import PROBES, WEIGHTS, Evaluation, State, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.search.arm_search import ArmSearch
 from sweeper.search.observer import Observer
+from sweeper.spec.space import arm_of
 from sweeper.trial.assignment import Assignment, Report
 from sweeper.trial.probing import Probing
 from sweeper.trial.training import Training
@@ -23,7 +25,10 @@ class Scheduler:
     def __init__(self, workspace: Workspace, progress: Observer) -> None:
         self._workspace, self._progress = workspace, progress
         self._sweep = workspace.header.sweep
-        self._arms = {name: ArmSearch(name, workspace) for name in self._sweep.arms}
+        numbers = {arm: count(workspace.next_number(arm)) for arm in self._sweep.arm_names}
+        self._arms = {
+            name: ArmSearch(name, workspace, numbers[arm_of(name)]) for name in self._sweep.arms
+        }
         self._waiting = deque(trial.key for trial in workspace.trials.values() if not trial.is_over)
         self._unprobed = set(self._arms) if self._sweep.probes else set()
         self._probes: deque[Probing] = deque()

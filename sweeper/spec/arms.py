@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from sweeper.errors import InputError, suggest
 from sweeper.models import registry
 from sweeper.options import Options
-from sweeper.spec.space import Arm, Choice, Range, distinct, nest
+from sweeper.spec.space import Arm, Choice, Range, Varied, distinct, nest
 from sweeper.spec.training_options import TrainingOptions
 
 Axes = dict[str, Choice | Range]
@@ -23,6 +23,7 @@ def check_training(written: Any) -> Axes:
 
 
 def resolve_arm(body: Any, shared_training: Axes, path: str) -> Arm:
+    """Its varied options are still among the searched ones; `expand` makes contestants of it."""
     if not isinstance(body, dict) or not isinstance(body.get("model"), str):
         raise InputError(f"{path}.model: name one model, as in `model: capsnet`.")
     if body["model"].startswith("__main__:"):
@@ -97,17 +98,31 @@ def _read_axis(written: Any, path: str) -> Choice | Range:
     if isinstance(written, list):
         if not written:
             raise InputError(f"{path}: a choice needs a value. An empty list is `{{value: []}}`.")
-        return Choice(values=[item["value"] if _is_fixed(item) else item for item in written])
+        return Choice(values=_unwrapped(written, path))
     if _is_fixed(written):
         return Choice(values=[written["value"]])
+    if isinstance(written, dict) and "vary" in written:
+        if len(written) > 1 or not isinstance(written["vary"], list):
+            raise InputError(
+                f"{path}.vary: give a list and nothing else, as in `{{vary: [1, 3]}}`."
+            )
+        return Varied(values=_unwrapped(written["vary"], path))
     if isinstance(written, dict):
         for key in written.keys() - Range.model_fields.keys():
             if key.startswith("test/") or str(written[key]).startswith("test/"):
                 raise InputError(f"{path}: test scores can't steer training. Give a number.")
-            hint = "It goes alone." if key == "value" else suggest(key, [*Range.model_fields])
+            hint = (
+                "It goes alone." if key == "value" else suggest(key, [*Range.model_fields, "vary"])
+            )
             raise InputError(f"{path}.{key}: a range has no such key. {hint}")
         return Range.parse(written, path)
     return Choice(values=[written])
+
+
+def _unwrapped(items: list[Any], path: str) -> list[Any]:
+    if not items or any(isinstance(item, dict) and "vary" in item for item in items):
+        raise InputError(f"{path}: `vary` takes a list of values, and can't stand in a list.")
+    return [item["value"] if _is_fixed(item) else item for item in items]
 
 
 def _is_fixed(written: Any) -> bool:
@@ -125,7 +140,9 @@ def _settle(axes: Axes, options: type[Options], path: str) -> Axes:
     settled: Axes = {}
     for key, axis in axes.items():
         if isinstance(axis, Choice):
-            settled[key] = Choice(values=distinct([read(key, value) for value in axis.values]))
+            settled[key] = type(axis)(values=distinct([read(key, v) for v in axis.values]))
+            if isinstance(axis, Varied) and settled[key].count < 2:
+                raise InputError(f"{path}.{key}: `vary` needs two different values, or more.")
         else:
             settled[key] = _settle_range(axis, read(key, axis.min), read(key, axis.max), path, key)
     example = _parse_unless_clashing(base, options, path) or options.model_construct()

@@ -70,10 +70,11 @@ def _differences(stored: Sweep, sweep: Sweep, spec: dict[str, Any]) -> Iterator[
     for path, before, now in pairs:
         if isinstance(before, dict) and isinstance(now, dict) and before["set"] == now["set"]:
             yield from within(path, before, now, now)
-    for name, arm in stored.arms.items():
-        if name in sweep.arms and sweep.arms[name].model == arm.model:
-            present = sweep.arms[name].as_written()
-            yield from within(("arms", name), arm.as_written(), present, spec["arms"][name])
+    for name in (name for name in stored.arm_names if name in sweep.arm_names):
+        arm, present = stored.unexpanded(name), sweep.unexpanded(name)
+        if arm.model == present.model:
+            place = spec["arms"][name]
+            yield from within(("arms", name), arm.as_written(), present.as_written(), place)
 
 
 def _is_given(spec: dict[str, Any], path: tuple[str, ...]) -> bool:

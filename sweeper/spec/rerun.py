@@ -11,6 +11,7 @@ from sweeper.spec.sweep import Sweep
 
 _MAY_RISE = ("search.trials", "search.confirm")
 FREE_TO_CHANGE = ("search.max_params", "search.time_limit", "search.max_failures")
+_OF_PLACEMENT = ("search.parallel",)
 
 
 def check_continues(stored: Sweep, new: Sweep) -> None:
@@ -42,7 +43,7 @@ def _refused_changes(stored: Sweep, new: Sweep) -> Iterator[str]:
     for key in before | after:
         old, now = before.get(key), after.get(key)
         rises = key in _MAY_RISE and after[key] > before[key]
-        if old != now and key not in FREE_TO_CHANGE and not rises:
+        if old != now and key not in (*FREE_TO_CHANGE, *_OF_PLACEMENT) and not rises:
             yield f"{key}: {json.dumps(old)} -> {json.dumps(now)}"
 
 

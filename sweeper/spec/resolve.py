@@ -8,8 +8,11 @@ from sweeper.errors import InputError
 from sweeper.options import Options
 from sweeper.spec.arms import check_training, resolve_arm
 from sweeper.spec.configs import Configs
+from sweeper.spec.contestants import expand, varied_axes
+from sweeper.spec.search_defaults import settle_search
 from sweeper.spec.search_options import Search
 from sweeper.spec.space import Arm
+from sweeper.spec.start_from import with_first_points
 from sweeper.spec.sweep import COSTS, Resources, Sweep, check_name, check_selectable
 
 MAX_FULL_RUN = 100_000
@@ -33,12 +36,20 @@ def resolve(written: Mapping[str, Any]) -> Sweep:
     data_options = data.DataOptions.parse(spec.data, "data")
     metrics = data_options.metrics()
     objectives = _objectives(spec.objective, metrics)
-    search = _settle_search(spec.search, objectives)
     if not isinstance(spec.arms, dict) or not spec.arms:
         raise InputError("arms: name at least one, as in `arms: {cnn: {model: cnn}}`.")
     if len({arm.casefold() for arm in spec.arms}) < len(spec.arms):
         raise InputError("arms: two names differ only in case, which some file systems ignore.")
     shared_training = check_training(spec.training)
+    arms = {
+        check_name(arm, "arms"): resolve_arm(body, shared_training, f"arms.{arm}")
+        for arm, body in spec.arms.items()
+    }
+    varied = {arm: axes for arm in arms if (axes := varied_axes(arms[arm]))}
+    search = settle_search(spec.search, objectives, varies=bool(varied))
+    contestants: dict[str, Arm] = {}
+    for arm_name, arm in arms.items():
+        contestants |= expand(arm_name, arm, search.design)
     sweep = Sweep(
         name=name,
         data=data_options.model_dump(mode="json"),
@@ -46,10 +57,8 @@ def resolve(written: Mapping[str, Any]) -> Sweep:
         search=search,
         resources=spec.resources,
         probes=spec.probes,
-        arms={
-            check_name(arm, "arms"): resolve_arm(body, shared_training, f"arms.{arm}")
-            for arm, body in spec.arms.items()
-        },
+        arms=with_first_points(contestants, search.start_from),
+        varied=varied,
         task=data.describe(data_options),
         metrics=metrics,
         zero_shot=data_options.zero_shot(),
@@ -69,25 +78,6 @@ def _objectives(written: Any, metrics: list[str]) -> list[str]:
         raise InputError("objective: name at least one metric.")
     checked = [check_selectable(metric, [*metrics, *COSTS], "objective") for metric in listed]
     return list(dict.fromkeys(checked))
-
-
-def _settle_search(search: Search, objectives: list[str]) -> Search:
-    """Fill in the defaults that depend on other settings."""
-    settled: dict[str, Any] = {}
-    if search.runs_in_full and "confirm" not in search.model_fields_set:
-        settled["confirm"] = 0
-    obstacles = {
-        f"the {search.sampler} sampler": search.runs_in_full,
-        "several objectives": len(objectives) > 1,
-        "a cost as the objective": objectives[0] in COSTS,
-        "repeats above 1": search.repeats > 1,
-    }
-    obstacle = next((what for what, applies in obstacles.items() if applies), None)
-    if obstacle and search.pruner != "none":
-        if "pruner" in search.model_fields_set:
-            raise InputError(f"search.pruner: can't prune with {obstacle}. Write `pruner: none`.")
-        settled["pruner"] = "none"
-    return search.model_copy(update=settled)
 
 
 def _check_finite(arm: Arm, sampler: str, path: str) -> None:

@@ -29,3 +29,8 @@ if TYPE_CHECKING:
     SamplerName = str
 else:
     SamplerName = Literal[*SAMPLERS]
+
+
+def default_parallel(sampler: str, trials: int) -> int | None:
+    """How many of a contestant's configs may train at once, so that the sampler still learns."""
+    return max(2, trials // 4) if SAMPLERS[sampler].learns else None

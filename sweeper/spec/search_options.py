@@ -3,11 +3,20 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from sweeper.options import Options
 from sweeper.spec.samplers import SAMPLERS, SamplerName
 
+Design = Literal["full", "one_at_a_time"]
+_MAX_MARGIN = 0.2
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
@@ -18,6 +27,18 @@ def _as_seconds(value: Any) -> Any:
         raise ValueError(f"{value!r} is not a duration. Give seconds, or write 90s, 45m or 1h30m.")
     parts = re.findall(r"([\d.]+)\s*([a-z]+)", value)
     return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+
+
+def _as_share(margin: float) -> float:
+    if margin > _MAX_MARGIN:
+        raise ValueError(
+            f"accuracies run from 0 to 1 here, so write {margin / 100:g} for {margin:g} points."
+        )
+    return margin
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, dict) else value
 
 
 class Search(Options):
@@ -31,6 +52,14 @@ class Search(Options):
     max_params: PositiveInt | None = None
     time_limit: Annotated[PositiveFloat, BeforeValidator(_as_seconds)] | None = None
     max_failures: int = Field(10, ge=0)
+    parallel: PositiveInt | None = None
+    """The most trials of one contestant at a time. Its default follows the sampler."""
+    design: Design = "full"
+    margin: Annotated[PositiveFloat, AfterValidator(_as_share)] | None = None
+    """The smallest gap in accuracy that matters."""
+    max_confirm: int = Field(20, ge=2, le=1000)
+    """The most confirmations that a margin may call for."""
+    start_from: Annotated[tuple[dict[str, Any], ...], BeforeValidator(_as_list)] = ()
 
     @property
     def runs_in_full(self) -> bool:

@@ -27,6 +27,16 @@ class Choice(BaseModel, frozen=True):
     def as_spec(self) -> Any:
         return list(self.values)
 
+    def holds(self, value: Any) -> bool:
+        return repr(value) in map(repr, self.values)
+
+
+class Varied(Choice, frozen=True):
+    """Values that are studied, not tuned: each gets a contestant. The first is the base."""
+
+    def as_spec(self) -> Any:
+        return {"vary": list(self.values)}
+
 
 class Range(Options):
     """Inclusive. Whole numbers where `min` is an int."""
@@ -66,6 +76,13 @@ class Range(Options):
     def as_spec(self) -> Any:
         return self.model_dump(exclude_defaults=True)
 
+    def holds(self, value: Any) -> bool:
+        if type(value) not in (int, float) or not self.min <= value <= self.max:
+            return False
+        if self.count == math.inf:
+            return True
+        return (_exact(value) - _exact(self.min)) % _exact(self.step or 1) == 0
+
 
 def _exact(number: float) -> Decimal:
     """The number as typed, so that 0.1 + 0.2 is 0.3."""
@@ -73,12 +90,21 @@ def _exact(number: float) -> Decimal:
 
 
 class Arm(BaseModel, frozen=True):
-    """A contestant, with its preset and every default written out."""
+    """A contestant, with its preset and every default written out.
+
+    An arm that varies options is expanded into several of these, each with those options fixed.
+    """
 
     model: str
     family: str
     fixed: dict[str, Any]
     searched: dict[str, Choice | Range]
+    first_points: list[Point] = []
+    """To try before any other. Each may leave some of the searched options to the sampler."""
+
+    def axis(self, key: str) -> Choice | Range | None:
+        """The values of an option, fixed or searched; None where the arm has no such option."""
+        return Choice(values=[self.fixed[key]]) if key in self.fixed else self.searched.get(key)
 
     @property
     def size(self) -> float:
@@ -129,6 +155,11 @@ class Arm(BaseModel, frozen=True):
                 f"This would import and run {self.model!r}, which the stored sweep names. "
                 "If you trust that module, pass trust_code=True (or --trust-code)."
             )
+
+
+def arm_of(contestant: str) -> str:
+    """`capsules` for `capsules[routing=uniform]`: the arm as the spec names it."""
+    return contestant.partition("[")[0]
 
 
 def _as_fixed(value: Any) -> Any:

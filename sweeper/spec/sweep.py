@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, PositiveFloat
 from sweeper.errors import InputError, suggest
 from sweeper.options import Options
 from sweeper.spec.search_options import Search
-from sweeper.spec.space import Arm
+from sweeper.spec.space import Arm, Varied, arm_of
 from sweeper.task import Task
 
 COSTS = ("cost/params", "cost/inference_params", "cost/flops", "cost/seconds")
@@ -61,6 +61,9 @@ class Sweep(BaseModel, frozen=True):
     resources: Resources
     probes: bool
     arms: dict[str, Arm]
+    """The contestants, by name: `cnn`, or `capsules[routing=uniform]` in an arm that varies."""
+    varied: dict[str, dict[str, Varied]] = {}
+    """For each arm that varies options, those options."""
 
     task: Task
     metrics: list[str]
@@ -83,6 +86,25 @@ class Sweep(BaseModel, frozen=True):
         """Every `package.module:Name` that running the sweep would import."""
         return {arm.model for arm in self.arms.values() if arm.is_users_own}
 
+    @property
+    def arm_names(self) -> list[str]:
+        """As the spec has them."""
+        return list(dict.fromkeys(map(arm_of, self.arms)))
+
+    def contestants(self, name: str) -> list[str]:
+        """Those of an arm, with its base first. A contestant's own name stands for itself."""
+        found = [each for each in self.arms if name in (each, arm_of(each))]
+        if not found:
+            hint = suggest(name, {*self.arm_names, *self.arms})
+            raise InputError(f"arm: {self.name!r} has no arm {name!r}. {hint}")
+        return found
+
+    def unexpanded(self, arm: str) -> Arm:
+        """An arm as the spec has it, with its varied options among the searched ones."""
+        base, varied = self.arms[self.contestants(arm)[0]], self.varied.get(arm, {})
+        fixed = {key: value for key, value in base.fixed.items() if key not in varied}
+        return base.model_copy(update={"fixed": fixed, "searched": varied | base.searched})
+
     def budget(self, arm: str) -> int:
         """The most configs that the arm can have."""
         space = self.arms[arm]
@@ -100,8 +122,8 @@ class Sweep(BaseModel, frozen=True):
             "name": self.name,
             "data": copy.deepcopy(self.data),
             "objective": self.objectives if len(self.objectives) > 1 else self.objective,
-            "search": self.search.model_dump(),
+            "search": self.search.model_dump(mode="json"),
             "resources": self.resources.model_dump(),
             "probes": self.probes,
-            "arms": {name: arm.body() for name, arm in self.arms.items()},
+            "arms": {name: self.unexpanded(name).body() for name in self.arm_names},
         }

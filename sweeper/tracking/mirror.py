@@ -99,7 +99,10 @@ class Mirror:
                 "or program, and two never share one. Resume that sweep from its own workspace, "
                 "rename its experiment in MLflow, or start this one with `--set name=NEW`."
             )
-        check_format(int(experiment.tags[mlflow.FORMAT_TAG]), f"The MLflow experiment {name!r}")
+        stored_format = int(experiment.tags[mlflow.FORMAT_TAG])
+        check_format(stored_format, f"The MLflow experiment {name!r}")
+        if stored_format < FORMAT:
+            client.set_experiment_tag(experiment.experiment_id, mlflow.FORMAT_TAG, str(FORMAT))
         return experiment
 
     def _claim_summary(self) -> Run:

@@ -11,6 +11,7 @@ from mlflow.entities import Metric, Param
 from sweeper.record.locations import redact
 from sweeper.record.snapshot import Header
 from sweeper.record.trials import PREDICTIONS, PROBES, WEIGHTS, Trial
+from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep, is_minimised
 from sweeper.tracking.mlflow_client import ROLE, TRIAL_KEY
 
@@ -45,7 +46,8 @@ def identity(trial: Trial) -> dict[str, str]:
     return {
         ROLE: "trial",
         TRIAL_KEY: trial.key,
-        "arm": trial.arm,
+        "arm": arm_of(trial.arm),
+        "contestant": trial.arm,
         "stage": trial.stage,
         "config_id": trial.config_id,
         "seed": str(trial.seed),
@@ -65,6 +67,7 @@ def table_view(sweep: Sweep) -> str:
     columns = [
         *(f"metrics.`{metric}`" for metric in metrics),
         *(f"tags.`{tag}`" for tag in ("arm", "stage", "state")),
+        *(f"params.`{key}`" for options in sweep.varied.values() for key in options),
         *(f"params.`{key}`" for arm in sweep.arms.values() for key in arm.searched),
     ]
     view = {"orderByKey": columns[0], "orderByAsc": is_minimised(sweep.objective)}

@@ -13,7 +13,7 @@ def audit_written(**arms):
 
 def test_the_original_comparison_trips_on_kernel_size():
     warnings = audit_written(capsules={"model": "sabour_capsnet"}, cnn={"model": "sabour_cnn"})
-    assert "kernel_size differs: 9 in capsules; 5 in cnn." in warnings
+    assert any(w.startswith("kernel_size differs: 9 in capsules; 5 in cnn.") for w in warnings)
 
 
 def test_arms_that_differ_in_the_head_alone_pass():
@@ -57,7 +57,9 @@ def test_full_runs_are_counted_in_full(sampler, configs):
     ("axis", "value", "edge"),
     [
         ([3, 9, 5, 7], 9, "upper"),
-        ([3, 5, 9], 9, None),
+        ([3, 5, 9], 9, "upper"),
+        ([3, 5], 5, None),
+        ({"min": 1, "max": 2}, 2, None),
         ([3, 5, 7, 9], 5, None),
         (["a", "b", "c", "d"], "d", None),
         ({"min": 1, "max": 5}, 1, "lower"),
@@ -79,7 +81,7 @@ def test_winners_over_twice_apart_in_size(params, count):
 
 
 def test_many_diverged_trials_and_the_budget_as_spent():
-    study = Study(sweep({name: arm(k=[1, 2, 3]) for name in "ab"}))
+    study = Study(sweep({name: arm(k=[1, 2]) for name in "ab"}))
     study.confirm("a", [0.9], {"k": 1}).confirm("b", [0.9], {"k": 1})
     study.add("a", 0.1, {"k": 2}, state="diverged")
     budgets, diverged = audit_results(study.snapshot())
@@ -105,6 +107,6 @@ def test_a_loser_that_never_reached_the_stop_matters_where_it_is_shown(sampler, 
     study = Study(sweep({"a": arm(kernel_size=[3, 5, 9])}, sampler=sampler, confirm=0))
     for size, reached in ((3, 1.0), (5, 0.0), (9, 1.0)):
         study.add("a", size / 10, {"kernel_size": size}, metrics={"train/reached_stop_at": reached})
-    found = audit_results(study.snapshot())
+    found = [each for each in audit_results(study.snapshot()) if "edge" not in each]
     assert len(found) == warnings
     assert all("1 losing config of a" in each and "kernel_size=5" in each for each in found)

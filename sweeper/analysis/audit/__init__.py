@@ -1,0 +1,37 @@
+"""The fairness audit: what, besides the thing compared, could explain a difference.
+
+Each kind of warning is a function in one of the two lists. A warning says what to do about it.
+"""
+
+from collections.abc import Callable, Iterable
+
+from sweeper.analysis.audit import hardware, lost_trials, sizes, spaces, tuning
+from sweeper.record.snapshot import Snapshot
+from sweeper.spec.sweep import Sweep
+
+_OF_SPECS: list[Callable[[Sweep], Iterable[str]]] = [
+    spaces.unequal_options,
+    spaces.unequal_augmentation,
+    spaces.autoencoders,
+    tuning.fixed_learning_rate,
+]
+_OF_RESULTS: list[Callable[[Snapshot], Iterable[str]]] = [
+    tuning.unequal_budgets_spent,
+    sizes.unequal_sizes,
+    hardware.unequal_hardware,
+    tuning.winners_on_edges,
+    lost_trials.lost_trials,
+    lost_trials.unmatched_accuracy,
+]
+
+
+def audit_spec(sweep: Sweep) -> list[str]:
+    """The warnings that need no results."""
+    checks = [*_OF_SPECS, tuning.unequal_budgets_planned]
+    return [warning for check in checks for warning in check(sweep)]
+
+
+def audit_results(snapshot: Snapshot) -> list[str]:
+    """The spec's warnings, and those about the trials and the winners."""
+    warnings = [warning for check in _OF_SPECS for warning in check(snapshot.sweep)]
+    return warnings + [warning for check in _OF_RESULTS for warning in check(snapshot)]

@@ -1,0 +1,50 @@
+"""From an arm that varies options to its contestants, one for each combination of values."""
+
+import json
+from typing import Any
+
+from sweeper.errors import InputError
+from sweeper.spec.search_options import Design
+from sweeper.spec.space import Arm, Point, Varied
+
+MAX_CONTESTANTS = 256
+_WORDS = {"null": "none", "true": "on", "false": "off"}
+
+
+def varied_axes(arm: Arm) -> dict[str, Varied]:
+    return {key: axis for key, axis in arm.searched.items() if isinstance(axis, Varied)}
+
+
+def expand(name: str, arm: Arm, design: Design) -> dict[str, Arm]:
+    """By name, with the base first. An arm that varies nothing is its own only contestant."""
+    varied = varied_axes(arm)
+    tuned = {key: axis for key, axis in arm.searched.items() if key not in varied}
+    studied = arm.model_copy(update={"searched": varied})
+    count = studied.size if design == "full" else len(list(studied.ablations()))
+    if count > MAX_CONTESTANTS:
+        raise InputError(
+            f"arms.{name}: its varied values make {count:,} contestants, and the limit is "
+            f"{MAX_CONTESTANTS}. Vary fewer, or set `search.design: one_at_a_time`."
+        )
+    contestants = {
+        contestant_name(name, point): arm.model_copy(
+            update={"fixed": point | arm.fixed, "searched": tuned}
+        )
+        for point in (studied.grid() if design == "full" else studied.ablations())
+    }
+    if len(contestants) < count:
+        raise InputError(f"arms.{name}: two values under one `vary` read alike. Keep one.")
+    return contestants
+
+
+def contestant_name(arm: str, varied: Point) -> str:
+    """Stored trials name their contestant, and seeds derive from it, so this never changes."""
+    settings = (
+        f"{key.removeprefix('training.')}={_spelled(varied[key])}" for key in sorted(varied)
+    )
+    return f"{arm}[{','.join(settings)}]" if varied else arm
+
+
+def _spelled(value: Any) -> str:
+    text = json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
+    return value if isinstance(value, str) and value.isidentifier() else _WORDS.get(text, text)

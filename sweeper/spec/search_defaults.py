@@ -1,0 +1,64 @@
+"""The settings of a search that depend on the rest of the spec."""
+
+from typing import Any
+
+from sweeper.errors import InputError
+from sweeper.spec.samplers import default_parallel
+from sweeper.spec.search_options import Search
+from sweeper.spec.sweep import COSTS
+
+# Contestants try the same points to the end, so that luck in tuning isn't taken for an effect.
+_WHEN_VARYING = {"sampler": "random", "pruner": "none"}
+
+
+def settle_search(search: Search, objectives: list[str], varies: bool) -> Search:
+    """Fill in the defaults that follow other settings, and refuse settings that clash."""
+    written = search.model_fields_set.copy()
+
+    def by_default(**values: Any) -> Search:
+        return search.model_copy(update={k: v for k, v in values.items() if k not in written})
+
+    if varies:
+        search = by_default(**_WHEN_VARYING)
+    elif search.runs_in_full and search.margin is None:
+        search = by_default(confirm=0)
+    if obstacle := _obstacle_to_pruning(search, objectives):
+        search = by_default(pruner="none")
+        if search.pruner != "none":
+            raise InputError(f"search.pruner: can't prune with {obstacle}. Write `pruner: none`.")
+    configs_at_once = default_parallel(search.sampler, search.trials)
+    search = by_default(
+        parallel=configs_at_once and configs_at_once * search.repeats,
+    )
+    _check_margin(search)
+    if search.start_from and search.runs_in_full:
+        raise InputError(
+            f"search.start_from: the {search.sampler} sampler tries every config in any case. "
+            "Remove it, or choose another sampler."
+        )
+    return search
+
+
+def _obstacle_to_pruning(search: Search, objectives: list[str]) -> str | None:
+    obstacles = {
+        f"the {search.sampler} sampler": search.runs_in_full,
+        "several objectives": len(objectives) > 1,
+        "a cost as the objective": objectives[0] in COSTS,
+        "repeats above 1": search.repeats > 1,
+    }
+    return next((what for what, applies in obstacles.items() if applies), None)
+
+
+def _check_margin(search: Search) -> None:
+    if search.margin is None:
+        return
+    if search.confirm < 3:
+        raise InputError(
+            "search.confirm: a margin needs 3 or more, since the spread of these first seeds "
+            "decides how many more to train."
+        )
+    if search.max_confirm < search.confirm:
+        raise InputError(
+            f"search.max_confirm: {search.max_confirm} is below search.confirm "
+            f"({search.confirm}). Raise it."
+        )

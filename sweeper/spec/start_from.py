@@ -1,0 +1,70 @@
+"""`search.start_from`: configs that are tried before the sampler's own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sweeper.errors import InputError, suggest
+from sweeper.spec import wording
+from sweeper.spec.arms import Axes, resolve_arm
+from sweeper.spec.document import mentions
+from sweeper.spec.space import Arm, Point, arm_of, nest
+
+
+def with_first_points(
+    contestants: dict[str, Arm], bodies: Sequence[dict[str, Any]]
+) -> dict[str, Arm]:
+    """A body that leaves a varied option out goes to all the arm's contestants."""
+    points: dict[str, list[Point]] = {name: [] for name in contestants}
+    for position, body in enumerate(bodies):
+        path, arm = f"search.start_from.{position}", str(body.get("arm"))
+        own = {name: each for name, each in contestants.items() if arm_of(name) == arm}
+        if not own:
+            hint = suggest(arm, set(map(arm_of, contestants)))
+            raise InputError(f"{path}.arm: name the arm that this config is for. {hint}")
+        base = next(iter(own.values()))
+        values = _values(base, body, path)
+        misfits = {name: _misfit(each, values) for name, each in own.items()}
+        if all(misfits.values()):
+            raise InputError(f"{path}.{next(iter(misfits.values()))}")
+        for name in (name for name in own if not misfits[name]):
+            points[name].append({key: values[key] for key in values if key in base.searched})
+    return {
+        name: arm.model_copy(update={"first_points": points[name]})
+        for name, arm in contestants.items()
+    }
+
+
+def _values(arm: Arm, body: dict[str, Any], path: str) -> Point:
+    """The options that the body gives, in their one spelling."""
+    given = {key: value for key, value in body.items() if key != "arm"}
+    if str(given.setdefault("model", arm.model)).lower() != arm.model.lower():
+        raise InputError(f"{path}.model: the arm's model is {arm.model}.")
+    # The arm supplies the rest, as a user's model may require some of its keywords.
+    rest = arm.as_written({key: axis.at(0) for key, axis in arm.searched.items()})
+    whole = _merged(nest(rest), given)
+    read = resolve_arm(whole, Axes(), path)
+    for key in read.searched:
+        raise InputError(f"{path}.{key}: give one value. A list is fixed by `{{value: [...]}}`.")
+    return {key: value for key, value in read.fixed.items() if mentions(given, key)}
+
+
+def _merged(base: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    def is_group(value: Any) -> bool:
+        return isinstance(value, dict) and "value" not in value
+
+    return base | {
+        key: _merged(base[key], value) if is_group(value) and is_group(base.get(key)) else value
+        for key, value in given.items()
+    }
+
+
+def _misfit(arm: Arm, values: Point) -> str | None:
+    for key, value in values.items():
+        axis = arm.axis(key)
+        if axis is None or not axis.holds(value):
+            has = wording.axis_values(axis) if axis else "no such option"
+            return (
+                f"{key}: {wording.option_value(value)} is outside the arm's space, which has "
+                f"{has}. Widen the arm, or change this value."
+            )
+    return None
