@@ -17,6 +17,7 @@ ADDED: dict[str, dict[str, Any]] = {
         "max_confirm": 20,
         "start_from": [],
     },
+    "training.augment": {"corruption": None, "severity": 3.0},
 }
 """By part of the spec: `search`, `resources`, `data`, `training`, `training.augment`,
 `model.FAMILY` (`model.own` for users' models), `train.SET` or `score.SET`."""

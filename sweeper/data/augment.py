@@ -1,109 +1,109 @@
-"""Augmentations of training objects, applied to a uint8 batch before it goes on the canvas.
+"""The `training.augment` block, and its operations on a batch of training objects."""
 
-Rotation, shift, width and erasure are the recipe of Byerly, Kalganova and Dear, stated for 28
-pixels and scaled to other sizes. The rest are the usual ones for photographs.
-"""
+from collections.abc import Callable
+from typing import Any, Self
 
 import torch
+from pydantic import Field, ValidationInfo, field_validator
 from torch import Tensor
 
-from sweeper.data.geometry import affine_matrices, blank_margins, place, render_affine
-from sweeper.data.objects import whole_numbers
+from sweeper.data.operations import CORRUPTIONS, OPERATIONS, Corruption
+from sweeper.errors import suggest
 from sweeper.options import Options
+
+SWITCHES = {
+    "rotation": 6,
+    "shift": 3,
+    "width": 3,
+    "erasure": 4,
+    "flip": 1,
+    "pad_crop": 4,
+    "jitter": 1.25,
+}
+"""The greatest strength of each. Draws are made in this order, so stored sweeps depend on it."""
+_CORRUPTED_SHARE = 0.5
 
 
 class Augment(Options):
-    rotation: bool = False
+    """A switch takes a strength too, which multiplies its extent: `true` is a strength of 1."""
+
+    rotation: bool | float = False
     """Half of the objects turn by up to 30 degrees."""
-    shift: bool = False
+    shift: bool | float = False
     """Each moves by a part of its own blank margin, so that no ink is lost."""
-    width: bool = False
+    width: bool | float = False
     """Each is narrowed by up to about a quarter."""
-    erasure: bool = False
+    erasure: bool | float = False
     """A 4×4 patch is set to zero."""
-    flip: bool = False
+    flip: bool | float = False
     """Half are mirrored left to right."""
-    pad_crop: bool = False
+    pad_crop: bool | float = False
     """Each moves by up to an eighth of its size, ink or not."""
-    jitter: bool = False
+    jitter: bool | float = False
     """Brightness changes by up to 63 grey levels, and contrast by a factor of 0.2 to 1.8."""
+    corruption: str | tuple[str, ...] | None = None
+    """Half of the objects get this corruption, or one of these."""
+    severity: float = Field(3.0, ge=0, le=5)
+
+    @field_validator(*SWITCHES)
+    @classmethod
+    def _within_its_limit(cls, strength: float, info: ValidationInfo) -> float:
+        most = SWITCHES[str(info.field_name)]
+        if not 0 <= strength <= most:
+            raise ValueError(f"should be true, false or a strength from 0 to {most}; true is 1")
+        return strength
+
+    @field_validator("corruption", mode="before")
+    @classmethod
+    def _known_and_in_one_spelling(cls, given: Any) -> Any:
+        if given is None or given == ():
+            return None
+        names = [str(n).lower() for n in (given if isinstance(given, list | tuple) else [given])]
+        for name in names:
+            if name not in CORRUPTIONS:
+                raise ValueError(f"unknown corruption {name!r}. {suggest(name, CORRUPTIONS)}")
+        first, *rest = sorted(set(names)) or [None]
+        return (first, *rest) if rest else first
+
+    def canonical(self) -> Self:
+        whole = {name: bool(strength) for name, strength in self._switches() if strength in (0, 1)}
+        options = self.model_copy(update=whole)
+        return options if self.corruptions else options.reset("corruption", "severity")
+
+    @property
+    def corruptions(self) -> list[Corruption]:
+        names = [self.corruption] if isinstance(self.corruption, str) else self.corruption or []
+        return [CORRUPTIONS[name] for name in names if self.severity]
 
     def draw(self, shape: tuple[int, ...], generator: torch.Generator) -> dict[str, Tensor]:
-        """Two numbers in [0, 1) an object for each switch that is on, whichever others are."""
-        if not any(on for _, on in self):
+        """Numbers in [0, 1) for each object and each option that is on, whichever others are."""
+        if not self.corruptions and not any(strength for _, strength in self._switches()):
             return {}
-        draws = torch.rand(len(type(self).model_fields), *shape, 2, generator=generator)
-        return {name: mine for (name, on), mine in zip(self, draws, strict=True) if on}
+        numbers = torch.rand(len(SWITCHES), *shape, 2, generator=generator)
+        draws = {n: mine for (n, on), mine in zip(self._switches(), numbers, strict=True) if on}
+        if self.corruptions:
+            draws["corruption"] = torch.rand(*shape, 3, generator=generator)
+        return draws
 
+    def apply(
+        self, objects: Tensor, draws: dict[str, Tensor], place: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """The uint8 objects, augmented and put on the canvas by `place`."""
+        for name, strength in self._switches():
+            if strength:
+                objects = OPERATIONS[name].change(objects, strength, draws[name])
+        images = place(self._corrupted(objects, draws, on_canvas=False))
+        return self._corrupted(images, draws, on_canvas=True)
 
-def augmented(images: Tensor, draws: dict[str, Tensor]) -> Tensor:
-    """The images after the steps that `draws` [B, 2] name, in the order of Augment's fields."""
-    for name, numbers in draws.items():
-        images = _STEPS[name](images, numbers)
-    return images
+    def _switches(self) -> list[tuple[str, float]]:
+        return [(name, float(getattr(self, name))) for name in SWITCHES]
 
-
-def is_flipped(draws: Tensor) -> Tensor:
-    return draws[:, 0] < 0.5
-
-
-def _bell(draws: Tensor) -> Tensor:
-    """Normal with σ 0.33, clipped to ±1."""
-    return (0.33 * torch.special.ndtri(draws)).clamp(-1, 1)
-
-
-def _rotate(images: Tensor, draws: Tensor) -> Tensor:
-    degrees = 30 * _bell(draws[:, 0]) * (draws[:, 1] < 0.5)
-    return render_affine(images, affine_matrices(degrees), images.shape[-1])
-
-
-def _shift_within_margin(images: Tensor, draws: Tensor) -> Tensor:
-    size = images.shape[-1]
-    before, after = blank_margins(images)
-    share = _bell(draws)
-    offsets = (share * torch.where(share < 0, before, after)).round().long()
-    return place(images, size, offsets, size - 1)
-
-
-def _narrow(images: Tensor, draws: Tensor) -> Tensor:
-    lost = (7 * _bell(draws[:, 0]).abs()).floor() + 1
-    matrices = affine_matrices(torch.zeros_like(lost), width=1 - lost / 28)
-    return render_affine(images, matrices, images.shape[-1])
-
-
-def _erase(images: Tensor, draws: Tensor) -> Tensor:
-    size = images.shape[-1]
-    patch = max(1, size // 7)
-    corners = whole_numbers(draws, patch, size * 22 // 28)
-    past_corner = torch.arange(size, device=images.device) - corners[:, :, None]
-    rows, columns = ((past_corner >= 0) & (past_corner < patch)).unbind(1)
-    return images * ~(rows[:, None, :, None] & columns[:, None, None, :])
-
-
-def _flip(images: Tensor, draws: Tensor) -> Tensor:
-    return torch.where(is_flipped(draws).view(-1, 1, 1, 1), images.flip(3), images)
-
-
-def _pad_and_crop(images: Tensor, draws: Tensor) -> Tensor:
-    size = images.shape[-1]
-    reach = size // 8
-    return place(images, size, whole_numbers(draws, -reach, reach), reach)
-
-
-def _jitter(images: Tensor, draws: Tensor) -> Tensor:
-    brightness, contrast = (2 * draws - 1).T.reshape(2, -1, 1, 1, 1)
-    pixels = images.to(torch.float32)
-    mean = pixels.mean(dim=(2, 3), keepdim=True)
-    pixels.sub_(mean).mul_(1 + 0.8 * contrast).add_(mean + 63 * brightness)
-    return pixels.clamp_(0, 255).round_().to(torch.uint8)
-
-
-_STEPS = {
-    "rotation": _rotate,
-    "shift": _shift_within_margin,
-    "width": _narrow,
-    "erasure": _erase,
-    "flip": _flip,
-    "pad_crop": _pad_and_crop,
-    "jitter": _jitter,
-}
+    def _corrupted(self, images: Tensor, draws: dict[str, Tensor], on_canvas: bool) -> Tensor:
+        # Each is made for the whole batch, since picking its images out would stall a GPU.
+        for number, corruption in enumerate(self.corruptions):
+            if corruption.on_canvas == on_canvas:
+                luck, mine = draws["corruption"].split([1, 2], dim=1)
+                is_chosen = (luck * (len(self.corruptions) / _CORRUPTED_SHARE)).long() == number
+                changed = corruption.change(images, corruption.magnitude(self.severity), mine)
+                images = torch.where(is_chosen[..., None, None], changed, images)
+        return images

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from sweeper.data.augment import Augment, augmented, is_flipped
+from sweeper.data.augment import Augment
 from sweeper.data.geometry import centre, overlay, place, to_float
 from sweeper.data.objects import rows_of_other_classes
+from sweeper.data.operations.warps import is_flipped
 from sweeper.data.views import Views
 from sweeper.errors import UnbuildableError
 from sweeper.task import Batch
@@ -50,10 +52,12 @@ class TrainingSet:
         """One epoch, which depends on these arguments alone."""
         generator = torch.Generator().manual_seed(seed)
         plan = self._plan(generator, other_view)
-        draws = (augment or Augment()).draw((len(self), self.labels_per_image), generator)
+        augment = augment or Augment()
+        draws = augment.draw((len(self), self.labels_per_image), generator)
         sizes = self._batch_sizes(batch_size)
         for step, step_draws in zip(self._deal(plan, sizes), self._deal(draws, sizes), strict=True):
-            yield self._assemble(step, {name: d.flatten(0, 1) for name, d in step_draws.items()})
+            by_object = {name: numbers.flatten(0, 1) for name, numbers in step_draws.items()}
+            yield self._assemble(step, augment, by_object)
 
     def _batch_sizes(self, batch_size: int) -> list[int]:
         """A single image left over joins the batch before it, since batch norm needs two."""
@@ -91,29 +95,30 @@ class TrainingSet:
         for step in range(len(sizes)):
             yield {name: piece[step] for name, piece in pieces.items()}
 
-    def _assemble(self, step: Plan, draws: Plan) -> Batch:
-        objects = self._on_canvas(step["rows"], step, draws)
+    def _assemble(self, step: Plan, augment: Augment, draws: Plan) -> Batch:
+        objects = self._on_canvas(step["rows"], step, augment, draws)
         parts = to_float(objects)
         if self.labels_per_image == 2:
             return Batch(to_float(overlay(*objects.unbind(1))), step["labels"], parts)
         if "other_rows" not in step:
             return Batch(parts[:, 0], step["labels"], parts)
         # Both views get the same crop and augmentation, so only the viewpoint differs.
-        other = to_float(self._on_canvas(step["other_rows"], step, draws))[:, 0]
+        other = to_float(self._on_canvas(step["other_rows"], step, augment, draws))[:, 0]
         azimuth, elevation = step["view_change"].unbind(1)
         if "flip" in draws:
-            azimuth = torch.where(is_flipped(draws["flip"]), -azimuth, azimuth)
+            azimuth = torch.where(is_flipped(augment.flip, draws["flip"]), -azimuth, azimuth)
         change = torch.stack([azimuth, elevation], dim=1)
         return Batch(parts[:, 0], step["labels"], parts, other, change)
 
-    def _on_canvas(self, rows: Tensor, step: Plan, draws: Plan) -> Tensor:
+    def _on_canvas(self, rows: Tensor, step: Plan, augment: Augment, draws: Plan) -> Tensor:
         """uint8 [B, K, C, canvas, canvas]."""
         images = self.images.index_select(0, rows.flatten())
         if images.shape[-1] != self.size:
             images = place(images, self.size, step["crops"].flatten(0, 1), self._crop_reach)
-        images = augmented(images, draws)
-        if self.shift:
-            images = place(images, self.canvas, step["offsets"].flatten(0, 1), self.shift)
-        else:
-            images = centre(images, self.canvas)
+        images = augment.apply(images, draws, partial(self._placed, step["offsets"].flatten(0, 1)))
         return images.unflatten(0, (len(rows), -1))
+
+    def _placed(self, offsets: Tensor, images: Tensor) -> Tensor:
+        if self.shift:
+            return place(images, self.canvas, offsets, self.shift)
+        return centre(images, self.canvas)

@@ -48,11 +48,16 @@ def affine_matrices(
 
 
 def render_affine(
-    images: Tensor, matrices: Tensor, canvas: int, offsets: Tensor | None = None
+    images: Tensor,
+    matrices: Tensor,
+    canvas: int,
+    offsets: Tensor | None = None,
+    fill: Tensor | None = None,
 ) -> Tensor:
     """uint8 images in which point p has moved to `matrices` p + `offsets`, on the canvas.
 
-    One inverse-mapped bilinear pass, zero outside the image, truncated to whole grey levels.
+    One inverse-mapped bilinear pass, truncated to whole grey levels. Outside the image lies `fill`
+    [B, C, 1, 1], or else zero.
     """
     a, b, c, d = matrices.to(torch.float32).reshape(-1, 4, 1, 1).unbind(1)
     steps = torch.arange(canvas, device=images.device) - (canvas - 1) / 2
@@ -64,8 +69,23 @@ def render_affine(
     scale = 2 / images.shape[-1] / (a * d - b * c)
     x, y = scale * a * columns - scale * c * rows, scale * d * rows - scale * b * columns
     grid = torch.stack([x, y], dim=1).permute(0, 2, 3, 1)
-    rendered = F.grid_sample(images.to(torch.float32), grid, align_corners=False)
+    pixels = images.to(torch.float32)
+    if fill is None:
+        rendered = F.grid_sample(pixels, grid, align_corners=False)
+    else:
+        rendered = F.grid_sample(pixels - fill, grid, align_corners=False).add_(fill)
     return rendered.add_(_ROUNDING_SLACK).to(torch.uint8)
+
+
+def background(images: Tensor) -> Tensor:
+    """[B, C, 1, 1]: the median of the corners and of the middles of the edges."""
+    last = images.shape[-1] - 1
+    stops = (0, last // 2, last)
+    rim = [
+        images[..., row, column] for row in stops for column in stops if {row, column} & {0, last}
+    ]
+    # Not `median`, which a GPU refuses in deterministic mode.
+    return torch.stack(rim, dim=2).sort(dim=2).values[..., 3:4, None]
 
 
 def blank_margins(images: Tensor) -> tuple[Tensor, Tensor]:

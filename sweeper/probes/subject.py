@@ -2,15 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from sweeper.data import Data
-from sweeper.data.geometry import affine_matrices, centre, render_affine, to_float
+from sweeper.data.geometry import centre, to_float
 from sweeper.data.objects import sample_rows
+from sweeper.data.operations.warps import warped
 from sweeper.models.model import Model
 
 MAX_OBJECTS = 300
@@ -56,31 +57,15 @@ class Subject:
         rows = sample_rows(self.labels.cpu(), count).to(self.labels.device)
         return self.objects[rows], self.labels[rows]
 
-    def transformed(
-        self,
-        objects: Tensor,
-        *,
-        rotation: float = 0,
-        scale: float = 1,
-        shear_x: float = 0,
-        shear_y: float = 0,
-        shift_x: float = 0,
-        shift_y: float = 0,
-    ) -> Tensor:
-        """uint8 images on the canvas. Rotation is in degrees, and shifts in pixels."""
-        turn = affine_matrices(torch.tensor([float(rotation)]))[0]
-        matrix = scale * torch.tensor([[1.0, shear_y], [shear_x, 1.0]]) @ turn
-        matrices = matrix.to(objects.device).expand(len(objects), 2, 2)
-        offsets = torch.tensor([[shift_y, shift_x]], device=objects.device)
+    def transformed(self, objects: Tensor, **factors: Any) -> Tensor:
+        """uint8 images on the canvas, changed by the factors that `warped` takes."""
         if self.has_blank_background:
             # An odd margin would blur every image by half a pixel.
             frame = self.canvas + (self.canvas - self.size) % 2
-            return render_affine(objects, matrices, frame, offsets)[
-                ..., -self.canvas :, -self.canvas :
-            ]
+            return warped(objects, frame, **factors)[..., -self.canvas :, -self.canvas :]
         # A photograph is mirrored at its edges, or black corners would be the shift measured.
         mirrored = F.pad(objects.float(), [self.size - 1] * 4, mode="reflect")
-        return centre(render_affine(mirrored, matrices, self.size, offsets), self.canvas)
+        return centre(warped(mirrored, self.size, **factors), self.canvas)
 
     def predict(self, images: Tensor, count: int = 1) -> Tensor:
         """[N, count]: the top classes of uint8 images."""

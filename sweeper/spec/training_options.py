@@ -47,7 +47,7 @@ class TrainingOptions(Options):
             options = options.reset("lr_decay")
         if self.stop_at is None:
             options = options.reset("eval_every")
-        return options.reset("compile")
+        return options.reset("compile").model_copy(update={"augment": self.augment.canonical()})
 
     def learning_rate(self, step: int, steps_per_epoch: int) -> float:
         """A function of the step alone, so that a resumed trial needs no scheduler state."""

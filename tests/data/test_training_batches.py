@@ -6,11 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweeper.data import Augment, TrainingSet
+from sweeper.data.augment import SWITCHES
 from sweeper.data.geometry import blank_margins
-from sweeper.errors import UnbuildableError
+from sweeper.data.operations import CORRUPTIONS
+from sweeper.errors import InputError, UnbuildableError
+from sweeper.spec.configs import Configs
+from sweeper.spec.resolve import resolve
 
-SWITCHES = list(Augment.model_fields)
-EVERYTHING = Augment(**dict.fromkeys(SWITCHES, True))
+EVERYTHING = Augment(**dict.fromkeys(SWITCHES, True), corruption=tuple(CORRUPTIONS))
 
 
 @pytest.fixture(scope="module")
@@ -157,3 +160,51 @@ def test_jitter_covers_its_ranges_of_brightness_and_contrast():
     dark, light = images[:, 0, 0].float().unbind(1)
     assert torch.aminmax((dark + light) / 2 - 128) == pytest.approx((-63, 63), abs=1)
     assert torch.aminmax((light - dark) / 40) == pytest.approx((0.2, 1.8), abs=0.03)
+
+
+@pytest.mark.parametrize("switch", SWITCHES)
+def test_a_strength_of_one_is_the_switch_and_a_lower_one_does_less(switch, digits):
+    plain, on, one, half, zero = (
+        epoch(digits, **{switch: strength})[0].float() for strength in (False, True, 1.0, 0.5, 0.0)
+    )
+    assert torch.equal(on, one) and torch.equal(plain, zero)
+    assert 0 < (half - plain).abs().sum() < 0.8 * (one - plain).abs().sum()
+
+
+def test_half_of_the_objects_get_one_of_the_corruptions():
+    train = replace(copies(box(0, 28, 0, 28) // 2), canvas=32)
+    images, _ = epoch(train, corruption=["brightness", "stripe"], severity=2.5)
+    is_lighter, is_striped = images[:, 0, 0, 0] == 64, images[:, 0, 9, 2] == 128
+    assert (is_lighter.sum(), is_striped.sum()) == pytest.approx((500, 500), abs=60)
+    assert not (is_lighter & is_striped).any()
+    assert torch.equal(
+        *(images[~is_lighter & ~is_striped], epoch(train)[0][~is_lighter & ~is_striped])
+    )
+
+
+def configs(**augment):
+    spec = {"name": "a", "data": {"train": "mnist-sample"}, "training": {"augment": augment}}
+    return Configs(resolve(spec | {"arms": {"a": {"model": "cnn"}}}), "a")
+
+
+def test_strengths_are_searched_and_equal_ones_are_one_config():
+    def distinct(**augment):
+        space = configs(**augment)
+        return {space.identify(point) for point in space.points()}
+
+    assert distinct(rotation=[0, 1]) == distinct(rotation=[False, True])
+    assert len(distinct(rotation={"min": 0, "max": 2, "step": 0.5})) == 5
+    assert len(distinct(corruption=["none", "fog"], severity=[0, 1, 2])) == 3
+    assert distinct(corruption={"value": ["Fog", "fog"]}) == distinct(corruption="fog")
+
+
+@pytest.mark.parametrize(
+    ("augment", "complaint"),
+    [
+        ({"corruption": "gaussian_noise"}, "corruption: .*'gaussian-noise'"),
+        ({"rotation": 30}, "rotation: .*a strength from 0 to 6"),
+    ],
+)
+def test_a_wrong_augmentation_is_explained(augment, complaint):
+    with pytest.raises(InputError, match=complaint):
+        configs(**augment)

@@ -8,6 +8,8 @@ import torch
 
 import sweeper
 from sweeper import data
+from sweeper.data.augment import SWITCHES
+from sweeper.data.operations import CORRUPTIONS
 from sweeper.models import registry
 from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.spec.resolve import resolve
@@ -26,7 +28,7 @@ CUDA = torch.device("cuda")
 NAMES = [name for family in registry.FAMILIES for name in (family.name, *family.presets)]
 TASK = Task(image_size=29, has_viewpoints=True)
 DATA = {"train": "mnist-sample", "train_size": 256, "score_size": 48}
-AUGMENT = dict.fromkeys(data.Augment.model_fields, True)
+AUGMENT = dict.fromkeys(SWITCHES, True)
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +87,19 @@ def test_batches_are_the_cpus_and_never_wait_for_the_gpu(train):
         assert torch.equal(batch.labels.cpu(), same.labels)
         # A grey level may round the other way, and contrast then stretches the difference.
         assert (batch.images.cpu() - same.images).abs().mean() < 1e-5
+
+
+@pytest.mark.parametrize("name", CORRUPTIONS)
+def test_corruptions_are_the_cpus_and_never_wait_for_the_gpu(name):
+    images, keys = torch.randint(256, (64, 3, 32, 32), dtype=torch.uint8), torch.arange(64)
+    corrupt, on_gpu = CORRUPTIONS[name].at_severity, (images.to(CUDA), keys.to(CUDA))
+    corrupt(4, *on_gpu, torch.clone)  # sends its tables over
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        corrupted = corrupt(4, *on_gpu, torch.clone)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert (corrupted.cpu().int() - corrupt(4, images, keys, torch.clone)).abs().max() <= 1
 
 
 def test_predictions_on_every_kind_of_set_are_the_cpus():

@@ -80,10 +80,11 @@ def _values(axis: Choice | Range) -> Hashable:
 
 
 def _augmentation(arm: Arm) -> str:
+    idle = f"{_AUGMENT}severity" if arm.fixed.get(f"{_AUGMENT}corruption", "") is None else ""
     settings = [
-        key if value is True else f"{key} ({wording.option_value(value)})"
+        key if value == 1 and "severity" not in key else f"{key} ({wording.option_value(value)})"
         for key, value in arm.fixed.items()
-        if key.startswith(_AUGMENT) and value
+        if key.startswith(_AUGMENT) and value and key != idle
     ]
     settings += [
         f"{key} ({wording.axis_values(axis)})"

@@ -18,8 +18,6 @@ def gaussian_noise(images: Tensor, deviation: float, draws: Tensor) -> Tensor:
 
 def shot_noise(images: Tensor, photon: float, draws: Tensor) -> Tensor:
     """Each pixel is a Poisson count of photons, each as bright as `photon`."""
-    if photon == 0:
-        return images
     cells = images.int().mul_(LEVELS).add_(random_levels(draws, *images.shape[1:]))
     return _look_up(_poisson_values(photon, images.device), cells)
 
