@@ -149,7 +149,9 @@ def test_blur_pixelation_and_rotation_agree_with_scipy_and_pillow(digits):
     digit, pixels = digits[1:2], digits[1, 0].numpy()
 
     def distance(name, severity, theirs):
-        return np.abs(corrupted(name, severity, digit)[0, 0].numpy() - np.float32(theirs)).max()
+        """Away from the edges, past which each library imagines something else."""
+        ours = corrupted(name, severity, digit)[0, 0].numpy()
+        return np.abs(ours - np.float32(theirs))[3:-3, 3:-3].max()
 
     exact = np.float32(pixels)
     assert distance("gaussian-blur", 2, ndimage.gaussian_filter(exact, 1)) < 2
