@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sweeper.errors import InputError, SweeperError
 
 if TYPE_CHECKING:
-    from sweeper.api import load, run
+    from sweeper.api import compare, load, run
     from sweeper.cluster.client import Cluster, Job
     from sweeper.models.registry import build_model
     from sweeper.results import Best, Results
@@ -18,6 +18,7 @@ _LAZY = {
     "Job": "sweeper.cluster.client",
     "Results": "sweeper.results",
     "build_model": "sweeper.models.registry",
+    "compare": "sweeper.api",
     "load": "sweeper.api",
     "run": "sweeper.api",
 }
@@ -30,6 +31,7 @@ __all__ = [
     "Results",
     "SweeperError",
     "build_model",
+    "compare",
     "load",
     "run",
 ]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from sweeper.errors import InputError
 from sweeper.record.locations import PathLike, tracking_location, workspace_path
 
 if TYPE_CHECKING:
+    from sweeper.analysis.comparison import Comparison
     from sweeper.results import Results
     from sweeper.spec.document import Source
 
@@ -46,3 +48,26 @@ def load(name: str, *, home: PathLike | None = None, tracking_uri: str | None = 
     from sweeper.tracking.reader import read_sweep
 
     return Results(read_sweep(name, tracking_location(tracking_uri, home)), home)
+
+
+def compare(
+    *names: str,
+    metric: str | None = None,
+    where: Mapping[str, Any] | None = None,
+    arms: Sequence[str] = (),
+    home: PathLike | None = None,
+    tracking_uri: str | None = None,
+) -> Comparison:
+    """The winners of several sweeps in one verdict. An arm is then called `SWEEP/ARM`.
+
+    The sweeps must have been scored on the same images for `metric`.
+    """
+    from sweeper.analysis.across_sweeps import combine
+    from sweeper.results import Results
+    from sweeper.tracking.reader import read_sweep
+
+    if not names:
+        raise InputError("Name the sweeps to compare.")
+    uri = tracking_location(tracking_uri, home)
+    snapshot, metric = combine([read_sweep(name, uri) for name in names], metric)
+    return Results(snapshot, home).compare(metric, where=where, arms=arms)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -14,21 +14,25 @@ import pandas as pd
 
 from sweeper.analysis.comparison import Comparison
 from sweeper.analysis.conditions import check_options, meets, option_names
+from sweeper.analysis.effects import effects
 from sweeper.analysis.ensemble import Ensemble, ensemble
+from sweeper.analysis.evidence import choose_metric
+from sweeper.analysis.judge import Judge
 from sweeper.analysis.verdict import compare
-from sweeper.errors import InputError, SweeperError, suggest
+from sweeper.errors import InputError, SweeperError
 from sweeper.export.winner import Export, export
 from sweeper.record.locations import PathLike, workspace_path
 from sweeper.record.selection import Candidate, pareto_front, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import WEIGHTS, Trial
+from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import COSTS, check_selectable
 
 if TYPE_CHECKING:
     from torch import nn
 
 _COLUMNS = ["arm", "number", "config_id", "stage", "seed", "state", "run_id", "has_weights"]
-_OTHER_COLUMNS = ["model", "data", "reason"]
+_OTHER_COLUMNS = ["model", "data", "reason", "contestant"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Best:
     """A config, and what its trials measured."""
 
     arm: str
+    contestant: str
+    """The arm's name with the varied values, as in `capsules[routing=uniform]`."""
     config_id: str
     config: dict[str, Any]
     """A valid arm body."""
@@ -64,7 +70,7 @@ class Best:
                 f"sweeper.run({{'name': 'retrain', 'data': {sweep.data}, "
                 "'arms': {best.arm: best.config}})"
             )
-        sweep.arms[self.arm].check_trusted(trust_code)
+        sweep.arms[self.contestant].check_trusted(trust_code)
         return load_model(sweep, self._trial, self._snapshot.read(self._trial, WEIGHTS))
 
 
@@ -101,8 +107,8 @@ class Results:
 
     def table(self) -> pd.DataFrame:
         """A row a trial: who it is, its options, its metrics."""
-        order = list(self._sweep.arms)
-        trials = sorted(self._snapshot.trials, key=lambda t: (order.index(t.arm), t.number))
+        order = self._sweep.arm_names
+        trials = sorted(self._snapshot.trials, key=lambda t: (order.index(arm_of(t.arm)), t.number))
         rows = [self._row(trial) for trial in trials]
         options = [_column(key) for key in option_names(self._sweep)]
         metrics = self._metric_names()
@@ -142,19 +148,27 @@ class Results:
         return pd.DataFrame(rows, columns=self.table().columns.drop(per_trial))
 
     def compare(
-        self, metric: str | None = None, *, where: Mapping[str, Any] | None = None
+        self,
+        metric: str | None = None,
+        *,
+        where: Mapping[str, Any] | None = None,
+        arms: Sequence[str] = (),
     ) -> Comparison:
         """Whether the arms' winners differ on `metric`, by default the objective on test data.
 
         `where` picks each winner among the configs with these values, in arms that have the option.
+        `arms` leaves out all but those arms or contestants.
         """
-        return compare(self._snapshot, metric, where)
+        return compare(self._snapshot, metric, where, [arms] if isinstance(arms, str) else arms)
+
+    def effects(self, metric: str | None = None) -> pd.DataFrame:
+        """A row for each varied value: how much it changes `metric` from the option's base."""
+        return effects(Judge(self._snapshot, choose_metric(self._snapshot, metric)))
 
     def ensemble(
         self, metric: str | None = None, *, arm: str | None = None, size: int | None = None
     ) -> Ensemble:
         """A vote of the `size` best kept models; by default, as many as do best on validation."""
-        self._check_arm(arm)
         return ensemble(self._snapshot, metric, arm=arm, size=size)
 
     def report(self, out: PathLike | None = None) -> Path:
@@ -187,22 +201,18 @@ class Results:
         trial, folder = self.best(arm=arm)._trial, Path(out or f"{self.name}-export").expanduser()
         return export(self._snapshot, trial, folder, register=register, trust_code=trust_code)
 
-    def _check_arm(self, arm: str | None) -> None:
-        if arm is not None and arm not in (arms := self._sweep.arms):
-            raise InputError(f"arm: {self.name!r} has no arm {arm!r}. {suggest(arm, arms)}")
-
     def _select(
         self,
         arm: str | None,
         max_params: float | None = None,
         where: Mapping[str, Any] | None = None,
     ) -> list[Candidate]:
-        self._check_arm(arm)
+        contestants = self._sweep.contestants(arm)
         check_options(self._sweep, where or {})
 
         def fits(trial: Trial) -> bool:
             return (
-                arm in (None, trial.arm)
+                trial.arm in contestants
                 and (max_params is None or trial.metrics["cost/params"] <= max_params)
                 and meets(self._sweep, trial, where or {})
             )
@@ -219,7 +229,8 @@ class Results:
         shown = next((t for t in (*config.search, *confirmed) if t.has_weights), config.first)
         run_ids = self._snapshot.run_ids
         return Best(
-            arm=shown.arm,
+            arm=arm_of(shown.arm),
+            contestant=shown.arm,
             config_id=shown.config_id,
             config=self._sweep.arms[shown.arm].body(shown.point),
             metrics=metrics,
@@ -233,6 +244,7 @@ class Results:
     def _row(self, trial: Trial) -> dict[str, Any]:
         arm = self._sweep.arms[trial.arm]
         known = {"run_id": self._snapshot.run_ids.get(trial.key), "model": arm.model}
+        known |= {"arm": arm_of(trial.arm), "contestant": trial.arm}
         known["data"] = self._sweep.training_set
         identity = {
             name: known[name] if name in known else getattr(trial, name)

@@ -22,12 +22,18 @@ class Comparison:
     where: dict[str, Any]
     """The values that the compared configs were held to."""
     arms: pd.DataFrame
-    """arm, mean, low, high, sd, seeds, diverged, the four costs, config_id and config."""
+    """A row for each contestant: its arm, mean, interval, seeds, costs and winning config."""
     pairs: pd.DataFrame
-    """`difference` is a less b; `significant` is whether `low` to `high` excludes zero.
+    """`difference` is a minus b; `significant` is whether `low` to `high` excludes zero, and
+    `equal` whether it lies within the margin.
     `sampling_low` and `sampling_high` give the error from the choice of scored images."""
+    effects: pd.DataFrame
+    """A row for each varied value against its option's base."""
+    margin: float | None
+    extensions: int
+    """How often the sweep was given more to try after it began."""
     sentences: list[str]
-    """The verdict on each pair, significant ones first, and on each arm that is in none."""
+    """The verdict on each pair and effect, significant ones first, and on what has no score."""
     warnings: list[str]
     notes: list[str]
     """How the winners were chosen and measured, and what the intervals leave out."""
@@ -47,7 +53,8 @@ class Comparison:
     def tables(self) -> dict[str, Table]:
         pairs = {"pairs": self._pair_table()} if len(self.pairs) else {}
         changes = {f"changes-{each.arm}": each.table for each in self._changes}
-        return {"arms": self._arm_table(), **pairs, **changes}
+        effects = {"effects": self._effect_table()} if len(self.effects) else {}
+        return {"arms": self._arm_table(), **pairs, **effects, **changes}
 
     def to_markdown(self) -> str:
         return "\n".join(table.to_markdown() for table in self.tables().values())
@@ -60,6 +67,7 @@ class Comparison:
         return {name: value for name, value in vars(self).items() if name != "_changes"} | {
             "arms": _records(self.arms),
             "pairs": _records(self.pairs),
+            "effects": _records(self.effects),
             "changes": {arm: _records(frame) for arm, frame in self.changes.items()},
         }
 
@@ -70,7 +78,7 @@ class Comparison:
     def _arm_table(self) -> Table:
         rows = [
             [
-                row["arm"],
+                row["contestant"],
                 wording.score(row["mean"], self.metric),
                 wording.span(row["low"], row["high"], self.metric),
                 wording.seeds(row["seeds"], row["diverged"]),
@@ -92,7 +100,7 @@ class Comparison:
                 wording.score(pair.difference, self.metric, "+"),
                 wording.span(pair.low, pair.high, self.metric, "+"),
                 wording.span(pair.sampling_low, pair.sampling_high, self.metric, "+"),
-                "yes" if pair.significant else "no",
+                _answer(pair.significant, pair.equal),
             ]
             for pair in self.pairs.itertuples()
         ]
@@ -100,6 +108,30 @@ class Comparison:
         columns = ["Pair", "Difference", "95% over seeds", "95% over images", "Significant"]
         caption = f"Differences in {self.label}{self._scope}{unit}, trained on {self.training_set}."
         return Table(caption, columns, rows)
+
+    def _effect_table(self) -> Table:
+        rows = [
+            [
+                *(row.arm, row.option),
+                f"{wording.option_value(row.value)} − {wording.option_value(row.base)}",
+                wording.score(row.difference, self.metric, "+"),
+                wording.span(row.low, row.high, self.metric, "+"),
+                _answer(row.significant, row.equal),
+                ", ".join(row.depends_on) or wording.MISSING,
+            ]
+            for row in self.effects.itertuples()
+        ]
+        unit = ", in points" if is_accuracy(self.metric) else ""
+        columns = ["Arm", "Option", "Values", "Effect", "95% interval", "Significant", "Depends on"]
+        caption = (
+            f"Effects of the varied options on {self.label}{self._scope}{unit}, trained on "
+            f"{self.training_set}."
+        )
+        return Table(caption, columns, rows, text_columns=3)
+
+
+def _answer(significant: bool, equal: bool) -> str:
+    return ("yes" if significant else "no") + (", within the margin" if equal else "")
 
 
 def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:

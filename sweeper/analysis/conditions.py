@@ -1,6 +1,6 @@
 """`where`: narrowing a query to the configs whose options have given values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,15 +9,17 @@ from sweeper.options import means_nothing
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec import wording
+from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 
 Where = Mapping[str, Any]
 
 
 def option_names(sweep: Sweep) -> list[str]:
-    """Searched options first."""
+    """Varied options first, and then searched ones."""
     arms = sweep.arms.values()
-    searched = [key for arm in arms for key in arm.searched]
+    searched = [key for options in sweep.varied.values() for key in options]
+    searched += [key for arm in arms for key in arm.searched]
     return list(dict.fromkeys([*searched, *(key for arm in arms for key in arm.fixed)]))
 
 
@@ -47,7 +49,30 @@ def narrow(snapshot: Snapshot, where: Where) -> Snapshot:
             f"where: {sweep.name!r} has no config with {wording.settings(where)}. "
             f"`sweeper trials {sweep.name}` shows what it has."
         )
-    return replace(snapshot, trials=kept)
+    rivals = [
+        name
+        for name, arm in sweep.arms.items()
+        if all(
+            _matches(arm.fixed[key], where[key])
+            for key in where.keys() & sweep.varied.get(arm_of(name), {})
+        )
+    ]
+    return _with_contestants(replace(snapshot, trials=kept), rivals)
+
+
+def only_arms(snapshot: Snapshot, names: Iterable[str]) -> Snapshot:
+    """Each name is an arm's or a contestant's."""
+    contestants = [each for name in names for each in snapshot.sweep.contestants(name)]
+    return _with_contestants(snapshot, contestants)
+
+
+def _with_contestants(snapshot: Snapshot, names: list[str]) -> Snapshot:
+    header = snapshot.header
+    arms = {name: arm for name, arm in header.sweep.arms.items() if name in names}
+    varied = {arm: axes for arm, axes in header.sweep.varied.items() if arm in map(arm_of, arms)}
+    sweep = header.sweep.model_copy(update={"arms": arms, "varied": varied})
+    trials = [trial for trial in snapshot.trials if trial.arm in arms]
+    return replace(snapshot, header=header.model_copy(update={"sweep": sweep}), trials=trials)
 
 
 def _values(sweep: Sweep, trial: Trial) -> dict[str, Any]:

@@ -81,10 +81,11 @@ def ensemble(
             f"metric: each model was attacked with images of its own, so there is no vote on "
             f"{metric}. Choose another set, such as test/clean."
         )
+    contestants = sweep.contestants(arm)
     kept = [
         trial
         for trial in sorted(snapshot.trials, key=lambda trial: (trial.arm, trial.number))
-        if trial.state == "complete" and trial.has_weights and arm in (None, trial.arm)
+        if trial.state == "complete" and trial.has_weights and trial.arm in contestants
     ]
     scored = {run.trial.key: run for run in read_predictions(snapshot, kept, metric)}
     trials = [run.trial for run in scored.values()]

@@ -33,10 +33,10 @@ class Evidence:
 
 
 def gather(snapshot: Snapshot) -> list[Evidence]:
-    """An entry for each arm, in the spec's order."""
-    search, gathered = snapshot.sweep.search, []
+    """An entry for each contestant, in the spec's order."""
+    gathered = []
     for arm in snapshot.sweep.arms:
-        winner = snapshot.winner(arm)
+        search, winner = snapshot.rules(arm).search, snapshot.winner(arm)
         if winner is None:
             gathered.append(Evidence(arm, None, []))
         elif search.confirm or winner.confirmations:
@@ -55,7 +55,7 @@ def in_split(metric: str, split: str) -> str:
 
 def validation_metric(sweep: Sweep) -> str:
     """The accuracy that the search looks at; a sweep whose only objective is a cost has none."""
-    return next(filter(is_accuracy, sweep.objectives), "val/clean")
+    return sweep.validation_metric
 
 
 def accuracies(snapshot: Snapshot) -> list[str]:
@@ -74,9 +74,7 @@ def choose_metric(snapshot: Snapshot, metric: str | None) -> str:
     """The named metric if the sweep has it; by default, the objective's test counterpart."""
     sweep = snapshot.sweep
     if metric is None:
-        chosen_on = validation_metric(sweep)
-        tested = in_split(chosen_on, "test")
-        return tested if tested in sweep.metrics else chosen_on
+        return sweep.verdict_metric
     known = {*sweep.metrics, *COSTS, *(name for trial in snapshot.trials for name in trial.metrics)}
     if metric not in known:
         hint = suggest(metric if "/" in metric else f"test/{metric}", known)

@@ -6,9 +6,9 @@ from statistics import fmean, variance
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-ALPHA = 0.05
+from sweeper.record.precision import ALPHA, Term, half_width
+
 _RESAMPLES = 10_000
 
 
@@ -27,6 +27,13 @@ class Interval(NamedTuple):
     def excludes_zero(self) -> bool:
         return self.low > 0 or self.high < 0
 
+    @classmethod
+    def around(cls, estimate: float, reach: float) -> "Interval":
+        return cls(estimate, estimate - reach, estimate + reach)
+
+    def is_within(self, margin: float | None) -> bool:
+        return margin is not None and -margin < self.low and self.high < margin
+
     def negated(self) -> "Interval":
         return Interval(-self.estimate, -self.high, -self.low)
 
@@ -37,24 +44,23 @@ def standard_deviation(scores: Sequence[float]) -> float:
 
 def mean_interval(scores: Sequence[float]) -> Interval:
     """Student's interval. Scores that are all equal say nothing of the spread, and give none."""
-    if not scores:
-        return Interval()
-    if len(set(scores)) < 2:
-        return Interval(fmean(scores))
-    return _around(fmean(scores), variance(scores) / len(scores), len(scores) - 1, ALPHA)
+    return weighted_interval([(1, scores)])
 
 
 def welch_interval(a: Sequence[float], b: Sequence[float], comparisons: int = 1) -> Interval:
-    """The mean of `a` less that of `b`, widened so that `comparisons` intervals hold together."""
-    if not a or not b:
+    """The mean of `a` minus that of `b`."""
+    return weighted_interval([(1, a), (-1, b)], comparisons)
+
+
+def weighted_interval(
+    samples: Sequence[tuple[float, Sequence[float]]], comparisons: int = 1
+) -> Interval:
+    """A weighted sum of means, widened so that `comparisons` intervals hold together."""
+    if not all(scores for _, scores in samples):
         return Interval()
-    difference = fmean(a) - fmean(b)
-    if min(len(a), len(b)) < 2 or max(len(set(a)), len(set(b))) < 2:
-        return Interval(difference)
-    of_a, of_b = variance(a) / len(a), variance(b) / len(b)
-    share = of_a / (of_a + of_b)
-    freedom = 1 / (share**2 / (len(a) - 1) + (1 - share) ** 2 / (len(b) - 1))
-    return _around(difference, of_a + of_b, freedom, ALPHA / comparisons)
+    estimate = sum(weight * fmean(scores) for weight, scores in samples)
+    terms = [Term(weight, scores, len(scores)) for weight, scores in samples]
+    return Interval.around(estimate, half_width(terms, comparisons))
 
 
 def bootstrap_interval(values: np.ndarray, source: np.ndarray) -> Interval:
@@ -68,8 +74,3 @@ def bootstrap_interval(values: np.ndarray, source: np.ndarray) -> Interval:
     sums, sizes = (drawn @ kinds).T
     low, high = np.quantile(sums / sizes, [ALPHA / 2, 1 - ALPHA / 2])
     return Interval(float(values.mean()), float(low), float(high))
-
-
-def _around(estimate: float, its_variance: float, freedom: float, alpha: float) -> Interval:
-    reach = float(special.stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(its_variance)
-    return Interval(estimate, estimate - reach, estimate + reach)

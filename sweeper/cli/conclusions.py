@@ -29,19 +29,29 @@ Metric = Annotated[str | None, typer.Option(help="Default: the objective's test 
 
 
 def compare(
-    name: Name,
+    names: Annotated[
+        list[str], typer.Argument(help="A sweep, or several that were scored on the same images.")
+    ],
     metric: Metric = None,
     where: Conditions = None,
+    arms: Annotated[
+        list[str] | None, typer.Option("--arm", help="Only this arm or contestant. Repeat it.")
+    ] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown tables.")] = False,
     latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX tables.")] = False,
     as_json: AsJson = False,
     home: Home = None,
     tracking_uri: TrackingUri = None,
 ) -> None:
-    """Say whether the arms really differ, and whether the contest was fair."""
+    """Say whether the arms differ, what each varied option is worth, and if that is fair."""
     if markdown + latex + as_json > 1:
         raise InputError("Choose one of --markdown, --latex and --json.")
-    comparison = _load(name, home, tracking_uri).compare(metric, where=parse_conditions(where))
+
+    from sweeper.analysis import verdict
+    from sweeper.analysis.across_sweeps import combine
+
+    snapshot, metric = combine([load_snapshot(name, home, tracking_uri) for name in names], metric)
+    comparison = verdict.compare(snapshot, metric, parse_conditions(where), arms or ())
     if as_json:
         print_json(comparison.to_json())
     elif markdown or latex:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sweeper.record.trials import Trial
-from sweeper.spec.space import Choice, Range, distinct
+from sweeper.spec.space import Choice, Range, arm_of, distinct
 from sweeper.spec.sweep import Sweep
 
 MIN_REPEATS = 3
@@ -11,7 +11,9 @@ _MAX_LISTED = 8
 
 
 def retrain_spec(sweep: Sweep, trial: Trial) -> dict[str, Any]:
-    return _spec(sweep, "retrain", "grid", {trial.arm: sweep.arms[trial.arm].body(trial.point)})
+    return _spec(
+        sweep, "retrain", "grid", {arm_of(trial.arm): sweep.arms[trial.arm].body(trial.point)}
+    )
 
 
 def ablation_spec(sweep: Sweep, trial: Trial) -> dict[str, Any]:
@@ -22,7 +24,7 @@ def ablation_spec(sweep: Sweep, trial: Trial) -> dict[str, Any]:
         for key, axis in arm.searched.items()
     }
     body = arm.model_copy(update={"searched": around}).body()
-    return _spec(sweep, "ablation", "ablation", {trial.arm: body})
+    return _spec(sweep, "ablation", "ablation", {arm_of(trial.arm): body})
 
 
 def _alternatives(axis: Choice | Range) -> list[Any]:

@@ -9,6 +9,7 @@ from sweeper.export.specs import ablation_spec, retrain_spec
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec.document import to_yaml
+from sweeper.spec.space import arm_of
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def export(
         from sweeper.export.mlflow_model import register_model
 
         registered = register_model(snapshot, trial, model, register)
-    return Export(trial.arm, trial.config_id, retrain, ablation, model, registered)
+    return Export(arm_of(trial.arm), trial.config_id, retrain, ablation, model, registered)
 
 
 def _check_registrable(snapshot: Snapshot, trial: Trial, name: str) -> None:

@@ -50,7 +50,16 @@ def candidates(trials: Iterable[Trial]) -> list[Candidate]:
     grouped: dict[tuple[str, str], Candidate] = {}
     for trial in sorted(trials, key=lambda trial: trial.number):
         candidate = grouped.setdefault((trial.arm, trial.config_id), Candidate())
-        (candidate.search if trial.stage == "search" else candidate.confirmations).append(trial)
+        trials_of_stage = candidate.search if trial.stage == "search" else candidate.confirmations
+        # A trial that is tried again stands in for the one that failed.
+        trials_of_stage[:] = [
+            *(
+                each
+                for each in trials_of_stage
+                if (each.state, each.seed) != ("failed", trial.seed)
+            ),
+            trial,
+        ]
     return [candidate for candidate in grouped.values() if candidate.search]
 
 

@@ -32,6 +32,10 @@ class Header(BaseModel, frozen=True):
     extra_sets: dict[str, dict] = {}
     """The options of each set that kept models were scored on afterwards."""
     extra_zero_shot: list[str] = []
+    extensions: list[str] = []
+    """What each later run added to the contest."""
+    image_digests: dict[str, str] = {}
+    """Of the images and labels behind each metric. Release 1 did not keep them."""
     written: dict[str, Any] = {}
     """The spec as it was last given. Release 1 did not keep it."""
 
@@ -56,6 +60,8 @@ class Snapshot:
     tracking_uri: str | None = field(default=None, repr=False)
     """May hold credentials: never show it."""
     summary_run_id: str | None = None
+    origins: Mapping[str, Sweep] = field(default_factory=dict)
+    """Where several sweeps are put together, the one that each contestant ran in."""
 
     @cached_property
     def sweep(self) -> Sweep:
@@ -67,10 +73,14 @@ class Snapshot:
     def candidates(self) -> list[Candidate]:
         return candidates(self.trials)
 
+    def rules(self, arm: str) -> Sweep:
+        """The sweep by whose objective and seeds a contestant was searched."""
+        return self.origins.get(arm, self.sweep)
+
     def ranking(self, arm: str) -> list[Candidate]:
         """The arm's complete configs so far, best first by the sweep's objective."""
         own = (config for config in self.candidates if config.first.arm == arm)
-        return ranked(own, self.sweep.objective, self.sweep.search.repeats)
+        return ranked(own, self.rules(arm).objective, self.rules(arm).search.repeats)
 
     def winner(self, arm: str) -> Candidate | None:
         return next(iter(self.ranking(arm)), None)

@@ -97,6 +97,13 @@ class ArmSearch:
             self._undecided.clear()
         return unasked or abandoned
 
+    def confirm_further(self, seeds: int) -> int:
+        """Plan confirmations beyond `search.confirm`, up to `seeds` in all; returns how many."""
+        winner = self.winner()
+        assert winner and not self._planned
+        self._plan_missing(winner, "confirm", seeds, first=self._search.confirm)
+        return len(self._planned)
+
     def winner(self) -> Candidate | None:
         configs = (self._candidate(config_id) for config_id, keys in self._keys.items() if keys)
         return next(iter(ranked(configs, self._sweep.objective, self._search.repeats)), None)
@@ -134,11 +141,12 @@ class ArmSearch:
         if winner := self.winner():
             self._plan_missing(winner, "confirm", self._search.confirm)
 
-    def _plan_missing(self, config: Candidate, stage: Stage, wanted: int) -> None:
-        first = config.first
-        costs = {name: first.metrics[name] for name in COSTS if name != "cost/seconds"}
-        proposal = Proposal(first.config_id, first.point, costs)
-        self._planned.extend((proposal, stage, r) for r in config.missing_repeats(stage, wanted))
+    def _plan_missing(self, config: Candidate, stage: Stage, wanted: int, first: int = 0) -> None:
+        trial = config.first
+        costs = {name: trial.metrics[name] for name in COSTS if name != "cost/seconds"}
+        proposal = Proposal(trial.config_id, trial.point, costs)
+        repeats = config.missing_repeats(stage, wanted)
+        self._planned.extend((proposal, stage, repeat) for repeat in repeats if repeat >= first)
 
     def _candidate(self, config_id: str) -> Candidate:
         return candidates(self._workspace.trials[key] for key in self._keys[config_id])[0]

@@ -8,6 +8,7 @@ from time import monotonic, time
 from typing import Any
 
 from sweeper.errors import SweeperError
+from sweeper.record.precision import seeds_needed
 from sweeper.record.trials import PROBES, WEIGHTS, Evaluation, State, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.search.arm_search import ArmSearch
@@ -37,6 +38,7 @@ class Scheduler:
         """Evaluations since each trial's checkpoint: a resumed trial would make them again."""
         self._deaths: Counter[str] = Counter()
         self._failures = 0
+        self._owes_margin = self._sweep.search.margin is not None
         self._began = inf
         self.out_of_time = False
         progress.begin(self._sweep, list(workspace.trials.values()))
@@ -48,6 +50,12 @@ class Scheduler:
         probes = len(self._unprobed) + len(self._probes)
         return len(self._running) + len(self._waiting) + unstarted + probes
 
+    @property
+    def demand(self) -> int:
+        """The most jobs that could run at once."""
+        parallel = self._sweep.search.parallel
+        return min(self.outstanding, parallel * len(self._arms)) if parallel else self.outstanding
+
     def is_finished(self) -> bool:
         return not self._running and not self._has_job()
 
@@ -57,8 +65,9 @@ class Scheduler:
             return None
         self._began = min(self._began, monotonic())
         job: Assignment
-        if self._waiting:
-            job = self._training(self._workspace.trials[self._waiting.popleft()])
+        if key := self._next_waiting():
+            self._waiting.remove(key)
+            job = self._training(self._workspace.trials[key])
         elif arm := self._next_arm():
             job = self._training(arm.take_next())
         else:
@@ -119,9 +128,12 @@ class Scheduler:
 
     def _has_job(self) -> bool:
         self._check_time()
-        if self._waiting or self._next_arm():
+        if self._next_waiting() or self._next_arm():
             return True
         busy = {job.trial.arm for job in self._running.values()}
+        if self._owes_margin and not any(isinstance(j, Training) for j in self._running.values()):
+            self._plan_for_margin()
+            return self._has_job()
         for name in sorted(self._unprobed - busy):
             self._unprobed.remove(name)
             self._plan_probing(self._arms[name])
@@ -130,7 +142,28 @@ class Scheduler:
     def _next_arm(self) -> ArmSearch | None:
         """Arms take turns, so that a sweep cut short is still a fair one."""
         arms = sorted(self._arms.values(), key=lambda arm: (arm.is_searched, arm.started))
-        return next((arm for arm in arms if arm.has_next()), None)
+        full = self._full()
+        return next((arm for arm in arms if arm.name not in full and arm.has_next()), None)
+
+    def _next_waiting(self) -> str | None:
+        full, trials = self._full(), self._workspace.trials
+        return next((key for key in self._waiting if trials[key].arm not in full), None)
+
+    def _full(self) -> set[str]:
+        """The contestants that have as many trials running as `search.parallel` allows."""
+        running = Counter(j.trial.arm for j in self._running.values() if isinstance(j, Training))
+        limit = self._sweep.search.parallel or inf
+        return {name for name, trials in running.items() if trials >= limit}
+
+    def _plan_for_margin(self) -> None:
+        """Once every winner has its first confirmations."""
+        self._owes_margin, search = False, self._sweep.search
+        winners = {name: winner for name, arm in self._arms.items() if (winner := arm.winner())}
+        needed = seeds_needed(self._sweep, winners)
+        seeds = min(needed, search.max_confirm)
+        if sum(self._arms[name].confirm_further(seeds) for name in winners):
+            capped = f", and search.max_confirm allows {seeds}" if needed > seeds else ""
+            self._progress.notify(f"The margin calls for {needed:,} seeds of each winner{capped}.")
 
     def _check_time(self) -> bool:
         """Whether the search is out of time; if so, end it in each arm whose trials are at rest."""

@@ -47,7 +47,9 @@ def effects_asked(sweep: Sweep) -> list[Effect]:
             for name, fixed in _contestants(sweep, arm).items():
                 others = repr([fixed[key] for key in options if key != option])
                 groups[others][repr(fixed[option])] = name
-            base, *values = axis.values
+            # A query may have left some contestants out.
+            present = {value for group in groups.values() for value in group}
+            base, *values = (value for value in axis.values if repr(value) in present)
             for value in values:
                 matches = [
                     (group[repr(value)], group[repr(base)])
@@ -62,6 +64,8 @@ def effects_asked(sweep: Sweep) -> list[Effect]:
 def rival_pairs(sweep: Sweep) -> list[tuple[str, str]]:
     """Contestants of different arms: at each value of a varied option that both arms have, and
     otherwise at the base. An arm's best contestant would have had more tuning than its rival."""
+    if len(sweep.arm_names) == 1 and not effects_asked(sweep):
+        return list(combinations(sweep.arms, 2))  # a query picked contestants that share no effect
     return [pair for arms in combinations(sweep.arm_names, 2) for pair in _meetings(sweep, *arms)]
 
 

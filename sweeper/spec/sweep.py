@@ -77,6 +77,17 @@ class Sweep(BaseModel, frozen=True):
         return self.objectives[0]
 
     @property
+    def validation_metric(self) -> str:
+        """The accuracy that the search looks at, or the clean one if it looks at none."""
+        return next(filter(is_accuracy, self.objectives), "val/clean")
+
+    @property
+    def verdict_metric(self) -> str:
+        """The same on test data, if the set has any."""
+        tested = self.validation_metric.replace("val/", "test/", 1)
+        return tested if tested in self.metrics else self.validation_metric
+
+    @property
     def training_set(self) -> str:
         train = self.data["train"]
         return train if isinstance(train, str) else train["set"]
@@ -91,9 +102,9 @@ class Sweep(BaseModel, frozen=True):
         """As the spec has them."""
         return list(dict.fromkeys(map(arm_of, self.arms)))
 
-    def contestants(self, name: str) -> list[str]:
-        """Those of an arm, with its base first. A contestant's own name stands for itself."""
-        found = [each for each in self.arms if name in (each, arm_of(each))]
+    def contestants(self, name: str | None) -> list[str]:
+        """Those of an arm, base first, or of all arms. A contestant's name stands for itself."""
+        found = [each for each in self.arms if name in (None, each, arm_of(each))]
         if not found:
             hint = suggest(name, {*self.arm_names, *self.arms})
             raise InputError(f"arm: {self.name!r} has no arm {name!r}. {hint}")

@@ -26,8 +26,10 @@ def level(value: float, metric: str) -> str:
     return score(value, metric) + ("%" if is_accuracy(metric) else "")
 
 
-def gap(value: float, metric: str) -> str:
-    return score(abs(value), metric) + (" points" if is_accuracy(metric) else "")
+def gap(value: float, metric: str, sign: str = "") -> str:
+    return score(value if sign else abs(value), metric, sign) + (
+        " points" if is_accuracy(metric) else ""
+    )
 
 
 def span(low: float, high: float, metric: str, sign: str = "") -> str:

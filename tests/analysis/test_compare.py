@@ -46,7 +46,7 @@ def test_one_seed_claims_nothing():
 def test_more_arms_widen_each_interval():
     two, three = compare(confirmed(a=HIGH, b=LOW)), compare(confirmed(a=HIGH, b=LOW, c=LOW))
     assert three.pairs["low"][0] < two.pairs["low"][0]
-    assert "3 comparisons" in str(three)
+    assert "3 comparisons" in " ".join(three.notes)
 
 
 def test_an_unconfirmed_winner_has_no_score():

@@ -5,7 +5,7 @@ Each kind of warning is a function in one of the two lists. A warning says what 
 
 from collections.abc import Callable, Iterable
 
-from sweeper.analysis.audit import hardware, lost_trials, sizes, spaces, tuning
+from sweeper.analysis.audit import hardware, lost_trials, origins, sizes, spaces, tuning
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.sweep import Sweep
 
@@ -16,6 +16,7 @@ _OF_SPECS: list[Callable[[Sweep], Iterable[str]]] = [
     tuning.fixed_learning_rate,
 ]
 _OF_RESULTS: list[Callable[[Snapshot], Iterable[str]]] = [
+    origins.unequal_rules,
     tuning.unequal_budgets_spent,
     sizes.unequal_sizes,
     hardware.unequal_hardware,

@@ -1,5 +1,7 @@
 """The top of the report: who won, and by how much."""
 
+import pandas as pd
+
 from sweeper.analysis.comparison import Comparison
 from sweeper.analysis.evidence import gather
 from sweeper.analysis.intervals import Interval, mean_interval
@@ -7,28 +9,61 @@ from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Panel, Section, Sheet, arm_colours
 from sweeper.spec import wording
+from sweeper.spec.sweep import is_minimised
 
 
 def headline(comparison: Comparison) -> str:
-    arms, pairs, on = comparison.arms.dropna(subset="mean"), comparison.pairs, comparison.label
+    arms, on = comparison.arms.dropna(subset="mean"), comparison.label
+    pairs, effects = comparison.pairs, comparison.effects.dropna(subset="difference")
     if arms.empty:
         return "No verdict: no winner has been measured"
-    best = arms.loc[arms["mean"].idxmax()]
-    if len(arms) == 1:
-        return f"{best['arm']} scores {wording.level(best['mean'], comparison.metric)} on {on}"
-    if pairs["low"].isna().all():
+    if pairs.empty and effects.empty:
+        best = arms.loc[arms["mean"].idxmax()]
+        return (
+            f"{best['contestant']} scores {wording.level(best['mean'], comparison.metric)} on {on}"
+        )
+    if pairs["low"].isna().all() and effects["low"].isna().all():
         return "No verdict: these seeds can't tell a gap from luck"
+    if effects.empty:
+        return _of_pairs(comparison)
+    if pairs.empty:
+        return f"{_of_effects(effects)} on {on}"
+    return f"{_of_pairs(comparison)}; {_of_effects(effects)}"
+
+
+def _of_pairs(comparison: Comparison) -> str:
+    pairs, on = comparison.pairs, comparison.label
+    if pairs["equal"].all():
+        return f"Equal within the margin on {on}"
     if not pairs["significant"].any():
         return f"No difference detected on {on}"
-    if pairs["significant"][(pairs["a"] == best["arm"]) | (pairs["b"] == best["arm"])].all():
-        return f"{best['arm']} beats {wording.listed(arms['arm'].drop(best.name))} on {on}"
+    arm_of = dict(zip(comparison.arms["contestant"], comparison.arms["arm"], strict=True))
+    is_lower_better = is_minimised(comparison.metric)
+    for arm in (arms := dict.fromkeys(arm_of[name] for name in (*pairs["a"], *pairs["b"]))):
+        leads = [
+            pair.significant
+            and ((pair.difference < 0) == is_lower_better) == (arm_of[pair.a] == arm)
+            for pair in pairs.itertuples()
+            if arm in (arm_of[pair.a], arm_of[pair.b])
+        ]
+        if all(leads):
+            return f"{arm} beats {wording.listed(rival for rival in arms if rival != arm)} on {on}"
     found = pairs["significant"].sum()
     return f"No single winner on {on}: a difference in {found} of {len(pairs)} pairs"
 
 
+def _of_effects(effects: pd.DataFrame) -> str:
+    matters = (effects["significant"] & ~effects["equal"]) | effects["depends_on"].map(bool)
+    if options := list(dict.fromkeys(effects["option"][matters])):
+        return f"{wording.listed(options)} {'make' if options[1:] else 'makes'} a difference"
+    if effects["equal"].all():
+        return "every varied option stays within the margin"
+    return "no effect of the varied options detected"
+
+
 def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
     metric, colours = comparison.metric, arm_colours(snapshot.sweep)
-    frames = {"arms": comparison.arms, "pairs": comparison.pairs}
+    frames = {"arms": comparison.arms, "pairs": comparison.pairs, "effects": comparison.effects}
     tables = comparison.tables()
     sheets = [Sheet(name, tables[name], frame) for name, frame in frames.items() if name in tables]
     section = Section("Verdict", headline(comparison), sheets=sheets, notes=comparison.notes)
@@ -45,7 +80,7 @@ def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
         charts.Row(
             f"{pair.a} − {pair.b}",
             Interval(pair.difference, pair.low, pair.high),
-            charts.INK if pair.significant else "#98a1ab",
+            _ink(pair.significant),
         )
         for pair in comparison.pairs.itertuples()
     ]
@@ -53,4 +88,25 @@ def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
         chart = charts.intervals(rows, metric, "difference (points)", mark_zero=True)
         caption = "Significant, and black, where the interval stays clear of zero."
         section.panels.append(Panel("Differences", caption, chart))
+    if len(effects := comparison.effects.dropna(subset="difference")):
+        section.panels.append(_effects(effects, metric))
     return section
+
+
+def _effects(effects: pd.DataFrame, metric: str) -> Panel:
+    several_arms = effects["arm"].nunique() > 1
+    rows = [
+        charts.Row(
+            f"{f'{row.arm}: ' if several_arms else ''}{wording.settings({row.option: row.value})}",
+            Interval(row.difference, row.low, row.high),
+            _ink(row.significant),
+        )
+        for row in effects.itertuples()
+    ]
+    chart = charts.intervals(rows, metric, "change from the base (points)", mark_zero=True)
+    caption = "Each varied value minus the first value of its option, with both sides tuned."
+    return Panel("Effects", caption, chart)
+
+
+def _ink(significant: bool) -> str:
+    return charts.INK if significant else "#98a1ab"

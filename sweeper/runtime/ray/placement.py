@@ -133,7 +133,7 @@ class _Dispatcher:
         return object, ()
 
     def open_slot(self, trial_id: str) -> bool:
-        wanted = max(1, min(self._capacity.slots(), self._scheduler.outstanding))
+        wanted = max(1, min(self._capacity.slots(), self._scheduler.demand))
         if self._slots and (self._resting or len(self._slots) >= wanted):
             return False
         self._slots[trial_id] = _Slot()

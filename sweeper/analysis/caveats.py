@@ -1,0 +1,100 @@
+"""What must be read with a verdict: how it was reached, and what could still change it."""
+
+from collections.abc import Iterator
+
+from sweeper.analysis.conditions import Where
+from sweeper.analysis.judge import Judge
+from sweeper.record.precision import seeds_needed
+from sweeper.spec import wording
+from sweeper.spec.contrasts import asked, rival_pairs
+from sweeper.spec.sweep import is_accuracy
+
+
+def cautions(judge: Judge, where: Where | None) -> Iterator[str]:
+    header, search = judge.snapshot.header, judge.sweep.search
+    if header.state != "finished":
+        yield f"The sweep is not finished ({header.state}), so its winners may change."
+    if count := len(header.extensions):
+        times = {1: "once", 2: "twice"}.get(count, f"{count} times")
+        yield (
+            f"The contest was extended {times} after it began ({'; '.join(header.extensions)}). "
+            "No interval allows for that, so report it or, if test scores prompted it, run the "
+            "final spec again under a new name and `search.seed`."
+        )
+    unconfirmed = any(each.winner and not each.seeds for each in judge.evidence.values())
+    if where and search.confirm and unconfirmed:
+        yield (
+            "Only an arm's overall winner is confirmed. To measure the best config with "
+            f"{wording.settings(where)}, vary that option in a new sweep."
+        )
+    if judge.margin and header.state == "finished" and not judge.snapshot.origins:
+        yield from _cap_was_short(judge)
+
+
+def _cap_was_short(judge: Judge) -> Iterator[str]:
+    sweep = judge.sweep
+    intervals = [judge.interval(weights) for weights in asked(sweep)]
+    if all(each.excludes_zero or each.is_within(judge.margin) for each in intervals):
+        return
+    winners = {name: each.winner for name, each in judge.evidence.items() if each.winner}
+    needed = seeds_needed(sweep, winners)
+    if judge.metric == sweep.verdict_metric and needed > sweep.search.max_confirm:
+        yield (
+            f"The margin calls for {needed:,} seeds of each winner, and `search.max_confirm` is "
+            f"{sweep.search.max_confirm}. Raise it, and run the sweep again."
+        )
+
+
+def notes(judge: Judge) -> Iterator[str]:
+    sweep, metric = judge.sweep, judge.metric
+    rules = [judge.snapshot.rules(name) for name in sweep.arms]
+    for objective in dict.fromkeys(each.objective for each in rules):
+        yield _how_chosen(sweep.label(objective), objective)
+    if any(each.picked_from > 1 for each in judge.evidence.values()):
+        yield (
+            "Figures are from the same repeats that picked each winner, so they lean high, and an "
+            "interval is widened for all the configs that could have won. Set search.confirm to "
+            "measure on fresh seeds, which gives narrower intervals."
+        )
+    elif all(each.search.confirm for each in rules):
+        yield "Figures are from fresh seeds, trained after the choice; no search trial counts."
+    else:
+        yield "Figures are from the repeats of each arm's only config."
+    if sweep.varied and rival_pairs(sweep):
+        yield (
+            "Arms are compared at each value of a varied option that both have, and otherwise at "
+            "the option's first value."
+        )
+    if sweep.search.design == "one_at_a_time" and any(len(o) > 1 for o in sweep.varied.values()):
+        yield (
+            "Each effect is measured with the other varied options at their first values. Whether "
+            "it holds at their other values was not tested; `search.design: full` would tell."
+        )
+    if judge.margin:
+        yield (
+            f"The spread of the first {sweep.search.confirm} seeds on {sweep.verdict_metric} "
+            "decided how many were trained in all (Stein's two stages)."
+        )
+    if metric.partition("/")[2] in sweep.zero_shot:
+        yield "Zero-shot: the models were trained on single objects and are scored on pairs."
+    count = judge.comparisons
+    corrected = f", widened for {count:,} comparisons (Bonferroni)" if count > 1 else ""
+    yield (
+        f"Intervals over seeds are Student's for an arm and Welch's for a difference{corrected}. "
+        "They leave out the luck of the search, the choice of space and the one training set: they "
+        "compare these configs, not the architectures at their best."
+    )
+    if is_accuracy(metric) and any(map(judge.can_measure, rival_pairs(sweep))):
+        yield (
+            "The interval over images is a paired bootstrap over source objects, with the trained "
+            "models held fixed. It stands beside the verdict and doesn't decide it."
+        )
+
+
+def _how_chosen(label: str, objective: str) -> str:
+    rule = f"Winners were chosen by {label}"
+    if objective == "val/clean":
+        return f"{rule}: on clean validation data, without a look at any shift."
+    if is_accuracy(objective):
+        return f"{rule}: on shifted validation data, so the search has seen that kind of shift."
+    return f"{rule}, without regard to accuracy."

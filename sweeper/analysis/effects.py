@@ -1,0 +1,79 @@
+"""What each varied option is worth, once every contestant has been tuned."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from sweeper.analysis import sentences
+from sweeper.analysis.judge import Judge
+from sweeper.spec import wording
+from sweeper.spec.contrasts import Effect, Weights, effects_asked, mean_difference
+from sweeper.spec.sweep import Sweep
+
+COLUMNS = [
+    *("arm", "option", "value", "base", "difference", "low", "high", "significant"),
+    *("equal", "depends_on", "sentence"),
+]
+
+
+class _Split(NamedTuple):
+    """An effect, apart at each value of another varied option."""
+
+    option: str
+    parts: dict[str, Weights]
+    """By that value, as it is shown."""
+
+    def differences(self) -> Iterator[Weights]:
+        first, *others = self.parts.values()
+        for part in others:
+            yield part | {name: -weight for name, weight in first.items()}
+
+
+def effects(judge: Judge) -> pd.DataFrame:
+    asked = [(effect, _splits(judge.sweep, effect)) for effect in effects_asked(judge.sweep)]
+    checks = [weights for _, splits in asked for split in splits for weights in split.differences()]
+    # Each dependence is met twice, once from each of its two options.
+    distinct = {frozenset(weights): weights for weights in checks}
+    dependences = judge.count(distinct.values())
+    rows = [_row(judge, effect, splits, dependences) for effect, splits in asked]
+    frame = pd.DataFrame(rows, columns=COLUMNS, dtype=object)
+    kinds = dict.fromkeys(("difference", "low", "high"), float)
+    return frame.astype(kinds | {"significant": bool, "equal": bool})
+
+
+def _row(judge: Judge, effect: Effect, splits: list[_Split], dependences: int) -> list[Any]:
+    change = judge.interval(effect.weights)
+    sentence = sentences.of_effect(judge, effect, change, [split.option for split in splits])
+    decisive = [
+        split
+        for split in splits
+        if any(judge.interval(each, dependences).excludes_zero for each in split.differences())
+    ]
+    for split in decisive:
+        apart = (
+            f"{wording.gap(judge.interval(part).estimate, judge.metric, '+')} at {value}"
+            for value, part in split.parts.items()
+        )
+        sentence += (
+            f" The effect depends on {split.option}, so that average misleads: it is "
+            f"{wording.listed(apart)}."
+        )
+    return [
+        *(effect.arm, effect.option, effect.value, effect.base, *change, change.excludes_zero),
+        change.is_within(judge.margin) and not decisive,
+        [split.option for split in decisive],
+        sentence,
+    ]
+
+
+def _splits(sweep: Sweep, effect: Effect) -> list[_Split]:
+    splits = []
+    for option in sweep.varied[effect.arm]:
+        groups = defaultdict(list)
+        for match in effect.matches:
+            groups[wording.option_value(sweep.arms[match[0]].fixed[option])].append(match)
+        if len(groups) > 1:
+            splits.append(_Split(option, {v: mean_difference(g) for v, g in groups.items()}))
+    return splits
