@@ -7,10 +7,12 @@ from pathlib import Path
 from sweeper.analysis.audit import audit_spec
 from sweeper.cli.common import print_table
 from sweeper.errors import UnbuildableError
+from sweeper.models.costs import lacking_memory
 from sweeper.spec import wording
 from sweeper.spec.configs import Configs
 from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep
+from sweeper.trial.rehearsal import model_warnings, rehearse_trials
 
 _SAMPLED = 200
 
@@ -32,7 +34,10 @@ def print_preview(sweep: Sweep) -> None:
         else:
             print(title)
         print(_describe_sizes(sweep, name))
-    warnings = audit_spec(sweep)
+    notes, failures = rehearse_trials(sweep)
+    if notes:
+        print("", *notes, sep="\n")
+    warnings = [*failures, *model_warnings(sweep), *audit_spec(sweep)]
     print("\nFairness:" if warnings else "\nFairness: nothing to warn of.")
     for warning in warnings:
         print(f"  warning: {warning}")
@@ -75,6 +80,9 @@ def _describe_sizes(sweep: Sweep, arm: str) -> str:
         if values := sorted(costs[metric] for _, costs in found.values()):
             ends = dict.fromkeys(f"{value:,}" for value in (values[0], values[-1]))
             lines.append(f"{label}: {' to '.join(ends)}.")
+    largest = max((costs["cost/params"] for _, costs in found.values()), default=0)
+    if complaint := lacking_memory(largest):
+        lines.append(f"Warning: {complaint} Set search.max_params, unless the workers have more.")
     if reasons:
         lines.append(f"{len(reasons)} can't be built and cost no budget. One reason: {reasons[0]}")
     return "\n".join(lines)

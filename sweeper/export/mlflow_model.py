@@ -43,6 +43,7 @@ def save_model(snapshot: Snapshot, trial: Trial, path: Path) -> None:
     load_model(sweep, trial, weights)
     options = split_training(arm.values(trial.point))[0]
     recipe = {"model": arm.model, "options": options, "task": asdict(sweep.task)}
+    recipe["seed"] = trial.seed  # for what the model draws as it is built, and does not save
     origin = {"sweep": sweep.name, "trial": trial.key, "training_set": sweep.training_set}
     with TemporaryDirectory() as temporary:
         data, code = Path(temporary, "model"), Path(temporary, "code")

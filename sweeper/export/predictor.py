@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 
 from sweeper.models import registry
+from sweeper.models.generators import forked_generators
 from sweeper.task import Task
 
 RECIPE, WEIGHTS = "model.json", "weights.safetensors"
@@ -18,7 +19,8 @@ _BATCH = 256
 class Predictor:
     def __init__(self, folder: Path) -> None:
         recipe = json.loads((folder / RECIPE).read_text(encoding="utf-8"))
-        with torch.random.fork_rng(devices=[]):
+        registry.resolve(recipe["model"])  # First, since a file may set a seed as it is imported.
+        with forked_generators(recipe["seed"]):
             self.model = registry.build(recipe["model"], recipe["options"], Task(**recipe["task"]))
         self.model.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
         self.model.eval()

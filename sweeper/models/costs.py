@@ -1,20 +1,26 @@
-"""A model's size and textbook arithmetic, found without allocating it.
+"""A model's size and textbook arithmetic, found without allocating one that is too large."""
 
-Convolutions and matrix products are counted, a multiply-add as 2. A layer that takes a short cut
-states the plain form's count with a method `textbook_flops(*inputs) -> int`.
-"""
-
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
 import torch
-from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from sweeper.errors import InputError, UnbuildableError
-from sweeper.models.registry import build
+from sweeper.models import registry
+from sweeper.models.flops import count_flops
+from sweeper.models.generators import forked_generators
+from sweeper.models.model import Model
+from sweeper.models.own.allowance import construct_within
+from sweeper.models.own.blueprint import Blueprint, sample_images
+from sweeper.own_code import describe_error, is_reference
+from sweeper.own_code.rehearsing import quietly
 from sweeper.task import Task
+
+_BYTES_PER_PARAMETER = 12
+"""The least that a trial holds: the weights, and their gradients or the copies that save them."""
 
 
 @dataclass(frozen=True)
@@ -26,42 +32,63 @@ class Costs:
     """Textbook forward operations for one image."""
 
 
-def measure(name: str, options: Mapping[str, Any], task: Task) -> Costs:
-    """Raises UnbuildableError where the options make no model for the task."""
-    # A user's module may read values, which the meta device lacks, or squeeze a batch of one away.
-    device, batch = ("cpu", 2) if ":" in name else ("meta", 1)
-    with torch.random.fork_rng(devices=[]), torch.device(device), torch.no_grad():
+def measure(
+    name: str,
+    options: Mapping[str, Any],
+    task: Task,
+    max_params: int | None = None,
+    every_product: bool = True,
+) -> Costs:
+    """Raises UnbuildableError where the options make no model for the task, or too large a one.
+
+    `every_product` is off for a stored sweep whose FLOPs were counted without it.
+    """
+    with forked_generators(seed=0), quietly():
         try:
-            # Frozen, as torch's counter trips over a view of a parameter, such as a class token.
-            model = build(name, options, task).eval().requires_grad_(False)
-            images = torch.zeros(batch, task.channels, task.image_size, task.image_size)
-            flops = _count_flops(model, images) // batch
+            # A user's module may read values, which the meta device lacks.
+            if is_reference(name):
+                model = _own_model(name, options, task, max_params)
+                images = sample_images(task, 2) * every_product  # The other count is on blanks.
+            else:
+                with torch.device("meta"):
+                    model = registry.build(name, options, task)
+                    images = torch.zeros(1, task.channels, task.image_size, task.image_size)
+            params = sum(parameter.numel() for parameter in model.parameters())
+            _check_limit(params, max_params)
+            with images.device, torch.no_grad():
+                # The built-in families state their own counts.
+                flops = count_flops(model.eval(), images, every_product and is_reference(name))
         except InputError:
             raise
         except Exception as error:
-            raise UnbuildableError(f"torch can't make it: {error!s:.200}") from error
-    params = sum(parameter.numel() for parameter in model.parameters())
+            raise UnbuildableError(f"torch can't make it: {describe_error(error):.300}") from error
     unused = sum(parameter.numel() for parameter in model.training_only_parameters())
-    return Costs(params, params - unused, flops)
+    return Costs(params, params - unused, flops // len(images))
 
 
-def _count_flops(model: nn.Module, images: Tensor) -> int:
-    counter = FlopCounterMode(display=False)
-    correction = 0
-    totals_on_entry: list[int] = []
+def lacking_memory(params: float) -> str | None:
+    """The complaint about a model that this machine could not train."""
+    needed, memory = params * _BYTES_PER_PARAMETER, psutil.virtual_memory().total
+    if needed <= memory:
+        return None
+    return (
+        f"{params:,.0f} parameters need at least {needed / 2**30:,.1f} GiB of memory to train, "
+        f"and this machine has {memory / 2**30:,.1f} GiB."
+    )
 
-    def enter(layer: nn.Module, inputs: Any) -> None:
-        totals_on_entry.append(counter.get_total_flops() + correction)
 
-    def leave(layer: Any, inputs: Any, output: Any) -> None:
-        nonlocal correction
-        total = totals_on_entry.pop() + layer.textbook_flops(*inputs)
-        correction = total - counter.get_total_flops()
+def _own_model(name: str, options: Mapping[str, Any], task: Task, max_params: int | None) -> Model:
+    def check_size(params: int) -> None:
+        _check_limit(params, max_params)
+        if complaint := lacking_memory(params):
+            raise UnbuildableError(complaint)
 
-    for layer in model.modules():
-        if hasattr(layer, "textbook_flops"):
-            layer.register_forward_pre_hook(enter)
-            layer.register_forward_hook(leave)
-    with counter:
-        model(images)
-    return counter.get_total_flops() + correction
+    blueprint = Blueprint.of(name, registry.resolve(name)[0].options.parse(options), task)
+    return blueprint.prototype(functools.partial(construct_within, max_params, check_size)).model
+
+
+def _check_limit(params: int, max_params: int | None) -> None:
+    if max_params is not None and params > max_params:
+        raise UnbuildableError(
+            f"{params:,} parameters are over search.max_params ({max_params:,})."
+        )

@@ -13,10 +13,11 @@ from sweeper.task import Batch, Task
 class Model(nn.Module):
     """Maps float images [B, C, H, W] in 0..1 to scores [B, classes]; higher is likelier.
 
-    All randomness comes from torch's global generator, which the trial seeds and restores.
+    All randomness comes from the global generators, which the trial seeds and restores.
     """
 
     needs_other_view = False
+    takes_channels_last = True
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
         """The scalar training loss. `progress` runs from 0 to 1 over the whole training."""

@@ -14,7 +14,8 @@ from sweeper.models import (
     transforming_autoencoder,
 )
 from sweeper.models.model import Family, Model
-from sweeper.models.own_model import custom_family
+from sweeper.models.own.blueprint import custom_family
+from sweeper.own_code import is_reference
 from sweeper.task import Task
 
 FAMILIES: tuple[Family, ...] = (
@@ -30,7 +31,7 @@ FAMILIES: tuple[Family, ...] = (
 
 def resolve(name: str) -> tuple[Family, Mapping[str, Any]]:
     """The family that a family's or a preset's name stands for, and the preset's option values."""
-    if ":" in name:
+    if is_reference(name):
         return custom_family(name), {}
     known = {
         known_name: (family, values)

@@ -73,12 +73,14 @@ class Keywords:
                 for kind in (*order, int, float):
                     if kind in kinds:
                         return kind()
+            if word in ("true", "false") and bool in kinds:
+                return word == "true"
             return _SWITCHES.get(word, value)
         if type(value) is int and float in kinds and int not in kinds:
             return float(value)
-        # A default of 1 doesn't say that only whole numbers will do; an annotation does.
-        if type(value) is float and int in annotated and float not in annotated:
-            return int(value) if value.is_integer() else value
+        if type(value) is float and value.is_integer() and int in kinds and float not in kinds:
+            # Beside a mere default of 1, the value 2.0 asks for fractions, whereas 1e3 does not.
+            return int(value) if annotated or value >= 100 else value
         return value
 
     def mistyped(self, key: str, value: Any) -> str | None:

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from sweeper.errors import InputError, suggest
 from sweeper.models import registry
 from sweeper.options import Options
+from sweeper.own_code import is_reference
 from sweeper.spec.space import Arm, Choice, Range, Varied, distinct, nest
 from sweeper.spec.training_options import TrainingOptions
 
@@ -26,11 +27,7 @@ def resolve_arm(body: Any, shared_training: Axes, path: str) -> Arm:
     """Its varied options are still among the searched ones; `expand` makes contestants of it."""
     if not isinstance(body, dict) or not isinstance(body.get("model"), str):
         raise InputError(f"{path}.model: name one model, as in `model: capsnet`.")
-    if body["model"].startswith("__main__:"):
-        raise InputError(
-            f"{path}.model: workers can't import a script or notebook. Move the model to a module."
-        )
-    model = body["model"] if ":" in body["model"] else body["model"].lower()
+    model = body["model"] if is_reference(body["model"]) else body["model"].lower()
     try:
         family, preset = registry.resolve(model)
     except InputError as error:
@@ -49,6 +46,7 @@ def resolve_arm(body: Any, shared_training: Axes, path: str) -> Arm:
     return Arm(
         model=model,
         family=family.name,
+        counts_every_product=is_reference(model),
         fixed={key: axis.at(0) for key, axis in axes.items() if axis.count == 1},
         searched={key: axis for key, axis in axes.items() if axis.count > 1},
     )

@@ -5,6 +5,7 @@ import json
 import math
 import random
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from sweeper.errors import InputError, UnbuildableError
@@ -48,20 +49,21 @@ class Configs:
         options = split_training(self._arm.values(point))[0]
         key = json.dumps(options, sort_keys=True)
         if key not in self._costs:
-            self._costs[key] = self._measure(options)
+            try:
+                self._costs[key] = self._measure(options)
+            except InputError as error:
+                # Only the words are kept: the error's frames hold a whole model.
+                self._costs[key] = str(error)
+                raise UnbuildableError(str(error)) from error
         costs = self._costs[key]
         if isinstance(costs, str):
             raise UnbuildableError(costs)
         return costs
 
-    def _measure(self, options: dict[str, Any]) -> dict[str, float] | str:
-        try:
-            costs = measure(self._arm.model, options, self._sweep.task)
-        except InputError as error:
-            return str(error)
-        limit = self._sweep.search.max_params
-        if limit is not None and costs.params > limit:
-            return f"{costs.params:,} parameters are over search.max_params ({limit:,})."
+    def _measure(self, options: dict[str, Any]) -> dict[str, float]:
+        sweep = self._sweep
+        limit, every_product = sweep.search.max_params, self._arm.counts_every_product
+        costs = measure(self._arm.model, options, sweep.task, limit, every_product)
         return {
             "cost/params": costs.params,
             "cost/inference_params": costs.inference_params,
@@ -82,6 +84,13 @@ class Configs:
         if self.is_listed:
             return map(arm.point_at, rng.sample(range(int(arm.size)), int(arm.size)))
         return ({key: _draw(axis, rng) for key, axis in arm.searched.items()} for _ in range(DRAWS))
+
+    def buildable(self) -> Iterator[Point]:
+        for point in self.points():
+            with suppress(UnbuildableError):
+                self.identify(point)
+                self.costs(point)
+                yield point
 
     def check_not_empty(self) -> None:
         ablation = self._sweep.search.sampler == "ablation"

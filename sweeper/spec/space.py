@@ -9,6 +9,7 @@ from pydantic import BaseModel, model_validator
 
 from sweeper.errors import InputError
 from sweeper.options import Options
+from sweeper.own_code import is_reference
 
 Point = dict[str, Any]
 """One value for each searched option."""
@@ -101,6 +102,8 @@ class Arm(BaseModel, frozen=True):
     searched: dict[str, Choice | Range]
     first_points: list[Point] = []
     """To try before any other. Each may leave some of the searched options to the sampler."""
+    counts_every_product: bool = False
+    """Whether `cost/flops` includes fused layers. A stored arm keeps its way of counting."""
 
     def axis(self, key: str) -> Choice | Range | None:
         """The values of an option, fixed or searched; None where the arm has no such option."""
@@ -146,7 +149,7 @@ class Arm(BaseModel, frozen=True):
 
     @property
     def is_users_own(self) -> bool:
-        return ":" in self.model
+        return is_reference(self.model)
 
     def check_trusted(self, trust_code: bool) -> None:
         """A module's name that was read from storage is imported only with the user's consent."""

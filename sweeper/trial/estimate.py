@@ -12,7 +12,10 @@ from statistics import fmean, median
 import torch
 
 from sweeper import data as datasets
+from sweeper.errors import InputError
 from sweeper.models import registry
+from sweeper.models.costs import lacking_memory
+from sweeper.spec.configs import Configs
 from sweeper.spec.space import Point, split_training
 from sweeper.spec.sweep import Sweep
 from sweeper.spec.training_options import TrainingOptions
@@ -59,6 +62,8 @@ def _trial_seconds(
     model_options, training = split_training(sweep.arms[arm].values(point))
     # A rate this small keeps the scores finite, and changes no timing.
     options = TrainingOptions.parse(training | {"lr": 1e-9})
+    if complaint := lacking_memory(Configs(sweep, arm).costs(point)["cost/params"]):
+        raise InputError(f"arms.{arm}: can't be timed here, as {complaint}")
     model = registry.build(sweep.arms[arm].model, model_options, sweep.task)
     steps = data.train.steps(options.batch_size)
     learner = Learner(model, options, steps, device)

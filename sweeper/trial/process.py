@@ -29,6 +29,6 @@ def place(model: Model, device: torch.device | str) -> Model:
         torch.backends.cudnn.allow_tf32 = False  # or float32 would have ten bits of precision
         torch.backends.cudnn.deterministic = True  # or a seed would not fix the weights
     for layer in model.modules():
-        if isinstance(layer, torch.nn.Conv2d):
+        if isinstance(layer, torch.nn.Conv2d) and model.takes_channels_last:
             layer.to(memory_format=torch.channels_last)
     return model

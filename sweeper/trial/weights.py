@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from sweeper.models import registry
+from sweeper.models.costs import lacking_memory
+from sweeper.models.generators import forked_generators
 from sweeper.models.model import Model
 from sweeper.record.trials import Trial
 from sweeper.spec.space import split_training
@@ -14,10 +16,13 @@ from sweeper.spec.sweep import Sweep
 
 
 def build(sweep: Sweep, trial: Trial) -> Model:
-    """The trial's model before training."""
+    """The trial's model before training. The caller's random state is left as it was."""
     arm = sweep.arms[trial.arm]
-    torch.manual_seed(trial.seed)
-    return registry.build(arm.model, split_training(arm.values(trial.point))[0], sweep.task)
+    if complaint := lacking_memory(trial.metrics.get("cost/params", 0)):
+        raise MemoryError(complaint)
+    registry.resolve(arm.model)  # First, since a file may set a seed as it is imported.
+    with forked_generators(trial.seed):
+        return registry.build(arm.model, split_training(arm.values(trial.point))[0], sweep.task)
 
 
 def serialise(tensors: Mapping[str, Tensor]) -> bytes:
@@ -27,8 +32,7 @@ def serialise(tensors: Mapping[str, Tensor]) -> bytes:
 
 
 def load_model(sweep: Sweep, trial: Trial, weights: bytes) -> Model:
-    """On the CPU, in eval mode. The caller's random state is left as it was."""
-    with torch.random.fork_rng(devices=[]):
-        model = build(sweep, trial)
+    """On the CPU, in eval mode."""
+    model = build(sweep, trial)
     model.load_state_dict(safetensors.torch.load(weights))
     return model.eval()

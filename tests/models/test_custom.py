@@ -106,6 +106,7 @@ def test_keywords_become_options_with_the_signatures_defaults():
         "activation": "<default>",
         "pooling": "max",
         "loss": "cross_entropy",
+        "scores_are": "auto",
         "options": {},
     }
 

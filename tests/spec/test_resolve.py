@@ -48,7 +48,7 @@ def test_defaults():
         ("arms.A.model=cnn", "differ only in case"),
         ("arms.a.model=capsnett", r"^arms\.a\.model: .*Did you mean 'capsnet'"),
         ("arms.a.model=[cnn, capsnet]", r"^arms\.a\.model: name one model"),
-        ("arms.a.model=__main__:Net", r"^arms\.a\.model: workers can't import"),
+        ("arms.a.model=__main__:Net", r"^arms\.a\.model: .*__main__"),
         ("arms.a.kernel=3", r"^arms\.a\.kernel: unknown key. Did you mean 'kernel_size'"),
         ("arms.a.lr=0.1", r"^arms\.a\.lr: .*Did you mean 'training\.lr'"),
         ("arms.a.pooling=[max, mx]", r"^arms\.a\.pooling: .*Did you mean 'max'"),

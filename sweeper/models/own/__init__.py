@@ -1,0 +1,1 @@
+"""The user's own model, named as `package.module:Name`."""

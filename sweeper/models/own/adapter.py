@@ -1,0 +1,61 @@
+"""The user's module as a `Model`, called just as a plain PyTorch script would call it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sweeper.layers.losses import LossName, loss_of_logits
+from sweeper.layers.squash import full_precision
+from sweeper.models.model import Model
+from sweeper.task import Batch
+
+
+class CustomModel(Model):
+    # People flatten with `view`, which refuses what channels-last weights give.
+    takes_channels_last = False
+
+    def __init__(self, module: nn.Module, loss: LossName, scores_are: str) -> None:
+        super().__init__()
+        self.module = module
+        self.loss_name, self.scores_are = loss, scores_are
+
+    def forward(self, images: Tensor) -> Tensor:
+        if len(images) == 1 and not self.training:
+            # The last batch of a set may hold one image, whose dimension `squeeze()` would take.
+            return self.forward(images.expand(2, -1, -1, -1))[:1]
+        scores = scores_in(self.module(plain(images)), self.training)
+        return scores.reshape(1, -1) if len(images) == 1 else scores
+
+    def loss(self, batch: Batch, progress: Tensor) -> Tensor:
+        return self.score_loss(self(batch.images), batch.targets)
+
+    def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return loss_of_logits(self.loss_name, self.logits(scores), labels)
+
+    def logits(self, scores: Tensor) -> Tensor:
+        if self.scores_are == "logits":
+            return scores
+        scores = full_precision(scores)
+        if self.scores_are == "probabilities" and self.loss_name == "cross_entropy":
+            return scores.clamp_min(torch.finfo(scores.dtype).tiny).log()
+        # The losses that treat each class on its own undo this with a sigmoid.
+        return torch.logit(scores, eps=1e-7)
+
+
+def plain(images: Tensor) -> Tensor:
+    """A copy, which the module may change in place, with the strides that a `DataLoader` gives.
+
+    `contiguous` would not do: with one channel, it leaves channels-last strides as they are.
+    """
+    return images.clone(memory_format=torch.contiguous_format)
+
+
+def scores_in(output: Any, training: bool) -> Any:
+    """What is called `logits` or, in training, comes before the auxiliary outputs."""
+    if isinstance(output, Mapping):
+        return output.get("logits", output)
+    if training and isinstance(output, tuple | list) and not hasattr(output, "logits"):
+        return output[0]
+    return getattr(output, "logits", output)

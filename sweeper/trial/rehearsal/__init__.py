@@ -1,0 +1,23 @@
+"""Trying the user's code on a few made-up images, before any trial is spent on it."""
+
+from sweeper.spec.sweep import Sweep
+from sweeper.trial.rehearsal.habits import habits
+from sweeper.trial.rehearsal.idle_keywords import doubtful_keywords
+from sweeper.trial.rehearsal.stage import some_configs
+from sweeper.trial.rehearsal.whole_trial import rehearse_trials
+
+__all__ = ["model_warnings", "rehearse_trials"]
+
+
+def model_warnings(sweep: Sweep) -> list[str]:
+    """What the user's models do that would spoil the contest without ever raising an error."""
+    warnings = []
+    for name in sweep.arm_names:
+        arm = sweep.unexpanded(name)
+        if arm.is_users_own and (configs := some_configs(sweep, name)):
+            for check in (habits, doubtful_keywords):
+                try:
+                    warnings += [f"{name}: {warning}" for warning in check(arm, configs)]
+                except (Exception, SystemExit):  # `check` and the trials report such an error.
+                    continue
+    return warnings
