@@ -81,6 +81,8 @@ def begin(
             f"data: the files differ from those that {sweep.name!r} began with, so new trials "
             "would not be comparable. Restore them, or start a new sweep with `--set name=NEW`."
         )
+    if workspace.trials:
+        given["sweep"] = sweep.continuing(workspace.header.sweep)
     workspace.interrupt()
     workspace.update_header(**given, state="running", reason="")
 

@@ -27,3 +27,13 @@ def decode(axis: Choice | Range, sampled: float) -> Any:
     if isinstance(axis, Choice):
         return axis.at(int(sampled))
     return axis.at(round((sampled - axis.min) / axis.step)) if axis.step else sampled
+
+
+def value_at(axis: Choice | Range, share: float) -> Any:
+    """The value that lies `share` of the way along the axis, for a share from 0 up to 1."""
+    if isinstance(axis, Choice) or (axis.count < math.inf and not axis.log):
+        return axis.at(int(share * axis.count))
+    # Each whole number has the stretch that rounds to it.
+    low, high = (axis.min - 0.5, axis.max + 0.5) if axis.whole else (axis.min, axis.max)
+    value = low * (high / low) ** share if axis.log else low + (high - low) * share
+    return min(max(round(value) if axis.whole else value, axis.min), axis.max)

@@ -1,37 +1,30 @@
-"""One arm's Optuna study: it proposes distinct, buildable configs and prunes poor ones.
+"""One contestant's search: it proposes distinct, buildable configs and prunes poor ones.
 
-The study lives in memory and is rebuilt from the workspace, which stays the only record.
+The study lives in memory and is rebuilt from the workspace, which stays the only record. What it
+proposes follows from the configs so far, so a restart changes nothing.
 """
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
-import optuna
-from optuna import pruners, samplers
-from optuna.trial import TrialState
+from optuna import samplers
 
 from sweeper.errors import UnbuildableError
 from sweeper.record.selection import Candidate
 from sweeper.record.trials import Evaluation
-from sweeper.search.encoding import decode, distribution, encode
+from sweeper.search.advice import Outcome, can_learn, suggest_point
+from sweeper.search.pruning import Pruner
+from sweeper.search.sobol import SobolPoints
+from sweeper.search.widening import new_ground
 from sweeper.seeds import derive_seed
 from sweeper.spec.configs import Configs
-from sweeper.spec.samplers import SAMPLERS
+from sweeper.spec.samplers import SAMPLERS, blind_configs
 from sweeper.spec.space import Point
-from sweeper.spec.sweep import Sweep, is_minimised
+from sweeper.spec.sweep import Sweep
 
-GRACE_PERCENT = 25
-"""No trial is pruned before this much of its training."""
-GRACE_CONFIGS = 4
-"""An arm's first configs are never pruned: there is too little to compare them with."""
 _ASKS = 4
 """How often Optuna may propose a repeat before an unseen point is drawn instead."""
-_PRUNERS: dict[str, Callable[[], pruners.BasePruner]] = {
-    "asha": lambda: pruners.SuccessiveHalvingPruner(GRACE_PERCENT, reduction_factor=2),
-    "median": lambda: pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=GRACE_PERCENT),
-    "none": pruners.NopPruner,
-}
 
 
 @dataclass(frozen=True)
@@ -43,94 +36,96 @@ class Proposal:
 
 class Study:
     def __init__(self, sweep: Sweep, arm: str) -> None:
-        self._sweep, self._arm = sweep, arm
-        self._axes = sweep.arms[arm].searched
-        self._configs = Configs(sweep, arm)
-        self._distributions = {key: distribution(axis) for key, axis in self._axes.items()}
-        self._study = optuna.create_study(
-            directions=["minimize" if is_minimised(m) else "maximize" for m in sweep.objectives],
-            pruner=_PRUNERS[sweep.search.pruner](),
-        )
-        self._open: dict[str, optuna.Trial] = {}
-        self._reported: dict[str, int] = {}
+        self._sweep, self._name, self._arm = sweep, arm, sweep.arms[arm]
+        self._configs, self._pruner = Configs(sweep, arm), Pruner(sweep)
+        self._sampler, self._sobol = SAMPLERS[sweep.search.sampler], SobolPoints(sweep, arm)
+        self._outcomes: dict[str, Outcome] = {}
         self._ordinals: dict[str, int] = {}
         self._seen: set[str] = set()
         """Ids by today's defaults, which may not be those that a stored config got its id by."""
+        self._first = chain(self._arm.first_points, new_ground(sweep, arm))
         self._listed: Iterator[Point] = self._configs.points("unseen")
 
     def propose(self) -> Proposal | None:
         """A config not yet seen; None when the space is exhausted."""
-        if not self._sweep.search.runs_in_full:
-            for attempt in range(_ASKS):
-                self._study.sampler = self._sampler(attempt)
-                asked = self._study.ask(self._distributions)
-                if proposal := self._check(self._point(asked)):
-                    self._register(proposal.config_id, asked)
-                    return proposal
-                self._study.tell(asked, state=TrialState.FAIL)
-        # A listed space is walked once in all; a larger one is sampled afresh each time.
-        if not self._configs.is_listed:
-            self._listed = self._configs.points("unseen", len(self._ordinals))
-        for point in self._listed:
-            if proposal := self._check(point):
-                self.adopt(proposal.config_id, point)
-                return proposal
+        for point in self._offers():
+            try:
+                config_id = self._configs.identify(point)
+                if config_id in self._ordinals or config_id in self._seen:
+                    continue
+                proposal = Proposal(config_id, point, self._configs.costs(point))
+            except UnbuildableError:
+                continue
+            self.adopt(config_id, point)
+            return proposal
         return None
 
     def adopt(self, config_id: str, point: Point) -> None:
-        """Tell the study of a config that it did not propose."""
-        params = {key: encode(axis, point[key]) for key, axis in self._axes.items()}
-        self._study.enqueue_trial(params)
+        """Tell the study of a config that has begun."""
         self._seen.add(self._configs.identify(point))
-        self._register(config_id, self._study.ask(self._distributions))
+        self._outcomes[config_id] = Outcome(point)
+        self._ordinals[config_id] = len(self._ordinals)
+        self._pruner.begin(config_id)
 
     def ordinal(self, config_id: str) -> int:
         return self._ordinals[config_id]
 
     def should_prune(self, config_id: str, evaluation: Evaluation) -> bool:
-        """Progress is a share of training, so that batch sizes and epochs may differ."""
-        if self._sweep.search.pruner == "none" or evaluation.percent <= self._reported[config_id]:
-            return False
-        self._reported[config_id] = evaluation.percent
-        asked = self._open[config_id]
-        asked.report(evaluation.metrics[self._sweep.objective], evaluation.percent)
-        # Asked even within the grace, as that is what enters a trial in ASHA's rungs.
-        return asked.should_prune() and self._ordinals[config_id] >= GRACE_CONFIGS
+        return self._pruner.should_prune(config_id, evaluation)
 
     def tell(self, config: Candidate) -> None:
         """All the config's repeats are over."""
-        asked, objectives = self._open.pop(config.first.config_id), self._sweep.objectives
-        states = {trial.state for trial in config.search}
-        if states == {"complete"}:
-            self._study.tell(asked, [config.mean(metric) for metric in objectives])
-        elif "diverged" in states:
-            # The worst score steers the sampler away; a failure would teach it nothing.
-            self._study.tell(asked, [math.inf if is_minimised(m) else 0.0 for m in objectives])
+        config_id = config.first.config_id
+        point = self._outcomes[config_id].point
+        self._outcomes[config_id] = Outcome.of(point, config, self._sweep.objectives)
+        self._pruner.end(config)
+
+    def _offers(self) -> Iterator[Point]:
+        """Points in order of preference. The next is asked for only if one is turned down."""
+        if not self._sampler.listing:
+            for given in self._first:
+                if not any(_has(tried.point, given) for tried in self._outcomes.values()):
+                    yield from self._completions(given)
+            yield from self._draws({})
+        # A listed space is walked once in all; a larger one is sampled afresh each time.
+        if not self._configs.is_listed:
+            self._listed = self._configs.points("unseen", len(self._ordinals))
+        # Not `yield from`, which would close the walk together with this generator.
+        for point in self._listed:  # noqa: UP028
+            yield point
+
+    def _completions(self, given: Point) -> Iterator[Point]:
+        if given.keys() == self._arm.searched.keys():
+            yield {key: given[key] for key in self._arm.searched}
         else:
-            state = TrialState.PRUNED if "pruned" in states else TrialState.FAIL
-            self._study.tell(asked, state=state)
+            yield from self._draws(given)
+            yield from (point | given for point in self._configs.points("unseen"))
 
-    def _register(self, config_id: str, asked: optuna.Trial) -> None:
-        self._open[config_id], self._reported[config_id] = asked, -1
-        self._ordinals[config_id] = len(self._ordinals)
+    def _draws(self, given: Point) -> Iterator[Point]:
+        search, objectives, step = self._sweep.search, self._sweep.objectives, len(self._ordinals)
+        sampler, outcomes = self._sampler, list(self._outcomes.values())
+        if not (sampler.learns and can_learn(outcomes, blind_configs(search.trials))):
+            sampler, outcomes = SAMPLERS[sampler.start or search.sampler], []
+        if sampler.drawing is None:
+            yield from (point | given for point in self._sobol.offers(step))
+            return
+        for attempt in range(_ASKS):
+            # Seeded for each proposal; one seed for all would repeat its points after a restart.
+            seed = derive_seed(search.seed, self._name, "sampler", step, attempt)
+            drawing = sampler.drawing(samplers, seed)
+            point = suggest_point(drawing, self._arm, len(objectives), outcomes, given)
+            yield point
+            outcomes.append(self._turned_down(point))
 
-    def _check(self, point: Point) -> Proposal | None:
+    def _turned_down(self, point: Point) -> Outcome:
+        """A repeat passes for a config in training, which samplers keep their distance from."""
         try:
-            config_id = self._configs.identify(point)
-            if config_id in self._ordinals or config_id in self._seen:
-                return None
-            return Proposal(config_id, point, self._configs.costs(point))
+            self._configs.identify(point)
+            self._configs.costs(point)
         except UnbuildableError:
-            return None
+            return Outcome.lost(point, self._sweep.objectives)
+        return Outcome(point)
 
-    def _sampler(self, attempt: int) -> samplers.BaseSampler:
-        """Seeded for each proposal; one seed for all would repeat its points after a restart."""
-        search = self._sweep.search
-        seed = derive_seed(search.seed, self._arm, "sampler", len(self._ordinals), attempt)
-        drawing = SAMPLERS[search.sampler].drawing
-        assert drawing
-        return drawing(samplers, seed, min(10, max(3, search.trials // 3)))
 
-    def _point(self, asked: optuna.Trial) -> Point:
-        params = asked.params
-        return {key: decode(axis, params[key]) for key, axis in self._axes.items()}
+def _has(point: Point, given: Point) -> bool:
+    return all(repr(point[key]) == repr(value) for key, value in given.items())

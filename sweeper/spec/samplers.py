@@ -7,21 +7,30 @@ from sweeper.spec.space import Arm, Point
 
 
 class Sampler(NamedTuple):
-    """Either lists every point to try, or has Optuna draw them."""
+    """Lists every point to try, or has Optuna draw them, or else follows a Sobol sequence."""
 
     listing: Callable[[Arm], Iterator[Point]] | None = None
-    drawing: Callable[[Any, int, int], Any] | None = None
-    """From `optuna.samplers`, a seed and the number of first draws that learn nothing."""
-    learns: bool = False
-    """Whether its draws depend on earlier results."""
+    drawing: Callable[[Any, int], Any] | None = None
+    """From `optuna.samplers` and a seed."""
+    start: str | None = None
+    """For a sampler that learns, the one that stands in until there are results to learn from."""
+
+    @property
+    def learns(self) -> bool:
+        return self.start is not None
 
 
 SAMPLERS = {
     "tpe": Sampler(
-        drawing=lambda optuna, seed, blind: optuna.TPESampler(seed=seed, n_startup_trials=blind),
-        learns=True,
+        drawing=lambda optuna, seed: optuna.TPESampler(seed=seed, n_startup_trials=0),
+        start="random",
     ),
-    "random": Sampler(drawing=lambda optuna, seed, blind: optuna.RandomSampler(seed)),
+    "gp": Sampler(
+        drawing=lambda optuna, seed: optuna.GPSampler(seed=seed, n_startup_trials=0),
+        start="qmc",
+    ),
+    "qmc": Sampler(),
+    "random": Sampler(drawing=lambda optuna, seed: optuna.RandomSampler(seed)),
     "grid": Sampler(listing=Arm.grid),
     "ablation": Sampler(listing=Arm.ablations),
 }
@@ -29,6 +38,11 @@ if TYPE_CHECKING:
     SamplerName = str
 else:
     SamplerName = Literal[*SAMPLERS]
+
+
+def blind_configs(trials: int) -> int:
+    """How many configs must have ended before a sampler learns from them."""
+    return min(10, max(3, trials // 3))
 
 
 def default_parallel(sampler: str, trials: int) -> int | None:

@@ -8,7 +8,7 @@ from sweeper.spec.search_options import Search
 from sweeper.spec.sweep import COSTS
 
 # Contestants try the same points to the end, so that luck in tuning isn't taken for an effect.
-_WHEN_VARYING = {"sampler": "random", "pruner": "none"}
+_WHEN_VARYING = {"sampler": "qmc", "pruner": "none"}
 
 
 def settle_search(search: Search, objectives: list[str], varies: bool) -> Search:

@@ -64,6 +64,8 @@ class Sweep(BaseModel, frozen=True):
     """The contestants, by name: `cnn`, or `capsules[routing=uniform]` in an arm that varies."""
     varied: dict[str, dict[str, Varied]] = {}
     """For each arm that varies options, those options."""
+    earlier_arms: list[dict[str, Arm]] = []
+    """What `arms` was before each rerun that changed it, oldest first."""
 
     task: Task
     metrics: list[str]
@@ -115,6 +117,11 @@ class Sweep(BaseModel, frozen=True):
         base, varied = self.arms[self.contestants(arm)[0]], self.varied.get(arm, {})
         fixed = {key: value for key, value in base.fixed.items() if key not in varied}
         return base.model_copy(update={"fixed": fixed, "searched": varied | base.searched})
+
+    def continuing(self, stored: "Sweep") -> "Sweep":
+        """This sweep as it goes on from a stored one."""
+        replaced = [stored.arms] if stored.arms != self.arms else []
+        return self.model_copy(update={"earlier_arms": [*stored.earlier_arms, *replaced]})
 
     def budget(self, arm: str) -> int:
         """The most configs that the arm can have."""

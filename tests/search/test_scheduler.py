@@ -17,7 +17,7 @@ from sweeper.record.workspace import open_stored
 from sweeper.runtime.progress import Progress
 from sweeper.runtime.resuming import check_resumable
 from sweeper.search.scheduler import MAX_DEATHS, Scheduler
-from sweeper.search.study import GRACE_CONFIGS, GRACE_PERCENT
+from sweeper.spec.pruners import GRACE_CONFIGS, GRACE_PERCENT
 from sweeper.spec.resolve import resolve
 from sweeper.trial.assignment import Report
 from tests.support import opened, run_in_process, tiny_spec, toy_arm

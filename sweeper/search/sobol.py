@@ -1,0 +1,73 @@
+"""Evenly spread points, the same for all contestants in each option that they share.
+
+An option's value depends only on the seed, the option and the step, so nothing has to be stored
+for a restart. Optuna's QMCSampler counts its own steps and scrambles all dimensions together, so
+contestants with different options would get different points from it.
+"""
+
+import random
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cache
+from itertools import chain
+
+import numpy as np
+from scipy.stats import qmc
+
+from sweeper.search.encoding import value_at
+from sweeper.seeds import derive_seed
+from sweeper.spec.space import Arm, Point
+from sweeper.spec.sweep import Sweep
+
+_DIGITS = 30
+_STAND_INS = 8
+"""How many other values of some options are offered before more options are given up."""
+
+
+def by_sharing(arms: Mapping[str, Arm]) -> list[str]:
+    """The searched options: the learning rate first, and then those that most contestants share.
+
+    This is their order in the sequence, whose first dimensions are the most evenly combined.
+    """
+    counts = Counter(key for arm in arms.values() for key in arm.searched)
+    return sorted(counts, key=lambda key: (key != "training.lr", -counts[key], key))
+
+
+class SobolPoints:
+    def __init__(self, sweep: Sweep, arm: str) -> None:
+        self._seed, self._axes = sweep.search.seed, sweep.arms[arm].searched
+        # An option keeps its dimension when a rerun adds arms or options.
+        editions = map(by_sharing, (*sweep.earlier_arms, sweep.arms))
+        self._dimensions = list(dict.fromkeys(chain(*editions)))
+        self._keys = [key for key in by_sharing(sweep.arms) if key in self._axes]
+
+    def offers(self, step: int) -> Iterator[Point]:
+        """The step's point, and then stand-ins for when that is a repeat or can't be built.
+
+        They give up the least shared options first, which keeps the contestant in step.
+        """
+        shares = {key: self._share(key, step) for key in self._keys}
+        yield self._point(shares)
+        rng = random.Random(derive_seed(self._seed, "qmc", "stand-ins", step))
+        for kept in reversed(range(len(self._keys))):
+            key, *less_shared = self._keys[kept:]
+            for turn in range(1, _STAND_INS):
+                yield self._point(shares | {key: (shares[key] + turn / _STAND_INS) % 1})
+            for _ in range(_STAND_INS * len(less_shared)):
+                yield self._point(shares | {other: rng.random() for other in (key, *less_shared)})
+
+    def _point(self, shares: dict[str, float]) -> Point:
+        return {key: value_at(axis, shares[key]) for key, axis in self._axes.items()}
+
+    def _share(self, key: str, step: int) -> float:
+        """Owen's scrambling: a coin flips each binary digit, with a coin for each prefix."""
+        points = _unscrambled(len(self._dimensions), step.bit_length())
+        digits = f"{points[step, self._dimensions.index(key)]:0{_DIGITS}b}"
+        coins = (derive_seed(self._seed, "qmc", key, digits[:at]) % 2 for at in range(_DIGITS))
+        return sum((int(digits[at]) ^ coin) / 2 ** (at + 1) for at, coin in enumerate(coins))
+
+
+@cache
+def _unscrambled(dimensions: int, log_count: int) -> np.ndarray:
+    shares = qmc.Sobol(dimensions, scramble=False, bits=_DIGITS).random_base2(log_count)
+    return (shares * 2**_DIGITS).astype(int)
