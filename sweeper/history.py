@@ -18,6 +18,9 @@ ADDED: dict[str, dict[str, Any]] = {
         "start_from": [],
     },
     "training.augment": {"corruption": None, "severity": 3.0},
+    "data": {"curves": "all"},
+    "score.fgsm": {"norm": "linf", "climbs": "training_loss"},
+    "score.bim": {"norm": "linf", "climbs": "training_loss"},
 }
 """By part of the spec: `search`, `resources`, `data`, `training`, `training.augment`,
 `model.FAMILY` (`model.own` for users' models), `train.SET` or `score.SET`."""

@@ -6,9 +6,11 @@ from typing import Any
 
 from sweeper.analysis.evidence import choose_metric
 from sweeper.errors import InputError
+from sweeper.metrics import is_scored, split_of, subject_of
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec import wording
+from sweeper.suite import Suite
 
 
 def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot, str]:
@@ -51,12 +53,16 @@ def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot
 
 
 def _check_same_images(one: Snapshot, other: Snapshot, metric: str) -> None:
-    if not metric.startswith(("val/", "test/")):
+    if not is_scored(metric):
         return
-    name = metric.split("/")[1]
-    entries = [list(_entries(each, name)) for each in (one, other)]
-    digests = [_digests(each, metric, own) for each, own in zip((one, other), entries, strict=True)]
+    entries = [list(_entries(each.sweep.suite, subject_of(metric))) for each in (one, other)]
+    digests = [_digests(each, metric) for each in (one, other)]
     both = f"{one.sweep.name!r} and {other.sweep.name!r}"
+    if one.sweep.suite.is_flawed(metric) != other.sweep.suite.is_flawed(metric):
+        raise InputError(
+            f"{both} can't be compared on {metric}, as one has it from the flawed attack of "
+            "release 1. Add the same new attack to both with `sweeper score`, and compare on that."
+        )
     if not all(digests) and entries[0] == entries[1]:
         if one.header.fingerprint == other.header.fingerprint:
             return
@@ -72,20 +78,15 @@ def _check_same_images(one: Snapshot, other: Snapshot, metric: str) -> None:
         )
 
 
-def _entries(snapshot: Snapshot, name: str) -> Iterator[dict[str, Any]]:
-    """The options of a scored set, and of those that it groups, wherever their files lie."""
-    for entry in (*snapshot.sweep.data["score"], *snapshot.header.extra_sets.values()):
-        if entry["name"] == name:
-            yield {key: value for key, value in entry.items() if key not in ("path", "val_path")}
-            for part in entry.get("of", ()):
-                yield from _entries(snapshot, part)
+def _entries(suite: Suite, name: str) -> Iterator[Any]:
+    """The parts of a set or group, and the options of each, wherever their files lie."""
+    if name in suite.parts:
+        yield [list(_entries(suite, part)) for part in sorted(suite.parts[name])]
+    else:
+        entry = suite.singles.get(name, {})
+        yield {key: value for key, value in entry.items() if key not in ("path", "val_path")}
 
 
-def _digests(snapshot: Snapshot, metric: str, entries: list[dict[str, Any]]) -> dict[str, str]:
-    split, name = metric.split("/")[:2]
-    names = {name, *(entry["name"] for entry in entries)}
-    return {
-        key: digest
-        for key, digest in snapshot.header.image_digests.items()
-        if key.split("/")[0] == split and key.split("/")[1] in names
-    }
+def _digests(snapshot: Snapshot, metric: str) -> dict[str, str]:
+    wanted = {f"{split_of(metric)}/{name}" for name in snapshot.sweep.suite.behind(metric)}
+    return {key: digest for key, digest in snapshot.header.image_digests.items() if key in wanted}

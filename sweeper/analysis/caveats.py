@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from sweeper.analysis.conditions import Where
 from sweeper.analysis.judge import Judge
+from sweeper.metrics import is_accuracy, is_scored, set_of
 from sweeper.record.precision import seeds_needed
 from sweeper.spec import wording
 from sweeper.spec.contrasts import asked, rival_pairs
-from sweeper.spec.sweep import is_accuracy
 
 
 def cautions(judge: Judge, where: Where | None) -> Iterator[str]:
@@ -75,7 +75,7 @@ def notes(judge: Judge) -> Iterator[str]:
             f"The spread of the first {sweep.search.confirm} seeds on {sweep.verdict_metric} "
             "decided how many were trained in all (Stein's two stages)."
         )
-    if metric.partition("/")[2] in sweep.zero_shot:
+    if set_of(metric) in sweep.zero_shot:
         yield "Zero-shot: the models were trained on single objects and are scored on pairs."
     count = judge.comparisons
     corrected = f", widened for {count:,} comparisons (Bonferroni)" if count > 1 else ""
@@ -93,8 +93,8 @@ def notes(judge: Judge) -> Iterator[str]:
 
 def _how_chosen(label: str, objective: str) -> str:
     rule = f"Winners were chosen by {label}"
-    if objective == "val/clean":
+    if set_of(objective) == "clean":
         return f"{rule}: on clean validation data, without a look at any shift."
-    if is_accuracy(objective):
+    if is_scored(objective):
         return f"{rule}: on shifted validation data, so the search has seen that kind of shift."
     return f"{rule}, without regard to accuracy."

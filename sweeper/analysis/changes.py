@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from sweeper.analysis.evidence import accuracies, in_split
+from sweeper.analysis.evidence import accuracies
 from sweeper.analysis.intervals import Interval, mean_interval, standard_deviation, welch_interval
 from sweeper.analysis.tables import Table
+from sweeper.metrics import in_split
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording

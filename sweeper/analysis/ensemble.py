@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from sweeper.analysis.by_image import Agreement, agreement
-from sweeper.analysis.evidence import choose_metric, in_split, scored_sets, validation_metric
-from sweeper.analysis.intervals import Interval, bootstrap_interval
+from sweeper.analysis.evidence import choose_metric, validation_metric
+from sweeper.analysis.intervals import Interval
 from sweeper.analysis.predictions import Predictions, matches, read_predictions
+from sweeper.analysis.sampling_error import gap_in_answers
 from sweeper.analysis.tables import Table
 from sweeper.errors import InputError, SweeperError
+from sweeper.metrics import in_split, is_accuracy
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
-from sweeper.spec.sweep import is_accuracy
-
-_ATTACKS = ("fgsm", "bim")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -76,7 +75,7 @@ def ensemble(
         raise InputError(
             f"metric: a vote has an accuracy only, such as test/clean; got {metric!r}."
         )
-    if is_attack(snapshot, metric):
+    if sweep.suite.is_attack(metric):
         raise InputError(
             f"metric: each model was attacked with images of its own, so there is no vote on "
             f"{metric}. Choose another set, such as test/clean."
@@ -92,14 +91,14 @@ def ensemble(
     chosen_on = in_split(metric, "val")
     if not any(chosen_on in trial.metrics for trial in trials):
         chosen_on = validation_metric(sweep)
-    pool = sorted(read_predictions(snapshot, trials, chosen_on), key=lambda r: -r.is_right.mean())
+    pool = sorted(read_predictions(snapshot, trials, chosen_on), key=lambda r: -r.accuracy())
     if not pool:
         raise NoModelsError(
             f"{sweep.name!r} has no kept model that was scored on {metric}. Test sets are scored "
             "on confirmations or, with `confirm: 0`, on every complete trial."
         )
     if size is None:
-        size = 1 + int(np.argmax([is_right.mean() for is_right in _growing_vote(pool)]))
+        size = 1 + int(np.argmax([pool[0].accuracy(is_right) for is_right in _growing_vote(pool)]))
     elif not 1 <= size <= len(pool):
         raise InputError(
             f"size: choose from 1 to {len(pool)}, the models that can vote; got {size}."
@@ -107,13 +106,13 @@ def ensemble(
 
     members = [scored[run.trial.key] for run in pool[:size]]
     *_, is_right = _growing_vote(members)
-    single = members[0].is_right
-    gain = bootstrap_interval(is_right.astype(float) - single, members[0].source)
-    result = f"{wording.level(is_right.mean(), metric)} on {sweep.label(metric)}"
+    accuracy, single = members[0].accuracy(is_right), members[0].accuracy()
+    gain = gap_in_answers(members[0], [is_right], [members[0].is_right])
+    result = f"{wording.level(accuracy, metric)} on {sweep.label(metric)}"
     sentence = (
         f"Of {wording.counted(len(pool), 'kept model')} trained on {sweep.training_set}, a vote of "
         f"the best {size} on {sweep.label(chosen_on)} scores {result}, against "
-        f"{wording.level(single.mean(), metric)} for the best alone (the gain's 95% interval over "
+        f"{wording.level(single, metric)} for the best alone (the gain's 95% interval over "
         f"images is {wording.span(gain.low, gain.high, metric, '+')} points)."
         if size > 1
         else f"Of {wording.counted(len(pool), 'kept model')} trained on {sweep.training_set}, the "
@@ -125,24 +124,22 @@ def ensemble(
         metric=metric,
         chosen_on=chosen_on,
         members=[run.trial.key for run in members],
-        accuracy=float(is_right.mean()),
-        best_single=float(single.mean()),
+        accuracy=accuracy,
+        best_single=single,
         gain=gain,
         agreement=agreement(list(scored.values())),
         sentence=sentence,
     )
 
 
-def is_attack(snapshot: Snapshot, metric: str) -> bool:
-    return scored_sets(snapshot).get(metric.partition("/")[2]) in _ATTACKS
-
-
 def _growing_vote(members: list[Predictions]) -> Iterator[np.ndarray]:
     """Which images the vote gets right as each member joins. A tie goes to the earlier member."""
     labels = members[0].labels
     classes = 1 + max(int(run.predicted.max()) for run in members)
-    votes, rows = np.zeros((len(labels), classes)), np.arange(len(labels))[:, None]
+    # The last column is for the -1 that stands beside a single object's class.
+    votes, rows = np.zeros((len(labels), classes + 1)), np.arange(len(labels))[:, None]
     for place, member in enumerate(members, start=1):
         # Each bonus outweighs all later ones, and together they are less than one vote.
         votes[rows, member.predicted] += 1 + 0.5**place
-        yield matches(np.argsort(-votes, axis=1)[:, : labels.shape[1]], labels)
+        leading = np.argsort(-votes[:, :-1], axis=1)[:, : labels.shape[1]]
+        yield matches(np.where(labels < 0, labels, leading), labels)

@@ -49,10 +49,6 @@ def gather(snapshot: Snapshot) -> list[Evidence]:
     return gathered
 
 
-def in_split(metric: str, split: str) -> str:
-    return f"{split}/{metric.partition('/')[2]}"
-
-
 def validation_metric(sweep: Sweep) -> str:
     """The accuracy that the search looks at; a sweep whose only objective is a cost has none."""
     return sweep.validation_metric

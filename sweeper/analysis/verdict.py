@@ -15,18 +15,17 @@ from sweeper.analysis.conditions import Where, narrow, only_arms
 from sweeper.analysis.effects import effects
 from sweeper.analysis.evidence import Evidence, choose_metric
 from sweeper.analysis.intervals import (
-    Interval,
-    bootstrap_interval,
     mean_interval,
     standard_deviation,
 )
 from sweeper.analysis.judge import Judge
-from sweeper.analysis.predictions import Predictions, read_predictions, share_right
+from sweeper.analysis.predictions import Predictions, read_predictions
+from sweeper.analysis.sampling_error import gap_over_images
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
 from sweeper.spec.contrasts import asked, mean_difference, rival_pairs
 from sweeper.spec.space import arm_of
-from sweeper.spec.sweep import COSTS, is_accuracy
+from sweeper.spec.sweep import COSTS
 
 _PAIR_COLUMNS = [
     *("a", "b", "difference", "low", "high", "significant"),
@@ -94,20 +93,13 @@ def _arm_row(evidence: Evidence, metric: str) -> dict[str, Any]:
 def _pairs(judge: Judge) -> Iterator[tuple[Any, ...]]:
     @cache
     def runs(name: str) -> list[Predictions]:
-        seeds = judge.evidence[name].complete() if is_accuracy(judge.metric) else []
-        return read_predictions(judge.snapshot, seeds, judge.metric)
+        return read_predictions(judge.snapshot, judge.evidence[name].complete(), judge.metric)
 
     for a, b in filter(judge.can_measure, rival_pairs(judge.sweep)):
         over_seeds = judge.interval(mean_difference([(a, b)]))
-        over_images = _over_images(runs(a), runs(b))
+        over_images = gap_over_images(runs(a), runs(b))
         yield (
             *(a, b, *over_seeds, over_seeds.excludes_zero, *over_images[1:]),
             sentences.of_pair(judge, a, b, over_seeds, over_images),
             over_seeds.is_within(judge.margin),
         )
-
-
-def _over_images(a: list[Predictions], b: list[Predictions]) -> Interval:
-    if not a or not b:
-        return Interval()
-    return bootstrap_interval(share_right(a) - share_right(b), a[0].source)

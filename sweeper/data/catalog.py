@@ -1,12 +1,17 @@
 """The tables of training sets and scored sets, and the state of their files."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from sweeper.data.downloads import data_folder
+from sweeper.data.operations import CORRUPTIONS
 from sweeper.data.shifts import (
     affnist,
     affnist_official,
     attacks,
+    composite,
+    corrupted,
     mnist_c,
     novel_views,
     other_source,
@@ -19,6 +24,7 @@ from sweeper.data.sources import cifar, mnist, smallnorb, usps
 from sweeper.data.sources.custom import own_images
 from sweeper.data.sources.source import Source
 from sweeper.errors import InputError, suggest
+from sweeper.options import Options
 
 TRAINING_SETS: dict[str, type[Source]] = {
     "mnist": mnist.Mnist,
@@ -40,11 +46,31 @@ SCORED_SETS: dict[str, type[Shift]] = {
     "mnist-c": mnist_c.MnistC,
     "fgsm": attacks.Fgsm,
     "bim": attacks.Bim,
+    "pgd": attacks.Pgd,
+    "corruptions": composite.CorruptionGroup,
+    **dict.fromkeys(CORRUPTIONS, corrupted.Corrupted),
     "novel-azimuths": novel_views.NovelViewpoints,
     "novel-elevations": novel_views.NovelViewpoints,
     "own": own_shift.OwnShift,
     **other_source.OTHER_SOURCES,
 }
+
+
+def look_up(entry: Any, table: Mapping[str, type[Options]]) -> Any:
+    """The options of the set that a name, a path, or a mapping with `set` stands for."""
+    if isinstance(entry, Options):
+        return entry
+    if isinstance(entry, str | Path):
+        is_path = isinstance(entry, Path) or "/" in entry or entry.lower().endswith(".npz")
+        entry = {"path": str(entry)} if is_path else {"set": entry}
+    if not isinstance(entry, Mapping):
+        raise ValueError("should be the name of a set, or a mapping with `set`")
+    name = entry.get("set", "own" if "path" in entry else entry.get("name"))
+    if name is None:
+        raise ValueError(f"needs a `set`. Choose from: {', '.join(table)}.")
+    if str(name).lower() not in table:
+        raise ValueError(f"unknown set {name!r}. {suggest(name, table)}")
+    return table[name.lower()].model_validate({**entry, "set": name.lower()})
 
 
 def inventory(folder: Path | None = None) -> list[dict[str, str | None]]:

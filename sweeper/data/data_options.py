@@ -12,38 +12,19 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_core import PydanticCustomError
 
-from sweeper.data.catalog import SCORED_SETS, TRAINING_SETS
-from sweeper.data.shifts.shift import Shift
+from sweeper.data.catalog import TRAINING_SETS, look_up
+from sweeper.data.score_list import read_entry, read_single, suite_of, with_members
+from sweeper.data.shifts.shift import Shift, complaint
 from sweeper.data.sources.source import MAX_SIZE, Source, Traits
 from sweeper.errors import suggest
+from sweeper.metrics import CALIBRATION, SPLITS
 from sweeper.options import Options
-
-
-def _look_up(entry: Any, table: Mapping[str, type[Options]]) -> Any:
-    """The options of the set that a name, a path, or a mapping with `set` stands for."""
-    if isinstance(entry, Options):
-        return entry
-    if isinstance(entry, str | Path):
-        is_path = isinstance(entry, Path) or "/" in entry or entry.lower().endswith(".npz")
-        entry = {"path": str(entry)} if is_path else {"set": entry}
-    if not isinstance(entry, Mapping):
-        raise ValueError("should be the name of a set, or a mapping with `set`")
-    name = entry.get("set", "own" if "path" in entry else entry.get("name"))
-    if name is None:
-        raise ValueError(f"needs a `set`. Choose from: {', '.join(table)}.")
-    if str(name).lower() not in table:
-        raise ValueError(f"unknown set {name!r}. {suggest(name, table)}")
-    return table[name.lower()].model_validate({**entry, "set": name.lower()})
+from sweeper.suite import ATTACKS, Suite
 
 
 def _training_set(entry: Any) -> Source:
-    return _look_up(entry, TRAINING_SETS)
-
-
-def _scored_set(entry: Any) -> Shift:
-    return _look_up(entry, SCORED_SETS)
+    return look_up(entry, TRAINING_SETS)
 
 
 def _default_shift(given: dict[str, Any]) -> int:
@@ -54,8 +35,24 @@ def _default_shift(given: dict[str, Any]) -> int:
 
 def _default_score(given: dict[str, Any]) -> tuple[Shift, ...]:
     traits = given["train"].known_traits()
-    usual = map(_scored_set, given["train"].default_score())
+    usual = map(read_entry, given["train"].default_score())
     return tuple(entry for entry in usual if entry.smallest_canvas(traits.size) <= given["canvas"])
+
+
+def _default_curves(given: dict[str, Any]) -> tuple[str, ...] | str:
+    """The first plain set that is no attack, so that accuracy can be matched on something."""
+    suite = suite_of(given["score"])
+    validated = [name for name, each in _singles(suite).items() if "val" in each.splits()]
+    plain = [
+        entry.name
+        for entry in given["score"]
+        if entry.name in validated and entry.set not in ATTACKS
+    ]
+    return "all" if plain[:1] == validated else tuple(plain[:1])
+
+
+def _singles(suite: Suite) -> dict[str, Shift]:
+    return {name: read_single(entry) for name, entry in suite.singles.items() if name != "clean"}
 
 
 class DataOptions(Options):
@@ -66,69 +63,99 @@ class DataOptions(Options):
         default_factory=lambda given: given["train"].default_canvas(), ge=1, le=MAX_SIZE
     )
     shift: int = Field(default_factory=_default_shift, ge=0)
-    score: tuple[Annotated[SerializeAsAny[Shift], BeforeValidator(_scored_set)], ...] = Field(
+    score: tuple[Annotated[SerializeAsAny[Shift], BeforeValidator(read_entry)], ...] = Field(
         default_factory=_default_score
     )
     train_size: Annotated[int, Field(ge=2)] | Literal["all"] = "all"
     score_size: Annotated[int, Field(ge=1)] | Literal["all"] = "all"
+    curves: tuple[str, ...] | Literal["all"] = Field(default_factory=_default_curves)
+    """The sets that are scored at every evaluation, besides `clean` and the objective's."""
+
+    def suite(self) -> Suite:
+        return suite_of(self.score)
+
+    def singles(self) -> dict[str, Shift]:
+        """Each plain set and each level, by its name in a metric. `clean` is not among them."""
+        return _singles(self.suite())
 
     def metrics(self) -> list[str]:
         """The names of the accuracies, validation first."""
+        suite, singles = self.suite(), self.singles()
         return [
-            f"{split}/{name}"
-            for split in ("val", "test")
-            for name in ("clean", *(entry.name for entry in self.score if split in entry.splits()))
+            metric
+            for split in SPLITS
+            for name in suite.entries
+            if all(split in singles[s].splits() for s in suite.singles_of(name) if s in singles)
+            for metric in suite.accuracies(name, split)
+        ]
+
+    def calibrations(self) -> list[str]:
+        """The names of the figures of calibration. Attacks and pairs have none."""
+        if self.train.labels_per_image > 1:
+            return []
+        suite, pairs = self.suite(), self.zero_shot()
+        return [
+            f"{metric}/{figure}"
+            for metric in self.metrics()
+            if (name := metric.partition("/")[2]) in suite.entries
+            if name not in pairs and not suite.is_attack(metric)
+            for figure in CALIBRATION
         ]
 
     def zero_shot(self) -> list[str]:
-        """The scored sets that show more objects at once than training does."""
-        trained = self.train.labels_per_image
-        return [entry.name for entry in self.score if entry.labels_per_image > trained]
+        """The sets and groups that show more objects at once than training does."""
+        suite, trained = self.suite(), self.train.labels_per_image
+        crowded = {name for name, each in self.singles().items() if each.labels_per_image > trained}
+        return [name for name in suite.entries if crowded.intersection(suite.singles_of(name))]
 
     def local_paths(self) -> list[Path]:
         """The user's own files and folders, as the spec spells them."""
-        entries: tuple[Source | Shift, ...] = (self.train, *self.score)
+        entries: tuple[Source | Shift, ...] = (self.train, *self.singles().values())
         return list(dict.fromkeys(path for entry in entries for path in entry.local_paths()))
 
     def misfits(self, traits: Traits | None) -> Iterator[tuple[str, str]]:
         """Each key that doesn't suit training objects with these traits, and why."""
-        for entry in self.score:
+        singles = self.singles()
+        for entry in singles.values():
             if objection := entry.objection(self.train, traits):
                 yield "score", objection
         if traits is None:
             return
         needs = {"the training set": traits.size}
-        needs |= {entry.name: entry.smallest_canvas(traits.size) for entry in self.score}
+        needs |= {name: entry.smallest_canvas(traits.size) for name, entry in singles.items()}
         for name, smallest in needs.items():
             if smallest > self.canvas:
                 yield "canvas", f"{self.canvas} is too small: {name} needs {smallest} or more."
         # Small overhangs are usual: MNIST is often shifted by 2 pixels on its own 28.
         most = (self.canvas - traits.size) // 2 + traits.size // 7
         if self.shift > most:
-            complaint = f"{self.shift} would push objects off a canvas of {self.canvas}"
-            yield "shift", f"{complaint}; use at most {most}, or a larger canvas."
+            trouble = f"{self.shift} would push objects off a canvas of {self.canvas}"
+            yield "shift", f"{trouble}; use at most {most}, or a larger canvas."
 
     @field_validator("score", mode="before")
     @classmethod
     def _one_set_is_a_list_of_one(cls, score: Any) -> Any:
         return [score] if isinstance(score, str | Mapping) else score
 
+    @field_validator("curves", mode="before")
+    @classmethod
+    def _one_name_is_a_list_of_one(cls, curves: Any) -> Any:
+        return [curves] if isinstance(curves, str) and curves != "all" else curves
+
     @field_validator("score")
     @classmethod
-    def _names_differ(cls, score: tuple[Shift, ...]) -> tuple[Shift, ...]:
-        # Names become file names, which some systems compare without case.
-        names = [entry.name.lower() for entry in score]
-        if "clean" in names:
-            raise ValueError("the name 'clean' is taken by the set that is always scored.")
-        for name in names:
-            if names.count(name) > 1:
-                raise ValueError(f"two sets are called {name!r}; give each its own `name`.")
-        return score
+    def _groups_have_their_members(cls, score: tuple[Shift, ...]) -> tuple[Shift, ...]:
+        return with_members(score)
 
     @model_validator(mode="after")
     def _sets_fit(self) -> Self:
         for key, hint in self.misfits(self.train.known_traits()):
-            raise PydanticCustomError("misfit", "{hint}", {"key": key, "hint": hint})
+            raise complaint(key, hint)
+        known = [metric.removeprefix("val/") for metric in self.metrics() if "val/" in metric[:4]]
+        for name in set(() if self.curves == "all" else self.curves) - set(known):
+            raise complaint(
+                "curves", f"no validation set is called {name!r}. {suggest(name, known)}"
+            )
         return self
 
     @field_serializer("train")

@@ -33,15 +33,16 @@ class Data:
     class_names: tuple[str, ...]
     train: TrainingSet
     scored: dict[str, ScoredSet]
-    """By metric name."""
+    """Each plain set and each level, by the name of its accuracy."""
     originals: ScoredSet
     """Up to 1,000 single test objects, unshifted and at their own size."""
 
     def to(self, device: torch.device | str) -> Self:
+        moved: dict[int, torch.Tensor] = {}
         return replace(
             self,
             train=self.train.to(device),
-            scored={name: scored.to(device) for name, scored in self.scored.items()},
+            scored={name: scored.to(device, moved) for name, scored in self.scored.items()},
             originals=self.originals.to(device),
         )
 
@@ -63,9 +64,9 @@ def load(options: DataOptions, folder: Path | None = None) -> Data:
     scenes = {split: _scene(options, splits, split, size, folder) for split in ("val", "test")}
     for split, scene in scenes.items():
         scored[f"{split}/clean"] = clean_set(scene)
-        for entry in options.score:
+        for name, entry in options.singles().items():
             if split in entry.splits():
-                scored[f"{split}/{entry.name}"] = entry.build(scene)
+                scored[f"{split}/{name}"] = entry.build(scene)
     train = source.familiar(splits.train).sample(_cap(options.train_size))
     originals = source.familiar(scenes["test"].pool).sample(_ORIGINALS)
     return Data(
@@ -126,6 +127,7 @@ def _training_set(options: DataOptions, objects: Objects, size: int) -> Training
 
 def _fingerprint(options: DataOptions, digests: list[str]) -> str:
     values = without_idle_additions(options.model_dump(mode="json"))
+    values.pop("curves", None)
     for entry in (values["train"], *values["score"]):
         if isinstance(entry, dict):
             entry.pop("path", None)

@@ -16,15 +16,15 @@ class ScoredSet:
     """An image is right when the model's top K classes are its K labels."""
 
     images: Tensor
-    """uint8 [N, C, H, W]."""
+    """uint8 [N, C, H, W]. A set that is shifted as it is scored holds them unshifted: see `cut`."""
     labels: Tensor
     """int64 [N, K]."""
     source: Tensor
     """int64 [N]: the object that each image was made from; the base object of a pair."""
     groups: dict[str, Tensor] = field(default_factory=dict)
     """Attributes [N] of each image, such as its azimuth."""
-    attack: Callable[[Any, Tensor, Tensor], Tensor] | None = None
-    """From a model, float images and their labels, the images that the model is shown."""
+    attack: Callable[[Any, Tensor, Tensor, Tensor], Tensor] | None = None
+    """From a model, float images, their labels and sources, the images that the model is shown."""
     digest: str = ""
     """Of the set's own files, where it has any."""
 
@@ -38,18 +38,35 @@ class ScoredSet:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def cut(self, rows: slice) -> Tensor:
+        """Consecutive images as float32, before any attack."""
+        return to_float(self.images[rows])
+
     def batches(self, batch_size: int, model: Any = None) -> Iterator[Tensor]:
         """Float images in order. Only an attack needs the model."""
         for start in range(0, len(self), batch_size):
             rows = slice(start, start + batch_size)
-            images = to_float(self.images[rows])
-            yield self.attack(model, images, self.labels[rows]) if self.attack else images
+            images = self.cut(rows)
+            if self.attack:
+                images = self.attack(model, images, self.labels[rows], self.source[rows])
+            yield images
 
-    def to(self, device: torch.device | str) -> Self:
-        return replace(
-            self,
-            images=self.images.to(device),
-            labels=self.labels.to(device),
-            source=self.source.to(device),
-            groups={name: values.to(device) for name, values in self.groups.items()},
-        )
+    def take(self, rows: slice) -> Self:
+        return self._with(lambda tensor: tensor[rows])
+
+    def to(self, device: torch.device | str, moved: dict[int, Tensor] | None = None) -> Self:
+        """Sets that share tensors still do if they are given the same `moved`, empty at first."""
+        copies = {} if moved is None else moved
+
+        def move(tensor: Tensor) -> Tensor:
+            if id(tensor) not in copies:
+                copies[id(tensor)] = tensor.to(device)
+            return copies[id(tensor)]
+
+        return self._with(move)
+
+    def _with(self, change: Callable[[Tensor], Tensor]) -> Self:
+        tensors: dict[str, Any] = {
+            k: change(v) for k, v in vars(self).items() if torch.is_tensor(v)
+        }
+        return replace(self, **tensors, groups={k: change(v) for k, v in self.groups.items()})

@@ -69,8 +69,10 @@ def scored_images(subject: Subject) -> Results:
     for metric, scored in subject.data.scored.items():
         # An attack's images depend on the model; the stored ones are the clean set again.
         if metric.startswith("test/") and scored.attack is None:
-            rows = torch.linspace(0, len(scored) - 1, min(EXAMPLES, len(scored))).long()
-            results[f"examples/{metric}"] = scored.images[rows.to(scored.images.device)]
+            count = EXAMPLES if metric.count("/") == 1 else 1  # a level shows the first alone
+            rows = torch.linspace(0, len(scored) - 1, min(count, len(scored))).long()
+            images = torch.cat([scored.cut(slice(row, row + 1)) for row in rows.tolist()])
+            results[f"examples/{metric}"] = (255 * images).round().byte()
     clean = subject.data.scored["test/clean"]
     rows = (~subject.is_right(clean.images, clean.labels)).nonzero()[:MAX_MISSED, 0]
     return results | {"missed/rows": rows, "missed/pictures": clean.images[rows]}

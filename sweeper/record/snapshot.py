@@ -67,7 +67,8 @@ class Snapshot:
     def sweep(self) -> Sweep:
         sweep = self.header.sweep
         zero_shot = [*sweep.zero_shot, *self.header.extra_zero_shot]
-        return sweep.model_copy(update={"zero_shot": zero_shot})
+        later_sets = list(self.header.extra_sets.values())
+        return sweep.model_copy(update={"zero_shot": zero_shot, "later_sets": later_sets})
 
     @cached_property
     def candidates(self) -> list[Candidate]:

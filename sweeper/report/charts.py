@@ -18,8 +18,8 @@ from matplotlib.ticker import FixedLocator
 from scipy.special import expit, logit
 
 from sweeper.analysis.intervals import Interval
+from sweeper.metrics import is_accuracy
 from sweeper.report.pictures import data_uri
-from sweeper.spec.sweep import is_accuracy
 
 INK, GREY = "#1c2530", "#66707c"
 WIDTH, HEIGHT = 5.4, 2.8

@@ -17,6 +17,7 @@ from sweeper.spec.space import arm_of
 from sweeper.trial.assignment import Assignment, Report
 from sweeper.trial.probing import Probing
 from sweeper.trial.training import Training
+from sweeper.trial.transfer import transfers
 
 MAX_DEATHS = 3
 """A trial fails when this many workers die under it with no checkpoint in between."""
@@ -39,6 +40,8 @@ class Scheduler:
         self._deaths: Counter[str] = Counter()
         self._failures = 0
         self._owes_margin = self._sweep.search.margin is not None
+        self._attacks = list(filter(self._sweep.suite.is_attack, self._sweep.metrics))
+        self._owes_transfers = bool(self._attacks)
         self._began = inf
         self.out_of_time = False
         progress.begin(self._sweep, list(workspace.trials.values()))
@@ -47,8 +50,11 @@ class Scheduler:
     def outstanding(self) -> int:
         """The most jobs that are running or may yet run."""
         unstarted = sum(arm.unstarted for arm in self._arms.values())
-        probes = len(self._unprobed) + len(self._probes)
-        return len(self._running) + len(self._waiting) + unstarted + probes
+        return len(self._running) + len(self._waiting) + unstarted + self._probes_to_come
+
+    @property
+    def _probes_to_come(self) -> int:
+        return len(self._unprobed) + len(self._probes) + self._owes_transfers * len(self._arms)
 
     @property
     def demand(self) -> int:
@@ -76,9 +82,7 @@ class Scheduler:
         self._progress.started(job.trial, probing=isinstance(job, Probing))
         if isinstance(job, Training):
             probing = sum(isinstance(other, Probing) for other in self._running.values())
-            self._progress.expect(
-                self.outstanding - len(self._unprobed) - len(self._probes) - probing
-            )
+            self._progress.expect(self.outstanding - self._probes_to_come - probing)
         return job
 
     def report(self, job: Assignment, report: Report) -> bool:
@@ -137,6 +141,9 @@ class Scheduler:
         for name in sorted(self._unprobed - busy):
             self._unprobed.remove(name)
             self._plan_probing(self._arms[name])
+        if self._owes_transfers and not (self._running or self._probes):
+            self._owes_transfers = False
+            self._probes += transfers(self._workspace, self._attacks)
         return bool(self._probes)
 
     def _next_arm(self) -> ArmSearch | None:
@@ -228,6 +235,8 @@ class Scheduler:
         del self._running[trial.key]
         self._progress.dismiss(trial)
         if report.state == "complete":
-            self._workspace.save(trial, report.files)
+            self._workspace.save(
+                replace(trial, metrics=trial.metrics | report.metrics), report.files
+            )
         else:
             self._progress.notify(f"The probes of {trial.key} failed: {report.reason}")

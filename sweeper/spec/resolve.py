@@ -35,7 +35,7 @@ def resolve(written: Mapping[str, Any]) -> Sweep:
     name = check_name(spec.name, "name")
     data_options = data.DataOptions.parse(spec.data, "data")
     metrics = data_options.metrics()
-    objectives = _objectives(spec.objective, metrics)
+    objectives = _objectives(spec.objective, [*metrics, *data_options.calibrations()])
     if not isinstance(spec.arms, dict) or not spec.arms:
         raise InputError("arms: name at least one, as in `arms: {cnn: {model: cnn}}`.")
     if len({arm.casefold() for arm in spec.arms}) < len(spec.arms):

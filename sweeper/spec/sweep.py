@@ -7,9 +7,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, PositiveFloat
 
 from sweeper.errors import InputError, suggest
+from sweeper.metrics import in_split, is_calibration, set_of
+from sweeper.metrics import is_accuracy as is_accuracy
+from sweeper.metrics import is_minimised as is_minimised
 from sweeper.options import Options
 from sweeper.spec.search_options import Search
 from sweeper.spec.space import Arm, Varied, arm_of
+from sweeper.suite import Suite
 from sweeper.task import Task
 
 COSTS = ("cost/params", "cost/inference_params", "cost/flops", "cost/seconds")
@@ -37,15 +41,6 @@ def check_selectable(metric: object, available: list[str], path: str) -> str:
     return str(metric)
 
 
-def is_accuracy(metric: str) -> bool:
-    return metric.startswith(("val/", "test/"))
-
-
-def is_minimised(metric: str) -> bool:
-    is_error = metric.startswith("probe/") and metric.endswith("_error")
-    return metric.startswith("cost/") or metric == "train/loss" or is_error
-
-
 class Resources(Options):
     cpu: PositiveFloat = 1
     gpu: Annotated[float, Field(ge=0, le=1)] | Literal["auto", "none"] = "auto"
@@ -56,6 +51,8 @@ class Resources(Options):
 class Sweep(BaseModel, frozen=True):
     name: str
     data: dict[str, Any]
+    later_sets: list[dict[str, Any]] = Field([], exclude=True)
+    """Those that kept models were scored on afterwards. A snapshot fills them in."""
     objectives: list[str]
     search: Search
     resources: Resources
@@ -85,7 +82,9 @@ class Sweep(BaseModel, frozen=True):
 
     @property
     def verdict_metric(self) -> str:
-        """The same on test data, if the set has any."""
+        """The same on test data, if the set has any; or calibration, if that is the objective."""
+        if is_calibration(self.objective):
+            return in_split(self.objective, "test")
         tested = self.validation_metric.replace("val/", "test/", 1)
         return tested if tested in self.metrics else self.validation_metric
 
@@ -130,9 +129,23 @@ class Sweep(BaseModel, frozen=True):
             return 1 + sum(int(axis.count) - 1 for axis in space.searched.values())
         return int(space.size if self.search.runs_in_full else min(space.size, self.search.trials))
 
+    @property
+    def suite(self) -> Suite:
+        return Suite([*self.data["score"], *self.later_sets])
+
+    @property
+    def followed(self) -> list[str]:
+        """The accuracies of the single sets that are scored at every evaluation."""
+        suite, curves = self.suite, self.data["curves"]
+        wanted = self.metrics if curves == "all" else [f"val/{name}" for name in curves]
+        metrics = [m for m in ("val/clean", *self.objectives, *wanted) if m.startswith("val/")]
+        return list(dict.fromkeys(f"val/{name}" for m in metrics for name in suite.behind(m)))
+
     def label(self, metric: str) -> str:
         """A metric's name as people should see it."""
-        return f"{metric} (zero-shot)" if metric.partition("/")[2] in self.zero_shot else metric
+        if self.suite.is_flawed(metric):
+            return f"{metric} (flawed attack)"
+        return f"{metric} (zero-shot)" if set_of(metric) in self.zero_shot else metric
 
     def as_spec(self) -> dict[str, Any]:
         """A spec that resolves to this sweep."""

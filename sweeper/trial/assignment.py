@@ -24,6 +24,8 @@ class Report:
     checkpoint: bytes | None = None
     """From which training goes on just after `evaluation`."""
     files: dict[str, bytes] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
+    """To add to those of a trial that is over."""
     environment: dict[str, str] = field(default_factory=dict)
 
 

@@ -3,7 +3,7 @@
 import os
 import timeit
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -13,6 +13,7 @@ import torch
 
 from sweeper import data as datasets
 from sweeper.errors import InputError
+from sweeper.metrics import set_of
 from sweeper.models import registry
 from sweeper.models.costs import lacking_memory
 from sweeper.spec.configs import Configs
@@ -71,16 +72,22 @@ def _trial_seconds(
         data.train.batches(options.batch_size, 0, options.augment, model.needs_other_view)
     )
     step = _time(lambda: learner.step(next(batches)).item(), _TIMED_STEPS)
-    scoring = 0.0
-    for name, whole in data.scored.items():
-        if name.startswith("val/"):
-            rows = slice(_SCORED_IMAGES)
-            part = replace(whole, images=whole.images[rows], labels=whole.labels[rows])
-            taken = _time(partial(score, model, {name: part}, "val"), 1)
-            scoring += taken * len(whole) / len(part)
+
+    def scoring(name: str) -> float:
+        part = data.scored[name].take(slice(_SCORED_IMAGES))
+        taken = timeit.timeit(partial(score, model, {name: part}, "val"), number=1)
+        return taken * len(data.scored[name]) / len(part)
+
+    scoring("val/clean")  # to warm up
+    # The levels of a set cost about the same, so one is timed for all.
+    validated = [name for name in data.scored if name.startswith("val/")]
+    seconds = {kind: scoring(name) for kind, name in {set_of(n): n for n in validated}.items()}
     total_steps = steps * options.epochs
     evaluations = options.epochs + (total_steps // options.eval_every if options.eval_every else 0)
-    return step * total_steps + scoring * evaluations
+    followed = sweep.followed
+    return step * total_steps + sum(
+        seconds[set_of(name)] * (evaluations if name in followed else 1) for name in validated
+    )
 
 
 def _time(work: Callable[[], object], repeats: int) -> float:

@@ -1,8 +1,10 @@
-"""A model's accuracy and per-image predictions on scored sets."""
+"""A model's accuracy, calibration and per-image predictions on scored sets."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,8 +12,12 @@ from torch import Tensor
 
 from sweeper.data import ScoredSet
 from sweeper.models.model import Model
+from sweeper.suite import Suite
+from sweeper.trial.calibration import Calibration, measure
 
+CLEAN = "val/clean"
 _BATCH = {"cpu": 128, "cuda": 256}
+_T = TypeVar("_T")
 
 
 class Diverged(Exception):
@@ -23,52 +29,107 @@ class Scored:
     scored_set: ScoredSet
     predicted: Tensor
     """[N, K]: the top classes, best first."""
+    calibration: Calibration | None
+    """As fitted on `val/clean`, if that was scored."""
+    confidence: Tensor | None
+    """[N]: the calibrated probability of the top class."""
+    figures: dict[str, float]
+    """Of calibration, by the last word of their names."""
 
     @property
     def accuracy(self) -> float:
-        right = (self.predicted.sort().values == self.scored_set.labels.sort().values).all(dim=1)
+        right = is_right(self.predicted, self.scored_set.labels)
         return int(right.sum()) / len(right)
 
 
-def score(model: Model, sets: Mapping[str, ScoredSet], split: str) -> dict[str, Scored]:
-    """Score the sets of one split, in float32. Leaves the model in eval mode."""
+def top_classes(scores: Tensor, labels: Tensor) -> Tensor:
+    """As many for each image as it has labels."""
+    order = scores.argsort(dim=1, descending=True, stable=True)
+    return order[:, : labels.shape[1]].to(torch.int32)
+
+
+def is_right(predicted: Tensor, labels: Tensor) -> Tensor:
+    return (predicted.sort().values == labels.sort().values).all(dim=1)
+
+
+@torch.no_grad()
+def score(
+    model: Model,
+    sets: Mapping[str, ScoredSet],
+    split: str,
+    earlier: Mapping[str, Scored] | None = None,
+) -> dict[str, Scored]:
+    """Score the sets of one split, in float32, and add them to these weights' `earlier` results.
+
+    Leaves the model in eval mode.
+    """
     model.eval()
-    results = {}
-    with torch.no_grad():
-        for name, scored_set in sets.items():
-            if name.startswith(f"{split}/"):
-                scores = _scores(model, scored_set)
-                # Minus infinity is a fair log-probability; the others can't be ranked.
-                if (scores.isnan() | scores.isposinf()).any():
-                    raise Diverged(f"the model's scores on {name} are not finite")
-                order = scores.argsort(dim=1, descending=True, stable=True)
-                results[name] = Scored(scored_set, order[:, : scored_set.labels.shape[1]])
+    results = dict(earlier or {})
+    for name in sorted(sets, key=lambda name: name != CLEAN):
+        if not name.startswith(f"{split}/") or name in results:
+            continue
+        scored_set, labels = sets[name], sets[name].labels
+        scores = in_batches_that_fit(partial(_scores, model, scored_set), labels.device)
+        # Minus infinity is a fair log-probability; the others can't be ranked.
+        if (scores.isnan() | scores.isposinf()).any():
+            raise Diverged(f"the model's scores on {name} are not finite")
+        calibration = results[CLEAN].calibration if CLEAN in results else None
+        if name == CLEAN:
+            calibration = Calibration.fitted(scores, labels)
+        predicted, confidence, figures = top_classes(scores, labels), None, {}
+        if calibration:
+            probabilities = calibration.probabilities(scores)
+            confidence = probabilities.amax(1).half()
+            # An attack stops at the first mistake, so its confidence says nothing of the model.
+            if labels.shape[1] == 1 and scored_set.attack is None:
+                figures = measure(probabilities, predicted, labels)
+        results[name] = Scored(scored_set, predicted, calibration, confidence, figures)
     return results
 
 
-def _scores(model: Model, scored_set: ScoredSet) -> Tensor:
-    """In batches as large as the device has room for."""
-    size = _BATCH[scored_set.images.device.type]
+def _scores(model: Model, scored_set: ScoredSet, batch_size: int) -> Tensor:
+    return torch.cat([model(images) for images in scored_set.batches(batch_size, model)])
+
+
+def in_batches_that_fit(work: Callable[[int], _T], device: torch.device) -> _T:
+    """Calls `work` with the largest batch size that the device has room for."""
+    size = _BATCH[device.type]
     while True:
         try:
-            return torch.cat([model(images) for images in scored_set.batches(size, model)])
+            return work(size)
         except torch.OutOfMemoryError:
             if (size := size // 2) == 0:
                 raise
 
 
-def accuracies(results: Mapping[str, Scored]) -> dict[str, float]:
-    return {name: scored.accuracy for name, scored in results.items()}
+def figures(
+    results: Mapping[str, Scored], suite: Suite, known: Mapping[str, float] | None = None
+) -> dict[str, float]:
+    """The metrics of these results, and of the groups that they and the `known` ones complete."""
+    found = {name: scored.accuracy for name, scored in results.items()}
+    for name, scored in results.items():
+        found |= {f"{name}/{figure}": value for figure, value in scored.figures.items()}
+    found |= suite.summaries({**(known or {}), **found})
+    # A level's calibration counts only towards its set's.
+    return {name: value for name, value in found.items() if name.count("/") < 3}
 
 
 def pack_predictions(results: Mapping[str, Scored]) -> bytes:
-    arrays = {}
+    """A level with the objects of an earlier set names that set, as `like`, and repeats nothing."""
+    arrays, first_of = {}, dict[tuple[bytes, ...], str]()
     for name, scored in results.items():
-        arrays[f"{name}/predicted"] = scored.predicted.int()
-        arrays[f"{name}/labels"] = scored.scored_set.labels.int()
-        arrays[f"{name}/source"] = scored.scored_set.source.int()
-        arrays |= {f"{name}/group/{key}": t for key, t in scored.scored_set.groups.items()}
-    return pack_arrays({name: tensor.cpu().numpy() for name, tensor in arrays.items()})
+        scored_set = scored.scored_set
+        tensors = {"labels": scored_set.labels.int(), "source": scored_set.source.int()}
+        tensors |= {f"group/{key}": values for key, values in scored_set.groups.items()}
+        own = {key: tensor.cpu().numpy() for key, tensor in tensors.items()}
+        first = first_of.setdefault(tuple(array.tobytes() for array in own.values()), name)
+        if first != name and name.count("/") > 1:
+            own = {"like": np.array(first)}
+        own["predicted"] = scored.predicted.cpu().numpy()
+        if scored.confidence is not None:
+            own["confidence"] = scored.confidence.cpu().numpy()
+        arrays |= {f"{name}/{key}": array for key, array in own.items()}
+    return pack_arrays(arrays)
 
 
 def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:

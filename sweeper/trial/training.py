@@ -9,13 +9,16 @@ import safetensors.torch
 import torch
 
 from sweeper.data import Data
+from sweeper.metrics import is_accuracy
+from sweeper.models.generators import forked_generators, seed_generators
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation
 from sweeper.seeds import derive_seed
 from sweeper.spec.space import split_training
 from sweeper.spec.training_options import TrainingOptions
 from sweeper.trial.assignment import Assignment, Report
+from sweeper.trial.gradient_checks import check_attacks
 from sweeper.trial.learner import Learner
-from sweeper.trial.scoring import Diverged, Scored, accuracies, pack_predictions, score
+from sweeper.trial.scoring import Diverged, Scored, figures, pack_predictions, score
 from sweeper.trial.weights import build, serialise
 
 _STEPS_BETWEEN_NAN_CHECKS = 100
@@ -40,6 +43,7 @@ class _Loop:
         self._total_steps = self._epoch_steps * self._options.epochs
         model = build(job.sweep, job.trial)
         self._learner = Learner(model, self._options, self._epoch_steps, device)
+        self._followed = {name: data.scored[name] for name in job.sweep.followed}
         self._seconds = {"cost/seconds": 0.0, "cost/scoring_seconds": 0.0}
         if job.checkpoint is not None:
             self._learner.restore(safetensors.torch.load(job.checkpoint))
@@ -50,17 +54,19 @@ class _Loop:
         for images, loss in self._stretches():
             began = time.perf_counter()
             # Evaluating must not shift the random numbers that training goes on with.
-            with torch.random.fork_rng([self._device] if self._device.type == "cuda" else []):
-                results = score(learner.scored_model, self._data.scored, "val")
+            with forked_generators(device=self._device):
+                results = score(learner.scored_model, self._followed, "val")
                 metrics = {"train/loss": loss, **self._diagnose()}
             reached = stop_at is not None and results["val/clean"].accuracy >= stop_at
             is_last = reached or learner.steps == self._total_steps
-            if is_last and self._job.scores_test:
-                results |= score(learner.scored_model, self._data.scored, "test")
+            if is_last:
+                for split in ("val", "test") if self._job.scores_test else ("val",):
+                    results = score(learner.scored_model, self._data.scored, split, results)
+                metrics |= check_attacks(learner.scored_model, results)
             if is_last and stop_at is not None:
                 metrics["train/reached_stop_at"] = float(reached)
             self._seconds["cost/scoring_seconds"] += time.perf_counter() - began
-            metrics |= accuracies(results) | self._seconds
+            metrics |= self._figures(results, is_last) | self._seconds
             percent = 100 * learner.steps // self._total_steps
             evaluation = Evaluation(images, percent, time.time(), metrics)
             if is_last:
@@ -76,7 +82,7 @@ class _Loop:
         seed, every = self._job.trial.seed, options.eval_every
         for epoch in range(learner.steps // self._epoch_steps, options.epochs):
             # Each epoch has its own seeds, so a checkpoint needs no random state.
-            torch.manual_seed(derive_seed(seed, "model", epoch))
+            seed_generators(derive_seed(seed, "model", epoch))
             batches = train.batches(
                 options.batch_size,
                 derive_seed(seed, "data", epoch),
@@ -100,12 +106,19 @@ class _Loop:
                     total, steps, began = total.zero_(), 0, time.perf_counter()
                     learner.model.train()
 
+    def _figures(self, results: dict[str, Scored], is_last: bool) -> dict[str, float]:
+        sweep = self._job.sweep
+        found = figures(results, sweep.suite).items()
+        return {
+            m: value for m, value in found if is_last or is_accuracy(m) or m in sweep.objectives
+        }
+
     @torch.no_grad()
     def _diagnose(self) -> dict[str, float]:
         model = self._learner.scored_model
         batch = next(self._data.train.batches(_DIAGNOSED_IMAGES, 0, None, model.needs_other_view))
-        figures = {f"probe/{name}": value for name, value in model.diagnostics(batch).items()}
-        return {name: value for name, value in figures.items() if math.isfinite(value)}
+        probed = {f"probe/{name}": value for name, value in model.diagnostics(batch).items()}
+        return {name: value for name, value in probed.items() if math.isfinite(value)}
 
     def _final_report(self, evaluation: Evaluation, results: dict[str, Scored]) -> Report:
         weights = serialise(self._learner.scored_model.state_dict())

@@ -31,6 +31,7 @@ def test_the_defaults_are_the_affnist_benchmark():
         ],
         "train_size": "all",
         "score_size": "all",
+        "curves": ["affnist"],
     }
 
 
@@ -124,7 +125,8 @@ def test_names_unsafe_for_metrics_or_files_are_refused(name):
 
 def test_the_manual_names_every_set_and_option():
     pages = [
-        Path(__file__).parents[2] / "docs" / f"{n}.md" for n in ("data", "shifts", "own-images")
+        Path(__file__).parents[2] / "docs" / f"{n}.md"
+        for n in ("data", "shifts", "attacks", "corruptions", "own-images")
     ]
     manual = "".join(page.read_text(encoding="utf-8") for page in pages)
     for name, entry in [*TRAINING_SETS.items(), *SCORED_SETS.items()]:

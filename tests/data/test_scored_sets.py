@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from torch import nn
 
 from sweeper.data.geometry import affine_matrices, blank_margins, overlay, place, render_affine
 from sweeper.data.objects import rows_of_other_classes
@@ -26,19 +25,6 @@ def centre_of_mass(images):
     steps = torch.arange(images.shape[-1]) - (images.shape[-1] - 1) / 2
     profiles = torch.stack([images.sum(dim=(1, 3)), images.sum(dim=(1, 2))], dim=1)
     return profiles.float() @ steps / ink(images)[:, None]
-
-
-class Linear(nn.Module):
-    def __init__(self):
-        super().__init__()
-        weight = torch.randn(1600, 10, generator=torch.Generator().manual_seed(0))
-        self.weight = nn.Parameter(weight / 40)
-
-    def forward(self, images):
-        return images.flatten(1) @ self.weight
-
-    def score_loss(self, scores, labels):
-        return nn.functional.cross_entropy(scores, labels[:, 0])
 
 
 def test_the_101_real_affnist_images_are_rendered_within_one_grey_level(real_data, real_mnist):
@@ -135,31 +121,6 @@ def test_rotation_goes_both_ways(loaded):
         for k in (1, -1)
     )
     assert (left ^ right).all() and 120 < left.sum() < 180
-
-
-def test_fgsm_is_the_closed_form_on_a_linear_model(data):
-    model, clean = Linear(), data.scored["val/clean"]
-    images = next(clean.batches(50))
-    with torch.no_grad():
-        attacked = next(data.scored["val/fgsm"].batches(50, model))
-        error = model(images).softmax(1) - nn.functional.one_hot(clean.labels[:50, 0], 10)
-        gradient = (error @ model.weight.T).view_as(images)
-    clear = gradient.abs() > 1e-6
-    assert torch.allclose(attacked[clear], (images + 0.1 * gradient.sign()).clamp(0, 1)[clear])
-
-
-def test_bim_stays_in_bounds_climbs_higher_and_leaves_no_gradients(data):
-    model, labels = Linear(), data.scored["val/clean"].labels[:50]
-    with torch.no_grad():
-        running = [
-            data.scored[f"val/{name}"].batches(50, model) for name in ("clean", "fgsm", "bim")
-        ]
-        clean, fgsm, bim = map(next, running)
-        assert not torch.is_grad_enabled()
-        losses = [model.score_loss(model(images), labels) for images in (clean, fgsm, bim)]
-    assert losses[0] < losses[1] < losses[2]
-    assert (bim - clean).abs().max() == pytest.approx(0.1) and 0 <= bim.min() < bim.max() <= 1
-    assert model.weight.grad is None and not bim.requires_grad
 
 
 @pytest.mark.parametrize("name", GENERATED)

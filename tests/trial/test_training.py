@@ -12,7 +12,7 @@ from sweeper.record.trials import PREDICTIONS, WEIGHTS, Trial
 from sweeper.spec.resolve import resolve
 from sweeper.spec.training_options import TrainingOptions
 from sweeper.trial.learner import Learner
-from sweeper.trial.scoring import accuracies, score
+from sweeper.trial.scoring import score
 from sweeper.trial.training import Training
 from sweeper.trial.weights import load_model
 from tests.models.support import needs_gpu
@@ -159,9 +159,8 @@ def test_scoring_shrinks_its_batch_to_fit_the_device(digits):
             return super().forward(images)
 
     roomy = registry.build_model("cnn")
-    assert accuracies(score(Cramped(roomy), digits.scored, "val")) == accuracies(
-        score(roomy, digits.scored, "val")
-    )
+    cramped, whole = (score(model, digits.scored, "val") for model in (Cramped(roomy), roomy))
+    assert all(torch.equal(cramped[name].predicted, whole[name].predicted) for name in whole)
     Cramped.room = 0
     with pytest.raises(torch.OutOfMemoryError):
         score(Cramped(roomy), digits.scored, "val")

@@ -5,7 +5,15 @@ Each kind of warning is a function in one of the two lists. A warning says what 
 
 from collections.abc import Callable, Iterable
 
-from sweeper.analysis.audit import hardware, lost_trials, origins, sizes, spaces, tuning
+from sweeper.analysis.audit import (
+    hardware,
+    lost_trials,
+    origins,
+    sizes,
+    spaces,
+    tuning,
+    weak_attacks,
+)
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.sweep import Sweep
 
@@ -13,6 +21,7 @@ _OF_SPECS: list[Callable[[Sweep], Iterable[str]]] = [
     spaces.unequal_options,
     spaces.unequal_augmentation,
     spaces.autoencoders,
+    weak_attacks.flawed_attacks,
     tuning.fixed_learning_rate,
 ]
 _OF_RESULTS: list[Callable[[Snapshot], Iterable[str]]] = [
@@ -23,6 +32,7 @@ _OF_RESULTS: list[Callable[[Snapshot], Iterable[str]]] = [
     tuning.winners_on_edges,
     lost_trials.lost_trials,
     lost_trials.unmatched_accuracy,
+    weak_attacks.poor_gradients,
 ]
 
 

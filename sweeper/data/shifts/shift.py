@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_serializer
+from pydantic_core import PydanticCustomError
 from torch import Tensor
 
 from sweeper.data.downloads import Published
@@ -16,7 +18,7 @@ from sweeper.data.sources.source import Source, Traits
 from sweeper.options import Options
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scene:
     """What a scored set is made from, for one split."""
 
@@ -39,6 +41,10 @@ class Scene:
     def offsets(self, objects: Objects) -> Tensor:
         """[N, 2]: how far from the centre the clean set puts each object."""
         return whole_numbers(self.draws("shift", objects, 2), -self.shift, self.shift)
+
+    @cached_property
+    def clean_offsets(self) -> Tensor:
+        return self.offsets(self.objects)
 
     def placed(self, objects: Objects) -> Tensor:
         """The objects' images, put on the canvas as in the clean set."""
@@ -89,3 +95,18 @@ class Shift(Options):
 
     def local_paths(self) -> list[Path]:
         return []
+
+
+class OpenShift(Shift):
+    """An entry whose keys no class declares. They are written beside `set` and `name`."""
+
+    options: dict[str, Any]
+
+    @model_serializer
+    def _flat(self) -> dict[str, Any]:
+        return {"set": self.set, "name": self.name, **self.options}
+
+
+def complaint(key: str, hint: str) -> PydanticCustomError:
+    """About one key of the entry that is being read."""
+    return PydanticCustomError("complaint", "{hint}", {"key": key, "hint": hint})

@@ -2,7 +2,8 @@
 
 from contextlib import suppress
 
-from sweeper.analysis.ensemble import NoModelsError, ensemble, is_attack
+from sweeper.analysis.ensemble import NoModelsError, ensemble
+from sweeper.metrics import is_accuracy
 from sweeper.record.snapshot import Snapshot
 from sweeper.report.blocks import Section, Sheet
 
@@ -12,7 +13,10 @@ _CLEAN = "test/clean"
 def voting(snapshot: Snapshot, metric: str) -> Section:
     section = Section("Ensemble", "")
     with suppress(NoModelsError):
-        vote = ensemble(snapshot, _CLEAN if is_attack(snapshot, metric) else metric)
+        suite = snapshot.sweep.suite
+        # A row for each image of a whole group would make a table of millions.
+        is_plain = is_accuracy(metric) and len(suite.behind(metric)) == 1
+        vote = ensemble(snapshot, metric if is_plain and not suite.is_attack(metric) else _CLEAN)
         if sum(vote.agreement.runs.values()) == 1:
             return section
         by_image = vote.agreement.images.join(vote.agreement.by_arm.add_prefix("right in "))

@@ -1,0 +1,117 @@
+"""The clean set as a function of the user's changes it, a batch at a time."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sweeper.data.scored_set import ScoredSet
+from sweeper.data.shifts.clean import clean_set
+from sweeper.data.shifts.shift import OpenShift, Scene, complaint
+from sweeper.errors import InputError
+from sweeper.own_code import Keywords, describe_error, import_reference
+from sweeper.seeds import derive_seed
+from sweeper.suite import Entry
+
+_BATCH = 128
+"""The function always gets the same batches, whatever the model has room for."""
+_FAR_TOO_BRIGHT = 32
+
+
+class OwnFunction(OpenShift):
+    """`set` is `package.module:Name`, and the other keys are its keywords."""
+
+    @classmethod
+    def read(cls, entry: Entry) -> Self:
+        options = dict(entry)
+        reference = options.pop("set")
+        name = options.pop("name", reference.rpartition(":")[2].strip("_"))
+        try:
+            function = import_reference(reference)
+        except InputError as error:
+            raise complaint("set", str(error)) from error
+        if isinstance(function, type) or not callable(function):
+            raise complaint("set", f"{reference} should be a function of a batch of images.")
+        try:
+            options = Keywords(function, positional=1).check(options)
+        except InputError as error:
+            raise complaint(*str(error).split(": ", 1)) from None
+        return cls(set=reference, name=name, options=options)
+
+    def build(self, scene: Scene) -> ScoredSet:
+        """The first batch is tried at once, so that a fault shows before anything is trained."""
+        clean, rows = clean_set(scene), slice(0, _BATCH)
+        scored = _RewrittenSet(
+            **vars(clean), function=self.set, options=self.options, split=scene.split
+        )
+        shifted = scored.cut(rows)
+        if not torch.equal(shifted, scored.cut(rows)):
+            raise InputError(
+                f"{self.set} gave different images when it was called twice, so trials would not "
+                "be comparable. Draw random numbers from the global generators of torch, numpy or "
+                "random, which Sweeper seeds."
+            )
+        # Coarse enough to be the same on any machine, and fine enough to notice an edit.
+        traces = (shifted.double().std(), (shifted - clean.cut(rows)).double().abs().mean())
+        return replace(scored, digest=" ".join(f"{trace:.3g}" for trace in traces))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RewrittenSet(ScoredSet):
+    function: str
+    options: dict[str, Any]
+    split: str
+
+    def cut(self, rows: slice) -> Tensor:
+        start, stop, _ = rows.indices(len(self))
+        first = start - start % _BATCH
+        images = torch.cat([self._batch(at) for at in range(first, stop, _BATCH)])
+        return images[start - first : stop - first].to(self.images.device)
+
+    def _batch(self, start: int) -> Tensor:
+        # On the CPU, since a GPU draws other random numbers from the same seed.
+        images = super().cut(slice(start, start + _BATCH)).cpu()
+        function, shape = import_reference(self.function), images.shape
+        keywords = Keywords(function, positional=1).arguments(self.options)
+        try:
+            with torch.no_grad(), _seeded(derive_seed("shift", self.split, start)):
+                shifted = function(images, **keywords)
+        except Exception as error:
+            raise InputError(f"{self.function} raised {describe_error(error)}") from error
+        if isinstance(shifted, np.ndarray):
+            shifted = torch.from_numpy(shifted.copy())
+        if fault := _fault(shifted, shape):
+            raise InputError(
+                f"{self.function} returned {fault}. It should return float images from 0 to 1, "
+                f"of the shape that it was given, {list(shape)}."
+            )
+        return shifted.float().clamp(0, 1)
+
+
+def _fault(shifted: Any, shape: torch.Size) -> str | None:
+    if not isinstance(shifted, Tensor):
+        return f"{shifted!r:.40}"
+    if shifted.shape != shape or not shifted.is_floating_point():
+        return f"{shifted.dtype} of shape {list(shifted.shape)}"
+    if not shifted.isfinite().all():
+        return "pixels that are not finite"
+    return f"pixels up to {shifted.max():.0f}" if shifted.max() > _FAR_TOO_BRIGHT else None
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
