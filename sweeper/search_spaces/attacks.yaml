@@ -3,11 +3,11 @@ name: attacks
 data:
   train: mnist
   score:
-    - {name: fgsm-0.1, set: fgsm, epsilon: 0.1}
-    - {name: fgsm-0.2, set: fgsm, epsilon: 0.2}
-    - {name: bim-0.1, set: bim, epsilon: 0.1}
-    - {name: bim-0.2, set: bim, epsilon: 0.2}
-  score_size: 2000
+    - {set: pgd, epsilon: [0.025, 0.05, 0.1, 0.2, 0.3]}
+    - {name: pgd-l2, set: pgd, norm: l2, epsilon: [0.5, 1, 2, 3]}
+    - {set: bim, epsilon: [0.05, 0.1, 0.2]}
+    - {set: fgsm, epsilon: [0.05, 0.1, 0.2]}
+  score_size: 1000
 objective: val/clean            # tuning on an attack would reward poor gradients
 training:
   schedule: one_cycle

@@ -9,6 +9,7 @@ from PIL import Image
 
 from sweeper.analysis.audit import audit_spec
 from sweeper.data.catalog import SCORED_SETS, TRAINING_SETS
+from sweeper.data.operations import CORRUPTIONS, SUITE
 from sweeper.errors import UnbuildableError
 from sweeper.models import registry
 from sweeper.spec.configs import Configs
@@ -74,6 +75,7 @@ def test_every_family_and_data_set_is_in_some_sweep(resolved):
     assert {family.name for family in registry.FAMILIES} <= {arm.family for arm in arms}
     assert any(arm.is_users_own for arm in arms)
     used = {sweep.training_set for sweep in sweeps}
-    used |= {entry["set"] for sweep in sweeps for entry in sweep.data["score"]}
+    used |= {entry["set"] for sweep in sweeps for entry in sweep.suite.entries.values()}
+    used |= {*CORRUPTIONS} - {*SUITE}  # one class serves every corruption
     # One is a stand-in for small machines; the other's files must be fetched by hand.
     assert {*TRAINING_SETS, *SCORED_SETS} - used <= {"multimnist-sample", "affnist-official"}
