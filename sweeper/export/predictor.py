@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from sweeper.models import registry
-from sweeper.models.generators import forked_generators
+from sweeper.own_code.generators import forked_generators
 from sweeper.task import Task
 
 RECIPE, WEIGHTS = "model.json", "weights.safetensors"

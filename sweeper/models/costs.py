@@ -11,11 +11,11 @@ import torch
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.models import registry
 from sweeper.models.flops import count_flops
-from sweeper.models.generators import forked_generators
 from sweeper.models.model import Model
 from sweeper.models.own.allowance import construct_within
 from sweeper.models.own.blueprint import Blueprint, sample_images
 from sweeper.own_code import describe_error, is_reference
+from sweeper.own_code.generators import forked_generators
 from sweeper.own_code.rehearsing import quietly
 from sweeper.task import Task
 

@@ -10,7 +10,7 @@ import torch
 
 from sweeper.data import Data
 from sweeper.metrics import is_accuracy
-from sweeper.models.generators import forked_generators, seed_generators
+from sweeper.own_code.generators import forked_generators, seed_generators
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation
 from sweeper.seeds import derive_seed
 from sweeper.spec.space import split_training

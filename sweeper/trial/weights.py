@@ -8,8 +8,8 @@ from torch import Tensor
 
 from sweeper.models import registry
 from sweeper.models.costs import lacking_memory
-from sweeper.models.generators import forked_generators
 from sweeper.models.model import Model
+from sweeper.own_code.generators import forked_generators
 from sweeper.record.trials import Trial
 from sweeper.spec.space import split_training
 from sweeper.spec.sweep import Sweep

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from sweeper.errors import InputError, UnbuildableError
-from sweeper.models.generators import forked_generators
 from sweeper.models.model import Family
 from sweeper.models.own.adapter import CustomModel, plain, scores_in
 from sweeper.models.own.signature import FROM_TASK, CustomOptions, options_of
 from sweeper.own_code import Keywords, describe_error, import_reference
+from sweeper.own_code.generators import forked_generators
 from sweeper.own_code.rehearsing import quietly
 from sweeper.task import Task
 

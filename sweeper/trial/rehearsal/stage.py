@@ -12,9 +12,9 @@ from torch import Tensor
 from sweeper.errors import InputError
 from sweeper.models import registry
 from sweeper.models.costs import Costs, measure
-from sweeper.models.generators import forked_generators
 from sweeper.models.model import Model
 from sweeper.models.own.blueprint import sample_images
+from sweeper.own_code.generators import forked_generators
 from sweeper.own_code.rehearsing import quietly
 from sweeper.spec.configs import Configs
 from sweeper.spec.space import Choice, Range, split_training
