@@ -23,6 +23,7 @@ def run(
     data: PathLike | None = None,
     tracking_uri: str | None = None,
     address: str | None = None,
+    retry_failed: bool = False,
 ) -> Results:
     """Run a sweep to its end, resuming it if it has run before.
 
@@ -35,7 +36,8 @@ def run(
     from sweeper.runtime.driver import run_sweep
 
     uri = tracking_location(tracking_uri, home)
-    snapshot = run_sweep(written, workspace_path(home), uri, Path(data) if data else None, address)
+    folder = Path(data) if data else None
+    snapshot = run_sweep(written, workspace_path(home), uri, folder, address, retries=retry_failed)
 
     from sweeper.results import Results
 

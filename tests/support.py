@@ -84,7 +84,7 @@ def toy_arm(model="Linear", **options):
 def opened(home, spec, notify=print):
     """The sweep's workspace, as the driver prepares it."""
     from sweeper.record.workspace import open_workspace
-    from sweeper.runtime.driver import begin
+    from sweeper.runtime.beginning import begin
     from sweeper.spec.resolve import resolve
 
     sweep = resolve(spec)

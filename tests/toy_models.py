@@ -49,3 +49,15 @@ class Witness(Linear):
                 gpus = os.environ.get("CUDA_VISIBLE_DEVICES") or "-"
                 print(os.getpid(), torch.get_num_threads(), gpus, time.time(), file=file)
         return super().forward(images)
+
+
+class Planted(nn.Module):
+    """Under SGD, `gain` multiplies the learning rate by its square. It sees only `rows` rows."""
+
+    def __init__(self, image_size, classes, gain=1.0, rows=28):
+        super().__init__()
+        self.gain, self.rows = gain, rows
+        self.weight = nn.Parameter(torch.randn(rows * image_size, classes) * 0.01 / gain)
+
+    def forward(self, images):
+        return self.gain * images[:, 0, : self.rows].flatten(1) @ self.weight

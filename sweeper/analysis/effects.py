@@ -45,12 +45,15 @@ def effects(judge: Judge) -> pd.DataFrame:
 
 def _row(judge: Judge, effect: Effect, splits: list[_Split], dependences: int) -> list[Any]:
     change = judge.interval(effect.weights)
-    sentence = sentences.of_effect(judge, effect, change, [split.option for split in splits])
     decisive = [
         split
         for split in splits
         if any(judge.interval(each, dependences).excludes_zero for each in split.differences())
     ]
+    # Effects that cancel on average are not equal to nothing.
+    is_equal = change.is_within(judge.margin) and not decisive
+    others = [split.option for split in splits]
+    sentence = sentences.of_effect(judge, effect, change, is_equal, others)
     for split in decisive:
         apart = (
             f"{wording.gap(judge.interval(part).estimate, judge.metric, '+')} at {value}"
@@ -62,7 +65,7 @@ def _row(judge: Judge, effect: Effect, splits: list[_Split], dependences: int) -
         )
     return [
         *(effect.arm, effect.option, effect.value, effect.base, *change, change.excludes_zero),
-        change.is_within(judge.margin) and not decisive,
+        is_equal,
         [split.option for split in decisive],
         sentence,
     ]

@@ -21,7 +21,8 @@ def of_pair(judge: Judge, a: str, b: str, over_seeds: Interval, over_images: Int
         sentence = (
             f"The best {a} config is better than the best {b} config {on}, by {lead} {interval}."
         )
-        sentence += _if_negligible(judge, over_seeds)
+        if over_seeds.is_within(judge.margin):
+            sentence += _still_equal(judge)
         if over_images.is_known and not over_images.excludes_zero:
             sentence += " That holds on these images; another sample of them could reverse it."
     elif over_seeds.is_within(judge.margin):
@@ -34,7 +35,9 @@ def of_pair(judge: Judge, a: str, b: str, over_seeds: Interval, over_images: Int
     return sentence + _left_out(judge, (a, b))
 
 
-def of_effect(judge: Judge, effect: Effect, change: Interval, averaged_over: list[str]) -> str:
+def of_effect(
+    judge: Judge, effect: Effect, change: Interval, is_equal: bool, averaged_over: list[str]
+) -> str:
     metric, names = judge.metric, list(effect.weights)
     value, base = (wording.option_value(each) for each in (effect.value, effect.base))
     step = f"changing {effect.option} from {base} to {value}"
@@ -50,8 +53,8 @@ def of_effect(judge: Judge, effect: Effect, change: Interval, averaged_over: lis
         interval += f", on average over {wording.listed(averaged_over)}"
     signed = wording.gap(change.estimate, metric, "+")
     if change.excludes_zero:
-        sentence = f"{lead} {moves} {interval}.{_if_negligible(judge, change)}"
-    elif change.is_within(judge.margin):
+        sentence = f"{lead} {moves} {interval}.{_still_equal(judge) if is_equal else ''}"
+    elif is_equal:
         sentence = f"{lead} leaves {on} {_equal(judge)}: the change is {signed} {interval}."
     else:
         sentence = (
@@ -99,8 +102,8 @@ def _equal(judge: Judge) -> str:
     return f"equal within the margin of {wording.gap(judge.margin, judge.metric)}"
 
 
-def _if_negligible(judge: Judge, interval: Interval) -> str:
-    return f" That still counts as {_equal(judge)}." if interval.is_within(judge.margin) else ""
+def _still_equal(judge: Judge) -> str:
+    return f" That still counts as {_equal(judge)}."
 
 
 def _hiding(interval: Interval, metric: str) -> str:

@@ -36,6 +36,9 @@ Conditions = Annotated[
     list[str] | None,
     typer.Option("--where", metavar="KEY=VALUE", help="Only configs with this option's value."),
 ]
+RetryFailed = Annotated[
+    bool, typer.Option("--retry-failed", help="Try the trials that failed again, with their seeds.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Allow importing a model module that the sweep names.")

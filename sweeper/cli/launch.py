@@ -12,6 +12,7 @@ from sweeper.cli.common import (
     Home,
     Name,
     Overrides,
+    RetryFailed,
     Spec,
     TrackingUri,
     TrustCode,
@@ -30,6 +31,7 @@ def run(
     report: Annotated[
         bool, typer.Option("--report", help="End with the verdict and the HTML report.")
     ] = False,
+    retry_failed: RetryFailed = False,
     home: Home = None,
     data: DataFolder = None,
     tracking_uri: TrackingUri = None,
@@ -45,6 +47,7 @@ def run(
             data=data,
             tracking_uri=tracking_uri,
             address=address,
+            retry_failed=retry_failed,
         )
     except KeyboardInterrupt:
         note(f"  sweeper {shlex.join(sys.argv[1:])}")

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sweeper.cli.common import AsJson, Name, Overrides, Spec, note, print_json, print_table
+from sweeper.cli.common import (
+    AsJson,
+    Name,
+    Overrides,
+    RetryFailed,
+    Spec,
+    note,
+    print_json,
+    print_table,
+)
 from sweeper.errors import SweeperError
 
 if TYPE_CHECKING:
@@ -31,6 +40,7 @@ def submit(
     overrides: Overrides = None,
     address: Address = None,
     follow: Follow = False,
+    retry_failed: RetryFailed = False,
     home: Annotated[
         str | None,
         typer.Option(
@@ -60,6 +70,7 @@ def submit(
             data=data,
             tracking_uri=tracking_uri,
             check_tracking=not unchecked,
+            retry_failed=retry_failed,
         )
     except KeyboardInterrupt:
         note("If the job was already sent, it goes on; `sweeper status` tells.")

@@ -76,6 +76,7 @@ class Cluster:
         data: PathLike | None = None,
         tracking_uri: str | None = None,
         check_tracking: bool = True,
+        retry_failed: bool = False,
     ) -> Job:
         """Start a sweep or resume it. Returns once it is under way, or raises why it is not.
 
@@ -98,6 +99,7 @@ class Cluster:
             spec=written.spec,
             overrides=written.overrides,
             shipped=written.shipped,
+            retry_failed=retry_failed,
             home=str(home) if home else None,
             data=str(data) if data else None,
             tracking_uri=destination.without_credentials(uri),

@@ -35,7 +35,7 @@ def run_request(notify: Callable[[str], None], started: Callable[[], None]) -> "
 
     written = Written(request.spec, request.overrides, request.shipped)
     data_folder = _lasting(data) if data else None
-    return run_sweep(written, home, uri, data_folder, None, started)
+    return run_sweep(written, home, uri, data_folder, None, started, request.retry_failed)
 
 
 def _lasting(folder: str) -> Path:

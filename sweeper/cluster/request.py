@@ -27,3 +27,4 @@ class Request:
     overrides: Sequence[str] = ()
     """Already applied to `spec`."""
     shipped: str | None = None
+    retry_failed: bool = False

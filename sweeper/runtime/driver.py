@@ -1,21 +1,23 @@
 """Run a sweep, or go on with one, from its spec to its results."""
 
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sweeper import data as datasets
-from sweeper.errors import InputError, SweeperError
+from sweeper.data.digests import image_digests
+from sweeper.errors import SweeperError
 from sweeper.record.locations import redact
-from sweeper.record.snapshot import Header, Snapshot
+from sweeper.record.snapshot import Snapshot
 from sweeper.record.workspace import Workspace, open_workspace
+from sweeper.runtime.beginning import begin, check_budget_left, retry_failed
 from sweeper.runtime.progress import Progress
 from sweeper.runtime.resuming import check_resumable, resolve_in
 from sweeper.runtime.signals import StopRequest
+from sweeper.spec import wording
 from sweeper.spec.document import Written
-from sweeper.spec.sweep import Sweep
+from sweeper.spec.idle_settings import idle_settings
 from sweeper.spec.user_code import user_modules
 from sweeper.tracking.environment import silenced
 
@@ -32,10 +34,13 @@ def run_sweep(
     data_folder: Path | None,
     address: str | None,
     started: Callable[[], None] = lambda: None,
+    retries: bool = False,
 ) -> Snapshot:
     """`started` is called once nothing can refuse the sweep any more, just before it trains."""
     progress = Progress()
     sweep = resolve_in(home, written, progress.notify)
+    for setting in idle_settings(written, sweep):
+        progress.notify(f"Warning: {setting}")
     with (
         StopRequest() as stop,
         progress,
@@ -43,8 +48,14 @@ def run_sweep(
     ):
         if workspace.trials:
             check_resumable(workspace, sweep)
+            check_budget_left(workspace.snapshot({}), sweep)
         data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder)
-        begin(workspace, sweep, data.fingerprint, written.spec)
+        digests = image_digests(data)
+        begin(workspace, sweep, data.fingerprint, written=written.spec, image_digests=digests)
+        if retries:
+            progress.notify(
+                f"Trying {wording.counted(retry_failed(workspace), 'failed trial')} again."
+            )
 
         # Imported only now, so that mistakes in the input are reported without the wait.
         from sweeper.tracking.background import BackgroundMirror
@@ -67,24 +78,6 @@ def run_sweep(
                     workspace.interrupt()
                 mirror.finish()
                 raise
-
-
-def begin(
-    workspace: Workspace, sweep: Sweep, fingerprint: str, spec: dict[str, Any] | None = None
-) -> None:
-    given: dict[str, Any] = {"sweep": sweep, "fingerprint": fingerprint, "written": spec or {}}
-    if workspace.is_new:
-        workspace.save_header(Header(id=uuid.uuid4().hex, **given))
-        return
-    if workspace.trials and fingerprint != workspace.header.fingerprint:
-        raise InputError(
-            f"data: the files differ from those that {sweep.name!r} began with, so new trials "
-            "would not be comparable. Restore them, or start a new sweep with `--set name=NEW`."
-        )
-    if workspace.trials:
-        given["sweep"] = sweep.continuing(workspace.header.sweep)
-    workspace.interrupt()
-    workspace.update_header(**given, state="running", reason="")
 
 
 def _search(

@@ -4,16 +4,18 @@ data:
   train: mnist
   score: [affnist]
 search:
-  sampler: ablation
-  repeats: 5
+  design: one_at_a_time
+  trials: 5
+  confirm: 5
 training:
+  lr: {min: 1e-4, max: 1e-2, log: true}
   epochs: 50
   schedule: exponential
 arms:
   capsules:
     model: aff_capsnet
-    routing: [uniform, dynamic]
-    transforms: [single, unshared]
-    squash: [true, false]
-    reconstruction: [conditional, plain, none]
-    loss: [margin, cross_entropy]
+    routing: {vary: [uniform, dynamic]}
+    transforms: {vary: [single, unshared]}
+    squash: {vary: [true, false]}
+    reconstruction: {vary: [conditional, plain, none]}
+    loss: {vary: [margin, cross_entropy]}

@@ -5,19 +5,21 @@ data:
   canvas: 28
   shift: 0
 search:
-  sampler: ablation
-  repeats: 3
+  design: one_at_a_time
+  trials: 5
+  confirm: 3
 training:
+  lr: {min: 1e-4, max: 1e-2, log: true}
   epochs: 50
   batch_size: 120
   schedule: exponential
   lr_decay: 0.98
-  weight_averaging: [0.999, none]
+  weight_averaging: {vary: [0.999, none]}
   augment:
-    rotation: [true, false]
-    shift: [true, false]
-    width: [true, false]
-    erasure: [true, false]
+    rotation: {vary: [true, false]}
+    shift: {vary: [true, false]}
+    width: {vary: [true, false]}
+    erasure: {vary: [true, false]}
 arms:
   hvc:
     model: hvc

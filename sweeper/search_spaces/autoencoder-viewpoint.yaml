@@ -3,13 +3,14 @@ name: autoencoder-viewpoint
 data:
   train: smallnorb
 search:
-  sampler: grid
-  repeats: 3
+  trials: 5
+  confirm: 3
 training:
+  lr: {min: 1e-4, max: 1e-2, log: true}
   epochs: 50
   batch_size: 64
 arms:
   autoencoder:
     model: viewpoint_autoencoder
-    capsules: [10, 30, 90]
-    supervised: [false, true]
+    capsules: {vary: [10, 30, 90]}
+    supervised: {vary: [false, true]}

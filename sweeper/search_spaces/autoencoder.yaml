@@ -5,17 +5,17 @@ data:
   canvas: 28
   shift: 2
 search:
-  sampler: grid
-  repeats: 3
+  trials: 5
+  confirm: 3
 training:
+  lr: {min: 1e-3, max: 1e-1, log: true}
   epochs: 30
   batch_size: 64
   schedule: one_cycle
-  lr: 1e-2
 arms:
   autoencoder:
     model: transforming_autoencoder
-    transform: [shift, affine]
-    free_last_row: [false, true]
-    recognition_units: [10, 40]
-    supervised: [false, true]
+    transform: {vary: [shift, affine]}
+    free_last_row: {vary: [false, true]}
+    recognition_units: {vary: [10, 40]}
+    supervised: {vary: [false, true]}

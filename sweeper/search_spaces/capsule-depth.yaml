@@ -3,14 +3,14 @@ name: capsule-depth
 data:
   train: mnist
 search:
-  sampler: grid
-  repeats: 3
+  trials: 5
+  confirm: 3
 training:
+  lr: {min: 1e-3, max: 1e-1, log: true}
   schedule: one_cycle
-  lr: 1e-2
 arms:
   capsules:
     model: capsnet
-    capsule_layers: [1, 2, 3]
-    hidden_capsules: [16, 32]
-    routing: [dynamic, uniform]
+    capsule_layers: {vary: [1, 2, 3]}
+    hidden_capsules: {vary: [16, 32]}
+    routing: {vary: [dynamic, uniform]}

@@ -4,9 +4,12 @@ data:
   train: mnist
   score: [affnist]
 search:
-  sampler: grid
-  repeats: 5
+  sampler: qmc
+  pruner: none
+  trials: 5
+  confirm: 5
 training:
+  lr: {min: 1e-4, max: 1e-2, log: true}
   epochs: 20
 arms:
   fc-lk: {model: convnet_fc_lk}

@@ -5,9 +5,10 @@ data:
   canvas: 28
   shift: 0
 search:
-  sampler: grid
-  repeats: 5
+  trials: 5
+  confirm: 5
 training:
+  lr: {min: 1e-4, max: 1e-2, log: true}
   epochs: 50
   batch_size: 120
   schedule: exponential
@@ -17,5 +18,5 @@ training:
 arms:
   hvc:
     model: hvc
-    capsule_form: [feature_map, location]
-    branches: [1, 2, 3]
+    capsule_form: {vary: [feature_map, location]}
+    branches: {vary: [1, 2, 3]}

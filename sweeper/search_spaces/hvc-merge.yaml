@@ -5,9 +5,10 @@ data:
   canvas: 28
   shift: 0
 search:
-  sampler: ablation
-  repeats: 32
+  trials: 5
+  confirm: 32
 training:
+  lr: {min: 1e-4, max: 1e-2, log: true}
   epochs: 300
   batch_size: 120
   schedule: exponential
@@ -17,4 +18,4 @@ training:
 arms:
   hvc:
     model: hvc
-    merge: [fixed, learned_random, learned_ones]
+    merge: {vary: [fixed, learned_random, learned_ones]}

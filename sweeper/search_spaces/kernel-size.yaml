@@ -5,16 +5,17 @@ data:
   train: mnist
   score: [affnist]
 search:
-  sampler: grid
-  repeats: 5
+  trials: 5
+  confirm: 5
 training:
+  lr: {min: 1e-4, max: 1e-2, log: true}
   epochs: 50
   schedule: exponential
   stop_at: 0.992
 arms:
   capsules:
     model: sabour_capsnet
-    kernel_size: &kernels [3, 5, 7, 9, 11]
+    kernel_size: &kernels {vary: [3, 5, 7, 9, 11]}
   flatten:
     model: sabour_cnn
     kernel_size: *kernels

@@ -3,17 +3,17 @@ name: residual
 data:
   train: mnist
 search:
-  sampler: grid
-  repeats: 3
+  trials: 5
+  confirm: 3
 training:
+  lr: {min: 1e-3, max: 1e-1, log: true}
   schedule: one_cycle
-  lr: 1e-2
 arms:
   capsules:
     model: capsnet
-    depth: [5, 10, 20]
-    residual: [false, true]
+    depth: {vary: [5, 10, 20]}
+    residual: {vary: [false, true]}
   cnn:
     model: cnn
-    depth: [5, 10, 20]
-    residual: [false, true]
+    depth: {vary: [5, 10, 20]}
+    residual: {vary: [false, true]}

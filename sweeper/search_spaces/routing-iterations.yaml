@@ -3,13 +3,14 @@ name: routing-iterations
 data:
   train: mnist
 search:
-  sampler: grid
-  repeats: 3
+  trials: 5
+  confirm: 3
 training:
+  lr: {min: 1e-4, max: 1e-2, log: true}
   epochs: 50
   schedule: exponential
 arms:
   capsules:
     model: sabour_capsnet
-    routing_iterations: {min: 1, max: 5}
-    class_dim: [8, 16, 32]
+    routing_iterations: {vary: [1, 2, 3, 4, 5]}
+    class_dim: {vary: [8, 16, 32]}

@@ -6,6 +6,7 @@ import math
 import random
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from sweeper.errors import InputError, UnbuildableError
@@ -20,6 +21,7 @@ from sweeper.spec.training_options import TrainingOptions
 LISTABLE = 20_000
 """Spaces up to this size are listed; larger ones are sampled."""
 DRAWS = 2_000
+_COMPLETIONS = 50
 
 
 class Configs:
@@ -91,6 +93,19 @@ class Configs:
                 self.identify(point)
                 self.costs(point)
                 yield point
+
+    def check_first_points(self) -> None:
+        """Each must be buildable with some values of the options that it leaves out."""
+        for first in self._arm.first_points:
+            for point in islice(self.points(), _COMPLETIONS):
+                try:
+                    self.identify(point | first)
+                    self.costs(point | first)
+                    break
+                except UnbuildableError as error:
+                    reason = error
+            else:
+                raise InputError(f"search.start_from: {self._name} can't build a config: {reason}")
 
     def check_not_empty(self) -> None:
         ablation = self._sweep.search.sampler == "ablation"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from sweeper.spec.document import Written, mentions, overridden, set_key
-from sweeper.spec.rerun import FREE_TO_CHANGE
+from sweeper.spec.rerun import LIMITS
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep
 
@@ -52,7 +52,7 @@ _Difference = tuple[tuple[str, ...], Any, dict[str, Any], str]
 def _differences(stored: Sweep, sweep: Sweep, spec: dict[str, Any]) -> Iterator[_Difference]:
     def within(path: tuple[str, ...], old: Any, new: Any, place: Any) -> Iterator[_Difference]:
         for key in old:
-            if key in new and old[key] != new[key] and f"{path[0]}.{key}" not in FREE_TO_CHANGE:
+            if key in new and old[key] != new[key] and f"{path[0]}.{key}" not in LIMITS:
                 yield (*path, key), old[key], place, key
 
     old = stored.as_spec()

@@ -1,60 +1,126 @@
-"""What may change when a sweep runs again: nothing that makes its trials incomparable."""
+"""What may change when a sweep runs again: it may gain things to try, and never lose a trial."""
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from sweeper.errors import InputError
+from sweeper.spec import wording
 from sweeper.spec.resolve import resolve
-from sweeper.spec.space import Arm
+from sweeper.spec.space import Arm, Choice, Range, Varied
 from sweeper.spec.sweep import Sweep
 
-_MAY_RISE = ("search.trials", "search.confirm")
-FREE_TO_CHANGE = ("search.max_params", "search.time_limit", "search.max_failures")
-_OF_PLACEMENT = ("search.parallel",)
+LIMITS = ("search.max_params", "search.time_limit", "search.max_failures")
+_FREE = (*LIMITS, "search.parallel", "data.curves")
+_MAY_RISE = ("search.trials", "search.confirm", "search.max_confirm")
+_MAY_BE_SET = ("search.margin", "search.start_from")
 
 
-def check_continues(stored: Sweep, new: Sweep) -> None:
-    if changes := list(_refused_changes(stored, new)):
-        listed = "".join(f"\n  {change}" for change in changes)
+class _Change(NamedTuple):
+    description: str
+    extends: bool
+    """Or else it makes trials incomparable."""
+
+
+def check_continues(stored: Sweep, new: Sweep) -> list[str]:
+    """How `new` extends the contest, if it does. Raises InputError if it changes anything else."""
+    changes = list(_changes(stored, new))
+    if refused := [change.description for change in changes if not change.extends]:
+        listed = "".join(f"\n  {change}" for change in refused)
         raise InputError(
             f"{new.name!r} already has trials, and these changes would not continue it:{listed}\n"
-            "Undo them, or start a new sweep with `--set name=NEW`. A sweep may raise "
-            "search.trials or search.confirm, add an arm, and change resources and limits."
+            "Undo them, or start a new sweep with `--set name=NEW`. A sweep may gain an arm, a "
+            "varied value, or values to search around those that it has. It may also raise "
+            "search.trials or search.confirm, and change its resources and limits."
         )
+    return [change.description for change in changes]
 
 
-def _refused_changes(stored: Sweep, new: Sweep) -> Iterator[str]:
+def covers(wider: Choice | Range | None, axis: Choice | Range | None) -> bool:
+    """Whether every value of `axis` is one of `wider`."""
+    if wider is None or axis is None:
+        return wider is axis
+    if isinstance(axis, Choice):
+        return all(map(wider.holds, axis.values))
+    if axis.count > wider.count:
+        return False
+    if isinstance(wider, Choice):
+        return all(wider.holds(axis.at(position)) for position in range(int(axis.count)))
+    if axis.count == float("inf"):
+        return wider.min <= axis.min and axis.max <= wider.max
+    return all(wider.holds(axis.at(position)) for position in (0, 1, int(axis.count) - 1))
+
+
+def _changes(stored: Sweep, new: Sweep) -> Iterator[_Change]:
+    models = {name: new.unexpanded(name).model for name in new.arm_names}
     replaced = [
-        f"arms.{name}.model: {arm.model} -> {new.arms[name].model}"
-        if name in new.arms
+        f"arms.{name}.model: {model} -> {models[name]}"
+        if name in models
         else f"arms.{name}: removed"
-        for name, arm in stored.arms.items()
-        if name not in new.arms or new.arms[name].model != arm.model
+        for name in stored.arm_names
+        if (model := stored.unexpanded(name).model) != models.get(name)
     ]
     # Checked first, since a module that only the workspace names must never be imported.
     if replaced:
-        yield from replaced
+        yield from (_Change(description, False) for description in replaced)
         return
-    before, after = _settings(stored, stored), _settings(new, stored)
-    if before.keys() != after.keys():
+    lacks_options = any(
+        _keys(new.unexpanded(name)) - _keys(stored.unexpanded(name)) for name in stored.arm_names
+    )
+    if lacks_options and stored.user_code <= new.user_code:
         # A user's model may have gained a keyword. Resolving again gives that its default.
-        before = _settings(resolve(stored.as_spec()), stored)
+        stored = resolve(stored.as_spec())
+    yield from _changed_settings(_settings(stored), _settings(new))
+    for name in new.arm_names:
+        if name in stored.arm_names:
+            yield from _changed_options(name, stored.unexpanded(name), new.unexpanded(name), new)
+        else:
+            yield _Change(f"arms.{name}: added", True)
+
+
+def _changed_settings(before: dict[str, Any], after: dict[str, Any]) -> Iterator[_Change]:
     for key in before | after:
         old, now = before.get(key), after.get(key)
-        rises = key in _MAY_RISE and after[key] > before[key]
-        if old != now and key not in (*FREE_TO_CHANGE, *_OF_PLACEMENT) and not rises:
-            yield f"{key}: {json.dumps(old)} -> {json.dumps(now)}"
+        if old != now and key not in _FREE:
+            extends = (
+                (key in _MAY_RISE and after[key] > before[key])
+                or (key in _MAY_BE_SET and (bool(now) or key == "search.start_from"))
+                or (key, now) == ("search.design", "full")
+            )
+            yield _Change(f"{key}: {json.dumps(old)} -> {json.dumps(now)}", extends)
 
 
-def _settings(sweep: Sweep, stored: Sweep) -> dict[str, Any]:
-    settings: dict[str, Any] = {"objective": sweep.objectives}
-    settings |= {f"data.{key}": value for key, value in sweep.data.items()}
-    settings |= {f"search.{key}": value for key, value in sweep.search.model_dump().items()}
-    for name in stored.arms:
-        settings |= {f"arms.{name}.{key}": value for key, value in _space(sweep.arms[name]).items()}
-    return settings
+def _changed_options(name: str, before: Arm, after: Arm, sweep: Sweep) -> Iterator[_Change]:
+    for key in dict.fromkeys([*after.as_written(), *before.as_written()]):
+        old, now = before.axis(key), after.axis(key)
+        is_alike = (
+            old is not None
+            and now is not None
+            and isinstance(old, Varied) == isinstance(now, Varied)
+        )
+        has_base = isinstance(old, Varied) or sweep.search.sampler == "ablation"
+        fits = is_alike and covers(now, old) and not (has_base and _base(old) != _base(now))
+        if not (fits and covers(old, now)):
+            shown = [_shown(arm, key, briefly=fits) for arm in (before, after)]
+            yield _Change(f"arms.{name}.{key}: {' -> '.join(shown)}", fits)
 
 
-def _space(arm: Arm) -> dict[str, Any]:
-    return arm.fixed | {key: axis.as_spec() for key, axis in arm.searched.items()}
+def _base(axis: Choice | Range | None) -> str:
+    return repr(axis and axis.at(0))
+
+
+def _shown(arm: Arm, key: str, briefly: bool) -> str:
+    axis = arm.axis(key)
+    if briefly and axis:
+        return wording.axis_values(axis)
+    return json.dumps(arm.fixed[key] if key in arm.fixed else axis and axis.as_spec())
+
+
+def _keys(arm: Arm) -> set[str]:
+    return arm.fixed.keys() | arm.searched.keys()
+
+
+def _settings(sweep: Sweep) -> dict[str, Any]:
+    spec = sweep.as_spec()
+    settings = {f"{part}.{k}": v for part in ("data", "search") for k, v in spec[part].items()}
+    return {"objective": sweep.objectives} | settings

@@ -66,7 +66,9 @@ def resolve(written: Mapping[str, Any]) -> Sweep:
     for arm_name, arm in sweep.arms.items():
         if search.runs_in_full:
             _check_finite(arm, search.sampler, f"arms.{arm_name}")
-        Configs(sweep, arm_name).check_not_empty()
+        configs = Configs(sweep, arm_name)
+        configs.check_not_empty()
+        configs.check_first_points()
     return sweep
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation, Trial
+from sweeper.spec.contestants import expand, varied_axes
 from sweeper.spec.search_options import Search
-from sweeper.spec.space import Arm, Choice, Range
+from sweeper.spec.space import Arm, Choice, Range, Varied, arm_of
 from sweeper.spec.sweep import Resources, Sweep
 from sweeper.task import Task
 
@@ -21,7 +22,9 @@ def arm(family="cnn", **options):
     fixed, searched = {}, {}
     for name, value in options.items():
         key = name.replace("__", ".")
-        if isinstance(value, list):
+        if isinstance(value, Varied):
+            searched[key] = value
+        elif isinstance(value, list):
             searched[key] = Choice(values=value)
         elif isinstance(value, dict):
             searched[key] = Range(**value)
@@ -45,6 +48,18 @@ def sweep(
         metrics=metrics,
         zero_shot=list(zero_shot),
     )
+
+
+def varying(arms, **search):
+    """A sweep whose arms may hold `vary(...)`."""
+    design = search.get("design", "full")
+    contestants = {c: a for name in arms for c, a in expand(name, arms[name], design).items()}
+    varied = {name: axes for name in arms if (axes := varied_axes(arms[name]))}
+    return sweep(contestants, **search).model_copy(update={"varied": varied})
+
+
+def vary(*values):
+    return Varied(values=list(values))
 
 
 def npz(arrays):
@@ -81,7 +96,7 @@ class Study:
         """A trial that scores `score` on every accuracy that its stage is scored on."""
         is_tested = stage == "confirm" or not self.sweep.search.confirm
         scores = {m: score for m in self.sweep.metrics if is_tested or m.startswith("val/")}
-        number = sum(trial.arm == arm for trial in self.trials)
+        number = sum(arm_of(trial.arm) == arm_of(arm) for trial in self.trials)
         trial = Trial(
             **{"state": "complete", "repeat": 0, "seed": number, **fields},
             arm=arm,
@@ -99,8 +114,8 @@ class Study:
     def confirm(self, arm, scores, point=None, **fields):
         """A search trial that wins by luck, and its confirmations."""
         self.add(arm, 0.999, point, metrics=fields.get("metrics"))
-        for score in scores:
-            self.add(arm, score, point, stage="confirm", **fields)
+        for repeat, score in enumerate(scores):
+            self.add(arm, score, point, stage="confirm", repeat=repeat, **fields)
         return self
 
     def snapshot(self, state="finished", **fields):

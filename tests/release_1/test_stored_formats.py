@@ -6,7 +6,7 @@ import torch
 import sweeper
 from sweeper import data
 from sweeper.record.workspace import open_stored
-from sweeper.runtime.driver import begin
+from sweeper.runtime.beginning import begin
 from sweeper.spec.rerun import check_continues
 from sweeper.spec.resolve import resolve
 from sweeper.tracking.sync import sync

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from sweeper.errors import InputError
 from sweeper.spec.configs import Configs
 from sweeper.spec.document import read_spec
-from sweeper.spec.rerun import check_continues
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Arm, Choice, Range
 from sweeper.spec.sweep import Sweep
@@ -136,47 +135,6 @@ def test_grid_and_ablation_cover_what_they_should(counts):
 def test_a_stepped_range_is_exact_and_inclusive():
     axis = Range(min=0.1, max=0.3, step=0.1)
     assert [axis.at(position) for position in range(axis.count)] == [0.1, 0.2, 0.3]
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        "search.trials=50",
-        "search.confirm=5",
-        "arms.b.model=cnn",
-        "resources.cpu=2",
-        "search={max_params: 1e7, time_limit: 60, max_failures: 0}",
-        "training.epochs=10",
-    ],
-)
-def test_changes_that_continue_a_sweep(change):
-    assert check_continues(sweep(), sweep(change)) is None
-
-
-@pytest.mark.parametrize(
-    ("change", "named"),
-    [
-        ("search.trials=5", "search.trials: 20 -> 5"),
-        ("search.seed=1", "search.seed: 0 -> 1"),
-        ("data.shift=2", "data.shift: 6 -> 2"),
-        ("training.epochs=3", "arms.a.training.epochs: 10 -> 3"),
-        ("arms.a.kernel_size=[3, 5]", r"arms.a.kernel_size: 3 -> \[3, 5\]"),
-        ("arms.a.model=cnn", "arms.a.model: capsnet -> cnn"),
-        ("arms={b: {model: cnn}}", "arms.a: removed"),
-        ("objective=val/clean", "objective: "),
-    ],
-)
-def test_changes_that_are_refused_by_name(change, named):
-    with pytest.raises(InputError, match=named):
-        check_continues(sweep(), sweep(change))
-
-
-def test_an_option_added_by_a_later_release_does_not_stop_a_resume():
-    stored = sweep()
-    del stored.arms["a"].fixed["residual"]
-    assert check_continues(stored, sweep()) is None
-    with pytest.raises(InputError, match="residual: false -> true"):
-        check_continues(stored, sweep("arms.a.residual=on"))
 
 
 def test_none_is_zero_where_an_amount_may_be_zero():

@@ -24,6 +24,11 @@ UNEQUAL_ON_PURPOSE = {
     "multimnist-small",
     "kernel-size-small",
 }
+# The first four are as their findings were measured; the last asks about a vote, not a gap.
+AT_ONE_RATE = {
+    *("ablation-small", "kernel-size-small", "routing-iterations-small", "hvc-merge-small"),
+    "ensemble",
+}
 every_sweep = pytest.mark.parametrize("name", SHIPPED)
 
 
@@ -66,6 +71,9 @@ def test_each_arm_has_a_config_that_can_be_built(name, resolved):
 @every_sweep
 def test_the_audit_is_quiet_unless_the_arms_differ_on_purpose(name, resolved):
     warnings = [each for each in audit_spec(resolved(name)) if "auto-encoder" not in each]
+    fixed_rates = [each for each in warnings if each.startswith("The learning rate is fixed")]
+    assert bool(fixed_rates) == (name in AT_ONE_RATE)
+    warnings = [each for each in warnings if each not in fixed_rates]
     assert bool(warnings) == (name in UNEQUAL_ON_PURPOSE), warnings
 
 

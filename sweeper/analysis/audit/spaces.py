@@ -62,8 +62,9 @@ def by_arm(descriptions: Mapping[str, str]) -> str:
     """As in `3 in a and b; 9 in c`. Contestants that agree go by their arm's name."""
     groups: dict[str, dict[str, None]] = defaultdict(dict)
     for name, description in descriptions.items():
-        siblings = {text for other, text in descriptions.items() if arm_of(other) == arm_of(name)}
-        groups[description][arm_of(name) if len(siblings) == 1 else name] = None
+        siblings = [text for other, text in descriptions.items() if arm_of(other) == arm_of(name)]
+        agree = len(siblings) > 1 and len(set(siblings)) == 1
+        groups[description][arm_of(name) if agree else name] = None
     return "; ".join(f"{what} in {wording.listed(names)}" for what, names in groups.items())
 
 

@@ -1,0 +1,86 @@
+"""The record's part in starting a run: of a new sweep, an extended one, or retried trials."""
+
+import time
+import uuid
+from dataclasses import replace
+from typing import Any
+
+from sweeper.errors import InputError
+from sweeper.record.selection import candidates
+from sweeper.record.snapshot import Header, Snapshot
+from sweeper.record.trials import Trial
+from sweeper.record.workspace import Workspace
+from sweeper.spec.configs import Configs
+from sweeper.spec.rerun import check_continues, covers
+from sweeper.spec.space import Arm, arm_of
+from sweeper.spec.sweep import Sweep
+
+
+def begin(workspace: Workspace, sweep: Sweep, fingerprint: str, **details: Any) -> None:
+    """`details` are further fields of the header."""
+    fields = {"sweep": sweep, "fingerprint": fingerprint, **details}
+    if workspace.is_new:
+        workspace.save_header(Header(id=uuid.uuid4().hex, **fields))
+        return
+    header = workspace.header
+    if workspace.trials:
+        check_same_data(header, fingerprint)
+        if extension := check_continues(header.sweep, sweep):
+            fields["extensions"] = [*header.extensions, ", ".join(extension)]
+        fields["sweep"] = sweep.continuing(header.sweep)
+        _complete_points(workspace, sweep)
+    workspace.interrupt()
+    workspace.update_header(**fields, state="running", reason="")
+
+
+def check_same_data(header: Header, fingerprint: str) -> None:
+    if fingerprint != header.fingerprint:
+        raise InputError(
+            f"data: the files differ from those that {header.sweep.name!r} began with, so new "
+            "trials would not be comparable. Restore them, or start a new sweep with "
+            "`--set name=NEW`."
+        )
+
+
+def check_budget_left(stored: Snapshot, sweep: Sweep) -> None:
+    """A wider space that no trial looks into would pass for one that was searched."""
+    for name, before in stored.sweep.arms.items():
+        tried = sum(config.first.arm == name for config in stored.candidates)
+        is_spent = sweep.budget(name) <= tried < sweep.arms[name].size
+        if is_spent and _has_more_to_try(before, sweep.arms[name]):
+            raise InputError(
+                f"search.trials: {name} has new values to try, but has had all its {tried} "
+                "configs. Raise search.trials as well."
+            )
+
+
+def retry_failed(workspace: Workspace) -> int:
+    """Queue each failed search trial again with its seed; returns how many.
+
+    The failed one stays on record. Failed confirmations are always tried again.
+    """
+    sweep, configs = workspace.header.sweep, candidates(workspace.trials.values())
+    failed = [trial for config in configs for trial in config.search if trial.state == "failed"]
+    spaces = {name: Configs(sweep, name) for name in {trial.arm for trial in failed}}
+    for old in failed:
+        number = workspace.next_number(arm_of(old.arm))
+        again = Trial(old.arm, number, "search", old.config_id, old.point, old.repeat, old.seed)
+        # Mending the model may have changed its size.
+        costs = spaces[old.arm].costs(old.point)
+        workspace.save(replace(again, state="interrupted", metrics=costs, started=time.time()))
+    return len(failed)
+
+
+def _has_more_to_try(before: Arm, after: Arm) -> bool:
+    is_wider = any(not covers(before.axis(key), axis) for key, axis in after.searched.items())
+    return is_wider or any(point not in before.first_points for point in after.first_points)
+
+
+def _complete_points(workspace: Workspace, sweep: Sweep) -> None:
+    """Where an option was fixed and is now searched, its value moves into each trial's point."""
+    for trial in list(workspace.trials.values()):
+        values = workspace.header.sweep.arms[trial.arm].values(trial.point)
+        searched = sweep.arms[trial.arm].searched
+        if searched.keys() - trial.point.keys():
+            point = {key: values[key] for key in searched}
+            workspace.save(replace(trial, point=point), durable=False)

@@ -1,0 +1,111 @@
+"""Settings that a spec gives and that change nothing. None may pass in silence."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from sweeper.errors import UnbuildableError
+from sweeper.spec import wording
+from sweeper.spec.arms import resolve_arm
+from sweeper.spec.configs import Configs
+from sweeper.spec.contrasts import asked
+from sweeper.spec.document import Written, mentions, parse_assignment
+from sweeper.spec.search_options import Search
+from sweeper.spec.space import Arm, Choice, Point, Range
+from sweeper.spec.sweep import Sweep
+
+_POINTS_TRIED = 40
+_LEAVE_THE_WEIGHTS_ALONE = {"training.compile", "training.eval_every"}
+
+
+def idle_settings(written: Written, sweep: Sweep) -> list[str]:
+    found = [*_of_search(sweep), *_overridden(written)]
+    for name in sweep.arm_names:
+        found += _of_arm(written.spec, sweep, name)
+    return found
+
+
+def _of_search(sweep: Sweep) -> Iterator[str]:
+    search = sweep.search
+    reasons = {
+        "trials": search.runs_in_full and f"the {search.sampler} sampler tries every config",
+        "design": all(len(o) < 2 for o in sweep.varied.values()) and "no arm varies two options",
+        "margin": not asked(sweep) and "there is only one contestant",
+        "max_confirm": search.margin is None and "there is no `search.margin`",
+    }
+    for key, reason in reasons.items():
+        if reason and getattr(search, key) != Search.model_fields[key].default:
+            yield f"search.{key} has no effect, since {reason}."
+
+
+def _overridden(written: Written) -> Iterator[str]:
+    """An arm's own training option wins over the sweep's."""
+    arms = written.spec["arms"]
+    typed = [parse_assignment(override, "--set")[0] for override in written.overrides]
+    for key, value in _leaves("training", written.spec.get("training")):
+        others = [
+            name
+            for name, body in arms.items()
+            if mentions(body, key) and dict(_leaves("training", body["training"])).get(key) != value
+        ]
+        was_typed = any(f"{key}.".startswith(f"{t}.") or t.startswith(f"{key}.") for t in typed)
+        if len(others) == len(arms):
+            yield f"{key} has no effect, since every arm has its own value. Change it in the arms."
+        elif others and was_typed:
+            yield (
+                f"--set {key} has no effect on {wording.listed(others)}, where the arm has its own "
+                f"value. Add `--set arms.{others[0]}.{key}=...`."
+            )
+
+
+def _leaves(key: str, written: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(written, dict) and key in ("training", "training.augment"):
+        for name, value in written.items():
+            yield from _leaves(f"{key}.{name}", value)
+    elif written is not None:
+        yield key, written
+
+
+def _of_arm(spec: dict[str, Any], sweep: Sweep, name: str) -> Iterator[str]:
+    """An option is idle if no other value of it makes another config, wherever in the space."""
+    arm, body = sweep.unexpanded(name), spec["arms"].get(name)
+    if arm.is_users_own:
+        defaults = resolve_arm({"model": "cnn"}, {}, "").fixed  # for the training options
+        defaults = {key: value for key, value in defaults.items() if key.startswith("training.")}
+    else:
+        defaults = resolve_arm({"model": arm.model}, {}, "").fixed
+    axes = dict(arm.searched)
+    for key, value in arm.fixed.items():
+        is_given = mentions(body, key) or (key.startswith("training.") and mentions(spec, key))
+        if is_given and defaults.get(key, value) != value:
+            axes[key] = Choice(values=[value, defaults[key]])
+    points = list(islice(_sample(sweep, name, arm), _POINTS_TRIED))
+    fixed = {key: value for key, value in arm.fixed.items() if key not in axes}
+    configs = _configs(sweep, name, arm.model_copy(update={"fixed": fixed}))
+    for key in (key for key in axes if key not in _LEAVE_THE_WEIGHTS_ALONE):
+        if not any(_matters(configs, arm.fixed | point, key, axes[key]) for point in points):
+            yield (
+                f"arms.{name}.{key} has no effect beside the arm's other options: "
+                f"{wording.listed(map(wording.option_value, _values(axes[key])))} make the same "
+                "model and training."
+            )
+
+
+def _sample(sweep: Sweep, name: str, arm: Arm) -> Iterator[Point]:
+    drawn = sweep.search.model_copy(update={"sampler": "random"})
+    return _configs(sweep.model_copy(update={"search": drawn}), name, arm).points()
+
+
+def _configs(sweep: Sweep, name: str, arm: Arm) -> Configs:
+    return Configs(sweep.model_copy(update={"arms": {name: arm}}), name)
+
+
+def _matters(configs: Configs, point: Point, key: str, axis: Choice | Range) -> bool:
+    try:
+        return len({configs.identify(point | {key: value}) for value in _values(axis)}) > 1
+    except UnbuildableError:
+        return True
+
+
+def _values(axis: Choice | Range) -> list[Any]:
+    return axis.values if isinstance(axis, Choice) else [axis.min, axis.max]
