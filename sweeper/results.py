@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from sweeper.analysis.audit.weak_attacks import flawed_attacks
 from sweeper.analysis.comparison import Comparison
 from sweeper.analysis.conditions import check_options, meets, option_names
 from sweeper.analysis.effects import effects
@@ -81,6 +82,9 @@ class Results:
         self._snapshot = snapshot
         self._home = workspace_path(home)
         self._sweep = snapshot.sweep
+        # Frames and dictionaries keep their names, so they can't carry the label themselves.
+        for warning in flawed_attacks(self._sweep):
+            print(f"Warning: {warning}", file=sys.stderr)
 
     def __repr__(self) -> str:
         trials = f"{len(self._snapshot.trials)} trials on {self._sweep.training_set}"

@@ -73,7 +73,8 @@ def _changes(snapshot: Snapshot, configs: list[Candidate], metric: str) -> Chang
         row |= {"change": change.estimate, "low": change.low, "high": change.high}
         rows.append(row | {"significant": change.excludes_zero})
     frame = pd.DataFrame(rows)
-    return Changes(arm, metric, frame, _table(snapshot, arm, metric, shown, frame))
+    briefly = list(dict.fromkeys([*sweep.suite.overview(shown), metric]))
+    return Changes(arm, metric, frame, _table(snapshot, arm, metric, briefly, frame))
 
 
 def best_by_budget(snapshot: Snapshot, arm: str) -> list[float]:

@@ -25,7 +25,7 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
         if results.state == "out of time" and not reasons:
             return
         raise SweeperError(f"No config of {sweep.name!r} completed.{''.join(reasons[-1:])}")
-    tests = [metric for metric in sweep.metrics if metric.startswith("test/")]
+    tests = [metric for metric in sweep.suite.overview(sweep.metrics) if metric.startswith("test/")]
     metrics = list(dict.fromkeys([*sweep.objectives, *tests, "cost/params"]))
     title = f"Leaderboard of {sweep.name}, trained on {sweep.training_set}"
     _print_configs(snapshot, ranked(leaders, sweep.objective, sweep.search.repeats), metrics, title)
@@ -57,6 +57,7 @@ def _print_verdict(results: Results) -> None:
 
 def print_further_scores(snapshot: Snapshot, metrics: list[str]) -> None:
     configs = [config for arm in snapshot.sweep.arms for config in snapshot.ranking(arm)]
+    metrics = snapshot.sweep.suite.overview(metrics)
     scored = [config for config in configs if any(_mean(config, metric) for metric in metrics)]
     _print_configs(snapshot, scored, metrics, f"Trained on {snapshot.sweep.training_set}")
 

@@ -19,7 +19,12 @@ _SAMPLED = 200
 
 def print_preview(sweep: Sweep) -> None:
     search = sweep.search
-    scored = ", ".join(sweep.label(m).removeprefix("test/") for m in sweep.metrics if "test/" in m)
+    suite = sweep.suite
+    scored = ", ".join(
+        sweep.label(f"test/{name}").removeprefix("test/")
+        + (f" ({len(suite.singles_of(name))} parts)" if name in suite.parts else "")
+        for name in dict.fromkeys(suite.listed_as.values())
+    )
     print(f"{sweep.name}: trains on {sweep.training_set}; scores {scored}.")
     print(
         f"Objective {', '.join(sweep.objectives)}; sampler {search.sampler}; pruner "

@@ -18,6 +18,7 @@ from sweeper.cli.common import (
     print_table,
 )
 from sweeper.errors import InputError
+from sweeper.metrics import GRADIENTS, SPLITS, split_of
 from sweeper.record.locations import redact, tracking_location
 
 
@@ -62,7 +63,8 @@ def trials(
         sys.stdout.write(to_csv(Results(snapshot).table()))
     else:
         sweep = snapshot.sweep
-        validation = [metric for metric in sweep.metrics if metric.startswith("val/")]
+        shown = [*sweep.suite.overview(sweep.metrics), *sweep.objectives]
+        validation = dict.fromkeys(metric for metric in shown if metric.startswith("val/"))
         metrics = [*validation, "cost/params", "cost/seconds"]
         rows = [
             [
@@ -101,12 +103,18 @@ def best(
     if as_json:
         fields: dict[str, Any] = {k: v for k, v in vars(found).items() if not k.startswith("_")}
         about = {"data": sweep.training_set, "zero_shot": sweep.zero_shot}
+        about["flawed_attacks"] = sweep.suite.flawed_sets()
         print_json(fields | about | {"synced_at": snapshot.synced_at})
         return
     title = (
         f"Best by {sweep.label(metric or sweep.objective)}, trained on {sweep.training_set}: arm "
         f"{found.arm}, {'confirmed' if found.confirmed else 'not confirmed'}, run {found.run_id}"
     )
-    rows = [(sweep.label(key), wording.level(value, key)) for key, value in found.metrics.items()]
+    shown = {metric or sweep.objective, *sweep.suite.overview(found.metrics)}
+    rows = [
+        (sweep.label(key), wording.level(value, key))
+        for key, value in found.metrics.items()
+        if key in shown or split_of(key) not in (*SPLITS, GRADIENTS)
+    ]
     print_table(["metric", "mean"], rows, title)
     print(f"\n{to_yaml({found.arm: found.config})}", end="")

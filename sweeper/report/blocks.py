@@ -33,7 +33,7 @@ class Panel:
     """A `data:` URI."""
     pictures: list[Picture] = field(default_factory=list)
     style: str = ""
-    """CSS classes: `wide` takes a whole row, and `sheet` shows its pictures at full width."""
+    """CSS classes: `wide` takes a whole row, `small` a third, and `sheet` fills its width."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +43,8 @@ class Sheet:
     name: str
     table: Table
     frame: pd.DataFrame
+    is_folded: bool = False
+    """A long table starts closed."""
 
 
 @dataclass

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -137,7 +138,7 @@ def heat_map(
 ) -> str:
     """Each cell shows its percentage, on one scale of colour for all maps."""
     percent = 100 * accuracy.to_numpy(dtype=float)
-    axes = new(xlabel, ylabel, width, height=max(2.4, 0.6 + 0.28 * len(percent)))
+    axes = new(xlabel, ylabel, width, height=max(2.4 * bool(ylabel), 1 + 0.28 * len(percent)))
     axes.pcolormesh(percent, cmap="Blues", vmin=0, vmax=100, edgecolors="white", linewidth=0.6)
     for (row, column), value in np.ndenumerate(percent):
         if not np.isnan(value):
@@ -147,8 +148,10 @@ def heat_map(
     for row, column in np.argwhere(framed.to_numpy()) if framed is not None else ():
         axes.add_patch(Rectangle((column, row), 1, 1, fill=False, color=_FRAME, clip_on=False))
     for axis, values in ((axes.xaxis, accuracy.columns), (axes.yaxis, accuracy.index)):
-        labels = [f"{value:g}".replace("-", "−") for value in values]
+        labels = [_short(v) if isinstance(v, str) else f"{v:g}".replace("-", "−") for v in values]
         axis.set_ticks(np.arange(len(values)) + 0.5, labels, size=9)
+    if max(map(len, map(str, accuracy.columns))) * accuracy.shape[1] > 11 * width:
+        setp(axes.get_xticklabels(), rotation=30, ha="right", rotation_mode="anchor")
     _unframe(axes)
     return render(axes)
 
@@ -168,17 +171,18 @@ def stripes(shares: pd.DataFrame, xlabel: str) -> str:
 
 def _by_row(labels: list[str], xlabel: str, width: float = WIDTH) -> Axes:
     axes = new(xlabel, width=width, height=max(1.6, 0.6 + 0.27 * len(labels)))
-    short = [
-        text if len(text) <= _LONGEST_LABEL else f"{text[:_LONGEST_LABEL]}…" for text in labels
-    ]
-    # A control character would make the SVG invalid.
-    printable = ["".join(filter(str.isprintable, text)) for text in short]
-    axes.set_yticks(range(len(labels)), printable)
+    axes.set_yticks(range(len(labels)), list(map(_short, labels)))
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.grid(False, axis="y")
     axes.spines["left"].set_visible(False)
     axes.tick_params("y", length=0)
     return axes
+
+
+def _short(label: str) -> str:
+    short = label if len(label) <= _LONGEST_LABEL else f"{label[:_LONGEST_LABEL]}…"
+    # A control character would make the SVG invalid.
+    return "".join(filter(str.isprintable, short))
 
 
 def _unframe(axes: Axes) -> None:

@@ -15,6 +15,7 @@ from sweeper.record.trials import Trial
 from sweeper.report import charts
 from sweeper.report.blocks import Sheet, arm_colours
 from sweeper.report.sections import run_record
+from sweeper.report.sections.above_the_line import effective_robustness
 from sweeper.report.sections.breaking_points import where_it_breaks
 from sweeper.report.sections.headline import verdict
 from sweeper.report.sections.inside_winners import inside
@@ -22,8 +23,9 @@ from sweeper.report.sections.learning_curves import curves
 from sweeper.report.sections.matched_accuracy import matched
 from sweeper.report.sections.mistakes import image_by_image
 from sweeper.report.sections.search_results import search_results
+from sweeper.report.sections.severity import levels_and_groups
 from sweeper.report.sections.vote import voting
-from sweeper.report.sections.winners import winners
+from sweeper.report.sections.winners import calibration, winners
 from sweeper.spec import wording
 from sweeper.spec.document import to_yaml
 
@@ -56,7 +58,10 @@ def _compose(snapshot: Snapshot) -> tuple[str, list[Sheet]]:
         top = verdict(snapshot, comparison)
         sections = [
             winners(snapshot),
+            levels_and_groups(snapshot, probes),
             matched(snapshot),
+            effective_robustness(snapshot),
+            calibration(snapshot),
             search_results(snapshot, comparison.metric),
             where_it_breaks(snapshot, probes),
             image_by_image(snapshot, probes),

@@ -136,7 +136,7 @@ class Sweep(BaseModel, frozen=True):
     @property
     def followed(self) -> list[str]:
         """The accuracies of the single sets that are scored at every evaluation."""
-        suite, curves = self.suite, self.data["curves"]
+        suite, curves = self.suite, self.data.get("curves", "all")
         wanted = self.metrics if curves == "all" else [f"val/{name}" for name in curves]
         metrics = [m for m in ("val/clean", *self.objectives, *wanted) if m.startswith("val/")]
         return list(dict.fromkeys(f"val/{name}" for m in metrics for name in suite.behind(m)))

@@ -13,6 +13,7 @@ from sweeper.record.snapshot import Header
 from sweeper.record.trials import PREDICTIONS, PROBES, WEIGHTS, Trial
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep, is_minimised
+from sweeper.suite import Suite
 from sweeper.tracking.mlflow_client import ROLE, TRIAL_KEY
 
 STATUS = {
@@ -58,6 +59,8 @@ def sweep_tags(header: Header) -> dict[str, str]:
     tags = {"data": header.sweep.training_set, "data_fingerprint": header.fingerprint}
     if zero_shot := [*header.sweep.zero_shot, *header.extra_zero_shot]:
         tags["zero_shot"] = ", ".join(zero_shot)
+    if flawed := Suite([*header.sweep.data["score"], *header.extra_sets.values()]).flawed_sets():
+        tags["flawed_attacks"] = ", ".join(flawed)
     return tags
 
 

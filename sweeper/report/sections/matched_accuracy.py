@@ -10,10 +10,12 @@ from sweeper.analysis.evidence import gather
 from sweeper.analysis.intervals import Interval
 from sweeper.analysis.matched import CLEAN, matched_accuracy, track
 from sweeper.analysis.tables import Table
+from sweeper.metrics import is_worst
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Panel, Section, Sheet, arm_colours
 from sweeper.spec import wording
+from sweeper.spec.sweep import Sweep
 
 _NO_EXTRAPOLATION = (
     "Nothing is extrapolated; a smaller training.eval_every gives the curves earlier points."
@@ -28,9 +30,8 @@ def matched(snapshot: Snapshot) -> Section:
         "further. A more robust model has the higher curve at the same clean accuracy.",
     )
     frames = []
-    for metric in sweep.metrics:
-        shifted = metric.startswith("val/") and metric != CLEAN
-        if shifted and any(track(trial, metric) for trial in snapshot.trials):
+    for metric in _with_curves(sweep):
+        if any(track(trial, metric) for trial in snapshot.trials):
             frame = matched_accuracy(snapshot, metric)
             section.panels.append(_tracks(snapshot, metric, frame["clean"].unique()))
             frames += [frame.assign(metric=sweep.label(metric))] if len(frame) else []
@@ -46,6 +47,19 @@ def matched(snapshot: Snapshot) -> Section:
             f"No two arms' winners pass through the same clean accuracy. {_NO_EXTRAPOLATION}"
         )
     return section
+
+
+def _with_curves(sweep: Sweep) -> list[str]:
+    """The shifted accuracies that are scored during training, without a group's many parts."""
+    suite, followed, curves = sweep.suite, set(sweep.followed), sweep.data.get("curves", "all")
+    asked = [*sweep.objectives, *(f"val/{name}" for name in (() if curves == "all" else curves))]
+    return [
+        metric
+        for metric in sweep.metrics
+        if metric in asked or (suite.overview([metric]) and not is_worst(metric))
+        if metric.startswith("val/") and metric != CLEAN
+        if followed.issuperset(f"val/{name}" for name in suite.behind(metric))
+    ]
 
 
 def _tracks(snapshot: Snapshot, metric: str, levels: Iterable[float]) -> Panel:

@@ -17,8 +17,8 @@ _MOST_MISSED = 28
 def image_by_image(snapshot: Snapshot, probes: Probes) -> Section:
     section = Section("Image by image", "What the test sets hold, and which images runs miss.")
     for name, images in next(iter(probes.values()), {}).items():
-        if name.startswith("examples/"):
-            title = snapshot.sweep.label(name.removeprefix("examples/"))
+        if snapshot.sweep.suite.overview([metric := name.removeprefix("examples/")]):
+            title = snapshot.sweep.label(metric)
             section.panels.append(Panel(title, pictures=list(map(picture, images))))
     seeds = [trial for each in gather(snapshot) for trial in each.complete()]
     if runs := read_predictions(snapshot, seeds, _CLEAN):

@@ -1,10 +1,13 @@
 """The section with each winner's scores and options."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
-from sweeper.analysis.evidence import Evidence, accuracies, gather
+from sweeper.analysis.evidence import accuracies, gather
 from sweeper.analysis.intervals import mean_interval, standard_deviation
 from sweeper.analysis.tables import Table
+from sweeper.metrics import CALIBRATION, split_of
 from sweeper.record.snapshot import Snapshot
 from sweeper.report.blocks import Section, Sheet
 from sweeper.spec import wording
@@ -18,7 +21,9 @@ def winners(snapshot: Snapshot) -> Section:
     section = Section("Winners", lead)
     arms = [each for each in gather(snapshot) if each.winner]
     if any(each.complete() for each in arms):
-        section.sheets.append(_scores(snapshot, arms))
+        shown = sweep.suite.overview(accuracies(snapshot))
+        shown.sort(key=lambda name: split_of(name) == "val")
+        section.sheets.append(score_sheet("scores", snapshot, shown))
     keys = dict.fromkeys(key for each in arms for key in sweep.arms[each.arm].searched)
     if keys:
         values = {e.arm: sweep.arms[e.arm].values(e.winner.first.point) for e in arms if e.winner}
@@ -33,17 +38,36 @@ def winners(snapshot: Snapshot) -> Section:
     return section
 
 
-def _scores(snapshot: Snapshot, arms: list[Evidence]) -> Sheet:
+def score_sheet(name: str, snapshot: Snapshot, metrics: Iterable[str], caption: str = "") -> Sheet:
+    """A row for each metric, and a column for each winner."""
     sweep, rows, records = snapshot.sweep, [], []
-    for metric in sorted(accuracies(snapshot), key=lambda name: name.startswith("val/")):
-        cells = [sweep.label(metric)]
+    arms = [each for each in gather(snapshot) if each.winner]
+    for metric in metrics:
+        cells = [label := sweep.label(metric)]
         for each in arms:
             scores = each.scores(metric)
             mean, sd = mean_interval(scores).estimate, standard_deviation(scores)
             cells.append(wording.mean_and_sd(mean, sd, metric))
-            records.append((sweep.label(metric), each.arm, mean, sd, len(scores)))
+            records.append((label, each.arm, mean, sd, len(scores)))
         rows.append(cells)
-    caption = f"Accuracy in %, mean ± sd over seeds, trained on {sweep.training_set}."
+    caption = (
+        f"{caption or 'Accuracy in %'}, mean ± sd over seeds, trained on {sweep.training_set}."
+    )
     table = Table(caption, ["Set", *(each.arm for each in arms)], rows)
     frame = pd.DataFrame(records, columns=["metric", "arm", "mean", "sd", "seeds"])
-    return Sheet("scores", table, frame)
+    return Sheet(name, table, frame)
+
+
+def calibration(snapshot: Snapshot) -> Section:
+    section = Section(
+        "Calibration",
+        "Whether each winner's confidence falls as its accuracy does; lower is better. Each model "
+        "has one temperature, fitted on clean validation data.",
+    )
+    arms, shown = gather(snapshot), snapshot.sweep.suite.overview(accuracies(snapshot))
+    figures = (f"{metric}/{figure}" for figure in CALIBRATION for metric in shown)
+    tested = [m for m in figures if split_of(m) == "test" and any(e.scores(m) for e in arms)]
+    if tested:
+        caption = "Log loss in nats, and calibration error from 0 to 1"
+        section.sheets.append(score_sheet("calibration", snapshot, tested, caption))
+    return section

@@ -1,0 +1,76 @@
+"""The section on effective robustness."""
+
+import numpy as np
+import pandas as pd
+
+from sweeper.analysis.effective_robustness import Trend, trend
+from sweeper.analysis.evidence import accuracies, gather
+from sweeper.analysis.intervals import mean_interval
+from sweeper.analysis.matched import CLEAN
+from sweeper.analysis.tables import Table
+from sweeper.metrics import is_worst, split_of
+from sweeper.record.snapshot import Snapshot
+from sweeper.report import charts
+from sweeper.report.blocks import Panel, Section, Sheet, arm_colours
+from sweeper.spec import wording
+
+
+def effective_robustness(snapshot: Snapshot) -> Section:
+    section = Section(
+        "Effective robustness",
+        "Better models do better under shift too. The line shows what clean accuracy predicts in "
+        "this sweep, and a model above it is more robust than its clean accuracy explains.",
+    )
+    shown = snapshot.sweep.suite.overview(accuracies(snapshot))
+    shifted = [m for m in shown if split_of(m) == "val" and m != CLEAN and not is_worst(m)]
+    if trends := [found for metric in shifted if (found := trend(snapshot, metric))]:
+        section.panels += [_scatter(snapshot, each) for each in trends]
+        section.sheets.append(_heights(snapshot, trends))
+        section.notes.append(
+            "The line is fitted, on logit scales, to every trial that trained to the end, so the "
+            "arms with the most trials pull it towards themselves. The intervals take it as given. "
+            "They describe the winners, and are no verdict."
+        )
+    return section
+
+
+def _scatter(snapshot: Snapshot, line: Trend) -> Panel:
+    label = snapshot.sweep.label(line.metric)
+    axes = charts.new(wording.heading(CLEAN, CLEAN), wording.heading(label, line.metric))
+    colours = arm_colours(snapshot.sweep, {trial.arm for trial in line.trials})
+    winning = {trial.key for each in gather(snapshot) for trial in each.complete()}
+    for trial in line.trials:
+        point = charts.shown([trial.metrics[CLEAN], trial.metrics[line.metric]], CLEAN)
+        face = colours[trial.arm] if trial.key in winning else "none"
+        axes.plot(*point, "o", color=colours[trial.arm], markerfacecolor=face, markersize=6)
+    clean = np.linspace(*axes.dataLim.intervalx, 100)
+    axes.plot(clean, 100 * line.expected(clean / 100), "--", color=charts.GREY, linewidth=1)
+    charts.spread_out_the_top(axes)
+    caption = "Filled: the winners' seeds. Hollow: every other trial."
+    return Panel(f"Above the line on {label}", caption, charts.render(axes, colours))
+
+
+def _heights(snapshot: Snapshot, trends: list[Trend]) -> Sheet:
+    records = [
+        (
+            snapshot.sweep.label(line.metric),
+            each.arm,
+            *mean_interval([line.height(trial) for trial in each.complete(line.metric)]),
+            sum(line.height(trial) > 0 for trial in own),
+            len(own),
+        )
+        for line in trends
+        for each in gather(snapshot)
+        if (own := [trial for trial in line.trials if trial.arm == each.arm])
+    ]
+    rows = [
+        [
+            *(label, arm, wording.score(height, CLEAN, "+"), wording.span(low, high, CLEAN, "+")),
+            f"{above} of {trials}",
+        ]
+        for label, arm, height, low, high, above, trials in records
+    ]
+    columns = ["Set", "Arm", "Winner's height", "95% over seeds", "Trials above the line"]
+    table = Table("How far above the line each arm's winner lies, in points.", columns, rows, 2)
+    names = ["metric", "arm", "height", "low", "high", "above", "trials"]
+    return Sheet("effective-robustness", table, pd.DataFrame(records, columns=names))
