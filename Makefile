@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-docs test-cluster lint
+.PHONY: demo test test-docs test-cluster lint pretrained
 
 demo: .venv/installed
 	$(BIN)/sweeper run quick --report
@@ -12,6 +12,10 @@ test: .venv/installed
 
 test-docs: .venv/installed
 	$(BIN)/pytest -m docs
+
+# Without this download, test-docs skips the recipe that fine-tunes the model.
+pretrained: .venv/installed
+	$(BIN)/hf download timm/resnet18.a1_in1k model.safetensors
 
 test-cluster: .venv/installed
 	$(BIN)/pytest -m cluster

@@ -10,6 +10,14 @@ from collections.abc import Iterator
 from typing import Any
 
 ADDED: dict[str, dict[str, Any]] = {
+    "model.own": {"scores_are": "logits"},
+    "training": {
+        "loss": None,
+        "transform": None,
+        "weights": None,
+        "label_smoothing": 0.0,
+        "max_grad_norm": None,
+    },
     "search": {
         "parallel": None,
         "design": "full",

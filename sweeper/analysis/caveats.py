@@ -50,6 +50,13 @@ def notes(judge: Judge) -> Iterator[str]:
     rules = [judge.snapshot.rules(name) for name in sweep.arms]
     for objective in dict.fromkeys(each.objective for each in rules):
         yield _how_chosen(sweep.label(objective), objective)
+    if checkpoints := [name for name, each in judge.evidence.items() if each.is_checkpoint]:
+        yield (
+            f"Nothing was trained in {wording.listed(checkpoints)}: the figures there are those "
+            "of one checkpoint, so they have no interval over seeds."
+        )
+        if len(checkpoints) == len(sweep.arms):
+            return
     if any(each.picked_from > 1 for each in judge.evidence.values()):
         yield (
             "Figures are from the same repeats that picked each winner, so they lean high, and an "

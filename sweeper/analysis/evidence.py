@@ -19,6 +19,8 @@ class Evidence:
     """In any state: its confirmations or, in a sweep that has none, its repeats."""
     picked_from: int = 1
     """How many configs the winner was picked from on these very seeds; 1 where they are fresh."""
+    is_checkpoint: bool = False
+    """Whether the winner is a file's weights as they are. That counts as one seed."""
 
     def complete(self, metric: str | None = None) -> list[Trial]:
         """The seeds that trained to the end and, if a metric is named, were scored on it."""
@@ -39,6 +41,10 @@ def gather(snapshot: Snapshot) -> list[Evidence]:
         search, winner = snapshot.rules(arm).search, snapshot.winner(arm)
         if winner is None:
             gathered.append(Evidence(arm, None, []))
+        elif snapshot.sweep.arms[arm].is_checkpoint(winner.first.point):
+            seeds = winner.confirmations if search.confirm else winner.search
+            scored = [trial for trial in seeds if trial.state == "complete"] or seeds
+            gathered.append(Evidence(arm, winner, scored[:1], is_checkpoint=True))
         elif search.confirm or winner.confirmations:
             # Even while there are none yet: the search trial won partly by luck.
             gathered.append(Evidence(arm, winner, winner.confirmations))

@@ -12,8 +12,14 @@ from sweeper.spec.sweep import is_accuracy, is_minimised
 def of_pair(judge: Judge, a: str, b: str, over_seeds: Interval, over_images: Interval) -> str:
     metric = judge.metric
     if (over_seeds.estimate < 0) != is_minimised(metric):
-        a, b, over_seeds = b, a, over_seeds.negated()
+        a, b, over_seeds, over_images = b, a, over_seeds.negated(), over_images.negated()
     on, lead = f"on {judge.sweep.label(metric)}", wording.gap(over_seeds.estimate, metric)
+    if over_images.is_known and any(judge.evidence[name].is_checkpoint for name in (a, b)):
+        span = wording.span(over_images.low, over_images.high, metric, "+")
+        return (
+            f"No verdict between {a} and {b} {on}: as trained, {a} leads by {lead} (95% interval "
+            f"over images {span}), {_luck(judge, (a, b))}"
+        )
     if not over_seeds.is_known:
         return f"No verdict between {a} and {b} {on}: they are {lead} apart, {_luck(judge, (a, b))}"
     interval = _interval(over_seeds, metric)
@@ -79,6 +85,8 @@ def of_one(judge: Judge, name: str) -> str:
         f"95% interval {wording.span(mean.low, mean.high, metric)}, " if mean.is_known else ""
     )
     is_alone = len(judge.scores) > 1 and sum(map(bool, judge.scores.values())) == 1
+    if evidence.is_checkpoint:
+        return f"The checkpoint of {name} scores {wording.level(mean.estimate, metric)} on {label}."
     return (
         f"The best {name} config scores {wording.level(mean.estimate, metric)} on {label} "
         f"({interval}{wording.counted(len(scores), 'seed')})."
@@ -91,6 +99,11 @@ def _interval(interval: Interval, metric: str) -> str:
 
 
 def _luck(judge: Judge, names: Iterable[str]) -> str:
+    if any(judge.evidence[name].is_checkpoint for name in names):
+        return (
+            "but a checkpoint is one run of its training, and can't show how much of that is "
+            "luck. To compare the architectures, train each on several seeds."
+        )
     if all(len(judge.scores[name]) > 1 for name in names):
         return "but seeds that all score the same can't show how much of that is luck."
     setting = "confirm" if judge.sweep.search.confirm else "repeats"

@@ -49,7 +49,7 @@ def _wrong_and_right(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 def slope(model: Scorer, images: Tensor, labels: Tensor, goal: Goal) -> tuple[Tensor, Tensor]:
     """The scores, and the goal's gradient in the images. No parameter's gradient is touched."""
     # In half precision small gradients round to zero, and a model would look robust.
-    with torch.enable_grad(), torch.autocast(images.device.type, enabled=False):
+    with torch.enable_grad(), torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):
         images = images.detach().requires_grad_()
         scores = model(images)
         # The images are added for a model that cuts the gradient: it gives zeros, not an error.

@@ -18,6 +18,8 @@ class Model(nn.Module):
 
     needs_other_view = False
     takes_channels_last = True
+    task: Task
+    """What it was built for. The registry sets this."""
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
         """The scalar training loss. `progress` runs from 0 to 1 over the whole training."""

@@ -46,7 +46,9 @@ def resolve(name: str) -> tuple[Family, Mapping[str, Any]]:
 def build(name: str, options: Mapping[str, Any], task: Task) -> Model:
     """A new model, in which `options` override the preset's values."""
     family, preset = resolve(name)
-    return family.build(family.options.parse({**preset, **options}), task)
+    model = family.build(family.options.parse({**preset, **options}), task)
+    model.task = task
+    return model
 
 
 def build_model(

@@ -13,6 +13,7 @@ from sweeper.spec.inheritance import resolve_again
 from sweeper.spec.rerun import check_continues
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep, check_name
+from sweeper.spec.weight_files import check_unchanged
 
 _CONFIGS_REBUILT = 20
 
@@ -31,6 +32,7 @@ def resolve_in(home: Path, written: Written, notify: Callable[[str], None]) -> S
 
 def check_resumable(workspace: Workspace, sweep: Sweep) -> None:
     check_continues(workspace.header.sweep, sweep)
+    check_unchanged(workspace.header.sweep, sweep.weight_files)
     configs = [config.first for config in candidates(workspace.trials.values())]
     largest = max(configs, key=lambda trial: trial.metrics["cost/params"])
     if (size := largest.metrics["cost/params"]) > (sweep.search.max_params or size):

@@ -145,6 +145,8 @@ class ArmSearch:
         trial = config.first
         costs = {name: trial.metrics[name] for name in COSTS if name != "cost/seconds"}
         proposal = Proposal(trial.config_id, trial.point, costs)
+        if stage == "confirm" and self._sweep.arms[self.name].is_checkpoint(trial.point):
+            wanted = min(wanted, 1)
         repeats = config.missing_repeats(stage, wanted)
         self._planned.extend((proposal, stage, repeat) for repeat in repeats if repeat >= first)
 

@@ -14,6 +14,7 @@ from sweeper.record.workspace import Workspace
 from sweeper.search.arm_search import ArmSearch
 from sweeper.search.observer import Observer
 from sweeper.spec.space import arm_of
+from sweeper.spec.weight_files import starting_weights
 from sweeper.trial.assignment import Assignment, Report
 from sweeper.trial.probing import Probing
 from sweeper.trial.training import Training
@@ -194,7 +195,8 @@ class Scheduler:
         trial = self._workspace.save(replace(trial, state="running"), durable=False)
         self._unsaved[trial.key] = []
         scores_test = trial.stage == "confirm" or self._sweep.search.confirm == 0
-        return Training(self._sweep, trial, checkpoint, scores_test)
+        weights = None if checkpoint else starting_weights(self._sweep, trial.arm, trial.point)
+        return Training(self._sweep, trial, checkpoint, scores_test, weights)
 
     def _caught_up(self, trial: Trial, **changes: Any) -> Trial:
         fresh, self._unsaved[trial.key] = self._unsaved[trial.key], []

@@ -1,25 +1,25 @@
 """From an arm as written to its fixed values and searched axes, each checked by its option."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
 
-from sweeper.errors import InputError, suggest
+from sweeper.errors import InputError
 from sweeper.models import registry
 from sweeper.options import Options
 from sweeper.own_code import is_reference
-from sweeper.spec.space import Arm, Choice, Range, Varied, distinct, nest
+from sweeper.spec.axes import Axes, read_axis, settle_axis
+from sweeper.spec.part_axes import is_of_part, overridden, read_part, settle_parts
+from sweeper.spec.space import PARTS, Arm, Choice, nest
 from sweeper.spec.training_options import TrainingOptions
-
-Axes = dict[str, Choice | Range]
-"""A fixed value is a choice of one."""
 
 
 def check_training(written: Any) -> Axes:
     """The sweep's own `training` block, checked here so that errors name the right place."""
     axes = _read_axes(written, TrainingOptions, "training")
-    _settle(axes, TrainingOptions, "training")
+    _settle_training(axes, "training")
     return axes
 
 
@@ -40,7 +40,7 @@ def resolve_arm(body: Any, shared_training: Axes, path: str) -> Arm:
     from_preset: Axes = {key: Choice(values=[value]) for key, value in preset.items()}
     model_axes = from_preset | _read_axes(written, family.options, path)
     own_training = _read_axes(body.get("training"), TrainingOptions, f"{path}.training")
-    training = _settle(shared_training | own_training, TrainingOptions, f"{path}.training")
+    training = _settle_training(overridden(shared_training, own_training), f"{path}.training")
     axes = _settle(model_axes, family.options, path)
     axes |= {f"training.{key}": axis for key, axis in training.items()}
     return Arm(
@@ -87,44 +87,18 @@ def _read_axes(written: Any, options: type[Options], path: str) -> Axes:
         if group := _group(options, key):
             inner = _read_axes(value, group, f"{path}.{key}")
             axes |= {f"{key}.{name}": axis for name, axis in inner.items()}
+        elif options is TrainingOptions and key in PARTS:
+            axes |= read_part(key, value, f"{path}.{key}")
         else:
-            axes[key] = _read_axis(value, f"{path}.{key}")
+            axes[key] = read_axis(value, f"{path}.{key}")
     return axes
 
 
-def _read_axis(written: Any, path: str) -> Choice | Range:
-    if isinstance(written, list):
-        if not written:
-            raise InputError(f"{path}: a choice needs a value. An empty list is `{{value: []}}`.")
-        return Choice(values=_unwrapped(written, path))
-    if _is_fixed(written):
-        return Choice(values=[written["value"]])
-    if isinstance(written, dict) and "vary" in written:
-        if len(written) > 1 or not isinstance(written["vary"], list):
-            raise InputError(
-                f"{path}.vary: give a list and nothing else, as in `{{vary: [1, 3]}}`."
-            )
-        return Varied(values=_unwrapped(written["vary"], path))
-    if isinstance(written, dict):
-        for key in written.keys() - Range.model_fields.keys():
-            if key.startswith("test/") or str(written[key]).startswith("test/"):
-                raise InputError(f"{path}: test scores can't steer training. Give a number.")
-            hint = (
-                "It goes alone." if key == "value" else suggest(key, [*Range.model_fields, "vary"])
-            )
-            raise InputError(f"{path}.{key}: a range has no such key. {hint}")
-        return Range.parse(written, path)
-    return Choice(values=[written])
-
-
-def _unwrapped(items: list[Any], path: str) -> list[Any]:
-    if not items or any(isinstance(item, dict) and "vary" in item for item in items):
-        raise InputError(f"{path}: `vary` takes a list of values, and can't stand in a list.")
-    return [item["value"] if _is_fixed(item) else item for item in items]
-
-
-def _is_fixed(written: Any) -> bool:
-    return isinstance(written, dict) and written.keys() == {"value"}
+def _settle_training(axes: Axes, path: str) -> Axes:
+    plain = {key: axis for key, axis in axes.items() if not is_of_part(key)}
+    settled = _settle(plain, TrainingOptions, path) | settle_parts(axes, path)
+    # A grid runs in the order that the options were written in.
+    return {key: settled[key] for key in (*axes, *settled) if key in settled}
 
 
 def _settle(axes: Axes, options: type[Options], path: str) -> Axes:
@@ -135,30 +109,12 @@ def _settle(axes: Axes, options: type[Options], path: str) -> Axes:
         parsed = _parse_unless_clashing({**base, key: value}, options, path)
         return value if parsed is None else flatten(parsed)[key]
 
-    settled: Axes = {}
-    for key, axis in axes.items():
-        if isinstance(axis, Choice):
-            settled[key] = type(axis)(values=distinct([read(key, v) for v in axis.values]))
-            if isinstance(axis, Varied) and settled[key].count < 2:
-                raise InputError(f"{path}.{key}: `vary` needs two different values, or more.")
-        else:
-            settled[key] = _settle_range(axis, read(key, axis.min), read(key, axis.max), path, key)
+    settled = {
+        key: settle_axis(axis, partial(read, key), f"{path}.{key}") for key, axis in axes.items()
+    }
     example = _parse_unless_clashing(base, options, path) or options.model_construct()
     defaults = {key: value for key, value in flatten(example).items() if key not in settled}
     return settled | {key: Choice(values=[value]) for key, value in defaults.items()}
-
-
-def _settle_range(axis: Range, low: Any, high: Any, path: str, key: str) -> Choice | Range:
-    """The option's type decides whether a range is of whole numbers, however it was typed."""
-    if type(low) not in (int, float) or type(high) not in (int, float):
-        raise InputError(f"{path}.{key}: this option is not a number. List its values.")
-    if low == high:
-        return Choice(values=[low])
-    kind = int if isinstance(low, int) and isinstance(high, int) else float
-    if kind is int and axis.step is not None and axis.step != int(axis.step):
-        raise InputError(f"{path}.{key}.step: this option takes whole numbers; got {axis.step}.")
-    step = None if axis.step is None else kind(axis.step)
-    return Range(min=kind(low), max=kind(high), log=axis.log, step=step)
 
 
 def _parse_unless_clashing(

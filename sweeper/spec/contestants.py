@@ -4,8 +4,10 @@ import json
 from typing import Any
 
 from sweeper.errors import InputError
+from sweeper.own_code import is_well_formed
+from sweeper.spec.part_axes import with_keywords
 from sweeper.spec.search_options import Design
-from sweeper.spec.space import Arm, Point, Varied
+from sweeper.spec.space import Arm, Point, Varied, split_part
 
 MAX_CONTESTANTS = 256
 _WORDS = {"null": "none", "true": "on", "false": "off"}
@@ -27,8 +29,8 @@ def expand(name: str, arm: Arm, design: Design) -> dict[str, Arm]:
             f"{MAX_CONTESTANTS}. Vary fewer, or set `search.design: one_at_a_time`."
         )
     contestants = {
-        contestant_name(name, point): arm.model_copy(
-            update={"fixed": point | arm.fixed, "searched": tuned}
+        contestant_name(name, point): with_keywords(
+            arm.model_copy(update={"fixed": point | arm.fixed, "searched": tuned}), point
         )
         for point in (studied.grid() if design == "full" else studied.ablations())
     }
@@ -46,5 +48,9 @@ def contestant_name(arm: str, varied: Point) -> str:
 
 
 def _spelled(value: Any) -> str:
+    if isinstance(value, dict) and "use" in value:
+        name, keywords = split_part(value)
+        return f"{name}({','.join(f'{key}={_spelled(keywords[key])}' for key in sorted(keywords))})"
     text = json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
-    return value if isinstance(value, str) and value.isidentifier() else _WORDS.get(text, text)
+    is_plain = isinstance(value, str) and (value.isidentifier() or is_well_formed(value))
+    return value if is_plain else _WORDS.get(text, text)

@@ -15,6 +15,7 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from sweeper.errors import InputError, suggest
+from sweeper.spec.space import PARTS
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 16
@@ -189,7 +190,8 @@ def set_key(spec: dict[str, Any], key: str, value: Any) -> None:
     # An arm's name may itself hold a dot.
     while "." in key and key not in place:
         group = next((name for name in place if key.startswith(f"{name}.")), key.split(".")[0])
-        if not isinstance(place.get(group), dict):
-            place[group] = {}
+        if not isinstance(before := place.get(group), dict):
+            # A keyword may be given to a part that is written as its name.
+            place[group] = {"use": before} if group in PARTS and before else {}
         place, key = place[group], key.removeprefix(f"{group}.")
     place[key] = value

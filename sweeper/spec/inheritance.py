@@ -26,7 +26,10 @@ def resolve_again(
         return resolve(overridden(stored.as_spec(), written.overrides))
     sweep = resolve(written.spec)
     spec, kept = sweep.as_spec(), []
+    untrusted = stored.user_code - sweep.user_code
     for path, before, place, key in _differences(stored, sweep, spec):
+        if any(name in json.dumps(before, ensure_ascii=False) for name in untrusted):
+            continue
         if not (_is_given(written.spec, path) or _is_given(last_written, path)):
             set_key(place, key, before)
             kept.append(f"{'.'.join(path)}={json.dumps(before)}")

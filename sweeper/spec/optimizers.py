@@ -1,7 +1,7 @@
 """The optimisers that `training.optimizer` can name."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -19,7 +19,3 @@ OPTIMIZERS = {
     "adamw": Optimizer(torch.optim.AdamW, ("weight_decay",), without_decay="adam"),
     "sgd": Optimizer(torch.optim.SGD, ("weight_decay", "momentum")),
 }
-if TYPE_CHECKING:
-    OptimizerName = str
-else:
-    OptimizerName = Literal[*OPTIMIZERS]

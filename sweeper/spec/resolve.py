@@ -14,6 +14,7 @@ from sweeper.spec.search_options import Search
 from sweeper.spec.space import Arm
 from sweeper.spec.start_from import with_first_points
 from sweeper.spec.sweep import COSTS, Resources, Sweep, check_name, check_selectable
+from sweeper.spec.training_checks import with_training_checked
 
 MAX_FULL_RUN = 100_000
 
@@ -69,7 +70,7 @@ def resolve(written: Mapping[str, Any]) -> Sweep:
         configs = Configs(sweep, arm_name)
         configs.check_not_empty()
         configs.check_first_points()
-    return sweep
+    return with_training_checked(sweep)
 
 
 def _objectives(written: Any, metrics: list[str]) -> list[str]:

@@ -13,6 +13,12 @@ from sweeper.own_code import is_reference
 
 Point = dict[str, Any]
 """One value for each searched option."""
+PARTS = ("loss", "optimizer", "transform")
+"""The training options that take `{use: NAME, keywords...}`.
+
+The flat key `training.loss` holds the name, and `training.loss.alpha` a keyword. In a choice
+between parts, each value is a whole part, as a spec writes it.
+"""
 
 
 class Choice(BaseModel, frozen=True):
@@ -134,7 +140,23 @@ class Arm(BaseModel, frozen=True):
 
     def values(self, point: Point) -> dict[str, Any]:
         """Every option's value at a point."""
-        return {**point, **self.fixed}
+        return spelled_out({**point, **self.fixed})
+
+    @property
+    def parts(self) -> list[tuple[str, str]]:
+        """The kind and name of each loss, optimiser and transform that the arm may use."""
+        training = self.body().get("training", {})
+        return [(kind, name) for kind in PARTS for name in _names(training.get(kind))]
+
+    def is_checkpoint(self, point: Point) -> bool:
+        """Whether a file's weights are scored as they are, so that seeds have nothing to vary."""
+        values = self.values(point)
+        return values.get("training.epochs") == 0 and bool(values.get("training.weights"))
+
+    def listed(self, key: str) -> list[Any]:
+        """An option's values, or the ends of its range; none where the arm lacks the option."""
+        axis = self.axis(key)
+        return [axis.min, axis.max] if isinstance(axis, Range) else axis.values if axis else []
 
     def body(self, point: Point | None = None) -> dict[str, Any]:
         """The arm as a spec writes it: fixed at `point`, or else with its whole space."""
@@ -142,9 +164,10 @@ class Arm(BaseModel, frozen=True):
 
     def as_written(self, point: Point | None = None) -> dict[str, Any]:
         """The same under flat keys."""
-        flat = {key: _as_fixed(value) for key, value in self.values(point or {}).items()}
+        flat = {key: as_fixed(value) for key, value in self.values(point or {}).items()}
         if point is None:
-            flat = {key: axis.as_spec() for key, axis in self.searched.items()} | flat
+            searched = {key: axis.as_spec() for key, axis in self.searched.items()}
+            flat = searched | flat | searched
         return flat
 
     @property
@@ -165,14 +188,46 @@ def arm_of(contestant: str) -> str:
     return contestant.partition("[")[0]
 
 
-def _as_fixed(value: Any) -> Any:
+def as_fixed(value: Any) -> Any:
     return {"value": value} if isinstance(value, list | dict) else value
+
+
+def split_part(part: Any) -> tuple[Any, dict[str, Any]]:
+    """The name and the keywords of a part, which is written as its name if it has no keywords."""
+    if not isinstance(part, dict):
+        return part, {}
+    return part.get("use"), {key: value for key, value in part.items() if key != "use"}
+
+
+def spelled_out(values: Mapping[str, Any]) -> dict[str, Any]:
+    """With each whole part as its name and its keywords, of which open ones take a first value."""
+    flat = dict(values)
+    for key in (f"training.{kind}" for kind in PARTS):
+        if isinstance(flat.get(key), dict):
+            flat[key], keywords = split_part(flat[key])
+            for name, written in keywords.items():
+                first = written[0] if isinstance(written, list) else written
+                if isinstance(written, dict):
+                    first = written.get("value", written.get("min"))
+                flat.setdefault(f"{key}.{name}", first)
+    return flat
+
+
+def _names(written: Any) -> Iterator[str]:
+    """Wherever reading a spec would find the name of a part."""
+    if isinstance(written, dict):
+        written = [written.get(key) for key in ("use", "vary", "value")]
+    if isinstance(written, list):
+        yield from (name for each in written for name in _names(each))
+    elif isinstance(written, str):
+        yield written
 
 
 def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
     nested: dict[str, Any] = {}
+    parts = {key.rpartition(".")[0] for key in flat}
     for key, value in flat.items():
-        *groups, name = key.split(".")
+        *groups, name = (f"{key}.use" if key in parts else key).split(".")
         place = nested
         for group in groups:
             place = place.setdefault(group, {})

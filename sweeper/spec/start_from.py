@@ -5,7 +5,8 @@ from typing import Any
 
 from sweeper.errors import InputError, suggest
 from sweeper.spec import wording
-from sweeper.spec.arms import Axes, resolve_arm
+from sweeper.spec.arms import resolve_arm
+from sweeper.spec.axes import Axes
 from sweeper.spec.document import mentions
 from sweeper.spec.space import Arm, Point, arm_of, nest
 

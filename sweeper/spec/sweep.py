@@ -69,6 +69,10 @@ class Sweep(BaseModel, frozen=True):
     """The accuracies that trials are scored on."""
     zero_shot: list[str]
     """Scored sets of overlapping pairs, where training saw single objects only."""
+    weight_files: dict[str, str] = {}
+    """The SHA-256 of each file that `training.weights` names."""
+    loss_requests: dict[str, list[str]] = {}
+    """For each of the user's losses, which of `own_loss` and `to_logits` it asks for."""
 
     @property
     def objective(self) -> str:
@@ -96,7 +100,9 @@ class Sweep(BaseModel, frozen=True):
     @property
     def user_code(self) -> set[str]:
         """Every `package.module:Name` that running the sweep would import."""
-        return {arm.model for arm in self.arms.values() if arm.is_users_own}
+        arms = map(self.unexpanded, self.arm_names)
+        parts = {name for arm in arms for _, name in arm.parts if ":" in name}
+        return parts | {arm.model for arm in self.arms.values() if arm.is_users_own}
 
     @property
     def arm_names(self) -> list[str]:
@@ -114,8 +120,13 @@ class Sweep(BaseModel, frozen=True):
     def unexpanded(self, arm: str) -> Arm:
         """An arm as the spec has it, with its varied options among the searched ones."""
         base, varied = self.arms[self.contestants(arm)[0]], self.varied.get(arm, {})
-        fixed = {key: value for key, value in base.fixed.items() if key not in varied}
-        return base.model_copy(update={"fixed": fixed, "searched": varied | base.searched})
+
+        def unvaried(options: dict[str, Any]) -> dict[str, Any]:
+            """A varied part takes its keywords with it."""
+            return {k: v for k, v in options.items() if not {k, k.rpartition(".")[0]} & {*varied}}
+
+        searched = varied | unvaried(base.searched)
+        return base.model_copy(update={"fixed": unvaried(base.fixed), "searched": searched})
 
     def continuing(self, stored: "Sweep") -> "Sweep":
         """This sweep as it goes on from a stored one."""

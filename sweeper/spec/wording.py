@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sweeper.spec.space import Choice, Range
+from sweeper.spec.space import Choice, Range, split_part
 from sweeper.spec.sweep import is_accuracy
 
 MISSING = "–"
@@ -73,6 +73,9 @@ def option_value(value: Any) -> str:
     if isinstance(value, float):
         # A sampled value is cut short; a typed one, such as 0.9999, is not.
         return f"{value:g}" if float(f"{value:g}") == value else f"{value:.3g}"
+    if isinstance(value, dict) and "use" in value:
+        name, keywords = split_part(value)
+        return f"{name}({', '.join(f'{k}={option_value(v)}' for k, v in keywords.items())})"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

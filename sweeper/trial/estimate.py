@@ -71,7 +71,7 @@ def _trial_seconds(
     batches = cycle(
         data.train.batches(options.batch_size, 0, options.augment, model.needs_other_view)
     )
-    step = _time(lambda: learner.step(next(batches)).item(), _TIMED_STEPS)
+    step = _time(lambda: learner.step(next(batches)).item(), _TIMED_STEPS) if options.epochs else 0
 
     def scoring(name: str) -> float:
         part = data.scored[name].take(slice(_SCORED_IMAGES))
@@ -86,7 +86,8 @@ def _trial_seconds(
     evaluations = options.epochs + (total_steps // options.eval_every if options.eval_every else 0)
     followed = sweep.followed
     return step * total_steps + sum(
-        seconds[set_of(name)] * (evaluations if name in followed else 1) for name in validated
+        seconds[set_of(name)] * (max(1, evaluations) if name in followed else 1)
+        for name in validated
     )
 
 

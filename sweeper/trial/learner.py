@@ -1,55 +1,102 @@
 """A model with its optimiser: one training step, and the state that a checkpoint holds."""
 
 import copy
+import inspect
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from sweeper.models.model import Model
-from sweeper.spec.optimizers import OPTIMIZERS
+from sweeper.own_code import is_reference
+from sweeper.spec.named_parts import make_optimizer
+from sweeper.spec.space import split_part
 from sweeper.spec.training_options import TrainingOptions
 from sweeper.task import Batch
+from sweeper.trial.optimizer_state import restore_state, save_state
 from sweeper.trial.process import place
+from sweeper.trial.training_loss import TrainingLoss
+from sweeper.trial.transforming import BatchTransform
 
 
 class Learner:
     def __init__(
         self, model: Model, options: TrainingOptions, steps_per_epoch: int, device: torch.device
     ) -> None:
+        if any(is_reference(split_part(part)[0]) for part in (options.loss, options.optimizer)):
+            # They may flatten a weight or its gradient with `view`, as torch's own LBFGS does.
+            model.takes_channels_last = False
         self.model = place(model, device)
         self.scored_model = copy.deepcopy(model) if options.weight_averaging else model
         self.steps = 0
-        self._options, self._steps_per_epoch, self._device = options, steps_per_epoch, device
-        self._parameters = [p for p in model.parameters() if p.requires_grad]
-        self._optimizer = _optimizer(self._parameters, options, fused=device.type != "meta")
-        self._loss = model.loss
-        if options.compile:
-            # Earlier trials of this worker would use up torch's allowance of recompilations.
-            torch.compiler.reset()
-            self._loss = torch.compile(model.loss)
-        self._progress = torch.zeros((), device=device)
         self.mixed_precision = options.precision == "bfloat16" or (
             options.precision == "auto"
             and device.type == "cuda"
             and torch.cuda.is_bf16_supported(including_emulation=False)
         )
+        self._options, self._steps_per_epoch, self._device = options, steps_per_epoch, device
+        self._clipped_steps = torch.zeros((), dtype=torch.long, device=device)
+        if options.epochs == 0:
+            return  # A model that is only scored may have nothing to optimise.
+        self._parameters = [p for p in model.parameters() if p.requires_grad]
+        self._optimizer = make_optimizer(self._parameters, options, fused=device.type != "meta")
+        self._peak_rates = [group["lr"] for group in self._optimizer.param_groups]
+        closure = inspect.signature(self._optimizer.step).parameters.get("closure")
+        self._needs_closure = closure is not None and closure.default is closure.empty
+        self._loss = TrainingLoss(model, options, device)
 
     def step(self, batch: Batch) -> Tensor:
         """Returns the loss, still on the device: nothing here waits for it."""
-        rate = self._options.learning_rate(self.steps, self._steps_per_epoch)
-        self._optimizer.param_groups[0]["lr"] = rate
-        self._progress.fill_(self.steps / (self._options.epochs * self._steps_per_epoch))
-        kind = "cuda" if self._device.type == "cuda" else "cpu"
-        with torch.autocast(kind, torch.bfloat16, enabled=self.mixed_precision):
-            loss = self._loss(batch, self._progress)
-        loss.backward()
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        if self._options.transform:
+            if self.steps % self._steps_per_epoch == 0:
+                # Afresh for each epoch, so that a checkpoint needs none of its state.
+                self._transform = BatchTransform(self._options.transform)
+            batch = self._transform(batch)
+        self._follow_schedule()
+        loss, clipped = self._backpropagate(batch)
+        if self._needs_closure:
+            self._optimizer.step(lambda: self._backpropagate(batch)[0])  # type: ignore[arg-type, return-value]
+        else:
+            self._optimizer.step()
+        self._zero_gradients()
         self.steps += 1
+        if clipped is not None:
+            self._clipped_steps += clipped
         if self._options.weight_averaging:
             self._average(self._options.weight_averaging)
-        return loss.detach()
+        return loss
+
+    def figures(self) -> dict[str, float]:
+        """What to log besides the loss."""
+        if self._options.max_grad_norm is None or not self.steps:
+            return {}
+        return {"train/clipped": self._clipped_steps.item() / self.steps}
+
+    def _follow_schedule(self) -> None:
+        """Groups keep their ratios. An optimiser that sets its own rates is left to do so."""
+        if self._options.schedule == "constant":
+            return
+        rate = self._options.learning_rate(self.steps, self._steps_per_epoch)
+        for group, peak in zip(self._optimizer.param_groups, self._peak_rates, strict=True):
+            group["lr"] = rate * (peak / self._options.lr)
+
+    def _backpropagate(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        """The loss, and whether its gradient was clipped."""
+        progress = self.steps / (self._options.epochs * self._steps_per_epoch)
+        kind = "cuda" if self._device.type == "cuda" else "cpu"
+        with torch.autocast(kind, torch.bfloat16, enabled=self.mixed_precision):
+            loss = self._loss(batch, progress)
+        # Only now, as a loss that attacks the model with `backward` leaves gradients behind.
+        self._zero_gradients()
+        loss.backward()
+        if (limit := self._options.max_grad_norm) is None:
+            return loss.detach(), None
+        return loss.detach(), torch.nn.utils.clip_grad_norm_(self._parameters, limit) > limit
+
+    def _zero_gradients(self) -> None:
+        """Of all parameters, as the user's optimiser may hold only some."""
+        for parameter in self._parameters:
+            parameter.grad = None
 
     @torch.no_grad()
     def _average(self, decay: float) -> None:
@@ -59,35 +106,25 @@ class Learner:
         torch._foreach_lerp_(averages, latest, 1 - decay)
 
     def state(self) -> dict[str, Tensor]:
-        state = {"steps": torch.tensor(self.steps)}
-        for group, model in self._models().items():
-            state |= {f"{group}/{name}": value for name, value in model.state_dict().items()}
-        for index, parameter in enumerate(self._parameters):
-            moments = self._optimizer.state.get(parameter, {})
-            state |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
+        state = {"steps": torch.tensor(self.steps), "clipped_steps": self._clipped_steps}
+        groups = {group: model.state_dict() for group, model in self._models().items()}
+        if self._options.epochs:
+            groups["optimizer"] = save_state(self._optimizer)
+        for group, tensors in groups.items():
+            state |= {f"{group}/{name}": value for name, value in tensors.items()}
         return state
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         self.steps = int(state["steps"])
+        self._clipped_steps.fill_(state.get("clipped_steps", 0))
         for group, model in self._models().items():
             model.load_state_dict(_below(state, group))
-        for index, parameter in enumerate(self._parameters):
-            for name, value in _below(state, f"optimizer/{index}").items():
-                # A fused step walks memory, so each moment needs its parameter's layout.
-                like = value.to(self._device) if name == "step" else parameter
-                self._optimizer.state[parameter][name] = torch.empty_like(like).copy_(value)
+        if self._options.epochs:
+            restore_state(self._optimizer, _below(state, "optimizer"))
 
     def _models(self) -> dict[str, Model]:
         averaged = {"average": self.scored_model} if self._options.weight_averaging else {}
         return {"model": self.model, **averaged}
-
-
-def _optimizer(
-    parameters: list[torch.nn.Parameter], options: TrainingOptions, fused: bool
-) -> torch.optim.Optimizer:
-    optimizer = OPTIMIZERS[options.optimizer]
-    keywords = {name: getattr(options, name) for name in ("lr", *optimizer.keywords)}
-    return optimizer.kind(parameters, fused=fused, **keywords)
 
 
 def _floats(model: Model) -> list[Tensor]:

@@ -15,6 +15,7 @@ from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation
 from sweeper.seeds import derive_seed
 from sweeper.spec.space import split_training
 from sweeper.spec.training_options import TrainingOptions
+from sweeper.spec.weight_files import load_into, tensors_in
 from sweeper.trial.assignment import Assignment, Report
 from sweeper.trial.gradient_checks import check_attacks
 from sweeper.trial.learner import Learner
@@ -29,6 +30,8 @@ _DIAGNOSED_IMAGES = 128
 class Training(Assignment):
     checkpoint: bytes | None = None
     scores_test: bool = False
+    weights: bytes | None = None
+    """The content of the file that `training.weights` names, unless there is a checkpoint."""
 
     def _run(self, data: Data, device: torch.device) -> Iterator[Report]:
         return _Loop(self, data, device).reports()
@@ -42,6 +45,10 @@ class _Loop:
         self._epoch_steps = data.train.steps(self._options.batch_size)
         self._total_steps = self._epoch_steps * self._options.epochs
         model = build(job.sweep, job.trial)
+        if job.checkpoint is None and (path := self._options.weights):
+            assert job.weights is not None
+            load_into(model, tensors_in(job.weights, path), path)
+        seed_generators(derive_seed(job.trial.seed, "learner"))
         self._learner = Learner(model, self._options, self._epoch_steps, device)
         self._followed = {name: data.scored[name] for name in job.sweep.followed}
         self._seconds = {"cost/seconds": 0.0, "cost/scoring_seconds": 0.0}
@@ -51,12 +58,12 @@ class _Loop:
 
     def reports(self) -> Iterator[Report]:
         learner, stop_at = self._learner, self._options.stop_at
-        for images, loss in self._stretches():
+        for images, trained in self._stretches():
             began = time.perf_counter()
             # Evaluating must not shift the random numbers that training goes on with.
             with forked_generators(device=self._device):
                 results = score(learner.scored_model, self._followed, "val")
-                metrics = {"train/loss": loss, **self._diagnose()}
+                metrics = trained | self._diagnose()
             reached = stop_at is not None and results["val/clean"].accuracy >= stop_at
             is_last = reached or learner.steps == self._total_steps
             if is_last:
@@ -67,7 +74,7 @@ class _Loop:
                 metrics["train/reached_stop_at"] = float(reached)
             self._seconds["cost/scoring_seconds"] += time.perf_counter() - began
             metrics |= self._figures(results, is_last) | self._seconds
-            percent = 100 * learner.steps // self._total_steps
+            percent = 100 * learner.steps // self._total_steps if self._total_steps else 100
             evaluation = Evaluation(images, percent, time.time(), metrics)
             if is_last:
                 yield self._final_report(evaluation, results)
@@ -76,10 +83,12 @@ class _Loop:
             checkpoint = serialise(learner.state()) if ends_epoch else None
             yield Report(evaluation=evaluation, checkpoint=checkpoint)
 
-    def _stretches(self) -> Iterator[tuple[int, float]]:
-        """Train from one evaluation to the next; yields the images seen and the mean loss."""
+    def _stretches(self) -> Iterator[tuple[int, dict[str, float]]]:
+        """Train from one evaluation to the next; yields the images seen and `train/` figures."""
         learner, options, train = self._learner, self._options, self._data.train
         seed, every = self._job.trial.seed, options.eval_every
+        if options.epochs == 0:
+            yield 0, {}
         for epoch in range(learner.steps // self._epoch_steps, options.epochs):
             # Each epoch has its own seeds, so a checkpoint needs no random state.
             seed_generators(derive_seed(seed, "model", epoch))
@@ -102,7 +111,7 @@ class _Loop:
                     raise Diverged(f"the loss was {total.item()} by step {learner.steps}")
                 if due:
                     self._seconds["cost/seconds"] += time.perf_counter() - began
-                    yield images, total.item() / steps
+                    yield images, {"train/loss": total.item() / steps, **learner.figures()}
                     total, steps, began = total.zero_(), 0, time.perf_counter()
                     learner.model.train()
 

@@ -13,8 +13,10 @@ A page that needs more than Sweeper says so in a comment, and is skipped where t
 
     <!-- needs package: timm -->
     <!-- needs data: cifar10 -->
+    <!-- needs model: timm/resnet18.a1_in1k -->
 
-Tests download nothing, so such data must already be in the user's cache (`sweeper data cifar10`).
+Tests download nothing, so such data must already be in the user's cache (`sweeper data cifar10`),
+and such a model in Hugging Face's (`make pretrained`).
 Keep a recipe well under a minute on two cores. To run one: `pytest -m docs -k NAME`.
 """
 
@@ -33,9 +35,14 @@ _INTERPRETERS = {"sh": ["bash", "-euo", "pipefail"], "python": [sys.executable]}
 
 
 def skip_unless_needs_are_met(page):
-    for kind, name in re.findall(r"<!-- needs (package|data): (\S+) -->", read(page)):
+    for kind, name in re.findall(r"<!-- needs (package|data|model): (\S+) -->", read(page)):
         if kind == "package":
             pytest.importorskip(name)
+            continue
+        if kind == "model":
+            hub = pytest.importorskip("huggingface_hub")
+            if not isinstance(hub.try_to_load_from_cache(name, "model.safetensors"), str):
+                pytest.skip(f"{name} has not been downloaded")
             continue
         from sweeper.data.catalog import inventory
 
@@ -56,7 +63,7 @@ def follow(page, folder):
             done = subprocess.run(
                 [*_INTERPRETERS[block.language], script],
                 cwd=folder,
-                env=os.environ | {"PATH": path},
+                env=os.environ | {"PATH": path, "HF_HUB_OFFLINE": "1"},
                 capture_output=True,
                 text=True,
                 timeout=1200,

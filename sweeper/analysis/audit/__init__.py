@@ -11,6 +11,7 @@ from sweeper.analysis.audit import (
     origins,
     sizes,
     spaces,
+    training_parts,
     tuning,
     weak_attacks,
 )
@@ -22,6 +23,11 @@ _OF_SPECS: list[Callable[[Sweep], Iterable[str]]] = [
     spaces.unequal_augmentation,
     spaces.autoencoders,
     weak_attacks.flawed_attacks,
+    training_parts.unequal_parts,
+    training_parts.unequal_starts,
+    training_parts.untrained,
+    training_parts.losses_of_lengths,
+    training_parts.replaced_losses,
     tuning.fixed_learning_rate,
 ]
 _OF_RESULTS: list[Callable[[Snapshot], Iterable[str]]] = [
@@ -29,6 +35,7 @@ _OF_RESULTS: list[Callable[[Snapshot], Iterable[str]]] = [
     tuning.unequal_budgets_spent,
     sizes.unequal_sizes,
     hardware.unequal_hardware,
+    training_parts.unequal_clipping,
     tuning.winners_on_edges,
     lost_trials.lost_trials,
     lost_trials.unmatched_accuracy,

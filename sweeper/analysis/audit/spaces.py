@@ -5,10 +5,11 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from sweeper.spec import wording
 from sweeper.spec.contrasts import rival_pairs
-from sweeper.spec.space import Arm, Choice, Range, arm_of
+from sweeper.spec.space import PARTS, Arm, Choice, Range, arm_of
 from sweeper.spec.sweep import Sweep
 
 _AUGMENT = "training.augment."
+_COMPARED_WHOLE = (_AUGMENT, "training.weights", *(f"training.{kind}" for kind in PARTS))
 _BUDGETS = {"training.epochs", "training.stop_at"}
 _WITHOUT_EFFECT = {"training.compile", "training.eval_every"}
 # Each family has its own loss and output, so these are compared within a family only.
@@ -19,7 +20,7 @@ def unequal_options(sweep: Sweep) -> Iterator[str]:
     keys = dict.fromkeys(key for arm in sweep.arms.values() for key in (*arm.searched, *arm.fixed))
     pairs = rival_pairs(sweep)
     for key in keys:
-        if key in _WITHOUT_EFFECT or key.startswith(_AUGMENT):
+        if key in _WITHOUT_EFFECT or key.startswith(_COMPARED_WHOLE):
             continue
         axes = {name: axis for name, arm in sweep.arms.items() if (axis := arm.axis(key))}
         unequal = [

@@ -17,7 +17,7 @@ from sweeper.models.own.blueprint import sample_images
 from sweeper.own_code.generators import forked_generators
 from sweeper.own_code.rehearsing import quietly
 from sweeper.spec.configs import Configs
-from sweeper.spec.space import Choice, Range, split_training
+from sweeper.spec.space import Choice, Range, spelled_out, split_training
 from sweeper.spec.sweep import Sweep
 from sweeper.spec.training_options import TrainingOptions
 from sweeper.task import Batch
@@ -36,7 +36,9 @@ class Staged:
     """Of every option, under flat keys."""
 
     def with_value(self, key: str, value: Any) -> Self:
-        return replace(self, values=self.values | {key: value})
+        # Another part has other keywords.
+        kept = {name: each for name, each in self.values.items() if not name.startswith(f"{key}.")}
+        return replace(self, values=spelled_out(kept | {key: value}))
 
     def costs(self) -> Costs | None:
         """None where the search would skip the config."""

@@ -1,0 +1,34 @@
+from functools import cache
+
+import torch
+
+from sweeper import data
+from sweeper.record.trials import Trial
+from sweeper.spec.resolve import resolve
+from sweeper.trial.training import Training
+from tests.support import tiny_spec
+
+OWN = "tests.parts.own_parts"
+DATA = {"train": "mnist-sample", "train_size": 48, "score_size": 24, "score": []}
+DATA |= {"canvas": 28, "shift": 0}
+CNN = {"model": "cnn", "depth": 2, "width": 4}
+CAPSULES = CNN | {"model": "capsnet", "primary_types": 2}
+CPU = torch.device("cpu")
+
+
+@cache
+def digits():
+    return data.load(data.DataOptions.parse(DATA))
+
+
+def sweep_of(training=None, **arms):
+    return resolve(tiny_spec(data=DATA, training=training, arms=arms or {"a": CNN}))
+
+
+def job(arm=CNN, seed=7, **training):
+    sweep = sweep_of({"epochs": 2, "batch_size": 16} | training, a=arm)
+    return Training(sweep, Trial("a", 0, "search", "id", {}, 0, seed))
+
+
+def reports(training_job):
+    return list(training_job.run(digits(), CPU))

@@ -1,0 +1,166 @@
+"""Starting from a file of weights, and scoring one as it is."""
+
+import argparse
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+from sweeper.analysis.verdict import compare
+from sweeper.errors import InputError
+from sweeper.record.trials import PREDICTIONS, WEIGHTS
+from sweeper.runtime.resuming import check_resumable
+from sweeper.spec.resolve import resolve
+from sweeper.spec.weight_files import load_into, starting_weights
+from tests.parts.support import CAPSULES, CNN, DATA, digits, job, reports, sweep_of
+from tests.support import opened, run_in_process, tiny_spec
+
+
+class Normed(nn.Sequential):
+    def __init__(self, classes, width=4, frozen=False):
+        layers = nn.Conv2d(1, width, 7, 7), nn.BatchNorm2d(width), nn.Dropout(), nn.Flatten()
+        super().__init__(*layers, nn.Linear(16 * width, classes))
+        self.requires_grad_(not frozen)
+
+
+OWN_MODEL = {"model": f"{__name__}:Normed"}
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def trained_elsewhere(seed=0):
+    torch.manual_seed(seed)
+    model = Normed(10)
+    model[1].running_mean.normal_()
+    return model.eval()
+
+
+def last_report(arm, **training):
+    planned = job(arm, **training)
+    last = reports(replace(planned, weights=starting_weights(planned.sweep, "a", {})))[-1]
+    assert last.state == "complete", last.reason
+    return last
+
+
+def prefixed(state, prefix):
+    return {prefix + key: tensor for key, tensor in state.items()}
+
+
+WAYS_TO_SAVE = {
+    "safetensors": safetensors.torch.save_file,
+    "torch": torch.save,
+    "old torch": lambda state, path: torch.save(state, path, _use_new_zipfile_serialization=False),
+    "parallel": lambda state, path: torch.save(prefixed(state, "_orig_mod.module."), path),
+    "lightning": lambda state, path: torch.save(
+        {"epoch": 3, "state_dict": prefixed(state, "model."), "optimizer": {"state": {}}}, path
+    ),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_SAVE)
+def test_no_epochs_score_exactly_the_checkpoint(way):
+    model, clean = trained_elsewhere(), digits().scored["val/clean"]
+    WAYS_TO_SAVE[way](model.state_dict(), "saved")
+    arm = OWN_MODEL | {"frozen": True}
+    last = last_report(arm, weights="saved", epochs=0, weight_averaging=0.9)
+    predicted = model(clean.images / 255).argmax(1)
+    stored = np.load(io.BytesIO(last.files[PREDICTIONS]))["val/clean/predicted"]
+    assert stored[:, 0].tolist() == predicted.tolist()
+    right = (predicted == clean.labels[:, 0]).sum().item()
+    assert last.evaluation.metrics["val/clean"] == right / len(clean)
+    assert last.evaluation.images == 0 and "train/loss" not in last.evaluation.metrics
+    kept = safetensors.torch.load(last.files[WEIGHTS])
+    torch.testing.assert_close(kept, prefixed(model.state_dict(), "module."), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("arm", [CAPSULES, OWN_MODEL])
+def test_a_trials_own_weights_score_the_same_and_can_be_trained_on(arm, tmp_path):
+    first = last_report(arm, lr=0.02)
+    (tmp_path / "first").write_bytes(first.files[WEIGHTS])
+    scored = last_report(arm, weights="first", epochs=0, seed=8)
+    assert scored.files == first.files
+    tuned = last_report(arm, weights="first", epochs=1, lr=1e-6)
+    before, after = (safetensors.torch.load(each.files[WEIGHTS]) for each in (first, tuned))
+    changes = [(after[key] - before[key]).abs().max() for key in before if "weight" in key]
+    assert 0 < max(changes) < 1e-4
+
+
+def test_tied_weights_need_only_one_of_their_names():
+    def tied():
+        model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+        model[1].weight = model[0].weight
+        return model
+
+    saved, loaded = tied(), tied()
+    safetensors.torch.save_model(saved, "tied")
+    load_into(loaded, safetensors.torch.load_file("tied"), "tied")
+    torch.testing.assert_close(loaded.state_dict(), saved.state_dict())
+
+
+STATE = Normed(10).state_dict()
+
+
+@pytest.mark.parametrize(
+    ("saved", "complaint"),
+    [
+        (None, "can't read saved: No such file"),
+        (Normed(10), "can't be read without running code"),
+        ({"model": STATE, "arguments": argparse.Namespace()}, "can't be read without running code"),
+        ({"model": STATE, "ema": STATE}, "several state dicts (model, ema)"),
+        ([1, 2], "no state dict"),
+        (STATE | {"extra": torch.ones(1)}, "The model has no extra."),
+        ({k: v for k, v in STATE.items() if k != "1.running_var"}, "It lacks 1.running_var."),
+        (Normed(3).state_dict(), "4.bias ([3] in the file, [10] in the model)"),
+    ],
+)
+def test_a_file_that_does_not_fit_is_refused_by_name(saved, complaint):
+    if saved is not None:
+        torch.save(saved, "saved")
+    with pytest.raises(InputError, match=r"arms\.a\.training\.weights") as raised:
+        sweep_of({"weights": ["none", "saved"]}, a=OWN_MODEL)
+    assert complaint in str(raised.value)
+
+
+def test_the_file_must_fit_every_searched_shape():
+    torch.save(STATE, "saved")
+    with pytest.raises(InputError, match="Shapes differ"):
+        sweep_of({"weights": "saved"}, a=OWN_MODEL | {"width": [4, 8]})
+
+
+def test_a_changed_file_is_noticed_between_runs_and_during_one(tmp_path):
+    torch.save(STATE, "saved")
+    spec = tiny_spec(data=DATA, training={"weights": "saved", "epochs": 0}, arms={"a": OWN_MODEL})
+    with opened(tmp_path, spec) as workspace:
+        run_in_process(workspace, stop_after=1)
+        check_resumable(workspace, resolve(spec))
+        torch.save(trained_elsewhere().state_dict(), "saved")
+        with pytest.raises(InputError, match="saved has changed"):
+            check_resumable(workspace, resolve(spec))
+        with pytest.raises(InputError, match="saved has changed"):
+            run_in_process(workspace)
+
+
+def test_a_checkpoint_counts_as_one_seed_and_wins_no_verdict(tmp_path):
+    for seed in (1, 2):
+        torch.save(trained_elsewhere(seed).state_dict(), f"run{seed}")
+    arms = {
+        "saved": OWN_MODEL | {"training": {"epochs": 0, "weights": {"vary": ["run1", "run2"]}}},
+        "trained": CNN | {"training": {"epochs": 1, "lr": 0.01}},
+    }
+    spec = tiny_spec(data=DATA, arms=arms, search={"trials": 3, "confirm": 3})
+    with opened(tmp_path, spec) as workspace:
+        run_in_process(workspace)
+    assert sum(trial.arm.startswith("saved") for trial in workspace.trials.values()) == 4
+    comparison = compare(workspace.snapshot({}))
+    assert comparison.arms.seeds.tolist() == [1, 1, 3]
+    assert not comparison.pairs.significant.any() and not comparison.effects.significant.any()
+    assert all("a checkpoint is one run" in sentence for sentence in comparison.sentences)
+    assert "95% interval over images" in comparison.pairs.sentence[0]
+    assert any(note.startswith("Nothing was trained in saved") for note in comparison.notes)
