@@ -51,7 +51,6 @@ def trained(name):
     for epoch in range(epochs):
         for batch in loaded.train.batches(32, epoch, None, model.needs_other_view):
             learner.step(batch)
-    model.zero_grad()
     return model.eval()
 
 
@@ -84,6 +83,7 @@ def test_pgd_is_as_strong_as_foolbox(name, norm, epsilon):
     rival = (foolbox.attacks.LinfPGD if norm == "linf" else foolbox.attacks.L2PGD)(rel_stepsize=0.1)
     torch.manual_seed(0)
     theirs = accuracy(model, rival(target, images, labels[:, 0], epsilons=epsilon)[1])
+    model.zero_grad()
     ours = attacked(model, norm=norm, epsilon=epsilon)
     assert 0 < theirs < accuracy(model, images), "or this epsilon would tell nothing"
     assert accuracy(model, ours) <= theirs + 0.02
@@ -116,8 +116,6 @@ def test_the_form_of_the_scores_buys_no_robustness(kind, ending):
 
 
 def test_images_on_which_the_training_loss_is_flat_are_attacked():
-    _, images, labels = digits()
-
     def lengths(logits):
         return (8 * (logits - logits.topk(2).values.mean(1, keepdim=True))).sigmoid()
 

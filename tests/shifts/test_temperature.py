@@ -22,7 +22,9 @@ def test_the_temperature_undoes_overconfidence():
     logits, labels = calibrated()
     assert Calibration.fitted(3 * logits, labels).temperature == pytest.approx(3, rel=0.03)
     found = figures(3 * logits, labels)
-    assert found["log_loss"] == pytest.approx(F.cross_entropy(logits, labels[:, 0]), abs=1e-3)
+    assert found["log_loss"] == pytest.approx(
+        F.cross_entropy(logits, labels[:, 0]).item(), abs=1e-3
+    )
     assert found["calibration_error"] < 0.03
 
 

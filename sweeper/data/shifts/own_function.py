@@ -1,8 +1,5 @@
 """The clean set as a function of the user's changes it, a batch at a time."""
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,6 +12,7 @@ from sweeper.data.shifts.clean import clean_set
 from sweeper.data.shifts.shift import OpenShift, Scene, complaint
 from sweeper.errors import InputError
 from sweeper.own_code import Keywords, describe_error, import_reference
+from sweeper.own_code.generators import forked_generators
 from sweeper.seeds import derive_seed
 from sweeper.suite import Entry
 
@@ -79,7 +77,7 @@ class _RewrittenSet(ScoredSet):
         function, shape = import_reference(self.function), images.shape
         keywords = Keywords(function, positional=1).arguments(self.options)
         try:
-            with torch.no_grad(), _seeded(derive_seed("shift", self.split, start)):
+            with torch.no_grad(), forked_generators(derive_seed("shift", self.split, start)):
                 shifted = function(images, **keywords)
         except Exception as error:
             raise InputError(f"{self.function} raised {describe_error(error)}") from error
@@ -101,17 +99,3 @@ def _fault(shifted: Any, shape: torch.Size) -> str | None:
     if not shifted.isfinite().all():
         return "pixels that are not finite"
     return f"pixels up to {shifted.max():.0f}" if shifted.max() > _FAR_TOO_BRIGHT else None
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
