@@ -20,7 +20,7 @@ from sweeper.data.sources.source import MAX_SIZE, Source, Traits
 from sweeper.errors import suggest
 from sweeper.metrics import CALIBRATION, SPLITS
 from sweeper.options import Options
-from sweeper.suite import ATTACKS, Suite
+from sweeper.suite import Suite
 
 
 def _training_set(entry: Any) -> Source:
@@ -39,22 +39,6 @@ def _default_score(given: dict[str, Any]) -> tuple[Shift, ...]:
     return tuple(entry for entry in usual if entry.smallest_canvas(traits.size) <= given["canvas"])
 
 
-def _default_curves(given: dict[str, Any]) -> tuple[str, ...] | str:
-    """The first plain set that is no attack, so that accuracy can be matched on something."""
-    suite = suite_of(given["score"])
-    validated = [name for name, each in _singles(suite).items() if "val" in each.splits()]
-    plain = [
-        entry.name
-        for entry in given["score"]
-        if entry.name in validated and entry.set not in ATTACKS
-    ]
-    return "all" if plain[:1] == validated else tuple(plain[:1])
-
-
-def _singles(suite: Suite) -> dict[str, Shift]:
-    return {name: read_single(entry) for name, entry in suite.singles.items() if name != "clean"}
-
-
 class DataOptions(Options):
     """The defaults of canvas, shift and score follow the training set and fit the canvas."""
 
@@ -68,7 +52,7 @@ class DataOptions(Options):
     )
     train_size: Annotated[int, Field(ge=2)] | Literal["all"] = "all"
     score_size: Annotated[int, Field(ge=1)] | Literal["all"] = "all"
-    curves: tuple[str, ...] | Literal["all"] = Field(default_factory=_default_curves)
+    curves: tuple[str, ...] | Literal["auto", "all"] = "auto"
     """The sets that are scored at every evaluation, besides `clean` and the objective's."""
 
     def suite(self) -> Suite:
@@ -76,7 +60,8 @@ class DataOptions(Options):
 
     def singles(self) -> dict[str, Shift]:
         """Each plain set and each level, by its name in a metric. `clean` is not among them."""
-        return _singles(self.suite())
+        singles = self.suite().singles
+        return {name: read_single(entry) for name, entry in singles.items() if name != "clean"}
 
     def metrics(self) -> list[str]:
         """The names of the accuracies, validation first."""
@@ -140,7 +125,7 @@ class DataOptions(Options):
     @field_validator("curves", mode="before")
     @classmethod
     def _one_name_is_a_list_of_one(cls, curves: Any) -> Any:
-        return [curves] if isinstance(curves, str) and curves != "all" else curves
+        return [curves] if isinstance(curves, str) and curves not in ("auto", "all") else curves
 
     @field_validator("score")
     @classmethod
@@ -152,7 +137,7 @@ class DataOptions(Options):
         for key, hint in self.misfits(self.train.known_traits()):
             raise complaint(key, hint)
         known = [metric.removeprefix("val/") for metric in self.metrics() if "val/" in metric[:4]]
-        for name in set(() if self.curves == "all" else self.curves) - set(known):
+        for name in set(() if isinstance(self.curves, str) else self.curves) - set(known):
             raise complaint(
                 "curves", f"no validation set is called {name!r}. {suggest(name, known)}"
             )

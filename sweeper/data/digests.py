@@ -3,6 +3,7 @@
 import hashlib
 
 from sweeper.data.loading import Data
+from sweeper.data.scored_set import ScoredSet
 
 
 def image_digests(data: Data) -> dict[str, str]:
@@ -13,4 +14,8 @@ def image_digests(data: Data) -> dict[str, str]:
             digest = hashlib.sha256(scored.images.contiguous().numpy().data)
             digest.update(scored.labels.contiguous().numpy().data)
             by_tensor[id(scored.images)] = digest.hexdigest()[:16]
-    return {name: by_tensor[id(scored.images)] for name, scored in data.scored.items()}
+    # The user's own function may have been edited, which its options would not show.
+    return {
+        name: by_tensor[id(scored.images)] + ("" if type(scored) is ScoredSet else scored.digest)
+        for name, scored in data.scored.items()
+    }

@@ -102,7 +102,8 @@ class Sweep(BaseModel, frozen=True):
         """Every `package.module:Name` that running the sweep would import."""
         arms = map(self.unexpanded, self.arm_names)
         parts = {name for arm in arms for _, name in arm.parts if ":" in name}
-        return parts | {arm.model for arm in self.arms.values() if arm.is_users_own}
+        shifts = {entry["set"] for entry in self.data["score"] if ":" in entry["set"]}
+        return parts | shifts | {arm.model for arm in self.arms.values() if arm.is_users_own}
 
     @property
     def arm_names(self) -> list[str]:
@@ -145,11 +146,23 @@ class Sweep(BaseModel, frozen=True):
         return Suite([*self.data["score"], *self.later_sets])
 
     @property
+    def curves(self) -> list[str]:
+        """The shifted accuracies that `data.curves` asks for at every evaluation."""
+        suite, curves = self.suite, self.data.get("curves", "all")
+        if curves not in ("auto", "all"):
+            return [f"val/{name}" for name in curves]
+        shifted = [m for m in self.metrics if m.startswith("val/") and m != "val/clean"]
+        if curves == "all":
+            return shifted
+        # Matched accuracy needs one shifted curve, and only a plain set is always cheap.
+        plain = [m for m in suite.overview(shifted) if suite.behind(m) == [set_of(m)]]
+        is_needed = all(set_of(metric) in ("", "clean") for metric in self.objectives)
+        return [metric for metric in plain if not suite.is_attack(metric)][:is_needed]
+
+    @property
     def followed(self) -> list[str]:
         """The accuracies of the single sets that are scored at every evaluation."""
-        suite, curves = self.suite, self.data.get("curves", "all")
-        wanted = self.metrics if curves == "all" else [f"val/{name}" for name in curves]
-        metrics = [m for m in ("val/clean", *self.objectives, *wanted) if m.startswith("val/")]
+        suite, metrics = self.suite, ("val/clean", *self.objectives, *self.curves)
         return list(dict.fromkeys(f"val/{name}" for m in metrics for name in suite.behind(m)))
 
     def label(self, metric: str) -> str:

@@ -31,7 +31,7 @@ def test_the_defaults_are_the_affnist_benchmark():
         ],
         "train_size": "all",
         "score_size": "all",
-        "curves": ["affnist"],
+        "curves": "auto",
     }
 
 

@@ -95,7 +95,6 @@ def test_mistakes_are_named(score, message):
 
 
 def test_curves_name_sets_that_exist():
-    assert parse("fgsm", NOISE, "affnist", "rotated").curves == ("affnist",)
     assert parse(NOISE, curves="noise/5").curves == ("noise/5",)
     with pytest.raises(InputError, match=r"data\.curves: no validation set is called 'noise/2'"):
         parse(NOISE, curves=["noise/2"])

@@ -74,6 +74,21 @@ def test_only_clean_and_the_objective_are_scored_during_training(snapshot):
         assert trial.is_tested == (trial.stage == "confirm")
 
 
+@pytest.mark.parametrize(
+    ("curves", "followed"),
+    [
+        ("auto", ["rotated"]),
+        ("none", []),
+        (["noise/5"], ["noise/5"]),
+        ("all", ["fgsm", "noise/1", "noise/5", "rotated", "fog"]),
+    ],
+)
+def test_what_is_followed_when_the_objective_is_clean(curves, followed):
+    written = spec(["fgsm", SCORE[0], "rotated", "fog"], "val/clean")
+    written["data"]["curves"] = curves
+    assert resolve(written).followed == [f"val/{name}" for name in ("clean", *followed)]
+
+
 def test_groups_are_made_of_their_parts(snapshot):
     found = snapshot.trials[-1].metrics
     parts = [found[f"test/{name}"] for name in ("noise", "speckle", "rotated")]

@@ -51,15 +51,10 @@ def matched(snapshot: Snapshot) -> Section:
 
 def _with_curves(sweep: Sweep) -> list[str]:
     """The shifted accuracies that are scored during training, without a group's many parts."""
-    suite, followed, curves = sweep.suite, set(sweep.followed), sweep.data.get("curves", "all")
-    asked = [*sweep.objectives, *(f"val/{name}" for name in (() if curves == "all" else curves))]
-    return [
-        metric
-        for metric in sweep.metrics
-        if metric in asked or (suite.overview([metric]) and not is_worst(metric))
-        if metric.startswith("val/") and metric != CLEAN
-        if followed.issuperset(f"val/{name}" for name in suite.behind(metric))
-    ]
+    curves = sweep.curves
+    if sweep.data.get("curves", "all") == "all":
+        curves = [metric for metric in sweep.suite.overview(curves) if not is_worst(metric)]
+    return [m for m in sweep.metrics if m in (*sweep.objectives, *curves) and m != CLEAN]
 
 
 def _tracks(snapshot: Snapshot, metric: str, levels: Iterable[float]) -> Panel:
