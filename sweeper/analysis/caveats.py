@@ -38,7 +38,7 @@ def _cap_was_short(judge: Judge) -> Iterator[str]:
         return
     winners = {name: each.winner for name, each in judge.evidence.items() if each.winner}
     needed = seeds_needed(sweep, winners)
-    if judge.metric == sweep.verdict_metric and needed > sweep.search.max_confirm:
+    if judge.metric == sweep.tested_accuracy and needed > sweep.search.max_confirm:
         yield (
             f"The margin calls for {needed:,} seeds of each winner, and `search.max_confirm` is "
             f"{sweep.search.max_confirm}. Raise it, and run the sweep again."
@@ -79,7 +79,7 @@ def notes(judge: Judge) -> Iterator[str]:
         )
     if judge.margin:
         yield (
-            f"The spread of the first {sweep.search.confirm} seeds on {sweep.verdict_metric} "
+            f"The spread of the first {sweep.search.confirm} seeds on {sweep.tested_accuracy} "
             "decided how many were trained in all (Stein's two stages)."
         )
     if set_of(metric) in sweep.zero_shot:

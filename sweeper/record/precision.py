@@ -52,7 +52,7 @@ def seeds_needed(sweep: Sweep, winners: Mapping[str, Candidate]) -> int:
     An interval that reaches half the margin each way either excludes zero or lies within the
     margin, so every comparison ends in a verdict.
     """
-    search, metric = sweep.search, sweep.verdict_metric
+    search, metric = sweep.search, sweep.tested_accuracy
     assert search.margin
     first = {
         name: [

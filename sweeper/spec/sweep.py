@@ -86,9 +86,14 @@ class Sweep(BaseModel, frozen=True):
 
     @property
     def verdict_metric(self) -> str:
-        """The same on test data, if the set has any; or calibration, if that is the objective."""
+        """What `compare` judges by, unless it is told otherwise."""
         if is_calibration(self.objective):
             return in_split(self.objective, "test")
+        return self.tested_accuracy
+
+    @property
+    def tested_accuracy(self) -> str:
+        """The search's accuracy on test data, if its set has any."""
         tested = self.validation_metric.replace("val/", "test/", 1)
         return tested if tested in self.metrics else self.validation_metric
 
