@@ -10,6 +10,7 @@ from rich.text import Text
 from sweeper.record.locations import redact
 from sweeper.record.trials import Evaluation, Trial
 from sweeper.spec import wording
+from sweeper.spec.search_notes import search_notes
 from sweeper.spec.sweep import Sweep
 
 _STYLES = {"complete": "green", "pruned": "dim", "interrupted": "yellow"}
@@ -51,6 +52,8 @@ class Progress:
         self.notify(
             f"Sweep {sweep.name} on {sweep.training_set}: {', '.join(sweep.arms)}{resumed}."
         )
+        for note in search_notes(sweep):
+            self.notify(note)
         self._overall = self._bars.add_task(sweep.name, total=None, status="starting Ray")
         self._bars.start()
 

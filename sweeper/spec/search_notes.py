@@ -1,0 +1,56 @@
+"""What `check` and `run` say of a search: what holds it back, and which of its parts are idle.
+
+An idle part is not refused, since the sweep is sound without it.
+"""
+
+from collections.abc import Iterator
+
+from sweeper.spec import wording
+from sweeper.spec.pruners import GRACE_CONFIGS, is_scored_midway
+from sweeper.spec.samplers import SAMPLERS, blind_configs, default_parallel
+from sweeper.spec.sweep import Sweep
+
+
+def search_notes(sweep: Sweep) -> list[str]:
+    most = max(map(sweep.budget, sweep.arms))
+    return [*_of_parallel(sweep, most), *_of_pruner(sweep, most)]
+
+
+def _of_parallel(sweep: Sweep, most: int) -> Iterator[str]:
+    search, learns = sweep.search, SAMPLERS[sweep.search.sampler].learns
+    at_once = (search.parallel or most * search.repeats) // search.repeats
+    useful = default_parallel(search.sampler, search.trials) or most
+    learnt_from = most - blind_configs(search.trials)
+    if learns and at_once > max(useful, learnt_from) and learnt_from > 0:
+        yield (
+            f"Given {learnt_from + 1} free slots for an arm, {search.sampler} has to choose every "
+            f"config before it can learn from any. To avoid that, set search.parallel to "
+            f"{useful * search.repeats}."
+        )
+    elif at_once < most:
+        reason = f", so that {search.sampler} can learn from those that end" if learns else ""
+        yield (
+            f"Each contestant runs at most {wording.counted(search.parallel or 0, 'trial')} at a "
+            f"time{reason}. To change that, set search.parallel."
+        )
+
+
+def _of_pruner(sweep: Sweep, most: int) -> Iterator[str]:
+    pruner = sweep.search.pruner
+    if pruner == "none" or most == 1:
+        return
+    if most <= GRACE_CONFIGS:
+        yield (
+            f"The {pruner} pruner will stop no trial, since an arm's first {GRACE_CONFIGS} "
+            "configs always train to the end."
+        )
+    elif brief := [
+        name
+        for name, arm in sweep.arms.items()
+        if not is_scored_midway(arm, sweep.data["train_size"])
+    ]:
+        yield (
+            f"The {pruner} pruner will stop no trial of {wording.listed(brief)}, since a trial of "
+            "one epoch is scored only at its end. Set training.eval_every to a part of an "
+            "epoch's steps, or write `pruner: none`."
+        )
