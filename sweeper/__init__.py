@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sweeper.errors import InputError, SweeperError
 
 if TYPE_CHECKING:
-    from sweeper.api import compare, load, run
+    from sweeper.api import compare, debug, load, run
     from sweeper.cluster.client import Cluster, Job
     from sweeper.models.registry import build_model
     from sweeper.results import Best, Results
@@ -19,6 +19,7 @@ _LAZY = {
     "Results": "sweeper.results",
     "build_model": "sweeper.models.registry",
     "compare": "sweeper.api",
+    "debug": "sweeper.api",
     "load": "sweeper.api",
     "run": "sweeper.api",
 }
@@ -32,6 +33,7 @@ __all__ = [
     "SweeperError",
     "build_model",
     "compare",
+    "debug",
     "load",
     "run",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,6 +43,17 @@ def run(
     from sweeper.results import Results
 
     return Results(snapshot, home)
+
+
+def debug(spec: Source, *, overrides: Iterable[str] = (), data: PathLike | None = None) -> None:
+    """Train one config of each arm in this process, where a debugger works, and store nothing."""
+    from sweeper.spec.document import read_spec
+
+    written = read_spec(spec, overrides)
+
+    from sweeper.runtime.debugging import debug_sweep
+
+    debug_sweep(written, Path(data) if data else None, lambda text: print(text, file=sys.stderr))
 
 
 def load(name: str, *, home: PathLike | None = None, tracking_uri: str | None = None) -> Results:

@@ -32,11 +32,20 @@ def run(
         bool, typer.Option("--report", help="End with the verdict and the HTML report.")
     ] = False,
     retry_failed: RetryFailed = False,
+    debug: Annotated[
+        bool,
+        typer.Option("--debug", help="Train one config of each arm here, with pdb; store nothing."),
+    ] = False,
     home: Home = None,
     data: DataFolder = None,
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Run a sweep, or resume it."""
+    if debug:
+        from sweeper.cli.post_mortem import run_with_debugger
+
+        return run_with_debugger(spec, overrides or (), data)
+
     from sweeper import api
 
     try:

@@ -2,12 +2,13 @@
 
 import json
 import os
+import pickle
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sweeper.cluster.request import REQUEST_FILE, Request
+from sweeper.cluster.request import OBJECTS_FILE, REQUEST_FILE, Request
 from sweeper.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def run_request(notify: Callable[[str], None], started: Callable[[], None]) -> "
     from sweeper.runtime.driver import run_sweep
     from sweeper.spec.document import Written
 
+    if Path(OBJECTS_FILE).exists():  # Uploaded with this very job, as its modules were.
+        pickle.loads(Path(OBJECTS_FILE).read_bytes()).open()
     written = Written(request.spec, request.overrides, request.shipped)
     data_folder = _lasting(data) if data else None
     return run_sweep(written, home, uri, data_folder, None, started, request.retry_failed)

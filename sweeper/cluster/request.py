@@ -7,6 +7,8 @@ from typing import Any
 ENTRYPOINT = "exec python -m sweeper.cli.job"
 """The same for every job, so nothing that a user writes ever meets a shell."""
 REQUEST_FILE = "sweeper-request.json"
+OBJECTS_FILE = "sweeper-objects.pickle"
+"""What the submitter's notebook or script defined, if the spec uses any of it."""
 STARTED = "The sweep has started."
 ERROR = "error: "
 REFUSED = 2

@@ -1,23 +1,26 @@
-"""The user's files that travel with a job: model code, and images named by a relative path."""
+"""The user's files that travel with a job: their code, and images named by a relative path."""
 
 import os
+import pickle
 import shutil
 from pathlib import Path
 from typing import Any
 
+from sweeper.cluster.request import OBJECTS_FILE
 from sweeper.data import DataOptions
 from sweeper.errors import InputError
+from sweeper.own_code.parcel import Parcel
 from sweeper.spec.arms import resolve_arm
 from sweeper.spec.resolve import resolve
-from sweeper.spec.user_code import user_modules
+from sweeper.spec.user_code import references_in, user_modules
 
 MAX_BYTES = 95 * 2**20
 """Ray's dashboard takes no upload over 100 MiB."""
 _LEFT_BEHIND = ("__pycache__", ".*")
 
 
-def gather(spec: dict[str, Any]) -> dict[Path, Path]:
-    """Each file's source, by its place in the job's folder. Validates the spec on the way."""
+def gather(spec: dict[str, Any]) -> dict[Path, Path | bytes]:
+    """Each file's source or contents, by its place in the job's folder. Validates the spec too."""
     paths = DataOptions.parse(spec.get("data"), "data").local_paths()
     travelling = [path for path in paths if not path.is_absolute()]
     for path in travelling:
@@ -27,33 +30,40 @@ def gather(spec: dict[str, Any]) -> dict[Path, Path]:
                 "job; an absolute one is read on the head node."
             )
     if travelling == paths or not isinstance(spec.get("arms"), dict):
-        arms = list(resolve(spec).arms.values())
+        resolve(spec)
     else:
         # The rest of the spec depends on images that only the head can read.
-        arms = [resolve_arm(body, {}, f"arms.{name}") for name, body in spec["arms"].items()]
-    roots = {Path(module.name): module for module in user_modules(arms)}
+        for name, body in spec["arms"].items():
+            resolve_arm(body, {}, f"arms.{name}")
+    code = Parcel.of(references_in(spec))
+    roots = {Path(module.name): module for module in user_modules(code.modules)}
     roots |= {path: path for path in travelling}
     files = {
         place / file.relative_to(root): file
         for place, root in roots.items()
         for file in _files_under(root)
     }
-    if (size := sum(file.stat().st_size for file in files.values())) > MAX_BYTES:
+    pickled = {Path(OBJECTS_FILE): pickle.dumps(code)} if code.objects else {}
+    size = sum(file.stat().st_size for file in files.values()) + sum(map(len, pickled.values()))
+    if size > MAX_BYTES:
+        names = ", ".join(map(str, [*roots, *code.objects]))
         raise InputError(
-            f"{', '.join(map(str, roots))}: {size / 2**20:,.0f} MiB is more than the "
+            f"{names}: {size / 2**20:,.0f} MiB is more than the "
             f"{MAX_BYTES // 2**20} MiB that can travel with a job. Copy large images to the head "
             "node and name them by an absolute path, and install large packages on the nodes."
         )
-    return files
+    return {**files, **pickled}
 
 
-def pack(files: dict[Path, Path], folder: Path) -> None:
+def pack(files: dict[Path, Path | bytes], folder: Path) -> None:
     for place, source in files.items():
         (folder / place).parent.mkdir(parents=True, exist_ok=True)
         try:
-            shutil.copyfile(source, folder / place)
+            (folder / place).write_bytes(
+                source if isinstance(source, bytes) else source.read_bytes()
+            )
         except OSError as error:
-            raise InputError(f"Can't send {source} with the job: {error.strerror}.") from None
+            raise InputError(f"Can't send {place} with the job: {error.strerror}.") from None
 
 
 def _files_under(root: Path) -> list[Path]:

@@ -19,7 +19,6 @@ _BATCH = 256
 class Predictor:
     def __init__(self, folder: Path) -> None:
         recipe = json.loads((folder / RECIPE).read_text(encoding="utf-8"))
-        registry.resolve(recipe["model"])  # First, since a file may set a seed as it is imported.
         with forked_generators(recipe["seed"]):
             self.model = registry.build(recipe["model"], recipe["options"], Task(**recipe["task"]))
         self.model.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.export.specs import ablation_spec, retrain_spec
+from sweeper.own_code.importing import SESSION
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec.document import to_yaml
 from sweeper.spec.space import arm_of
+from sweeper.spec.user_code import check_trusted
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,14 @@ def export(
     """Write the trial's config and weights into `folder`. Nothing there is replaced."""
     sweep = snapshot.sweep
     if trial.has_weights:
-        sweep.arms[trial.arm].check_trusted(trust_code)
+        model_name = sweep.arms[trial.arm].model
+        if model_name.startswith(f"{SESSION}:"):
+            raise InputError(
+                f"{model_name} was defined in a notebook or a script, so it has no file to export. "
+                "Move it to a module and run the winner's `config` with that as its model, or "
+                "save the state_dict of load_model()."
+            )
+        check_trusted([model_name], trust_code)
     if register is not None:
         _check_registrable(snapshot, trial, register)
     retrain, ablation = folder / "retrain.yaml", folder / "ablation.yaml"

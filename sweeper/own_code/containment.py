@@ -4,35 +4,58 @@ This guards against habits, such as parsing arguments at the top level. It is no
 """
 
 import contextlib
+import importlib
 import io
-import itertools
 import os
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
-from sweeper.own_code.tracebacks import is_users_file
+from sweeper.errors import InputError
+from sweeper.own_code.tracebacks import describe_error, is_users_file
 
 MOST_SECONDS = 30.0
 """For the user's own top-level statements. The libraries that they import take what they take."""
 _TICK_SECONDS = 0.25
-_MOST_STEPS = 3
-"""Of an optimiser: enough for a file that tries its model once."""
+_importing: ContextVar[bool] = ContextVar("importing", default=False)
 
 
 class Overstepped(BaseException):
     """Not an Exception, so that the script's own `except Exception` lets it through."""
 
 
+def run_contained(reference: str, name: str, load: Callable[[Any], Any], argument: Any) -> Any:
+    """Call `load`, which imports the module `name`. Whatever goes wrong is an InputError."""
+    try:
+        with _contained(name):
+            return load(argument)
+    except (SystemExit, Overstepped) as error:
+        raise InputError(
+            f"{reference}: importing {name} runs it as a script. {describe_error(error)}. "
+            'Move what should only run as a script under `if __name__ == "__main__":`.'
+        ) from error
+    except Exception as error:
+        raise InputError(f"{reference}: importing {name} raised {describe_error(error)}") from error
+
+
+def refuse_while_importing(deed: str) -> None:
+    if _importing.get():
+        raise Overstepped(deed)
+
+
 @contextlib.contextmanager
-def contained(name: str) -> Iterator[None]:
+def _contained(name: str) -> Iterator[None]:
     """The module sees no arguments and no input, and what it prints goes to standard error."""
+    guard_torch = importlib.import_module(".torch_state", __package__).guard_torch
+
     with contextlib.ExitStack() as undo:
+        undo.callback(_importing.reset, _importing.set(True))
         for attribute, value in {"argv": [name], "stdin": _NoInput(), "stdout": sys.stderr}.items():
             undo.callback(setattr, sys, attribute, getattr(sys, attribute))
             setattr(sys, attribute, value)
@@ -40,8 +63,7 @@ def contained(name: str) -> Iterator[None]:
         undo.callback(os.chdir, Path.cwd())
         if threading.current_thread() is threading.main_thread():
             _guard_signals_and_time(undo)
-        if "torch" in sys.modules:
-            _guard_torch(undo)
+        guard_torch(undo, lambda: refuse_while_importing("it trains a model"))
         yield
 
 
@@ -74,18 +96,3 @@ def _guard_signals_and_time(undo: contextlib.ExitStack) -> None:
 
 def _loads(code: Any) -> bool:
     return code.co_filename.startswith("<frozen importlib")
-
-
-def _guard_torch(undo: contextlib.ExitStack) -> None:
-    torch, steps = sys.modules["torch"], itertools.count(1)
-
-    def count_step(*arguments: Any) -> None:
-        if next(steps) > _MOST_STEPS:
-            raise Overstepped("it trains a model")
-
-    hook = sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(count_step)
-    undo.callback(hook.remove)
-    # These would otherwise hold for every other arm's model too.
-    undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
-    undo.callback(torch.set_default_dtype, torch.get_default_dtype())
-    undo.callback(torch.set_num_threads, torch.get_num_threads())

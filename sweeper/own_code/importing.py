@@ -7,10 +7,12 @@ from types import ModuleType
 from typing import Any, TypeGuard
 
 from sweeper.errors import InputError, suggest
-from sweeper.own_code.containment import Overstepped, contained
-from sweeper.own_code.tracebacks import describe_error
+from sweeper.own_code.containment import run_contained
 
-_ADVICE = 'Move what should only run as a script under `if __name__ == "__main__":`.'
+SESSION = "__main__"
+"""The module of whatever a notebook or a script defines."""
+HELD: dict[str, Any] = {}
+"""By reference, the objects that no import would find: they were passed or sent to this process."""
 
 
 def is_reference(value: object) -> TypeGuard[str]:
@@ -31,10 +33,18 @@ def import_reference(reference: str) -> Any:
         raise InputError(
             f"{reference!r} should read package.module:Name, without a folder or '.py'."
         )
+    if reference in HELD:
+        return HELD[reference]
     owner, _, attributes = reference.partition(":")
     found: Any = sys.modules.get(owner) or _import(reference, owner)
     for attribute in attributes.split("."):
         if not hasattr(found, attribute):
+            if owner == SESSION:
+                raise InputError(
+                    f"{reference} belongs to a notebook or a script, and this process doesn't "
+                    "have it. Use Python, and first define it again or, if it has no name of its "
+                    "own, pass it to sweeper.run again. Code in a module works from anywhere."
+                )
             known = [key for key, value in vars(found).items() if callable(value) and key[0] != "_"]
             raise InputError(
                 f"{reference}: {owner} has no {attribute!r}. {suggest(attribute, known)}"
@@ -49,15 +59,11 @@ def _import(reference: str, name: str) -> ModuleType:
         sys.path.append(folder)
     importlib.invalidate_caches()
     try:
-        with contained(name):
-            return importlib.import_module(name)
-    except (SystemExit, Overstepped) as error:
-        raise InputError(
-            f"{reference}: importing {name} runs it as a script. {describe_error(error)}. {_ADVICE}"
-        ) from error
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+        return run_contained(reference, name, importlib.import_module, name)
+    except InputError as error:
+        cause = error.__cause__
+        if isinstance(cause, ModuleNotFoundError) and f"{name}.".startswith(f"{cause.name}."):
             raise InputError(
-                f"{reference}: no module {error.name!r} on sys.path or in {folder}."
+                f"{reference}: no module {cause.name!r} on sys.path or in {folder}."
             ) from None
-        raise InputError(f"{reference}: importing {name} raised {describe_error(error)}") from error
+        raise

@@ -9,13 +9,14 @@ from pathlib import Path
 
 def describe_error(error: BaseException) -> str:
     """One line with the error, and the last line of the user's own code that led to it."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if is_users_file(frame.filename)
-    ]
-    text = ": ".join(filter(None, [type(error).__name__, str(error)]))
+    frames = users_frames(error)
+    text = ": ".join(filter(None, [type(error).__name__, f"{error!s:.600}"]))
     return f"{text} ({show_frame(frames[-1])})" if frames else text
+
+
+def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    frames = traceback.extract_tb(error.__traceback__)
+    return [frame for frame in frames if is_users_file(frame.filename)]
 
 
 def show_frame(frame: traceback.FrameSummary) -> str:

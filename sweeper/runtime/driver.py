@@ -15,6 +15,7 @@ from sweeper.runtime.beginning import begin, check_budget_left, retry_failed
 from sweeper.runtime.progress import Progress
 from sweeper.runtime.resuming import check_resumable, resolve_in
 from sweeper.runtime.signals import StopRequest
+from sweeper.runtime.workers_code import code_for_workers, with_sources
 from sweeper.spec import wording
 from sweeper.spec.document import Written
 from sweeper.spec.idle_settings import idle_settings
@@ -98,13 +99,15 @@ def _search(
     with silenced("optuna"):
         scheduler = Scheduler(workspace, progress)
         if not scheduler.is_finished():
-            with ray_session(address, user_modules(sweep.arms.values())) as borrowed:
+            code = code_for_workers(sweep)
+            with ray_session(address, user_modules(code.modules)) as borrowed:
+                code = with_sources(code) if borrowed else code
                 stop.defer()
                 capacity = Capacity(sweep.resources, progress.notify)
                 mirror.await_admission(stop.check)
                 started()
                 run_on_ray(
-                    scheduler, data, capacity, workspace.folder / "tune", stop.check, borrowed
+                    scheduler, data, code, capacity, workspace.folder / "tune", stop.check, borrowed
                 )
     workspace.update_header(state="out of time" if scheduler.out_of_time else "finished")
     if scheduler.out_of_time:

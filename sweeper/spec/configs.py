@@ -109,16 +109,19 @@ class Configs:
 
     def check_not_empty(self) -> None:
         ablation = self._sweep.search.sampler == "ablation"
+        reason = None
         for point in self.points():
             try:
                 self.identify(point)
                 self.costs(point)
                 return
             except UnbuildableError as error:
-                reason = error
+                reason = reason or error
             if ablation:
-                raise InputError(f"arms.{self._name}: the base can't be built: {reason}")
-        raise InputError(f"arms.{self._name}: no config can be built: {reason}")
+                raise InputError(
+                    f"arms.{self._name}: the base can't be built: {reason}"
+                ) from reason
+        raise InputError(f"arms.{self._name}: no config can be built: {reason}") from reason
 
 
 def _draw(axis: Choice | Range, rng: random.Random) -> Any:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from sweeper.spec.document import Written, mentions, overridden, set_key
+from sweeper.spec.early_own_arms import as_first_read
 from sweeper.spec.rerun import LIMITS
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep
+from sweeper.spec.user_code import references_in
 
 
 def resolve_again(
@@ -17,6 +19,12 @@ def resolve_again(
 
     An option that neither this spec nor the last one gives keeps its stored value.
     """
+    return as_first_read(_with_stored_values(written, stored, last_written, notify), stored)
+
+
+def _with_stored_values(
+    written: Written, stored: Sweep, last_written: dict[str, Any], notify: Callable[[str], None]
+) -> Sweep:
     if _is_edition_of_shipped(stored, written):
         if written.spec != last_written:
             notify(
@@ -33,7 +41,8 @@ def resolve_again(
         if not (_is_given(written.spec, path) or _is_given(last_written, path)):
             set_key(place, key, before)
             kept.append(f"{'.'.join(path)}={json.dumps(before)}")
-    if not kept:
+    # Code that only the workspace names is never imported; the change is refused instead.
+    if not kept or not references_in(spec) <= references_in(sweep.as_spec()):
         return sweep
     notify(f"{stored.name!r} keeps the values that it began with: {', '.join(kept)}.")
     return resolve(spec)

@@ -209,7 +209,8 @@ class Mirror:
                 continue
             if (content := self._workspace.read(trial, name)) is not None:
                 mlflow.upload(store, name, content)
-            elif name in self._workspace.trials[trial.key].files:
+            elif trial.is_over and name in self._workspace.trials[trial.key].files:
+                # A running trial's output may only have grown since this record was taken.
                 self._notify(f"{self._workspace.path(trial, name)} is damaged; it is not mirrored.")
         run.files = dict(wanted)
 

@@ -3,17 +3,20 @@
 import platform
 import traceback
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 
 import torch
 
 from sweeper.data import Data
+from sweeper.errors import SweeperError
+from sweeper.own_code import describe_error
 from sweeper.record.trials import Evaluation, State, Trial
 from sweeper.spec.sweep import Sweep
 from sweeper.trial.scoring import Diverged
+from sweeper.trial.transcript import Transcript
 
-TRACEBACK = "traceback.txt"
+TRACEBACK, OUTPUT = "traceback.txt", "output.txt"
 
 
 @dataclass(frozen=True)
@@ -27,15 +30,34 @@ class Report:
     metrics: dict[str, float] = field(default_factory=dict)
     """To add to those of a trial that is over."""
     environment: dict[str, str] = field(default_factory=dict)
+    notice: str = ""
+    """To tell the user once, however many reports carry it."""
 
 
 @dataclass(frozen=True)
 class Assignment:
     sweep: Sweep
     trial: Trial
+    earlier_output: bytes = field(default=b"", kw_only=True)
+    """What the trial printed before this job."""
 
     def run(self, data: Data, device: torch.device) -> Generator[Report, None, None]:
         """Reports, the last of which has a final state. A model's faults end the job only."""
+        transcript, reports = Transcript(self.earlier_output), self._guarded(data, device)
+        while True:
+            with transcript.recording():
+                report = next(reports, None)
+            if report is None:
+                return
+            # A later job, such as probing, leaves the training's output as it is.
+            output = {OUTPUT: transcript.text} if transcript.text and not self.trial.is_over else {}
+            yield replace(report, files=report.files | output, notice=transcript.notice)
+
+    def run_unguarded(self, data: Data, device: torch.device) -> Iterator[Report]:
+        """For debugging: errors are raised, and prints and breakpoints are left alone."""
+        return self._run(data, device)
+
+    def _guarded(self, data: Data, device: torch.device) -> Iterator[Report]:
         try:
             yield from self._run(data, device)
         except Diverged as error:
@@ -48,7 +70,8 @@ class Assignment:
 
 
 def failure(error: BaseException) -> Report:
-    reason = f"{type(error).__name__}: {error}"
+    # Sweeper's own errors name the user's line themselves.
+    reason = str(error) if isinstance(error, SweeperError) else describe_error(error)
     exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
     if exhausted or "can't allocate memory" in reason:
         reason = f"out of memory. {reason}"

@@ -14,6 +14,7 @@ from sweeper.metrics import set_of, split_of
 from sweeper.record.trials import WEIGHTS, Trial, predictions_file
 from sweeper.record.workspace import Workspace
 from sweeper.spec.sweep import Sweep
+from sweeper.spec.user_code import check_trusted, references_in
 from sweeper.suite import Entry, Suite
 from sweeper.trial.gradient_checks import check_attacks, check_transfer
 from sweeper.trial.process import place
@@ -39,10 +40,9 @@ def score_kept_models(
     kept = [trial for trial in workspace.trials.values() if trial.has_weights]
     if not kept:
         raise InputError(f"{sweep.name!r} has no kept models to score.")
-    for trial in kept:
-        sweep.arms[trial.arm].check_trusted(trust_code)
     needed = _with_members(sweep.suite, added)
-    _check_trusted([*sweep.data["score"], *(e for e in needed if e != added)], trust_code)
+    stored = references_in([sweep.data, *(each for each in needed if each != added)])
+    check_trusted(stored | {sweep.arms[trial.arm].model for trial in kept}, trust_code)
     options = datasets.DataOptions.parse(sweep.data | {"score": needed, "curves": []}, "data")
     own = datasets.DataOptions.parse(sweep.data)
     if datasets.load(own, data_folder).fingerprint != header.fingerprint:
@@ -117,12 +117,3 @@ def _with_members(suite: Suite, entry: Entry) -> list[Entry]:
             members = _with_members(suite, suite.entries[suite.listed_as[name]])
             needed += [each for each in members if each not in needed]
     return [*needed, entry]
-
-
-def _check_trusted(entries: list[Entry], trust_code: bool) -> None:
-    for entry in entries:
-        if ":" in entry["set"] and not trust_code:
-            raise InputError(
-                f"The set {entry['name']!r} is made by {entry['set']}, and importing that runs its "
-                "code. If you trust it, add --trust-code."
-            )

@@ -20,7 +20,6 @@ def build(sweep: Sweep, trial: Trial) -> Model:
     arm = sweep.arms[trial.arm]
     if complaint := lacking_memory(trial.metrics.get("cost/params", 0)):
         raise MemoryError(complaint)
-    registry.resolve(arm.model)  # First, since a file may set a seed as it is imported.
     with forked_generators(trial.seed):
         return registry.build(arm.model, split_training(arm.values(trial.point))[0], sweep.task)
 

@@ -20,6 +20,7 @@ from ray.tune.search import Searcher
 
 from sweeper.data import Data
 from sweeper.errors import SweeperError
+from sweeper.own_code.parcel import Parcel
 from sweeper.runtime.ray import internals
 from sweeper.runtime.ray.capacity import Capacity
 from sweeper.runtime.ray.worker import Worker
@@ -44,6 +45,7 @@ _TUNE_SETTINGS = {
 def run_on_ray(
     scheduler: Scheduler,
     data: Data,
+    code: Parcel,
     capacity: Capacity,
     scratch: Path,
     check: Callable[[], None],
@@ -53,7 +55,8 @@ def run_on_ray(
 
     `tidy` has Tune stop its actors, which is slow and needless if Ray is about to be left.
     """
-    dispatcher = _Dispatcher(scheduler, data, capacity, check, _Leave if tidy else _LeaveAtOnce)
+    leave = _Leave if tidy else _LeaveAtOnce
+    dispatcher = _Dispatcher(scheduler, (code, data), capacity, check, leave)
     shutil.rmtree(scratch, ignore_errors=True)
     try:
         with environment(_TUNE_SETTINGS):
@@ -110,7 +113,7 @@ class _Dispatcher:
     def __init__(
         self,
         scheduler: Scheduler,
-        data: Data,
+        supplies: tuple[Parcel, Data],
         capacity: Capacity,
         check: Callable[[], None],
         leave: type[BaseException],
@@ -121,7 +124,7 @@ class _Dispatcher:
             check,
             leave,
         )
-        self._data = ray.put(data)
+        self._supplies = [ray.put(each) for each in supplies]
         self._slots: dict[str, _Slot] = {}
         self._resting = False
         """An idle worker was let go, so none is asked for until a job ends."""
@@ -193,7 +196,7 @@ class _Dispatcher:
         if job := self._scheduler.next_job():
             self._slots[trial.trial_id].job = job
             # An actor takes calls in order, so this arrives before Tune's next call to train.
-            internals.actor_of(trial).assign.remote(job, [self._data])
+            internals.actor_of(trial).assign.remote(job, self._supplies)
 
     def _guarded(self, action: Callable[[], Any]) -> Any:
         """Tune would wrap or swallow an error raised in a hook, so it is kept for later."""

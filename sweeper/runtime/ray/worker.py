@@ -29,13 +29,17 @@ class Worker(tune.Trainable):
         self._data: Data | None = None
         self._reports: Generator[Report, None, None] | None = None
 
-    def assign(self, job: Assignment, data: list[ray.ObjectRef]) -> None:
-        """The data comes as a reference, so that only a worker's first job fetches it."""
-        self._reports = self._run(job, data[0])
+    def assign(self, job: Assignment, supplies: list[ray.ObjectRef]) -> None:
+        """The user's code and the data come as references, which only a first job fetches."""
+        self._reports = self._run(job, *supplies)
 
-    def _run(self, job: Assignment, data: ray.ObjectRef) -> Generator[Report, None, None]:
+    def _run(
+        self, job: Assignment, code: ray.ObjectRef, data: ray.ObjectRef
+    ) -> Generator[Report, None, None]:
         try:
-            self._data = self._data or ray.get(data).to(self._device)
+            if self._data is None:
+                ray.get(code).open()
+                self._data = ray.get(data).to(self._device)
         except Exception as error:
             yield failure(error)
         else:

@@ -1,0 +1,89 @@
+"""One trial of each arm in this process, where prints show and a debugger works."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sweeper import data as datasets
+from sweeper.errors import InputError, SweeperError
+from sweeper.own_code.rehearsing import aloud
+from sweeper.own_code.tracebacks import users_frames
+from sweeper.record.trials import Trial
+from sweeper.seeds import derive_seed
+from sweeper.spec import wording
+from sweeper.spec.configs import Configs
+from sweeper.spec.resolve import resolve
+from sweeper.spec.sweep import Sweep
+from sweeper.trial.rehearsal import model_warnings
+from sweeper.trial.scoring import Diverged
+from sweeper.trial.training import Training
+
+
+def debug_sweep(
+    spec: dict[str, Any], data_folder: Path | None, notify: Callable[[str], None]
+) -> None:
+    """Nothing is stored, and an error in the user's code is raised as it is."""
+    try:
+        _debug(_resolve(spec), data_folder, notify)
+    except InputError as error:
+        if (cause := _first_cause(error)) is error:
+            raise
+        notify(str(error))
+    else:
+        return
+    raise cause
+
+
+def _debug(sweep: Sweep, data_folder: Path | None, notify: Callable[[str], None]) -> None:
+    on_gpu = torch.cuda.is_available() and sweep.resources.gpu not in (0, "none")
+    device = torch.device("cuda" if on_gpu else "cpu")
+    data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder).to(device)
+    for warning in model_warnings(sweep):
+        notify(f"Warning: {warning}")
+    for arm in sweep.arms:
+        job = Training(sweep, _first_trial(sweep, arm))
+        notify(f"Training {arm} on the {device.type}. {wording.settings(job.trial.point)}".strip())
+        try:
+            for report in job.run_unguarded(data, device):
+                if evaluation := report.evaluation:
+                    shown = dict.fromkeys(["train/loss", sweep.objective])
+                    known = {m: evaluation.metrics[m] for m in shown if m in evaluation.metrics}
+                    figures = (f"{name} {wording.level(v, name)}" for name, v in known.items())
+                    notify(f"{arm} at {evaluation.percent}%: {', '.join(figures)}")
+        except Diverged as error:
+            raise SweeperError(f"{arm} diverged: {error}.") from None
+    notify("Every arm's trial completed. Nothing was stored.")
+
+
+def _resolve(spec: dict[str, Any]) -> Sweep:
+    try:
+        return resolve(spec)
+    except InputError as error:
+        if _first_cause(error) is error:
+            raise
+    # The fault comes before any trial, so that is where the prints and breakpoints are wanted.
+    token = aloud.set(True)
+    try:
+        return resolve(spec)
+    finally:
+        aloud.reset(token)
+
+
+def _first_trial(sweep: Sweep, arm: str) -> Trial:
+    configs = Configs(sweep, arm)
+    point = next(configs.buildable())
+    seed = derive_seed(sweep.search.seed, arm, "search", 0, 0)
+    return Trial(
+        arm, 0, "search", configs.identify(point), point, 0, seed, metrics=configs.costs(point)
+    )
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """The error in the user's code that an InputError stands for, or else that error itself."""
+    cause: BaseException | None = error
+    while isinstance(cause, InputError):
+        # Also where a message was reworded with `from None`.
+        cause = cause.__cause__ or cause.__context__
+    return cause if cause is not None and users_frames(cause) else error

@@ -1,0 +1,46 @@
+"""Strangers' code: the smallest classifier of each architecture in torchvision."""
+
+import json
+
+import numpy as np
+import pytest
+from torchvision import models
+
+from sweeper.cli import main
+from tests.support import opened, run_in_process
+
+pytestmark = pytest.mark.cluster
+
+
+def smallest_of_each():
+    found = {}
+    for name in models.list_models(models):
+        size = next(iter(models.get_model_weights(name))).meta["num_params"]
+        found.setdefault(models.get_model_builder(name).__module__, []).append((size, name))
+    return [min(sizes)[1] for sizes in found.values()]
+
+
+@pytest.mark.parametrize("name", smallest_of_each())
+def test_it_passes_check_and_completes_a_trial(name, tmp_path, capsys):
+    side = {"inception_v3": 299, "maxvit_t": 224, "vit_b_16": 224}.get(name, 64)
+    images = np.random.default_rng(0).integers(256, size=(20, side, side, 3), dtype=np.uint8)
+    np.savez(tmp_path / "images.npz", images=images, labels=np.arange(20) % 2)
+    train = {"set": "own", "path": str(tmp_path / "images.npz"), "size": side}
+    spec = {
+        "name": "stranger",
+        "data": {"train": train, "train_size": 2, "score_size": 2, "canvas": side, "score": []},
+        "search": {"trials": 1, "confirm": 0},
+        "probes": False,
+        "training": {"epochs": 1, "batch_size": 2},
+        "arms": {"theirs": {"model": f"torchvision.models:{name}"}},
+    }
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["check", str(tmp_path / "spec.yaml")])
+    assert "warning: theirs:" not in capsys.readouterr().out
+    with opened(tmp_path, spec) as workspace:
+        run_in_process(workspace)
+    [trial] = workspace.trials.values()
+    assert (trial.state, trial.reason) == ("complete", "")
+    assert trial.metrics["train/loss"] > 0 and trial.metrics["cost/flops"] > 0
+    workspace.path(trial, "weights.safetensors").unlink()  # Together, they would fill gigabytes.
