@@ -28,6 +28,7 @@ from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import COSTS, check_selectable
+from sweeper.spec.user_code import check_trusted
 
 if TYPE_CHECKING:
     from torch import nn
@@ -71,7 +72,7 @@ class Best:
                 f"sweeper.run({{'name': 'retrain', 'data': {sweep.data}, "
                 "'arms': {best.arm: best.config}})"
             )
-        sweep.arms[self.contestant].check_trusted(trust_code)
+        check_trusted([sweep.arms[self.contestant].model], trust_code)
         return load_model(sweep, self._trial, self._snapshot.read(self._trial, WEIGHTS))
 
 

@@ -4,6 +4,7 @@ from statistics import fmean
 
 from sweeper.cli.common import note, print_table
 from sweeper.errors import SweeperError
+from sweeper.record.failures import failed_arms
 from sweeper.record.selection import Candidate, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.results import Results
@@ -29,14 +30,18 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
     metrics = list(dict.fromkeys([*sweep.objectives, *tests, "cost/params"]))
     title = f"Leaderboard of {sweep.name}, trained on {sweep.training_set}"
     _print_configs(snapshot, ranked(leaders, sweep.objective, sweep.search.repeats), metrics, title)
+    failed = failed_arms(snapshot)
     for arm in sweep.arms:
-        if loss := _loss(snapshot, arm):
+        if arm not in failed and (loss := _loss(snapshot, arm)):
             note(f"Warning: {loss}")
     if with_report:
         _print_verdict(results)
     print("\nNext:")
     for command in ("compare", "export" if with_report else "report", "best", "trials", "ui"):
         print(f"  sweeper {command} {sweep.name}{location_flags}")
+    if failed:
+        advice = "To look into it, use `sweeper run --debug`; then `sweeper run --retry-failed`."
+        raise SweeperError("\n".join([*failed.values(), advice]))
 
 
 def _loss(snapshot: Snapshot, arm: str) -> str:

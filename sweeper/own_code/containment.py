@@ -4,7 +4,6 @@ This guards against habits, such as parsing arguments at the top level. It is no
 """
 
 import contextlib
-import importlib
 import io
 import os
 import signal
@@ -52,7 +51,7 @@ def refuse_while_importing(deed: str) -> None:
 @contextlib.contextmanager
 def _contained(name: str) -> Iterator[None]:
     """The module sees no arguments and no input, and what it prints goes to standard error."""
-    guard_torch = importlib.import_module(".torch_state", __package__).guard_torch
+    from sweeper.own_code.torch_state import guard_torch
 
     with contextlib.ExitStack() as undo:
         undo.callback(_importing.reset, _importing.set(True))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from sweeper import data as datasets
 from sweeper.data.digests import image_digests
 from sweeper.errors import SweeperError
+from sweeper.record.failures import failed_arms
 from sweeper.record.locations import redact
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.workspace import Workspace, open_workspace
@@ -110,5 +111,7 @@ def _search(
                     scheduler, data, code, capacity, workspace.folder / "tune", stop.check, borrowed
                 )
     workspace.update_header(state="out of time" if scheduler.out_of_time else "finished")
+    for sentence in failed_arms(workspace.snapshot({})).values():
+        progress.notify(f"Warning: {sentence}", "red")
     if scheduler.out_of_time:
         progress.notify("The search reached its time limit. Run the sweep again to go on with it.")

@@ -15,7 +15,7 @@ from sweeper.search.arm_search import ArmSearch
 from sweeper.search.observer import Observer
 from sweeper.spec.space import arm_of
 from sweeper.spec.weight_files import starting_weights
-from sweeper.trial.assignment import Assignment, Report
+from sweeper.trial.assignment import OUTPUT, TRACEBACK, Assignment, Report
 from sweeper.trial.probing import Probing
 from sweeper.trial.training import Training
 from sweeper.trial.transfer import transfers
@@ -40,6 +40,7 @@ class Scheduler:
         """Evaluations since each trial's checkpoint: a resumed trial would make them again."""
         self._deaths: Counter[str] = Counter()
         self._failures = 0
+        self._notices = {""}
         self._owes_margin = self._sweep.search.margin is not None
         self._attacks = list(filter(self._sweep.suite.is_attack, self._sweep.metrics))
         self._owes_transfers = bool(self._attacks)
@@ -89,6 +90,9 @@ class Scheduler:
     def report(self, job: Assignment, report: Report) -> bool:
         """Record a report; returns whether the job goes on."""
         trial = self._workspace.trials[job.trial.key]
+        if report.notice not in self._notices:
+            self._notices.add(report.notice)
+            self._progress.notify(f"{trial.key}: {report.notice}")
         if isinstance(job, Probing):
             self._end_probing(trial, report)
             return False
@@ -102,12 +106,13 @@ class Scheduler:
         searching = trial.stage == "search"
         study = self._arms[trial.arm].study
         if searching and study.should_prune(trial.config_id, report.evaluation):
-            self._end(trial, "pruned", f"behind its rivals at {report.evaluation.percent}%")
+            reason = f"behind its rivals at {report.evaluation.percent}%"
+            self._end(trial, "pruned", reason, report.files)
             return False
         if report.checkpoint is not None:
             name = f"checkpoint-{report.evaluation.images}.safetensors"
             trial = self._caught_up(trial, files={}, checkpoint=name)
-            trial = self._workspace.save(trial, {name: report.checkpoint})
+            trial = self._workspace.save(trial, {name: report.checkpoint, **report.files})
             self._deaths.pop(trial.key, None)
         self._progress.evaluated(trial, report.evaluation)
         if searching and report.checkpoint is not None and self._check_time():
@@ -196,7 +201,10 @@ class Scheduler:
         self._unsaved[trial.key] = []
         scores_test = trial.stage == "confirm" or self._sweep.search.confirm == 0
         weights = None if checkpoint else starting_weights(self._sweep, trial.arm, trial.point)
-        return Training(self._sweep, trial, checkpoint, scores_test, weights)
+        output = OUTPUT in trial.files and self._workspace.read(trial, OUTPUT)
+        return Training(
+            self._sweep, trial, checkpoint, scores_test, weights, earlier_output=output or b""
+        )
 
     def _caught_up(self, trial: Trial, **changes: Any) -> Trial:
         fresh, self._unsaved[trial.key] = self._unsaved[trial.key], []
@@ -210,11 +218,15 @@ class Scheduler:
     def _end(
         self, trial: Trial, state: State, reason: str, files: dict[str, bytes] | None = None
     ) -> None:
-        trial = self._caught_up(trial, files={}, checkpoint=None, ended=time())
+        kept = {name: crc for name, crc in trial.files.items() if name == OUTPUT}
+        trial = self._caught_up(trial, files=kept, checkpoint=None, ended=time())
         trial = self._workspace.save(replace(trial, state=state, reason=reason), files)
         del self._running[trial.key], self._unsaved[trial.key]
         self._arms[trial.arm].ended(trial)
         self._progress.ended(trial)
+        if TRACEBACK in trial.files:
+            path = self._workspace.path(trial, TRACEBACK)
+            self._progress.notify(f"The traceback of {trial.key} is in {path}")
         self._failures += state in ("failed", "diverged")
         if self._failures > self._sweep.search.max_failures:
             raise SweeperError(

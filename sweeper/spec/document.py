@@ -15,7 +15,9 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from sweeper.errors import InputError, suggest
+from sweeper.own_code.containment import refuse_while_importing
 from sweeper.spec.space import PARTS
+from sweeper.spec.user_code import with_references
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 16
@@ -45,6 +47,7 @@ def read_spec(source: Source, overrides: Iterable[str] = ()) -> dict[str, Any]:
 
 def read_written(source: Source, overrides: Iterable[str] = ()) -> Written:
     """The spec's contents after `KEY=VALUE` overrides. Nothing is validated but its shape."""
+    refuse_while_importing("it starts a sweep")
     overrides, shipped_name = list(overrides), None
     if isinstance(source, Mapping):
         origin, text = "the spec", _as_json(source)
@@ -153,9 +156,14 @@ def _as_json(spec: Mapping[str, Any]) -> bytes:
         return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
 
     try:
-        return json.dumps(spec, default=plain, ensure_ascii=False).encode()
+        return json.dumps(with_references(spec), default=plain, ensure_ascii=False).encode()
+    except InputError:
+        raise
     except (TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"A spec holds numbers, text, lists and dicts only: {error}.") from None
+        raise InputError(
+            f"A spec holds numbers, text, lists and dicts only, besides the code that it could "
+            f"name: {error}. To give your code another object, wrap it in functools.partial."
+        ) from None
 
 
 def _count_values(node: Node, path: list[str], allowance: int) -> int:

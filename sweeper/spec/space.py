@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from pydantic import BaseModel, model_validator
 
-from sweeper.errors import InputError
 from sweeper.options import Options
 from sweeper.own_code import is_reference
 
@@ -173,14 +172,6 @@ class Arm(BaseModel, frozen=True):
     @property
     def is_users_own(self) -> bool:
         return is_reference(self.model)
-
-    def check_trusted(self, trust_code: bool) -> None:
-        """A module's name that was read from storage is imported only with the user's consent."""
-        if self.is_users_own and not trust_code:
-            raise InputError(
-                f"This would import and run {self.model!r}, which the stored sweep names. "
-                "If you trust that module, pass trust_code=True (or --trust-code)."
-            )
 
 
 def arm_of(contestant: str) -> str:

@@ -47,6 +47,7 @@ while True:
     [
         ("import sys\nsys.exit(0)", r"SystemExit: 0 \(a_script.py, line 2: sys.exit"),
         ("name = input('Name? ')", "waits for input.*line 1"),
+        ("import sweeper\nsweeper.run('quick')", "starts a sweep.*line 2"),
         (TRAINS, "trains a model.*line 4"),
         ("import time\ntime.sleep(600)", "still running.*line 2"),
     ],
