@@ -8,10 +8,11 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from sweeper.data.operations.chance import draws_for, random_shares
 
@@ -46,14 +47,33 @@ def _wrong_and_right(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return scores.scatter(1, labels, -math.inf), scores.gather(1, labels).amin(1)
 
 
+class _Squashings(TorchFunctionMode):
+    """Notes what went into each softmax and sigmoid. A sure enough one rounds to exactly 0 and 1,
+    and then no function of its result has a slope."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last: tuple[Tensor, Tensor] | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if args and getattr(func, "__name__", "") in ("softmax", "sigmoid"):
+            self._last = (args[0], result)
+        return result
+
+    def before(self, scores: Tensor) -> Tensor:
+        return self._last[0] if self._last and self._last[1] is scores else scores
+
+
 def slope(model: Scorer, images: Tensor, labels: Tensor, goal: Goal) -> tuple[Tensor, Tensor]:
     """The scores, and the goal's gradient in the images. No parameter's gradient is touched."""
     # In half precision small gradients round to zero, and a model would look robust.
     with torch.enable_grad(), torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):
         images = images.detach().requires_grad_()
-        scores = model(images)
+        with _Squashings() as squashings:
+            scores = model(images.clone())  # a model may normalise its input in place
         # The images are added for a model that cuts the gradient: it gives zeros, not an error.
-        height = goal(scores, labels).sum() + 0 * images.sum()
+        height = goal(squashings.before(scores), labels).sum() + 0 * images.sum()
         return scores.detach(), torch.autograd.grad(height, images)[0].nan_to_num()
 
 
@@ -90,7 +110,7 @@ class Attack:
                     scores, gradient = slope(model, moved, labels[standing], goal)
                 else:
                     with torch.no_grad():
-                        scores = model(moved)
+                        scores = model(moved.clone())
                 is_right = margin(scores, labels[standing]) <= 0
                 found[standing] = moved
                 standing, moved = standing[is_right], moved[is_right]

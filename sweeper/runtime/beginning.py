@@ -27,6 +27,8 @@ def begin(workspace: Workspace, sweep: Sweep, fingerprint: str, **details: Any) 
         check_same_data(header, fingerprint)
         if extension := check_continues(header.sweep, sweep):
             fields["extensions"] = [*header.extensions, ", ".join(extension)]
+        # Those of sets that were scored afterwards stay.
+        fields["image_digests"] = header.image_digests | fields.get("image_digests", {})
         fields["sweep"] = sweep.continuing(header.sweep)
         _complete_points(workspace, sweep)
     workspace.interrupt()

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from sweeper import data as datasets
+from sweeper.data.digests import image_digests
 from sweeper.data.score_list import read_added
 from sweeper.errors import InputError, SweeperError
 from sweeper.metrics import set_of, split_of
@@ -52,8 +53,16 @@ def score_kept_models(
     for each in later:
         _check_name_is_free(sweep, each)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    sets = datasets.load(options, data_folder).to(device).scored
+    loaded = datasets.load(options, data_folder)
+    digests, sets = image_digests(loaded), loaded.to(device).scored
+    for metric, digest in digests.items():
+        if header.image_digests.get(metric, digest) != digest:
+            raise InputError(
+                f"The images of {metric} have changed since models were scored on them. "
+                "Give the set a new name."
+            )
     workspace.update_header(
+        image_digests=header.image_digests | digests,
         extra_sets=header.extra_sets | {each["name"]: each for each in later},
         extra_zero_shot=sorted({*header.extra_zero_shot, *options.zero_shot()}),
     )

@@ -101,8 +101,10 @@ ENDINGS = {
     "large logits": lambda logits: 1e4 * logits,
     "faint logits": lambda logits: 1e-20 * logits - 1e-18,
     "probabilities": lambda logits: (4 * logits).softmax(1),
+    "probabilities of exactly 0 and 1": lambda logits: nn.Softmax(1)(1e4 * logits),
+    "probabilities, copied": lambda logits: (4 * logits).softmax(1).clone(),
     "log-probabilities": lambda logits: (4 * logits).log_softmax(1),
-    "lengths": lambda logits: (logits - logits.mean(1, keepdim=True)).sigmoid(),
+    "lengths": lambda logits: (logits - logits.mean(1, keepdim=True)).sigmoid().clone(),
 }
 
 
@@ -138,6 +140,12 @@ def test_fgsm_is_the_closed_form_on_a_linear_model():
     is_right = first == labels[:, 0]
     torch.testing.assert_close(found[is_right], expected[is_right])
     assert torch.equal(found[~is_right], images[~is_right])
+
+
+def test_a_model_may_change_its_input_in_place():
+    plain = trained("tests.shifts.own_shifts:Pixels")
+    found = attacked(lambda images: plain(images.mul_(2) / 2), epsilon=0.05)
+    torch.testing.assert_close(found, attacked(plain, epsilon=0.05))
 
 
 def test_random_starts_depend_on_no_batch_and_no_seed():

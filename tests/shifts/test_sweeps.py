@@ -218,3 +218,6 @@ def test_release_1_attacks_stay_flagged_and_apart(tmp_path, capsys):
     assert old.trials[-1].metrics["test/sound"] == corrected.trials[-1].metrics["test/fgsm"]
     with pytest.raises(InputError, match="flawed attack"):
         combine([corrected, old], "test/fgsm")
+    with open_stored(tmp_path / "new", "new", print) as workspace:
+        score_kept_models(workspace, {"name": "sound", "set": "fgsm"}, None, True, print)
+        assert combine([workspace.snapshot({}), old], "test/sound")[1] == "test/sound"

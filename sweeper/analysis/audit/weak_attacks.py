@@ -44,8 +44,8 @@ def poor_gradients(snapshot: Snapshot) -> Iterator[str]:
             continue
         is_strong = any(entry["set"] == "pgd" for entry in attacks.values())
         cure = (
-            "Raise the attack's steps and restarts, and look in the model for rounding, a hard "
-            "threshold or a final softmax."
+            "Raise the attack's steps and restarts, and look in the model for rounding or a hard "
+            "threshold."
             if is_strong
             else "Score it with the stronger attack `pgd`."
         )

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
+import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from sweeper.data.adversary import Attack, Norm, slope
+from sweeper.data.adversary import Attack, Norm
 from sweeper.data.scored_set import ScoredSet
 from sweeper.data.shifts.clean import clean_set
 from sweeper.data.shifts.shift import Scene, Shift, complaint
@@ -93,6 +94,8 @@ class LossAscent:
     def __call__(self, model: Any, images: Tensor, labels: Tensor, keys: Tensor) -> Tensor:
         low, high = (images - self.epsilon).clamp(min=0), (images + self.epsilon).clamp(max=1)
         for _ in range(self.steps):
-            gradient = slope(model, images, labels, model.score_loss)[1]
+            with torch.enable_grad(), torch.autocast(images.device.type, enabled=False):
+                moved = images.detach().requires_grad_()
+                [gradient] = torch.autograd.grad(model.score_loss(model(moved), labels), moved)
             images = (images + self.step_size * gradient.sign()).clamp(low, high)
         return images
