@@ -35,7 +35,7 @@ def effects(judge: Judge) -> pd.DataFrame:
     asked = [(effect, _splits(judge.sweep, effect)) for effect in effects_asked(judge.sweep)]
     checks = [weights for _, splits in asked for split in splits for weights in split.differences()]
     # Each dependence is met twice, once from each of its two options.
-    distinct = {frozenset(weights): weights for weights in checks}
+    distinct = {frozenset(weights.items()): weights for weights in checks}
     dependences = judge.count(distinct.values())
     rows = [_row(judge, effect, splits, dependences) for effect, splits in asked]
     frame = pd.DataFrame(rows, columns=COLUMNS, dtype=object)

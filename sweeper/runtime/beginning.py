@@ -7,12 +7,12 @@ from typing import Any
 
 from sweeper.errors import InputError
 from sweeper.record.selection import candidates
-from sweeper.record.snapshot import Header, Snapshot
+from sweeper.record.snapshot import Header
 from sweeper.record.trials import Trial
 from sweeper.record.workspace import Workspace
 from sweeper.spec.configs import Configs
-from sweeper.spec.rerun import check_continues, covers
-from sweeper.spec.space import Arm, arm_of
+from sweeper.spec.rerun import check_continues
+from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 
 
@@ -44,18 +44,6 @@ def check_same_data(header: Header, fingerprint: str) -> None:
         )
 
 
-def check_budget_left(stored: Snapshot, sweep: Sweep) -> None:
-    """A wider space that no trial looks into would pass for one that was searched."""
-    for name, before in stored.sweep.arms.items():
-        tried = sum(config.first.arm == name for config in stored.candidates)
-        is_spent = sweep.budget(name) <= tried < sweep.arms[name].size
-        if is_spent and _has_more_to_try(before, sweep.arms[name]):
-            raise InputError(
-                f"search.trials: {name} has new values to try, but has had all its {tried} "
-                "configs. Raise search.trials as well."
-            )
-
-
 def retry_failed(workspace: Workspace) -> int:
     """Queue each failed search trial again with its seed; returns how many.
 
@@ -71,11 +59,6 @@ def retry_failed(workspace: Workspace) -> int:
         costs = spaces[old.arm].costs(old.point)
         workspace.save(replace(again, state="interrupted", metrics=costs, started=time.time()))
     return len(failed)
-
-
-def _has_more_to_try(before: Arm, after: Arm) -> bool:
-    is_wider = any(not covers(before.axis(key), axis) for key, axis in after.searched.items())
-    return is_wider or any(point not in before.first_points for point in after.first_points)
 
 
 def _complete_points(workspace: Workspace, sweep: Sweep) -> None:

@@ -12,14 +12,13 @@ from sweeper.record.failures import failed_arms
 from sweeper.record.locations import redact
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.workspace import Workspace, open_workspace
-from sweeper.runtime.beginning import begin, check_budget_left, retry_failed
+from sweeper.runtime.beginning import begin, retry_failed
 from sweeper.runtime.progress import Progress
 from sweeper.runtime.resuming import check_resumable, resolve_in
 from sweeper.runtime.signals import StopRequest
 from sweeper.runtime.workers_code import code_for_workers, with_sources
 from sweeper.spec import wording
 from sweeper.spec.document import Written
-from sweeper.spec.idle_settings import idle_settings
 from sweeper.spec.user_code import user_modules
 from sweeper.tracking.environment import silenced
 
@@ -41,16 +40,13 @@ def run_sweep(
     """`started` is called once nothing can refuse the sweep any more, just before it trains."""
     progress = Progress()
     sweep = resolve_in(home, written, progress.notify)
-    for setting in idle_settings(written, sweep):
-        progress.notify(f"Warning: {setting}")
     with (
         StopRequest() as stop,
         progress,
         open_workspace(home, sweep.name, progress.notify) as workspace,
     ):
         if workspace.trials:
-            check_resumable(workspace, sweep)
-            check_budget_left(workspace.snapshot({}), sweep)
+            check_resumable(workspace.snapshot({}), sweep)
         data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder)
         digests = image_digests(data)
         begin(workspace, sweep, data.fingerprint, written=written.spec, image_digests=digests)

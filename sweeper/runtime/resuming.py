@@ -4,14 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sweeper.errors import InputError, UnbuildableError
-from sweeper.record.selection import candidates
+from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
-from sweeper.record.workspace import Workspace, read_stored
+from sweeper.record.workspace import read_stored
 from sweeper.spec.configs import Configs
 from sweeper.spec.document import Written
+from sweeper.spec.idle_settings import idle_settings
 from sweeper.spec.inheritance import resolve_again
-from sweeper.spec.rerun import check_continues
+from sweeper.spec.rerun import check_continues, covers
 from sweeper.spec.resolve import resolve
+from sweeper.spec.space import Arm
 from sweeper.spec.sweep import Sweep, check_name
 from sweeper.spec.weight_files import check_unchanged
 
@@ -20,29 +22,45 @@ _CONFIGS_REBUILT = 20
 
 def resolve_in(home: Path, written: Written, notify: Callable[[str], None]) -> Sweep:
     """What the spec means in a workspace, which may already hold its sweep."""
-    stored = (
-        read_stored(home, check_name(written.spec.get("name"), "name"))
-        if "name" in written.spec
-        else None
-    )
+    name = written.spec.get("name")
+    stored = None if name is None else read_stored(home, check_name(name, "name"))
     if stored is None or not stored.trials:
-        return resolve(written.spec)
-    return resolve_again(written, stored.header.sweep, stored.header.written, notify)
+        sweep = resolve(written.spec)
+    else:
+        sweep = resolve_again(written, stored.header.sweep, stored.header.written, notify)
+    for setting in idle_settings(written, sweep):
+        notify(f"Warning: {setting}")
+    return sweep
 
 
-def check_resumable(workspace: Workspace, sweep: Sweep) -> None:
-    check_continues(workspace.header.sweep, sweep)
-    check_unchanged(workspace.header.sweep, sweep.weight_files)
-    configs = [config.first for config in candidates(workspace.trials.values())]
+def check_resumable(stored: Snapshot, sweep: Sweep) -> None:
+    check_continues(stored.header.sweep, sweep)
+    check_unchanged(stored.header.sweep, sweep.weight_files)
+    configs = [config.first for config in stored.candidates]
     largest = max(configs, key=lambda trial: trial.metrics["cost/params"])
     if (size := largest.metrics["cost/params"]) > (sweep.search.max_params or size):
         raise InputError(
             f"search.max_params: {largest.key} already has {size:,} parameters. Start a new sweep "
             "with `--set name=NEW`, or query this one with `sweeper best --max-params`."
         )
-    for name, arm in sweep.arms.items():
-        if arm.is_users_own:
-            _check_same_shape(sweep, name, [trial for trial in configs if trial.arm == name])
+    for name in stored.sweep.arms:
+        own = [trial for trial in configs if trial.arm == name]
+        _check_budget_left(stored.sweep.arms[name], sweep, name, len(own))
+        if sweep.arms[name].is_users_own:
+            # A trial that failed measured nothing, so its model may be mended.
+            _check_same_shape(sweep, name, [trial for trial in own if trial.state != "failed"])
+
+
+def _check_budget_left(before: Arm, sweep: Sweep, name: str, tried: int) -> None:
+    """A wider space that no trial looks into would pass for one that was searched."""
+    after = sweep.arms[name]
+    is_wider = any(not covers(before.axis(key), axis) for key, axis in after.searched.items())
+    has_more = is_wider or any(point not in before.first_points for point in after.first_points)
+    if has_more and sweep.budget(name) <= tried < after.size:
+        raise InputError(
+            f"search.trials: {name} has new values to try, but has had all its {tried} configs. "
+            "Raise search.trials as well."
+        )
 
 
 def _check_same_shape(sweep: Sweep, arm: str, trials: list[Trial]) -> None:

@@ -75,11 +75,13 @@ def overridden(spec: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]
     spec = copy.deepcopy(spec)
     assignments = [parse_assignment(override, "--set") for override in overrides]
     bodies = list(arms.values()) if isinstance(arms := spec.get("arms"), dict) else []
-    for key, value in assignments:
+    for key, value in assignments.copy():
         # Where every arm has a value of its own, those are the values that the user means.
         if key.startswith("training.") and all(_gives(body, key) for body in bodies):
             for body in bodies:
                 set_key(body, key, copy.deepcopy(value))
+            if key.count(".") > 1 and not mentions(spec, key):
+                assignments.remove((key, value))  # alone, it would be half of a range
     for key, value in assignments:
         set_key(spec, key, value)
     return spec

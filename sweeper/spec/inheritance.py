@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import Any
 
+from sweeper.errors import InputError
 from sweeper.spec.document import Written, mentions, overridden, set_key
 from sweeper.spec.early_own_arms import as_first_read
 from sweeper.spec.rerun import LIMITS
@@ -25,20 +27,31 @@ def resolve_again(
 def _with_stored_values(
     written: Written, stored: Sweep, last_written: dict[str, Any], notify: Callable[[str], None]
 ) -> Sweep:
-    if _is_edition_of_shipped(stored, written):
-        if written.spec != last_written:
-            notify(
-                f"{stored.name!r} goes on with the spec that it began with. To run the shipped "
-                "spec as it is today, add `--set name=NEW`."
-            )
-        return resolve(overridden(stored.as_spec(), written.overrides))
-    sweep = resolve(written.spec)
+    if not _is_edition_of_shipped(stored, written):
+        return _inheriting(written.spec, stored, last_written, notify)
+    earlier = overridden(_as_shipped(stored, written.spec), written.overrides)
+    sweep = _inheriting(earlier, stored, {}, notify)
+    if written.spec != last_written and not _resolves_to(written.spec, sweep):
+        notify(
+            f"{stored.name!r} goes on with the spec that it began with. To run the shipped spec "
+            "as it is today, add `--set name=NEW`."
+        )
+    return sweep
+
+
+def _inheriting(
+    given: dict[str, Any],
+    stored: Sweep,
+    last_written: dict[str, Any],
+    notify: Callable[[str], None],
+) -> Sweep:
+    sweep = resolve(given)
     spec, kept = sweep.as_spec(), []
     untrusted = stored.user_code - sweep.user_code
     for path, before, place, key in _differences(stored, sweep, spec):
         if any(name in json.dumps(before, ensure_ascii=False) for name in untrusted):
             continue
-        if not (_is_given(written.spec, path) or _is_given(last_written, path)):
+        if not (_is_given(given, path) or _is_given(last_written, path)):
             set_key(place, key, before)
             kept.append(f"{'.'.join(path)}={json.dumps(before)}")
     # Code that only the workspace names is never imported; the change is refused instead.
@@ -46,6 +59,34 @@ def _with_stored_values(
         return sweep
     notify(f"{stored.name!r} keeps the values that it began with: {', '.join(kept)}.")
     return resolve(spec)
+
+
+def _as_shipped(stored: Sweep, today: dict[str, Any]) -> dict[str, Any]:
+    """The stored sweep's spec, less what an earlier command set for itself alone."""
+    spec = stored.as_spec()
+    del (
+        spec["resources"],
+        spec["probes"],
+        spec["search"]["time_limit"],
+        spec["search"]["max_failures"],
+    )
+    # What all arms have in common moves up, where an override or a new arm will meet it.
+    blocks = [body["training"] for body in spec["arms"].values()]
+    shared = {k: v for k, v in blocks[0].items() if all(each.get(k) == v for each in blocks)}
+    for block, key in product(blocks, shared):
+        block.pop(key, None)
+    return (
+        spec
+        | {"training": shared}
+        | {key: today[key] for key in ("resources", "probes") if key in today}
+    )
+
+
+def _resolves_to(spec: dict[str, Any], sweep: Sweep) -> bool:
+    try:
+        return resolve(spec).as_spec() == sweep.as_spec()
+    except InputError:
+        return False
 
 
 def _is_edition_of_shipped(stored: Sweep, written: Written) -> bool:

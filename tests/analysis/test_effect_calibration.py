@@ -46,7 +46,7 @@ def rates(sweeps, values=(2,), truth=lambda *options: 0, noise=lambda *options: 
 
 @pytest.mark.parametrize(
     "scenario",
-    [{"values": (2, 2)}, {"values": (3, 2), "design": "one_at_a_time"}, {"margin": 3 * SD}],
+    [{"values": (2, 2, 2)}, {"values": (3, 2), "design": "one_at_a_time"}, {"margin": 3 * SD}],
     ids=["full", "one at a time", "margin"],
 )
 def test_options_without_effect_rarely_get_a_verdict(scenario):

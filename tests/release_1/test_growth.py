@@ -49,9 +49,21 @@ def test_a_shipped_name_continues_the_sweep_that_an_earlier_spec_began(name, cap
 def test_overrides_apply_to_that_earlier_spec():
     longer = resolve_again(read_written("quick", ["search.trials=9"]), stored("quick"), {}, print)
     assert check_continues(stored("quick"), longer) == ["search.trials: 4 -> 9"]
+    wider = ["training.lr.max=0.1", "arms.new.model=cnn"]
+    arms = resolve_again(read_written("quick", wider), stored("quick"), {}, print).arms
+    assert {(a.searched["training.lr"].max, a.fixed["training.epochs"]) for a in arms.values()} == {
+        (0.1, 3)
+    }
     other = resolve_again(read_written("quick", ["training.epochs=9"]), stored("quick"), {}, print)
     with pytest.raises(InputError, match=r"training\.epochs: 3 -> 9"):
         check_continues(stored("quick"), other)
+
+
+def test_a_time_limit_is_for_one_command_only():
+    hurried = resolve_again(
+        read_written("quick", ["search.time_limit=5"]), stored("quick"), {}, print
+    )
+    assert resolve_again(read_written("quick"), hurried, {}, print).search.time_limit is None
 
 
 def test_a_module_that_only_the_workspace_names_is_never_imported():

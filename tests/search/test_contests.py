@@ -10,8 +10,9 @@ from sweeper.errors import InputError
 from sweeper.record.trials import WEIGHTS, Evaluation
 from sweeper.record.workspace import read_stored
 from sweeper.results import Results
-from sweeper.runtime.beginning import check_budget_left, retry_failed
+from sweeper.runtime.beginning import retry_failed
 from sweeper.runtime.progress import Progress
+from sweeper.runtime.resuming import check_resumable
 from sweeper.search.scheduler import Scheduler
 from sweeper.spec.document import read_spec
 from sweeper.spec.resolve import resolve
@@ -97,7 +98,7 @@ def test_a_widened_range_keeps_its_trials_finds_the_optimum_and_is_reported(tmp_
     assert any("upper edge" in warning for warning in Results(first).compare().warnings)
     wider = ("training.lr.max=0.1", "search.trials=10")
     with pytest.raises(InputError, match=r"^search\.trials: .* has had all its 3 configs"):
-        check_budget_left(first, resolve(read_spec(SPEC, wider[:1])))
+        check_resumable(first, resolve(read_spec(SPEC, wider[:1])))
     play(tmp_path, *wider)
     second = play(tmp_path, *wider)[0]
     assert [(t.key, t.metrics) for t in second.trials[:12]] == [
