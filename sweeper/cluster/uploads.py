@@ -1,4 +1,4 @@
-"""The user's files that travel with a job: their code, and images named by a relative path."""
+"""The user's files that travel with a job: code, and images and weights with relative paths."""
 
 import os
 import pickle
@@ -10,7 +10,7 @@ from sweeper.cluster.request import OBJECTS_FILE
 from sweeper.data import DataOptions
 from sweeper.errors import InputError
 from sweeper.own_code.parcel import Parcel
-from sweeper.spec.arms import resolve_arm
+from sweeper.spec.arms import check_training, resolve_arm
 from sweeper.spec.resolve import resolve
 from sweeper.spec.user_code import references_in, user_modules
 
@@ -21,20 +21,18 @@ _LEFT_BEHIND = ("__pycache__", ".*")
 
 def gather(spec: dict[str, Any]) -> dict[Path, Path | bytes]:
     """Each file's source or contents, by its place in the job's folder. Validates the spec too."""
-    paths = DataOptions.parse(spec.get("data"), "data").local_paths()
+    images = DataOptions.parse(spec.get("data"), "data").local_paths()
+    paths = dict.fromkeys(images, "data") | dict.fromkeys(_weights(spec), "training.weights")
     travelling = [path for path in paths if not path.is_absolute()]
     for path in travelling:
         if ".." in path.parts or not path.exists():
             raise InputError(
-                f"data: {path} is not in {Path.cwd()}. A relative path there travels with the "
-                "job; an absolute one is read on the head node."
+                f"{paths[path]}: {path} is not in {Path.cwd()}. A relative path there travels "
+                "with the job; an absolute one is read on the head node."
             )
-    if travelling == paths or not isinstance(spec.get("arms"), dict):
+    # The rest of the spec may depend on files that only the head can read.
+    if len(travelling) == len(paths) or not isinstance(spec.get("arms"), dict):
         resolve(spec)
-    else:
-        # The rest of the spec depends on images that only the head can read.
-        for name, body in spec["arms"].items():
-            resolve_arm(body, {}, f"arms.{name}")
     code = Parcel.of(references_in(spec))
     roots = {Path(module.name): module for module in user_modules(code.modules)}
     roots |= {path: path for path in travelling}
@@ -49,10 +47,21 @@ def gather(spec: dict[str, Any]) -> dict[Path, Path | bytes]:
         names = ", ".join(map(str, [*roots, *code.objects]))
         raise InputError(
             f"{names}: {size / 2**20:,.0f} MiB is more than the "
-            f"{MAX_BYTES // 2**20} MiB that can travel with a job. Copy large images to the head "
+            f"{MAX_BYTES // 2**20} MiB that can travel with a job. Copy large files to the head "
             "node and name them by an absolute path, and install large packages on the nodes."
         )
     return {**files, **pickled}
+
+
+def _weights(spec: dict[str, Any]) -> list[Path]:
+    """Validates the arms on the way."""
+    shared, bodies = check_training(spec.get("training")), spec.get("arms")
+    return [
+        Path(path).expanduser()
+        for name, body in (bodies.items() if isinstance(bodies, dict) else ())
+        for path in resolve_arm(body, shared, f"arms.{name}").listed("training.weights")
+        if path
+    ]
 
 
 def pack(files: dict[Path, Path | bytes], folder: Path) -> None:

@@ -16,6 +16,7 @@ from sweeper.spec import wording
 from sweeper.spec.configs import Configs
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep
+from sweeper.spec.weight_files import starting_weights
 from sweeper.trial.rehearsal import model_warnings
 from sweeper.trial.scoring import Diverged
 from sweeper.trial.training import Training
@@ -43,7 +44,8 @@ def _debug(sweep: Sweep, data_folder: Path | None, notify: Callable[[str], None]
     for warning in model_warnings(sweep):
         notify(f"Warning: {warning}")
     for arm in sweep.arms:
-        job = Training(sweep, _first_trial(sweep, arm))
+        trial = _first_trial(sweep, arm)
+        job = Training(sweep, trial, weights=starting_weights(sweep, arm, trial.point))
         notify(f"Training {arm} on the {device.type}. {wording.settings(job.trial.point)}".strip())
         try:
             for report in job.run_unguarded(data, device):

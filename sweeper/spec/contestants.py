@@ -51,6 +51,8 @@ def _spelled(value: Any) -> str:
     if isinstance(value, dict) and "use" in value:
         name, keywords = split_part(value)
         return f"{name}({','.join(f'{key}={_spelled(keywords[key])}' for key in sorted(keywords))})"
+    if isinstance(value, dict) and value.keys() == {"min", "max"} | (value.keys() & {"log"}):
+        return f"{value['min']}..{value['max']}{':log' if value.get('log') else ''}"
     text = json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
     is_plain = isinstance(value, str) and (value.isidentifier() or is_well_formed(value))
     return value if is_plain else _WORDS.get(text, text)

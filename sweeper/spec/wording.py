@@ -75,8 +75,17 @@ def option_value(value: Any) -> str:
         return f"{value:g}" if float(f"{value:g}") == value else f"{value:.3g}"
     if isinstance(value, dict) and "use" in value:
         name, keywords = split_part(value)
-        return f"{name}({', '.join(f'{k}={option_value(v)}' for k, v in keywords.items())})"
+        return f"{name}({', '.join(f'{k}={_keyword(v)}' for k, v in keywords.items())})"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _keyword(written: Any) -> str:
+    if isinstance(written, list):
+        return axis_values(Choice(values=written))
+    if isinstance(written, dict):
+        is_fixed = "value" in written
+        return option_value(written["value"]) if is_fixed else axis_values(Range(**written))
+    return option_value(written)
 
 
 def axis_values(axis: Choice | Range) -> str:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
-from sweeper import InputError
+from sweeper import InputError, build_model
 from sweeper.cluster import uploads
 from sweeper.cluster.destination import without_credentials
 from tests.support import tiny_spec
@@ -45,6 +46,21 @@ def packed(spec, folder):
 def test_a_model_its_imports_and_relative_images_travel_and_nothing_else(tmp_path):
     spec = tiny_spec(arms=ARMS, data={"train": "images/all.npz"})
     assert packed(spec, tmp_path) == {*CODE, "images/all.npz"}
+
+
+def test_weights_and_a_loss_travel_unless_the_head_has_the_weights(tmp_path):
+    Path("uploads_loss.py").write_text("def loss(model, images, labels, scale): ...")
+    torch.save(build_model("cnn").state_dict(), "start.pt")
+    training = {"loss": {"use": "uploads_loss:loss", "scale": 1}, "weights": ["none", "start.pt"]}
+    arms = {"cnn": {"model": "cnn", "training": {"loss": {"scale": 2}}}}
+    assert packed(tiny_spec(arms=arms, training=training), tmp_path) == {
+        "uploads_loss.py",
+        "start.pt",
+    }
+    on_head = tiny_spec(arms=arms, training=training | {"weights": "/on/the/head.pt"})
+    assert set(uploads.gather(on_head)) == {Path("uploads_loss.py")}
+    with pytest.raises(InputError, match=r"training\.weights: gone\.pt is not in"):
+        uploads.gather(tiny_spec(training={"weights": "gone.pt"}))
 
 
 def test_an_absolute_path_is_left_for_the_head_to_read(tmp_path):

@@ -93,3 +93,24 @@ def mirror():
 
 
 COMPOSED = v2.Compose([v2.RandomRotation(20), v2.RandomErasing()])
+
+
+def deaf(model, images, labels, gamma=1.0):
+    return F.cross_entropy(model(images), labels)
+
+
+def fixed_rate(parameters, lr):
+    return torch.optim.SGD(parameters, 0.1)
+
+
+class Forgetful(torch.optim.SGD):
+    calls = 0
+
+    def step(self):
+        self.calls += 1
+        self.param_groups[0]["lr"] = 0.1 / self.calls
+        super().step()
+
+
+def unseeded():
+    return lambda image: image * np.random.default_rng().random()

@@ -1,8 +1,11 @@
 """Trying the user's code on a few made-up images, before any trial is spent on it."""
 
+from contextlib import suppress
+
 from sweeper.spec.sweep import Sweep
 from sweeper.trial.rehearsal.habits import habits
 from sweeper.trial.rehearsal.idle_keywords import doubtful_keywords
+from sweeper.trial.rehearsal.part_habits import doubtful_parts
 from sweeper.trial.rehearsal.stage import some_configs
 from sweeper.trial.rehearsal.whole_trial import rehearse_trials
 
@@ -10,7 +13,7 @@ __all__ = ["model_warnings", "rehearse_trials"]
 
 
 def model_warnings(sweep: Sweep) -> list[str]:
-    """What the user's models do that would spoil the contest without ever raising an error."""
+    """What the user's code does that would spoil the contest without ever raising an error."""
     warnings = []
     for name in sweep.arm_names:
         arm = sweep.unexpanded(name)
@@ -20,4 +23,6 @@ def model_warnings(sweep: Sweep) -> list[str]:
                     warnings += [f"{name}: {warning}" for warning in check(arm, configs)]
                 except (Exception, SystemExit):  # `check` and the trials report such an error.
                     continue
+        with suppress(Exception, SystemExit):
+            warnings += [f"{name}: {warning}" for warning in doubtful_parts(sweep, name)]
     return warnings

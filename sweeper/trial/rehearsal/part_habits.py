@@ -1,0 +1,92 @@
+"""Ways in which the user's loss, optimiser or transform spoils a contest without any error."""
+
+from collections.abc import Iterator
+
+import safetensors.torch
+import torch
+
+from sweeper.own_code import is_reference
+from sweeper.own_code.generators import forked_generators, seed_generators
+from sweeper.spec.space import PARTS, Arm, Range
+from sweeper.spec.sweep import Sweep
+from sweeper.trial.learner import Learner
+from sweeper.trial.rehearsal.stage import SEED, Staged, shake, some_configs, some_values
+from sweeper.trial.transforming import BatchTransform
+from sweeper.trial.weights import serialise
+
+_EPOCHS, _STEPS, _BATCH, _TRANSFORMED_IMAGES = 2, 2, 4, 128
+
+
+def doubtful_parts(sweep: Sweep, name: str) -> list[str]:
+    """One config for each set of the user's parts that the arm may train with."""
+    found: dict[str, None] = {}
+    seen = set()
+    for contestant in sweep.contestants(name):
+        arm = sweep.arms[contestant]
+        if not any(is_reference(part) for _, part in arm.parts):
+            continue
+        [base] = some_configs(sweep, contestant, most=1)
+        around = arm.model_copy(update={"searched": sweep.varied.get(name, {}) | arm.searched})
+        keys = [f"training.{kind}" for kind in PARTS]
+        chosen = [base.with_value(k, v) for k in keys if k in arm.searched for v in arm.listed(k)]
+        for config in (base, *chosen):
+            if (parts := tuple(config.values[key] for key in keys)) not in seen:
+                seen.add(parts)
+                found |= dict.fromkeys(_habits_of(around, config))
+    return list(found)
+
+
+def _habits_of(arm: Arm, config: Staged) -> Iterator[str]:
+    """`arm` has the values that are searched or varied around `config`."""
+    own = {
+        key: name
+        for key in (f"training.{kind}" for kind in PARTS)
+        if is_reference(name := config.values[key])
+    }
+    if not own or not config.training.epochs:
+        return
+    if _trained(config) != _trained(config, resumed=True):
+        yield (
+            f"with {', '.join(own.values())}, a resumed trial would not end as one that ran "
+            "straight. Draw from torch, np.random or random, which Sweeper seeds, and keep state "
+            "in the optimiser's state_dict() or in a buffer of the model."
+        )
+        return
+    for key, axis in arm.searched.items():
+        part = "training.optimizer" if key == "training.lr" else key.rpartition(".")[0]
+        if part not in own:
+            continue
+        outcome = _transformed if part == "training.transform" else _trained
+        if len({outcome(config.with_value(key, value)) for value in some_values(axis)}) == 1:
+            yield (
+                f"{key} changed nothing in a short rehearsal. Check that {own[part]} uses it, or "
+                "take it out of the search."
+            )
+        elif isinstance(axis, Range) and axis.whole and (axis.min, axis.max) == (0, 1):
+            yield (
+                f"{key} takes only the values 0 and 1. For the numbers between, write `min: 0.0`; "
+                "otherwise write [0, 1]."
+            )
+
+
+def _trained(config: Staged, resumed: bool = False) -> bytes:
+    options, state = config.training.model_copy(update={"epochs": _EPOCHS}), None
+    stretches = [[epoch] for epoch in range(_EPOCHS)] if resumed else [list(range(_EPOCHS))]
+    for epochs in stretches:
+        with config.built() as model:
+            shake(model, 0.02)
+            learner = Learner(model.train(), options, _STEPS, torch.device("cpu"))
+            if state:
+                learner.restore(safetensors.torch.load(state))
+            for epoch in epochs:
+                seed_generators(epoch, cuda=False)
+                for _ in range(_STEPS):
+                    learner.step(config.batch(_BATCH))
+            state = serialise(learner.state())
+    return serialise(model.state_dict())
+
+
+def _transformed(config: Staged) -> bytes:
+    with forked_generators(SEED):
+        batch = BatchTransform(config.training.transform)(config.batch(_TRANSFORMED_IMAGES))
+    return batch.images.numpy().tobytes()
