@@ -47,4 +47,6 @@ def blind_configs(trials: int) -> int:
 
 def default_parallel(sampler: str, trials: int) -> int | None:
     """How many of a contestant's configs may train at once, so that the sampler still learns."""
-    return max(2, trials // 4) if SAMPLERS[sampler].learns else None
+    limit = max(2, trials // 4)
+    has_time_to_learn = blind_configs(trials) + limit <= trials
+    return limit if SAMPLERS[sampler].learns and has_time_to_learn else None

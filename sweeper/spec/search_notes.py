@@ -17,13 +17,14 @@ def search_notes(sweep: Sweep) -> list[str]:
 
 
 def _of_parallel(sweep: Sweep, most: int) -> Iterator[str]:
-    search, learns = sweep.search, SAMPLERS[sweep.search.sampler].learns
+    search = sweep.search
     at_once = (search.parallel or most * search.repeats) // search.repeats
     useful = default_parallel(search.sampler, search.trials) or most
-    learnt_from = most - blind_configs(search.trials)
-    if learns and at_once > max(useful, learnt_from) and learnt_from > 0:
+    informed = most - blind_configs(search.trials)
+    learns = SAMPLERS[search.sampler].learns and informed > 0
+    if learns and at_once > max(useful, informed):
         yield (
-            f"Given {learnt_from + 1} free slots for an arm, {search.sampler} has to choose every "
+            f"Given {informed + 1} free slots for an arm, {search.sampler} has to choose every "
             f"config before it can learn from any. To avoid that, set search.parallel to "
             f"{useful * search.repeats}."
         )

@@ -52,7 +52,7 @@ def test_no_pruner_draws_no_note():
         ({"parallel": "none"}, "set search.parallel to 5."),
         ({"sampler": "qmc", "parallel": 1}, "at most 1 trial at a time. To change"),
         ({"sampler": "qmc"}, ""),
-        ({"trials": 2}, ""),
+        ({"trials": 4}, ""),
     ],
 )
 def test_the_limit_on_parallel_trials_is_shown(search, note):
