@@ -27,6 +27,8 @@ ADDED: dict[str, dict[str, Any]] = {
     },
     "training.augment": {"corruption": None, "severity": 3.0},
     "data": {"curves": "all"},
+    "train.own": {"black": 0.0, "white": None, "merge_sub_folders": True},
+    "score.own": {"black": 0.0, "white": None, "merge_sub_folders": True},
     "score.fgsm": {"norm": "linf", "climbs": "training_loss"},
     "score.bim": {"norm": "linf", "climbs": "training_loss"},
 }

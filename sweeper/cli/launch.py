@@ -81,12 +81,14 @@ def check(
     written = read_spec(spec, overrides or ())
 
     from sweeper.cli.preview import print_duration, print_preview
+    from sweeper.data import reading_once
     from sweeper.spec.resolve import resolve
 
-    sweep = resolve(written)
-    print_preview(sweep)
-    if time:
-        print_duration(sweep, data)
+    with reading_once():
+        sweep = resolve(written)
+        print_preview(sweep, data)
+        if time:
+            print_duration(sweep, data)
 
 
 def score(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sweeper.analysis.audit import audit_spec
 from sweeper.cli.common import print_table
+from sweeper.cli.data_summary import print_data
 from sweeper.errors import UnbuildableError
 from sweeper.models.costs import lacking_memory
 from sweeper.spec import wording
@@ -17,7 +18,7 @@ from sweeper.trial.rehearsal import model_warnings, rehearse_trials
 _SAMPLED = 200
 
 
-def print_preview(sweep: Sweep) -> None:
+def print_preview(sweep: Sweep, data_folder: Path | None = None) -> None:
     search = sweep.search
     suite = sweep.suite
     scored = ", ".join(
@@ -30,6 +31,7 @@ def print_preview(sweep: Sweep) -> None:
         f"Objective {', '.join(sweep.objectives)}; sampler {search.sampler}; pruner "
         f"{search.pruner}; repeats {search.repeats}; confirmations {search.confirm}."
     )
+    doubts = print_data(sweep, data_folder)
     for name, arm in sweep.arms.items():
         print()
         title = f"{name} ({arm.model}): up to {wording.counted(sweep.budget(name), 'config')}"
@@ -42,7 +44,7 @@ def print_preview(sweep: Sweep) -> None:
     notes, failures = rehearse_trials(sweep)
     if notes:
         print("", *notes, sep="\n")
-    warnings = [*failures, *model_warnings(sweep), *audit_spec(sweep)]
+    warnings = [*failures, *doubts, *model_warnings(sweep), *audit_spec(sweep)]
     print("\nFairness:" if warnings else "\nFairness: nothing to warn of.")
     for warning in warnings:
         print(f"  warning: {warning}")

@@ -21,8 +21,10 @@ _LEFT_BEHIND = ("__pycache__", ".*")
 
 def gather(spec: dict[str, Any]) -> dict[Path, Path | bytes]:
     """Each file's source or contents, by its place in the job's folder. Validates the spec too."""
-    images = DataOptions.parse(spec.get("data"), "data").local_paths()
-    paths = dict.fromkeys(images, "data") | dict.fromkeys(_weights(spec), "training.weights")
+    data = DataOptions.parse(spec.get("data"), "data")
+    paths = dict.fromkeys(data.local_paths(), "data") | dict.fromkeys(
+        _weights(spec), "training.weights"
+    )
     travelling = [path for path in paths if not path.is_absolute()]
     for path in travelling:
         if ".." in path.parts or not path.exists():
@@ -31,7 +33,8 @@ def gather(spec: dict[str, Any]) -> dict[Path, Path | bytes]:
                 "with the job; an absolute one is read on the head node."
             )
     # The rest of the spec may depend on files that only the head can read.
-    if len(travelling) == len(paths) or not isinstance(spec.get("arms"), dict):
+    is_all_here = len(travelling) == len(paths) and not references_in(data.train.model_dump())
+    if is_all_here or not isinstance(spec.get("arms"), dict):
         resolve(spec)
     code = Parcel.of(references_in(spec))
     roots = {Path(module.name): module for module in user_modules(code.modules)}

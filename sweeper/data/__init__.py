@@ -6,6 +6,7 @@ from sweeper.data.catalog import fetch, inventory
 from sweeper.data.data_options import DataOptions
 from sweeper.data.loading import Data, describe, load
 from sweeper.data.scored_set import ScoredSet
+from sweeper.data.sources.custom.own_images import reading_once
 
 __all__ = [
     "Augment",
@@ -17,4 +18,5 @@ __all__ = [
     "fetch",
     "inventory",
     "load",
+    "reading_once",
 ]

@@ -16,14 +16,20 @@ from pydantic import (
 from sweeper.data.catalog import TRAINING_SETS, look_up
 from sweeper.data.score_list import read_entry, read_single, suite_of, with_members
 from sweeper.data.shifts.shift import Shift, complaint
+from sweeper.data.sources.custom.own_images import OwnDataset
 from sweeper.data.sources.source import MAX_SIZE, Source, Traits
 from sweeper.errors import suggest
 from sweeper.metrics import CALIBRATION, SPLITS
 from sweeper.options import Options
+from sweeper.own_code import is_reference, is_well_formed
 from sweeper.suite import Suite
 
 
 def _training_set(entry: Any) -> Source:
+    entry = {"set": entry} if is_well_formed(entry) else entry
+    if isinstance(entry, Mapping) and is_reference(entry.get("set")):
+        options = {key: value for key, value in entry.items() if key != "set"}
+        return OwnDataset(set=entry["set"], options=options)
     return look_up(entry, TRAINING_SETS)
 
 

@@ -112,7 +112,7 @@ def _socket_timeout() -> Iterator[None]:
 
 @contextmanager
 def reading(
-    path: Path, way_out: str = "Replace it, or delete it to download it again."
+    path: Path | str, way_out: str = "Replace it, or delete it to download it again."
 ) -> Iterator[None]:
     """Turns a failure to read or parse `path` into an InputError that names it."""
     try:

@@ -14,7 +14,12 @@ def to_float(images: Tensor) -> Tensor:
 
 
 def centre(images: Tensor, canvas: int) -> Tensor:
-    """The images in the middle of the canvas: padded with zeros, or cropped."""
+    """The images in the middle of the canvas: padded with zeros, or cropped.
+
+    Images that already fill it are not copied.
+    """
+    if images.shape[-2:] == (canvas, canvas):
+        return images
     rows, columns = (canvas - length for length in images.shape[-2:])
     return F.pad(images, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
 
@@ -24,6 +29,8 @@ def place(images: Tensor, canvas: int, offsets: Tensor, reach: int) -> Tensor:
 
     The caller states the reach because reading it from the offsets would stall a GPU.
     """
+    if reach == 0:
+        return centre(images, canvas)
     windows = centre(images, canvas + 2 * reach).unfold(2, canvas, 1).unfold(3, canvas, 1)
     rows, columns = (reach - offsets).unbind(1)
     return windows[torch.arange(len(images), device=images.device), :, rows, columns]
@@ -79,11 +86,9 @@ def render_affine(
 
 def background(images: Tensor) -> Tensor:
     """[B, C, 1, 1]: the median of the corners and of the middles of the edges."""
-    last = images.shape[-1] - 1
-    stops = (0, last // 2, last)
-    rim = [
-        images[..., row, column] for row in stops for column in stops if {row, column} & {0, last}
-    ]
+    rows, columns = ((0, (length - 1) // 2, -1) for length in images.shape[-2:])
+    rim = [images[..., row, column] for row in rows for column in columns]
+    del rim[4]
     # Not `median`, which a GPU refuses in deterministic mode.
     return torch.stack(rim, dim=2).sort(dim=2).values[..., 3:4, None]
 

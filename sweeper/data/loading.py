@@ -16,7 +16,7 @@ from sweeper.data.objects import Objects, Splits
 from sweeper.data.scored_set import ScoredSet
 from sweeper.data.shifts.clean import clean_set
 from sweeper.data.shifts.shift import Scene
-from sweeper.data.sources.source import Traits
+from sweeper.data.sources.source import Source, Traits
 from sweeper.data.views import Views
 from sweeper.errors import InputError
 from sweeper.history import without_idle_additions
@@ -36,6 +36,8 @@ class Data:
     """Each plain set and each level, by the name of its accuracy."""
     originals: ScoredSet
     """Up to 1,000 single test objects, unshifted and at their own size."""
+    warnings: tuple[str, ...] = ()
+    """Signs that the images are not what the user meant."""
 
     def to(self, device: torch.device | str) -> Self:
         moved: dict[int, torch.Tensor] = {}
@@ -58,16 +60,16 @@ def load(options: DataOptions, folder: Path | None = None) -> Data:
     folder = data_folder(folder)
     source = options.train
     splits = source.read(folder)
-    traits = source.known_traits() or Traits.measured(splits)
+    traits = traits_of(source, splits)
     task, size = _task(options, traits), traits.size
     scored = {}
-    scenes = {split: _scene(options, splits, split, size, folder) for split in ("val", "test")}
+    scenes = {split: scene_of(options, splits, split, size, folder) for split in ("val", "test")}
     for split, scene in scenes.items():
         scored[f"{split}/clean"] = clean_set(scene)
         for name, entry in options.singles().items():
             if split in entry.splits():
                 scored[f"{split}/{name}"] = entry.build(scene)
-    train = source.familiar(splits.train).sample(_cap(options.train_size))
+    train = source.familiar(splits.train).sample(cap_of(options.train_size))
     originals = source.familiar(scenes["test"].pool).sample(_ORIGINALS)
     return Data(
         task,
@@ -76,7 +78,12 @@ def load(options: DataOptions, folder: Path | None = None) -> Data:
         _training_set(options, train, size),
         scored,
         ScoredSet.of(originals, originals.images),
+        tuple(dict.fromkeys(text for each in (splits, *scored.values()) for text in each.warnings)),
     )
+
+
+def traits_of(source: Source, splits: Splits) -> Traits:
+    return source.known_traits() or Traits.measured(splits)
 
 
 def _task(options: DataOptions, traits: Traits) -> Task:
@@ -92,14 +99,14 @@ def _task(options: DataOptions, traits: Traits) -> Task:
     )
 
 
-def _cap(size: int | str) -> int | None:
+def cap_of(size: int | str) -> int | None:
     return size if isinstance(size, int) else None
 
 
-def _scene(options: DataOptions, splits: Splits, split: str, size: int, folder: Path) -> Scene:
+def scene_of(options: DataOptions, splits: Splits, split: str, size: int, folder: Path) -> Scene:
     pool: Objects = getattr(splits, split)
     pool = replace(pool, images=centre(pool.images, size))
-    cap = _cap(options.score_size)
+    cap = cap_of(options.score_size)
     return Scene(
         split=split,
         train=options.train,

@@ -73,6 +73,9 @@ class Splits:
     class_names: tuple[str, ...]
     digest: str
     """Of what the files hold; the same on every machine."""
+    saved_as: Mapping[str, str] = field(default_factory=dict)
+    """The type and range of the pixels of each split that the user's own files hold."""
+    warnings: tuple[str, ...] = ()
 
 
 def sample_rows(labels: Tensor, count: int) -> Tensor:

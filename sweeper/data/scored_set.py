@@ -27,6 +27,9 @@ class ScoredSet:
     """From a model, float images, their labels and sources, the images that the model is shown."""
     digest: str = ""
     """Of the set's own files, where it has any."""
+    saved_as: str = ""
+    """The type and range of the pixels, where the files are the user's."""
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, objects: Objects, images: Tensor, digest: str = "") -> Self:

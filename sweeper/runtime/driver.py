@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _MIRROR_WAIT_ON_STOP_S = 5
 
 
+@datasets.reading_once()
 def run_sweep(
     written: Written,
     home: Path,
@@ -49,7 +50,16 @@ def run_sweep(
             check_resumable(workspace.snapshot({}), sweep)
         data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder)
         digests = image_digests(data)
-        begin(workspace, sweep, data.fingerprint, written=written.spec, image_digests=digests)
+        begin(
+            workspace,
+            sweep,
+            data.fingerprint,
+            written=written.spec,
+            image_digests=digests,
+            data_warnings=list(data.warnings),
+        )
+        for warning in data.warnings:
+            progress.notify(f"Warning: {warning}")
         if retries:
             progress.notify(
                 f"Trying {wording.counted(retry_failed(workspace), 'failed trial')} again."

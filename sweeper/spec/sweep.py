@@ -13,6 +13,7 @@ from sweeper.metrics import is_minimised as is_minimised
 from sweeper.options import Options
 from sweeper.spec.search_options import Search
 from sweeper.spec.space import Arm, Varied, arm_of
+from sweeper.spec.user_code import references_in
 from sweeper.suite import Suite
 from sweeper.task import Task
 
@@ -107,8 +108,8 @@ class Sweep(BaseModel, frozen=True):
         """Every `package.module:Name` that running the sweep would import."""
         arms = map(self.unexpanded, self.arm_names)
         parts = {name for arm in arms for _, name in arm.parts if ":" in name}
-        shifts = {entry["set"] for entry in self.data["score"] if ":" in entry["set"]}
-        return parts | shifts | {arm.model for arm in self.arms.values() if arm.is_users_own}
+        data = references_in(self.data)
+        return parts | data | {arm.model for arm in self.arms.values() if arm.is_users_own}
 
     @property
     def arm_names(self) -> list[str]:

@@ -59,3 +59,19 @@ def small_mnist(sample, monkeypatch):
         monkeypatch.setitem(Mnist.published.files, key, replace(file, md5=md5))
         monkeypatch.setitem(Mnist.unpacked_md5, key, hashlib.md5(content).hexdigest())
     return archives
+
+
+@pytest.fixture
+def digits(sample):
+    """Six of each of three classes, sorted by class as people's files often are."""
+    rows = np.concatenate([np.flatnonzero(sample["val_labels"] == n)[:6] for n in range(3)])
+    return sample["val_images"][rows], sample["val_labels"][rows]
+
+
+@pytest.fixture
+def npz(tmp_path):
+    def npz(name="own.npz", **arrays):
+        np.savez(tmp_path / name, **arrays)
+        return str(tmp_path / name)
+
+    return npz

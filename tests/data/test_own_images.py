@@ -9,47 +9,9 @@ from PIL import Image
 from sweeper.data import DataOptions, describe
 from sweeper.errors import InputError
 from sweeper.task import Task
+from tests.data.own_files import contents, expected, write_folders
 
 WORDS = np.array("zero one two three four five six seven eight nine".split())  # noqa: SIM905
-
-
-@pytest.fixture
-def digits(sample):
-    """Six of each of three classes, sorted by class as people's files often are."""
-    rows = np.concatenate([np.flatnonzero(sample["val_labels"] == n)[:6] for n in range(3)])
-    return sample["val_images"][rows], sample["val_labels"][rows]
-
-
-@pytest.fixture
-def npz(tmp_path):
-    def npz(name="own.npz", **arrays):
-        np.savez(tmp_path / name, **arrays)
-        return str(tmp_path / name)
-
-    return npz
-
-
-def write_folders(folder, images, labels, suffix=".png", convert=lambda image: image):
-    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
-        (folder / str(label)).mkdir(parents=True, exist_ok=True)
-        convert(Image.fromarray(image)).save(folder / str(label) / f"{number:02}{suffix}")
-    return str(folder)
-
-
-def contents(data):
-    """Every image of every split with its class name, in a comparable form."""
-    parts = [data.train, data.scored["val/clean"], data.scored["test/clean"]]
-    return sorted(
-        (data.class_names[label], image.numpy().tobytes())
-        for part in parts
-        for image, label in zip(part.images, part.labels.flatten(), strict=True)
-    )
-
-
-def expected(images, labels):
-    return sorted(
-        (str(label), image.tobytes()) for image, label in zip(images, labels, strict=True)
-    )
 
 
 def white_ink_on_glass(image):

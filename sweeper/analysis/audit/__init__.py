@@ -9,6 +9,7 @@ from sweeper.analysis.audit import (
     hardware,
     lost_trials,
     origins,
+    seen_shifts,
     sizes,
     spaces,
     training_parts,
@@ -22,6 +23,7 @@ _OF_SPECS: list[Callable[[Sweep], Iterable[str]]] = [
     spaces.unequal_options,
     spaces.unequal_augmentation,
     spaces.autoencoders,
+    seen_shifts.shifts_seen_in_training,
     weak_attacks.flawed_attacks,
     training_parts.unequal_parts,
     training_parts.unequal_starts,
@@ -33,6 +35,7 @@ _OF_SPECS: list[Callable[[Sweep], Iterable[str]]] = [
 _OF_RESULTS: list[Callable[[Snapshot], Iterable[str]]] = [
     origins.unequal_rules,
     tuning.unequal_budgets_spent,
+    seen_shifts.doubts_about_images,
     sizes.unequal_sizes,
     hardware.unequal_hardware,
     training_parts.unequal_clipping,

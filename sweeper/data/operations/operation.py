@@ -18,9 +18,6 @@ nothing is read back from the device."""
 class Operation:
     name: str
     change: Change
-    kinds: str
-    """What it does to an image, as words. Training with one operation makes every shift that
-    shares a word with it less new to a model."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ from sweeper.data.objects import Objects
 from sweeper.data.scored_set import ScoredSet
 from sweeper.data.shifts.shift import Scene, Shift
 from sweeper.data.sources import cifar, mnist, smallnorb, usps
-from sweeper.data.sources.custom.own_images import Size
+from sweeper.data.sources.custom.class_names import find_classes
+from sweeper.data.sources.custom.contents import Size
+from sweeper.data.sources.custom.doubts import unequal_objects
 from sweeper.data.sources.custom.pixels import resized, with_channels
 from sweeper.data.sources.source import Source, Traits
 
@@ -30,8 +32,8 @@ class OtherSource(Shift):
         own = self.source.known_traits()
         if own is None or traits is None:
             return None
-        known = _by_meaning(traits.class_names)
-        if strange := [name for name in own.class_names if _meaning(name) not in known]:
+        found = find_classes(own.class_names, traits.class_names)
+        if strange := [name for name, position in found.items() if position is None]:
             return (
                 f"{self.set} can't score training on {train.set}, because their classes don't "
                 f"correspond. It has {', '.join(strange)}, and the training set has "
@@ -47,21 +49,16 @@ class OtherSource(Shift):
         objects: Objects = getattr(splits, scene.split).sample(scene.cap)
         channels, size = scene.pool.images.shape[1:3]
         images = resized(centre(objects.images, traits.size), self.size or size)
-        known = _by_meaning(scene.class_names)
-        labels = torch.tensor([known[_meaning(name)] for name in splits.class_names])
+        labels = torch.tensor([*find_classes(splits.class_names, scene.class_names).values()])
         objects = replace(
             objects, images=with_channels(images, channels), labels=labels[objects.labels]
         )
-        return ScoredSet.of(objects, scene.placed(objects), splits.digest)
-
-
-def _meaning(name: str) -> str:
-    """The same for `07` and `7`, and for `Ankle boot` and `ankle-boot`."""
-    return str(int(name)) if name.isdecimal() else "".join(filter(str.isalnum, name.casefold()))
-
-
-def _by_meaning(names: tuple[str, ...]) -> dict[str, int]:
-    return {_meaning(name): number for number, name in enumerate(names)}
+        scored = ScoredSet.of(objects, scene.placed(objects), splits.digest)
+        if scene.split != "test":
+            return scored
+        return replace(
+            scored, warnings=(*unequal_objects(self.name, images, scene.objects.images),)
+        )
 
 
 class ScoredMnist(OtherSource):

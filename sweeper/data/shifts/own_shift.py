@@ -1,48 +1,59 @@
 """The user's own shifted images, as a scored set."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+from pydantic import model_validator
 
 from sweeper.data.downloads import reading
 from sweeper.data.scored_set import ScoredSet
 from sweeper.data.shifts.shift import Scene, Shift
-from sweeper.data.sources.custom.own_images import (
-    OwnImages,
-    PathAsTyped,
-    Size,
-    as_objects,
-    read_contents,
-)
-from sweeper.data.sources.custom.pixels import UNSPLIT
+from sweeper.data.sources.custom.contents import UNSPLIT, PathAsTyped, Reading
+from sweeper.data.sources.custom.doubts import unequal_objects
+from sweeper.data.sources.custom.opening import open_datasets
+from sweeper.data.sources.custom.own_images import as_objects, local_paths, read_contents
+from sweeper.own_code import is_well_formed
 
 
-class OwnShift(Shift):
-    """Scored as the files hold them, in the middle of the canvas."""
+class OwnShift(Shift, Reading):
+    """Scored as the files hold them, in the middle of the canvas.
+
+    `size` is by default that of the user's own training set.
+    """
 
     path: PathAsTyped
     """The test images."""
     val_path: PathAsTyped | None = None
     """Validation images, without which a search can't aim at this set."""
-    size: Size | None = None
-    """By default, that of the user's own training set."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _datasets_may_bring_validation(cls, given: Any) -> Any:
+        # A stored sweep has `val_path` written out, so reading it imports nothing.
+        is_code = isinstance(given, Mapping) and is_well_formed(given.get("path"))
+        if is_code and "val_path" not in given and "val" in open_datasets(given["path"], {}):
+            return {**given, "val_path": given["path"]}
+        return given
 
     def splits(self) -> tuple[str, ...]:
         return ("val", "test") if self.val_path else ("test",)
 
     def local_paths(self) -> list[Path]:
-        return [Path(path).expanduser() for path in (self.path, self.val_path) if path]
+        return local_paths(self.path, self.val_path)
 
     def build(self, scene: Scene) -> ScoredSet:
-        paths = self.local_paths()
-        path = paths[0] if scene.split == "test" else paths[1]
-        size = self.size or (scene.train.size if isinstance(scene.train, OwnImages) else None)
-        contents = read_contents(path, size)
+        path = self.val_path if scene.split == "val" and self.val_path else self.path
+        options = self.model_copy(update={"size": self.size or scene.train.resized_to()})
+        contents = read_contents(path, options, split=scene.split)
         with reading(path, way_out=""):
             labelled = contents.splits.get(scene.split) or contents.splits.get(UNSPLIT)
             if labelled is None:
                 raise ValueError(
                     f"it has no {scene.split} images, only {', '.join(contents.splits)}"
                 )
-            if UNSPLIT in contents.splits and len(paths) > len({p.resolve() for p in paths}):
+            if UNSPLIT in contents.splits and self._has_one_path():
                 raise ValueError("it is given as both path and val_path, but is not split in two")
             side = max(labelled.images.shape[2:])
             if side > scene.canvas:
@@ -53,4 +64,12 @@ class OwnShift(Shift):
             channels = scene.pool.images.shape[1]
             objects = as_objects(labelled, scene.class_names, scene.canvas, channels)
         objects = objects.sample(scene.cap)
-        return ScoredSet.of(objects, objects.images, contents.digest)
+        warnings = [*contents.warnings]
+        if scene.split == "test":
+            warnings += unequal_objects(self.name, labelled.images, scene.objects.images)
+        scored = ScoredSet.of(objects, objects.images, contents.digest)
+        return replace(scored, saved_as=str(labelled.seen), warnings=tuple(warnings))
+
+    def _has_one_path(self) -> bool:
+        paths = [Path(path).expanduser().resolve() for path in (self.path, self.val_path) if path]
+        return len(set(paths)) < len(paths)

@@ -64,6 +64,10 @@ class Source(Options):
     def default_canvas(self) -> int:
         return DEFAULT_CANVAS
 
+    def resized_to(self) -> int | None:
+        """The side that the user's own images are given, and their scored sets with them."""
+        return None
+
     def default_score(self) -> tuple[str, ...]:
         return ()
 

@@ -4,47 +4,121 @@ import hashlib
 import math
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from sweeper.data.sources.custom.pixels import (
+from sweeper.data.sources.custom.class_names import labels_as_text
+from sweeper.data.sources.custom.contents import (
+    ROLES,
     SPLIT_NAMES,
     UNSPLIT,
     Contents,
     Labelled,
-    on_black,
-    resized,
+    Reading,
 )
-
-_ROLES = {
-    **dict.fromkeys(["images", "image", "imgs", "x", "data"], "images"),
-    **dict.fromkeys(["labels", "label", "y", "targets", "target"], "labels"),
-}
-_MAX_CHANNELS = 4
+from sweeper.data.sources.custom.image_stack import check_fits, check_room, chunks
+from sweeper.data.sources.custom.pixel_range import SeenPixels
+from sweeper.data.sources.custom.pixels import channels_first, from_array, resized, resized_shape
 
 
-def read_arrays(path: Path, size: int | None) -> Contents:
+@dataclass(frozen=True)
+class _Saved:
+    """One array of the file, which is read a few rows at a time."""
+
+    archive: zipfile.ZipFile
+    member: str
+    shape: tuple[int, ...]
+    is_column_major: bool
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, archive: zipfile.ZipFile, member: str) -> Self:
+        with archive.open(member) as file:
+            return cls(archive, member, *_header(file))
+
+    def check(self) -> Self:
+        key = self.member.removesuffix(".npy")
+        if self.dtype.hasobject:
+            raise ValueError(
+                f"{key!r} holds Python objects, which are never unpickled; "
+                "save it as numbers, or as text with .astype(str)"
+            )
+        if not self.shape or not math.prod(self.shape):
+            raise ValueError(f"{key!r} has no rows")
+        return self
+
+    def image_shape(self, size: int | None) -> tuple[int, ...]:
+        """[N, C, H, W], once read."""
+        channels, *plane = channels_first(np.empty((0, *self.shape[1:]))).shape[1:]
+        return (self.shape[0], min(channels, 3), *resized_shape(tuple(plane), size))
+
+    def whole(self) -> np.ndarray:
+        way_out = "Save it after np.ascontiguousarray, so that it can be read in pieces"
+        check_room(math.prod(self.shape) * self.dtype.itemsize, f"reading {self.member}", way_out)
+        with self.archive.open(self.member) as file:
+            return np.lib.format.read_array(file)
+
+    def pieces(self) -> Iterator[tuple[slice, np.ndarray]]:
+        each = math.prod(self.shape[1:])
+        if self.is_column_major:  # Each of its images is spread over the whole file.
+            whole = self.whole()
+            yield from ((rows, whole[rows]) for rows in chunks(len(whole), each))
+            return
+        with self.archive.open(self.member) as file:
+            _header(file)
+            for rows in chunks(self.shape[0], each):
+                count = rows.stop - rows.start
+                content = file.read(count * each * self.dtype.itemsize)
+                yield rows, np.frombuffer(content, self.dtype).reshape(count, *self.shape[1:])
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    if np.lib.format.read_magic(file) == (1, 0):
+        return np.lib.format.read_array_header_1_0(file)
+    return np.lib.format.read_array_header_2_0(file)
+
+
+def read_arrays(path: Path, options: Reading) -> Contents:
     if not zipfile.is_zipfile(path):
         raise ValueError("it is neither a whole .npz file nor a folder")
-    with np.load(path) as file:
-        arrays = {
-            split: (_array(file, keys["images"]), _array(file, keys["labels"]))
-            for split, keys in _keys_by_split(file.files).items()
+    with zipfile.ZipFile(path) as archive:
+        members = (name for name in archive.namelist() if name.endswith(".npy"))
+        saved = {name.removesuffix(".npy"): _Saved.of(archive, name) for name in members}
+        pairs = {
+            split: (saved[keys["images"]].check(), saved[keys["labels"]].check())
+            for split, keys in sorted(_keys_by_split(saved).items())
         }
-    scale = _scale_to_bytes([pixels for pixels, _ in arrays.values()])
-    splits, digest = {}, hashlib.sha256()
-    for split, (pixels, given_labels) in sorted(arrays.items()):
-        images, labels = _images(pixels, scale), _labels(given_labels)
-        if len(images) != len(labels):
-            raise ValueError(f"it has {len(images)} images for {len(labels)} labels")
-        digest.update(repr((split, tuple(images.shape), labels.tolist())).encode())
-        digest.update(images.numpy().data)
-        splits[split] = Labelled(resized(images, size), labels)
-    return Contents(splits, digest.hexdigest())
+        shapes = np.array([images.image_shape(options.size) for images, _ in pairs.values()])
+        check_fits(int(shapes[:, 0].sum()), int(shapes[:, 1].max()), int(shapes[:, 2:].max()))
+        splits, digest = {}, hashlib.sha256()
+        for split, (images, labels) in pairs.items():
+            splits[split] = _read_split(split, images, labels, options, digest)
+    return Contents(splits, digest.hexdigest(), list(_unread(saved, [*pairs.values()])))
+
+
+def _read_split(
+    split: str, saved: _Saved, saved_labels: _Saved, options: Reading, digest: "hashlib._Hash"
+) -> Labelled:
+    labels = labels_as_text(saved_labels.whole())
+    if saved.shape[0] != len(labels):
+        raise ValueError(f"it has {saved.shape[0]} images for {len(labels)} labels")
+    seen = SeenPixels()
+    for _, pixels in saved.pieces():
+        seen.add(pixels)
+    pixel_range = options.pixel_range or seen.inferred_range()
+    images = torch.empty(saved.image_shape(options.size), dtype=torch.uint8)
+    for rows, pixels in saved.pieces():
+        piece = from_array(channels_first(pixels), pixel_range)
+        if rows.start == 0:
+            digest.update(repr((split, (len(labels), *piece.shape[1:]), labels.tolist())).encode())
+        digest.update(piece.numpy().data)
+        images[rows] = resized(piece, options.size)
+    return Labelled(images, labels, seen)
 
 
 def _keys_by_split(keys: Iterable[str]) -> dict[str, dict[str, str]]:
@@ -53,7 +127,7 @@ def _keys_by_split(keys: Iterable[str]) -> dict[str, dict[str, str]]:
     for key in keys:
         words = re.split("[_-]", key.lower())
         splits = [SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES]
-        roles = [_ROLES[word] for word in words if word in _ROLES]
+        roles = [ROLES[word] for word in words if word in ROLES]
         if len(roles) == 1 and len(splits) == len(words) - 1 <= 1:
             known = found.setdefault(splits[0] if splits else UNSPLIT, {})
             if known.setdefault(roles[0], key) != key:
@@ -68,74 +142,12 @@ def _keys_by_split(keys: Iterable[str]) -> dict[str, dict[str, str]]:
     return found
 
 
-def _array(file: np.lib.npyio.NpzFile, key: str) -> np.ndarray:
-    try:
-        array = np.asarray(file[key])
-    except ValueError as error:
-        if "allow_pickle" not in str(error):
-            raise
-        raise ValueError(
-            f"{key!r} holds Python objects, which are never unpickled; "
-            "save it as numbers, or as text with .astype(str)"
-        ) from None
-    if not array.ndim or not array.size:
-        raise ValueError(f"{key!r} has no rows")
-    return array
-
-
-def _scale_to_bytes(arrays: list[np.ndarray]) -> int:
-    """255 for pixels in 0..1, and 1 for pixels in 0..255: one answer for the whole file."""
-    if any(array.dtype.kind not in "buif" or not np.isfinite(array).all() for array in arrays):
-        raise ValueError("its pixels are not all finite numbers")
-    low = min(float(array.min()) for array in arrays)
-    high = max(float(array.max()) for array in arrays)
-    if low > -1e-3 and high < 1 + 1e-3:
-        return 255
-    # A maximum just above 1 is overshoot or standardising, and would load as black.
-    if low >= 0 and 8 <= high <= 255:
-        return 1
-    raise ValueError(f"its pixels run from {low:g} to {high:g}, not from 0 to 1 or from 0 to 255")
-
-
-def _images(pixels: np.ndarray, scale: int) -> Tensor:
-    if pixels.dtype != np.uint8 or scale != 1:
-        pixels = np.rint(pixels.astype(np.float32) * scale)
-    images = torch.from_numpy(np.ascontiguousarray(_channels_first(pixels), np.uint8))
-    return on_black(images) if images.shape[1] == 4 else images
-
-
-def _channels_first(pixels: np.ndarray) -> np.ndarray:
-    match pixels.shape[1:]:
-        case (length,) if math.isqrt(length) ** 2 == length:
-            return pixels.reshape(-1, 1, math.isqrt(length), math.isqrt(length))
-        case (height, width) if min(height, width) > _MAX_CHANNELS:
-            return pixels[:, None]
-        case (channels, height, width) if channels <= _MAX_CHANNELS < min(height, width):
-            return pixels
-        case (height, width, channels) if channels <= _MAX_CHANNELS < min(height, width):
-            return pixels.transpose(0, 3, 1, 2)
-    raise ValueError(
-        f"images of shape {pixels.shape} are not [N, H, W], [N, H, W, C] or [N, C, H, W] "
-        f"with up to {_MAX_CHANNELS} channels"
-    )
-
-
-def _labels(labels: np.ndarray) -> np.ndarray:
-    if labels.shape[1:] == (1,):
-        labels = labels[:, 0]
-    is_numeric = labels.dtype.kind in "buif"
-    if labels.ndim == 2 and is_numeric and _is_one_hot(labels):
-        labels = labels.argmax(axis=1)
-    if labels.ndim != 1:
-        raise ValueError(f"labels of shape {labels.shape} are not one class for each image")
-    if labels.dtype.kind == "S":
-        return np.char.decode(labels, "utf-8")
-    if not is_numeric:
-        return labels.astype(str)
-    if not np.isfinite(labels).all() or (labels % 1).any():
-        raise ValueError("its labels are not all whole numbers or names")
-    return labels.astype(np.int64).astype(str)
-
-
-def _is_one_hot(labels: np.ndarray) -> bool:
-    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
+def _unread(saved: dict[str, _Saved], pairs: list[tuple[_Saved, _Saved]]) -> Iterator[str]:
+    read, shapes = [images for images, _ in pairs], {images.shape[1:] for images, _ in pairs}
+    if unread := [
+        key for key, each in saved.items() if each.shape[1:] in shapes and each not in read
+    ]:
+        yield (
+            f"{', '.join(unread)} may hold images, and was not read. Splits go by names such as "
+            "train_images, val_images and test_images."
+        )

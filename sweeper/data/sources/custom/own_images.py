@@ -1,36 +1,45 @@
 """The user's own images, as a training set."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import numpy as np
 import torch
-from pydantic import BeforeValidator, Field
+from pydantic import Field, model_serializer
 
 from sweeper.data.downloads import reading
-from sweeper.data.geometry import centre
 from sweeper.data.objects import Objects, Splits, sample_rows
+from sweeper.data.sources.custom import doubts
 from sweeper.data.sources.custom.arrays import read_arrays
+from sweeper.data.sources.custom.class_names import in_order, numbered
+from sweeper.data.sources.custom.contents import UNSPLIT, Contents, Labelled, PathAsTyped, Reading
 from sweeper.data.sources.custom.folders import read_folders
-from sweeper.data.sources.custom.pixels import UNSPLIT, Contents, Labelled, with_channels
-from sweeper.data.sources.source import DEFAULT_CANVAS, MAX_SIZE, Source
-from sweeper.errors import InputError, suggest
+from sweeper.data.sources.custom.image_stack import compacted, fitted
+from sweeper.data.sources.custom.opening import keywords_of, open_datasets
+from sweeper.data.sources.custom.torch_datasets import read_datasets
+from sweeper.data.sources.source import DEFAULT_CANVAS, Source
+from sweeper.errors import InputError
+from sweeper.own_code import is_well_formed
 
-# Kept as typed, so that a relative path still holds in a job's working directory.
-PathAsTyped = Annotated[
-    str,
-    Field(min_length=1),
-    BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path),
-]
-Size = Annotated[int, Field(ge=8, le=MAX_SIZE)]
+_READ: ContextVar[dict[str, Splits] | None] = ContextVar("read", default=None)
 
 
-class OwnImages(Source):
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """Resolving a spec and loading its data both read the user's images. Inside, they share."""
+    token = _READ.set({})
+    try:
+        yield
+    finally:
+        _READ.reset(token)
+
+
+class OwnImages(Source, Reading):
     path: PathAsTyped
-    size: Size | None = None
-    """Resize each image so that its longer side is this."""
+    """A folder, an .npz, or the `package.module:Name` that gives Datasets."""
     val_share: float = Field(0.15, gt=0, lt=0.5)
     """Of the training images, held out where the files have no such split."""
     test_share: float = Field(0.15, gt=0, lt=0.5)
@@ -38,67 +47,116 @@ class OwnImages(Source):
     def default_canvas(self) -> int:
         return self.size or DEFAULT_CANVAS
 
-    def local_paths(self) -> list[Path]:
-        return [Path(self.path).expanduser()]
+    def resized_to(self) -> int | None:
+        return self.size
 
-    def read(self, folder: Path) -> Splits:
-        [path] = self.local_paths()
-        contents = read_contents(path, self.size)
-        with reading(path, way_out=""):
-            return self._split(contents)
+    def local_paths(self) -> list[Path]:
+        return local_paths(self.path)
+
+    def read(self, folder: Path, keywords: Mapping[str, Any] | None = None) -> Splits:
+        known, key = _READ.get(), repr((self, keywords))
+        known = {} if known is None else known
+        if key not in known:
+            contents = read_contents(self.path, self, keywords)
+            with reading(self.path, way_out=""):
+                known[key] = self._split(contents)
+        return known[key]
 
     def _split(self, contents: Contents) -> Splits:
-        given = {"train" if name == UNSPLIT else name: s for name, s in contents.splits.items()}
+        """Empties `contents`, so that no images are held twice."""
+        given = contents.splits
+        if UNSPLIT in given:
+            given["train"] = given.pop(UNSPLIT)
         if "train" not in given:
             raise ValueError(f"it has no training images, only {' and '.join(given)}")
-        names = _in_order(np.unique(given["train"].labels).tolist())
-        if len(names) < 2:
-            raise ValueError(f"it has one class, {names[0]!r}, and training needs two or more")
+        present = in_order(given["train"].labels)
+        if len(present) < 2:
+            raise ValueError(f"it has one class, {present[0]!r}, and training needs two or more")
+        names = given["train"].declared_classes or present
+        saved_as = {split: str(labelled.seen) for split, labelled in given.items()}
         side = max(max(split.images.shape[2:]) for split in given.values())
         channels = max(split.images.shape[1] for split in given.values())
-        parts = {name: as_objects(split, names, side, channels) for name, split in given.items()}
-        total = len(parts["train"])
+        parts = {name: as_objects(given.pop(name), names, side, channels) for name in list(given)}
+        parts |= self._held_out(parts, names)
+        warnings = [*contents.warnings, *about(self.path, doubts.copies(parts))]
+        splits = parts["train"], parts["val"], parts["test"]
+        return Splits(*splits, names, contents.digest, saved_as, tuple(warnings))
+
+    def _held_out(self, parts: dict[str, Objects], names: tuple[str, ...]) -> dict[str, Objects]:
+        """The splits that the files lack, with the classes in proportion, and what is left."""
+        whole, held = parts["train"], {}
+        rest, is_present = torch.arange(len(whole)), whole.labels.bincount() > 0
         for name, share in (("test", self.test_share), ("val", self.val_share)):
             if name not in parts:
-                count = max(len(names), round(share * total))
-                parts["train"], parts[name] = _hold_out(parts["train"], count, names)
-        return Splits(parts["train"], parts["val"], parts["test"], names, contents.digest)
+                count = max(int(is_present.sum()), round(share * len(whole)))
+                chosen = rest[sample_rows(whole.labels[rest], count)]
+                held[name], rest = whole.take(chosen), rest[~torch.isin(rest, chosen)]
+        is_lost = is_present & (whole.labels[rest].bincount(minlength=len(is_present)) == 0)
+        if is_lost.any():
+            lost = names[int(is_lost.nonzero()[0])]
+            raise ValueError(f"class {lost!r} has too few images to be in every split")
+        return held | {"train": Objects(compacted(whole.images, rest), whole.labels[rest], rest)}
 
 
-def read_contents(path: Path, size: int | None) -> Contents:
-    if not path.exists():
-        raise InputError(f"{path.absolute()} does not exist. Give an .npz, or a folder of classes.")
+class OwnDataset(Source):
+    """`set` is the `package.module:Name` that gives Datasets.
+
+    Every other key is one of its keywords or, if it has none of that name, an option of `own`.
+    """
+
+    options: dict[str, Any]
+
+    @model_serializer
+    def _flat(self) -> dict[str, Any]:
+        return {"set": self.set, **self.options}
+
+    def default_canvas(self) -> int:
+        return self._taken_apart()[0].default_canvas()
+
+    def resized_to(self) -> int | None:
+        return self._taken_apart()[0].size
+
+    def read(self, folder: Path) -> Splits:
+        own, keywords = self._taken_apart()
+        return own.read(folder, keywords)
+
+    def _taken_apart(self) -> tuple[OwnImages, dict[str, Any]]:
+        ours = OwnImages.model_fields.keys() - {"path"} - keywords_of(self.set).names
+        options = {key: value for key, value in self.options.items() if key in ours}
+        keywords = {key: value for key, value in self.options.items() if key not in ours}
+        return OwnImages.parse({"set": "own", "path": self.set, **options}, "data.train"), keywords
+
+
+def local_paths(*paths: str | None) -> list[Path]:
+    return [Path(path).expanduser() for path in paths if path and not is_well_formed(path)]
+
+
+def read_contents(
+    path: str, options: Reading, keywords: Mapping[str, Any] | None = None, split: str | None = None
+) -> Contents:
+    """Of Datasets, only `split` is read, if they have it. The warnings name the path."""
+    file = Path(path).expanduser()
     with reading(path, way_out=""):
-        return read_folders(path, size) if path.is_dir() else read_arrays(path, size)
+        if is_well_formed(path):
+            datasets = open_datasets(path, keywords or {}, "data.train" if split is None else path)
+            wanted = {split: datasets[split]} if split in datasets else datasets
+            contents = read_datasets(path, wanted, options)
+        elif file.exists():
+            contents = (read_folders if file.is_dir() else read_arrays)(file, options)
+        else:
+            raise InputError(
+                f"{file.absolute()} does not exist. Give an .npz, or a folder of classes."
+            )
+        warnings = list(contents.warnings)
+        for name, labelled in contents.splits.items():
+            warnings += doubts.darkness(name, labelled, options)
+    return replace(contents, warnings=about(path, dict.fromkeys(warnings)))
 
 
-def _are_numbers(names: Iterable[str]) -> bool:
-    return all(re.fullmatch("-?[0-9]+", name) for name in names)
-
-
-def _in_order(names: list[str]) -> tuple[str, ...]:
-    return tuple(sorted(names, key=int) if _are_numbers(names) else sorted(names))
+def about(path: str, warnings: Iterable[str]) -> list[str]:
+    return [f"{path}: {warning}" for warning in warnings]
 
 
 def as_objects(labelled: Labelled, names: tuple[str, ...], side: int, channels: int) -> Objects:
-    given, rows = np.unique(labelled.labels, return_inverse=True)
-    classes = {name: number for number, name in enumerate(names)}
-    if _are_numbers(given) and not _are_numbers(names):
-        classes = {str(number): number for number in range(len(names))} | classes
-    for label in given.tolist():
-        if label not in classes:
-            raise ValueError(f"{label!r} is no class of the training set. {suggest(label, names)}")
-    labels = torch.tensor([classes[label] for label in given])[rows]
-    images = centre(with_channels(labelled.images, channels), side).contiguous()
-    return Objects(images, labels, torch.arange(len(labels)))
-
-
-def _hold_out(objects: Objects, count: int, names: tuple[str, ...]) -> tuple[Objects, Objects]:
-    """The rest, and `count` objects with the classes in proportion."""
-    held = torch.zeros(len(objects), dtype=torch.bool)
-    held[sample_rows(objects.labels, count)] = True
-    rest = objects.where(~held)
-    sizes = rest.labels.bincount(minlength=len(names))
-    if not sizes.all():
-        raise ValueError(f"class {names[sizes.argmin()]!r} has too few images to be in every split")
-    return rest, objects.where(held)
+    labels = numbered(labelled.labels, names)
+    return Objects(fitted(labelled.images, side, channels), labels, torch.arange(len(labels)))

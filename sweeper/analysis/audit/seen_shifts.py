@@ -1,0 +1,71 @@
+"""Warnings about the data: shifts that training has seen, and doubts from reading the images."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from sweeper.record.snapshot import Snapshot
+from sweeper.spec import wording
+from sweeper.spec.space import Arm, Choice, arm_of
+from sweeper.spec.sweep import Sweep
+
+_AUGMENT = "training.augment."
+_CANVAS_SHIFT = "data.shift"
+# Training with one of a row makes the scored sets of that row less new to a model. affNIST's
+# benchmark trains on moved digits, so it is not in the row of translation.
+ALIKE = (
+    {"gaussian-noise", "shot-noise", "impulse-noise", "mnist-c"},
+    {"gaussian-blur", "motion-blur", "glass-blur", "pixelate", "mnist-c"},
+    {"jitter", "brightness", "fog", "mnist-c"},
+    {"jitter", "contrast", "fog"},
+    {"erasure", "occlusion", "spatter"},
+    {"spatter", "mnist-c"},
+    {"rotation", "rotate", "rotated", "affnist", "affnist-official", "mnist-c"},
+    {"shear", "affnist", "affnist-official", "mnist-c"},
+    {"width", "scale", "affnist", "affnist-official", "mnist-c"},
+    {"shift", "pad_crop", "translate", "mnist-c"},
+    {_CANVAS_SHIFT, "translate"},
+    {"dotted-line", "zigzag", "mnist-c"},
+    {"stripe", "mnist-c"},
+    {"edges", "mnist-c"},
+)
+
+
+def shifts_seen_in_training(sweep: Sweep) -> Iterator[str]:
+    scored = {name: entry["set"] for name, entry in sweep.suite.entries.items()}
+    seen: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for name, arm in sweep.arms.items():
+        trained = [*_augmentations(arm), *([_CANVAS_SHIFT] if sweep.data.get("shift") else [])]
+        pairs = [
+            (operation, shift)
+            for operation in trained
+            for shift, kind in scored.items()
+            if any(operation in row and kind in row for row in ALIKE)
+        ]
+        if pairs:
+            operations, shifts = (
+                wording.listed(dict.fromkeys(each)) for each in zip(*pairs, strict=True)
+            )
+            seen[operations, shifts][arm_of(name)] = None
+    for (operations, shifts), arms in seen.items():
+        yield (
+            f"Training has seen a scored shift: {operations} in {wording.listed(arms)} resembles "
+            f"{shifts}. Such a score doesn't show robustness to an unseen shift, so say so beside "
+            "it, or train without the change."
+        )
+
+
+def doubts_about_images(snapshot: Snapshot) -> Iterator[str]:
+    yield from snapshot.header.data_warnings
+
+
+def _augmentations(arm: Arm) -> list[str]:
+    """Those that any of its configs may train with."""
+    offered: dict[str, list[Any]] = {}
+    for key in (*arm.fixed, *arm.searched):
+        if key.startswith(_AUGMENT) and (axis := arm.axis(key)):
+            values = axis.values if isinstance(axis, Choice) else [axis.max]
+            offered[key.removeprefix(_AUGMENT)] = [value for value in values if value]
+    choices, is_on = offered.pop("corruption", []), offered.pop("severity", [])
+    corruptions = [n for each in choices for n in ([each] if isinstance(each, str) else each)]
+    return [*(name for name, values in offered.items() if values), *(corruptions if is_on else [])]
