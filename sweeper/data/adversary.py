@@ -133,7 +133,8 @@ class Attack:
         # Noise can put a mistake right, so the images are always tried as they are.
         yield margin, images, 0 if self.restarts else self.steps
         for restart in range(self.restarts):
-            for number, goal in enumerate((partial(margin, rival=restart), odds_against)):
+            goals: list[Goal] = [partial(margin, rival=restart), odds_against]
+            for number, goal in enumerate(goals):
                 shares = _shares(f"{restart}/{number}", images, keys)
                 yield goal, self.random_start(images, shares), self.steps
 

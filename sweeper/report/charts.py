@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -151,7 +150,8 @@ def heat_map(
         labels = [_short(v) if isinstance(v, str) else f"{v:g}".replace("-", "−") for v in values]
         axis.set_ticks(np.arange(len(values)) + 0.5, labels, size=9)
     if max(map(len, map(str, accuracy.columns))) * accuracy.shape[1] > 11 * width:
-        setp(axes.get_xticklabels(), rotation=30, ha="right", rotation_mode="anchor")
+        for label in axes.get_xticklabels():
+            label.set(rotation=30, ha="right", rotation_mode="anchor")
     _unframe(axes)
     return render(axes)
 

@@ -116,7 +116,8 @@ def figures(
 
 def pack_predictions(results: Mapping[str, Scored]) -> bytes:
     """A level with the objects of an earlier set names that set, as `like`, and repeats nothing."""
-    arrays, first_of = {}, dict[tuple[bytes, ...], str]()
+    arrays: dict[str, np.ndarray] = {}
+    first_of: dict[tuple[bytes, ...], str] = {}
     for name, scored in results.items():
         scored_set = scored.scored_set
         tensors = {"labels": scored_set.labels.int(), "source": scored_set.source.int()}

@@ -43,7 +43,7 @@ def _scatter(snapshot: Snapshot, line: Trend) -> Panel:
         point = charts.shown([trial.metrics[CLEAN], trial.metrics[line.metric]], CLEAN)
         face = colours[trial.arm] if trial.key in winning else "none"
         axes.plot(*point, "o", color=colours[trial.arm], markerfacecolor=face, markersize=6)
-    clean = np.linspace(*axes.dataLim.intervalx, 100)
+    clean = np.linspace(axes.dataLim.x0, axes.dataLim.x1, 100)
     axes.plot(clean, 100 * line.expected(clean / 100), "--", color=charts.GREY, linewidth=1)
     charts.spread_out_the_top(axes)
     caption = "Filled: the winners' seeds. Hollow: every other trial."

@@ -88,8 +88,8 @@ def _curve(
     for each in (each for each in arms if each.arm in colours):
         mean, low, high = charts.shown([mean_interval(each.scores(m)) for m in order], metric).T
         # Seeds that tie give no interval, and the band then narrows to the line.
-        band = (np.where(np.isnan(end), mean, end).clip(0, 100) for end in (low, high))
-        axes.fill_between(at, *band, color=colours[each.arm], alpha=0.15, linewidth=0)
+        low, high = np.where(np.isnan(low), mean, [low, high]).clip(0, 100)
+        axes.fill_between(at, low, high, color=colours[each.arm], alpha=0.15, linewidth=0)
         axes.plot(at, mean, "o-", color=colours[each.arm])
     axes.set_ylim(-3, 103)
     if not is_numeric or len(at) < 8:
