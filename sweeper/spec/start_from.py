@@ -8,7 +8,7 @@ from sweeper.spec import wording
 from sweeper.spec.arms import resolve_arm
 from sweeper.spec.axes import Axes
 from sweeper.spec.document import mentions
-from sweeper.spec.space import Arm, Point, arm_of, nest
+from sweeper.spec.space import PARTS, Arm, Point, arm_of, nest, spelled_out
 
 
 def with_first_points(
@@ -23,12 +23,13 @@ def with_first_points(
             hint = suggest(arm, set(map(arm_of, contestants)))
             raise InputError(f"{path}.arm: name the arm that this config is for. {hint}")
         base = next(iter(own.values()))
-        values = _values(base, body, path)
-        misfits = {name: _misfit(each, values) for name, each in own.items()}
+        given = _values(base, body, path)
+        values = {name: _with_whole_parts(each, given) for name, each in own.items()}
+        misfits = {name: _misfit(each, values[name]) for name, each in own.items()}
         if all(misfits.values()):
             raise InputError(f"{path}.{next(iter(misfits.values()))}")
         for name in (name for name in own if not misfits[name]):
-            points[name].append({key: values[key] for key in values if key in base.searched})
+            points[name].append({k: v for k, v in values[name].items() if k in own[name].searched})
     return {
         name: arm.model_copy(update={"first_points": points[name]})
         for name, arm in contestants.items()
@@ -49,10 +50,25 @@ def _values(arm: Arm, body: dict[str, Any], path: str) -> Point:
     return {key: value for key, value in read.fixed.items() if mentions(given, key)}
 
 
+def _with_whole_parts(arm: Arm, values: Point) -> Point:
+    """Where the arm lists or varies a part with its keywords, the value that `values` mean."""
+    for key in (f"training.{kind}" for kind in PARTS):
+        given = {k: v for k, v in values.items() if f"{k}.".startswith(f"{key}.")}
+        # A varied part's keywords are options of its contestant as well.
+        inside = {k: v for k, v in given.items() if k == key or not arm.axis(k)}
+        for whole in (each for each in arm.listed(key) if given and isinstance(each, dict)):
+            if inside.items() <= spelled_out({key: whole}).items():
+                values = {k: v for k, v in values.items() if k not in inside} | {key: whole}
+                break
+    return values
+
+
 def _merged(base: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     def is_group(value: Any) -> bool:
         return isinstance(value, dict) and "value" not in value
 
+    if given.get("use", base.get("use")) != base.get("use"):
+        return given  # Another part has other keywords.
     return base | {
         key: _merged(base[key], value) if is_group(value) and is_group(base.get(key)) else value
         for key, value in given.items()

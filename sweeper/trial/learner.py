@@ -84,7 +84,9 @@ class Learner:
         """The loss, and whether its gradient was clipped."""
         progress = self.steps / (self._options.epochs * self._steps_per_epoch)
         kind = "cuda" if self._device.type == "cuda" else "cpu"
-        with torch.autocast(kind, torch.bfloat16, enabled=self.mixed_precision):
+        # Weights that a user's loss first casts under `no_grad` would be cached without a gradient.
+        cached = self._options.loss is None
+        with torch.autocast(kind, torch.bfloat16, self.mixed_precision, cache_enabled=cached):
             loss = self._loss(batch, progress)
         # Only now, as a loss that attacks the model with `backward` leaves gradients behind.
         self._zero_gradients()

@@ -33,6 +33,12 @@ def after_an_attack(model, images, labels):
     return F.cross_entropy(model(images.detach()), labels)
 
 
+def after_a_look(model, images, labels):
+    with torch.no_grad():
+        model(images)
+    return F.cross_entropy(model(images), labels)
+
+
 def for_each_image(model, images, labels):
     return F.cross_entropy(model(images), labels, reduction="none")
 

@@ -9,6 +9,7 @@ from sweeper.spec.document import overridden
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Range, split_training
 from tests.parts.support import CNN, OWN, sweep_of
+from tests.support import tiny_spec
 
 RMSPROP, AFFINE = "torch.optim:RMSprop", "torchvision.transforms.v2:RandomAffine"
 TUNED_MIXUP = {"use": "mixup", "alpha": {"min": 0.1, "max": 1}}
@@ -88,6 +89,17 @@ def test_an_arm_overrides_keywords_or_replaces_the_whole_part():
         *({"use": "mixup", "alpha": alpha} for alpha in (2, 0.5, 2)),
         *(f"{OWN}:mixup", None),
     ]
+
+
+def test_a_config_to_start_from_may_name_a_listed_or_varied_part():
+    def first_points(loss):
+        start = {"arm": "cnn", "training": {"loss": {"use": "mixup", "alpha": 0.5}}}
+        sweep = resolve(tiny_spec(training={"loss": loss}, search={"start_from": [start]}))
+        return [arm.first_points for arm in sweep.arms.values()]
+
+    listed = ["adversarial", {"use": "mixup", "alpha": [0.2, 0.5]}]
+    assert first_points(listed) == [[{"training.loss": {"use": "mixup", "alpha": 0.5}}]]
+    assert first_points({"vary": ["none", TUNED_MIXUP]}) == [[], [{"training.loss.alpha": 0.5}]]
 
 
 def test_a_keyword_can_be_set_on_a_part_written_as_its_name():

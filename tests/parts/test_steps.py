@@ -147,6 +147,21 @@ def test_gradients_that_a_loss_leaves_behind_are_not_trained_on():
     torch.testing.assert_close(after_a_step(loss=f"{OWN}:after_an_attack"), after_a_step())
 
 
+def test_a_pass_without_gradients_freezes_no_weight_in_bfloat16():
+    looked, plain = (
+        after_a_step(loss=f"{OWN}:{name}", precision="bfloat16", lr=1)
+        for name in ("after_a_look", "cross_entropy")
+    )
+    torch.testing.assert_close(looked, plain)
+
+
+def test_own_loss_takes_probabilities_too():
+    batch, loss = random_batch(TASK), learner_of("efficient_capsnet")._loss
+    whole = loss._own_loss_of(batch, batch.images, batch.labels[:, 0])
+    soft = loss._own_loss_of(batch, batch.images, F.one_hot(batch.labels[:, 0], 10).float())
+    torch.testing.assert_close(soft, whole)
+
+
 def test_to_logits_gives_capsules_their_own_cross_entropy():
     torch.testing.assert_close(
         after_a_step("capsnet", loss=f"{OWN}:of_logits"),
