@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 from sweeper.errors import InputError
@@ -86,12 +86,17 @@ def _guard_signals_and_time(undo: contextlib.ExitStack) -> None:
             raise Overstepped(f"it was still running after {MOST_SECONDS:g} seconds")
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
-        if (handler := signal.getsignal(number)) is not None:
-            undo.callback(signal.signal, number, handler)
+        undo.callback(_restore_handler, number, signal.getsignal(number))
     signal.signal(signal.SIGALRM, tick)
     before = signal.setitimer(signal.ITIMER_REAL, _TICK_SECONDS, _TICK_SECONDS)
     undo.callback(signal.setitimer, signal.ITIMER_REAL, *before)
 
 
-def _loads(code: Any) -> bool:
+def _restore_handler(number: int, handler: Any) -> None:
+    # Only where it changed, or a handler that a library had set from C would be lost.
+    if handler is not None and signal.getsignal(number) is not handler:
+        signal.signal(number, handler)
+
+
+def _loads(code: CodeType) -> bool:
     return code.co_filename.startswith("<frozen importlib")

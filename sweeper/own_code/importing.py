@@ -39,18 +39,24 @@ def import_reference(reference: str) -> Any:
     found: Any = sys.modules.get(owner) or _import(reference, owner)
     for attribute in attributes.split("."):
         if not hasattr(found, attribute):
-            if owner == SESSION:
-                raise InputError(
-                    f"{reference} belongs to a notebook or a script, and this process doesn't "
-                    "have it. Use Python, and first define it again or, if it has no name of its "
-                    "own, pass it to sweeper.run again. Code in a module works from anywhere."
-                )
-            known = [key for key, value in vars(found).items() if callable(value) and key[0] != "_"]
-            raise InputError(
-                f"{reference}: {owner} has no {attribute!r}. {suggest(attribute, known)}"
-            )
+            raise InputError(_missing(reference, owner, found, attribute))
         found, owner = getattr(found, attribute), f"{owner}.{attribute}"
     return found
+
+
+def _missing(reference: str, owner: str, found: Any, attribute: str) -> str:
+    if owner == SESSION:
+        return (
+            f"{reference} belongs to a notebook or a script, and this process doesn't have it. "
+            "Use Python, and first define it again or, if it has no name of its own, pass it to "
+            "sweeper.run again. Code in a module works from anywhere."
+        )
+    local, file = Path(f"{owner}.py"), getattr(found, "__file__", None)
+    if local.is_file() and not (file and local.samefile(file)):
+        return f"{reference}: Python finds another module called {owner}. Rename {local}."
+    members = getattr(found, "__dict__", {})
+    known = [key for key, value in members.items() if callable(value) and key[0] != "_"]
+    return f"{reference}: {owner} has no {attribute!r}. {suggest(attribute, known)}"
 
 
 def _import(reference: str, name: str) -> ModuleType:

@@ -39,7 +39,8 @@ class Learner:
         if options.epochs == 0:
             return  # A model that is only scored may have nothing to optimise.
         self._parameters = [p for p in model.parameters() if p.requires_grad]
-        self._optimizer = make_optimizer(self._parameters, options, fused=device.type != "meta")
+        fused = device.type != "meta" and not any(p.is_complex() for p in self._parameters)
+        self._optimizer = make_optimizer(self._parameters, options, fused)
         self._peak_rates = [group["lr"] for group in self._optimizer.param_groups]
         closure = inspect.signature(self._optimizer.step).parameters.get("closure")
         self._needs_closure = closure is not None and closure.default is closure.empty
@@ -130,7 +131,8 @@ class Learner:
 
 
 def _floats(model: Model) -> list[Tensor]:
-    return [t for t in (*model.parameters(), *model.buffers()) if t.is_floating_point()]
+    dense = (t for t in (*model.parameters(), *model.buffers()) if t.layout is torch.strided)
+    return [t for t in dense if t.is_floating_point() or t.is_complex()]
 
 
 def _below(state: Mapping[str, Tensor], group: str) -> dict[str, Tensor]:

@@ -69,6 +69,32 @@ def builder(**keywords):
     return Plain(12, keywords.get("num_classes", 1000))
 
 
+def weight_normed(image_size, classes):
+    return nn.Sequential(nn.Flatten(), nn.utils.weight_norm(nn.Linear(image_size**2, classes)))
+
+
+class OddState(Plain):
+    def __init__(self, image_size, classes):
+        super().__init__(image_size, classes)
+        self.phase = nn.Parameter(torch.randn(classes, dtype=torch.cfloat))
+        self.aside, self.calls = nn.LazyLinear(1), 0
+        self.register_buffer("graph", torch.eye(classes).to_sparse())
+        self.register_buffer("last", torch.empty(0))
+
+    def forward(self, images):
+        scores = torch.sparse.mm(self.graph, super().forward(images).t()).t() * self.phase.abs()
+        if self.training:
+            self.calls, self.last = self.calls + 1, scores.detach().mean(0)
+            return scores + self.aside(scores)
+        return scores * self.calls - self.last.sum()
+
+    def get_extra_state(self):
+        return {"calls": self.calls}
+
+    def set_extra_state(self, state):
+        self.calls = state["calls"]
+
+
 class StartsFromData(Plain):
     mean = None
 

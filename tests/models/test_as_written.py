@@ -2,21 +2,28 @@
 
 import copy
 import re
+from dataclasses import replace
 
 import pytest
 import torch
 from torch.profiler import profile
 
+from sweeper import data
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.models import registry
 from sweeper.models.costs import measure
+from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.spec.resolve import resolve
 from sweeper.task import Task
 from sweeper.trial.rehearsal import model_warnings, rehearse_trials
 from sweeper.trial.rehearsal.stage import Staged
+from sweeper.trial.scoring import score
+from sweeper.trial.training import Training
+from sweeper.trial.weights import load_model
 from tests.models import as_written
 from tests.support import tiny_spec
 
+CPU = torch.device("cpu")
 TASK = Task(image_size=12, classes=4)
 
 
@@ -57,6 +64,28 @@ def test_it_trains_and_scores_at_any_batch_size(name):
         whole = model.eval()(images)
         torch.testing.assert_close(torch.cat([model(part) for part in images.split(1)]), whole)
         assert torch.equal(images, config.images(3))
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_a_normalised_weight_can_be_averaged():
+    assert rehearse_trials(sweep_of("weight_normed", training={"weight_averaging": 0.9})) == (
+        [],
+        [],
+    )
+
+
+@pytest.mark.parametrize("name", ["Draws", "OddState"])
+def test_it_resumes_and_loads_exactly(name):
+    sweep = sweep_of(name, training={"lr": 0.01})
+    digits = data.load(data.DataOptions.parse(sweep.data))
+    job = Training(sweep, Trial("mine", 0, "search", "id", {}, 0, seed=7))
+    first, last = job.run(digits, CPU)
+    cut = replace(job.trial, metrics=first.evaluation.metrics)
+    [resumed] = replace(job, trial=cut, checkpoint=first.checkpoint).run(digits, CPU)
+    assert resumed.files[WEIGHTS] == last.files[WEIGHTS]
+    loaded = load_model(sweep, job.trial, last.files[WEIGHTS])
+    accuracy = score(loaded, digits.scored, "val")["val/clean"].accuracy
+    assert accuracy == last.evaluation.metrics["val/clean"]
 
 
 def test_no_made_up_image_reaches_the_model_that_is_trained():

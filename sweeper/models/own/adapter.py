@@ -1,5 +1,6 @@
 """The user's module as a `Model`, called just as a plain PyTorch script would call it."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ from sweeper.layers.losses import LossName, loss_of_logits
 from sweeper.layers.squash import full_precision
 from sweeper.models.model import Model
 from sweeper.task import Batch
+
+_AS_JSON = ".json"
 
 
 class CustomModel(Model):
@@ -42,6 +45,32 @@ class CustomModel(Model):
             return scores.clamp_min(torch.finfo(scores.dtype).tiny).log()
         # The losses that treat each class on its own undo this with a sigmoid.
         return torch.logit(scores, eps=1e-7)
+
+    def state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+        """As dense tensors alone, which is all that safetensors stores."""
+        state = super().state_dict(*arguments, **keywords)
+        for key, value in list(state.items()):
+            if not isinstance(value, Tensor):
+                text = json.dumps(state.pop(key)).encode()
+                state[key + _AS_JSON] = torch.tensor(list(text), dtype=torch.uint8)
+            elif value.layout is not torch.strided:
+                state[key] = value.to_dense()
+        return state
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *rest: Any, **keywords: Any) -> Any:
+        state = dict(state_dict)
+        for key in [key for key in state if key.endswith(_AS_JSON)]:
+            state[key.removesuffix(_AS_JSON)] = json.loads(bytes(state.pop(key).tolist()))
+        device = next(self.parameters(), torch.empty(0)).device
+        for prefix, layer in self.named_modules():
+            for name, buffer in dict(layer._buffers.items()).items():
+                if (stored := state.get(key := f"{prefix}.{name}")) is None:
+                    continue
+                if buffer is None or buffer.numel() == 0:  # Training gave it its shape.
+                    setattr(layer, name, torch.empty_like(stored, device=device))
+                elif buffer.layout is not torch.strided:
+                    state[key] = stored.to_sparse(layout=buffer.layout)
+        return super().load_state_dict(state, *rest, **keywords)
 
 
 def plain(images: Tensor) -> Tensor:

@@ -71,6 +71,7 @@ class Blueprint:
         """As its constructor made it, with its statistics and its first call left for training."""
         prototype = self.prototype()
         module = prototype.blueprint.construct()
+        _detach_derived_weights(module)
         if {*map(id, tensors_of(module))} & {*map(id, tensors_of(prototype.model))}:
             # It holds a layer made elsewhere, which one trial would go on training for the next.
             module = copy.deepcopy(module)
@@ -114,9 +115,13 @@ class Blueprint:
         images = sample_images(self.task, 2)
         modes = [(part, part.training) for part in module.modules()]
         try:
-            module.eval()  # An override of `train` may return nothing.
             with torch.no_grad():
-                return scores_in(module(plain(images)), training=False)
+                module.eval()  # An override of `train` may return nothing.
+                scores = scores_in(module(plain(images)), training=False)
+                if any(map(is_lazy, module.parameters())):  # such as an auxiliary head's
+                    module.train()
+                    module(plain(images))
+                return scores
         except (Exception, SystemExit) as error:
             raise UnbuildableError(
                 f"{self.name}: on images {list(images.shape)} it raised {describe_error(error)}. "
@@ -144,6 +149,14 @@ class Blueprint:
             f"to scores {[2, task.classes]}, but returned "
             f"{shape or f'a {type(scores).__name__}'}. {advice}"
         )
+
+
+def _detach_derived_weights(module: nn.Module) -> None:
+    """Those that `weight_norm` or pruning works out before each pass, which `deepcopy` refuses."""
+    for layer in module.modules():
+        for name, value in vars(layer).items() if layer._forward_pre_hooks else ():
+            if isinstance(value, Tensor) and not value.is_leaf:
+                vars(layer)[name] = value.detach()
 
 
 def tensors_of(module: nn.Module) -> list[Tensor]:

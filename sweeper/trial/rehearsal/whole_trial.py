@@ -64,16 +64,17 @@ def _spread(sweep: Sweep, name: str) -> list[Staged]:
 
 def _rehearse(config: Staged) -> Iterator[str]:
     with config.built() as model:
-        outputs: list[object] = []
         learner = config.learner(model)
-        if isinstance(model, CustomModel):
-            model.module.register_forward_hook(lambda _, __, output: outputs.append(type(output)))
         # An epoch's last batch has a size of its own.
         smallest = min(2, config.training.batch_size)
         for count in (smallest, smallest + 1) if config.training.epochs else ():
             learner.step(config.batch(count))
         learner.restore(safetensors.torch.load(serialise(learner.state())))
-        returns_several = any(issubclass(kind, tuple | list) for kind in outputs)  # type: ignore[arg-type]
+        returns_several = (
+            isinstance(model, CustomModel)
+            and config.training.epochs
+            and isinstance(model.module(config.images(2)), tuple | list)
+        )
         for count in (3, 1):
             shape = list(scores_of(learner.scored_model, config.images(count)).shape)
             if shape != [count, config.sweep.task.classes]:
