@@ -11,7 +11,10 @@ from sweeper.own_code.importing import SESSION
 from sweeper.own_code.naming import reference_to
 from sweeper.own_code.tracebacks import is_users_file
 
-_TAKE_CODE = {"model", "use", "loss", "optimizer", "transform", "train", "score", "set", "path"}
+_TAKE_CODE = {
+    *("model", "use", "loss", "optimizer", "transform"),
+    *("train", "score", "set", "path", "val_path"),
+}
 _SPLITS = {"train", "val", "test"}
 
 

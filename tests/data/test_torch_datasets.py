@@ -161,9 +161,10 @@ def test_a_scored_dict_brings_its_validation_split(digits, mine, loaded):
 
 
 def test_a_stored_sweep_lists_its_datasets_and_is_read_without_them(digits, mine):
-    block = {"train": mine(Pictures(*digits)), "score": [{"path": mine(Pictures(*digits), "b")}]}
+    train, test, val = (mine(Pictures(*digits), name) for name in "abc")
+    block = {"train": train, "score": [{"path": test, "val_path": val}]}
     sweep = resolve({"name": "a", "data": block, "arms": {"a": {"model": "cnn"}}})
-    assert sweep.user_code == {"my_data:load", "my_data:b"}
+    assert sweep.user_code == {"my_data:a", "my_data:b", "my_data:c"}
     vars(sys.modules["my_data"]).clear()
     options = DataOptions.parse(sweep.data)
     assert options.model_dump(mode="json") == sweep.data and not options.local_paths()
