@@ -11,6 +11,7 @@ from sweeper.errors import UnbuildableError
 from sweeper.models.costs import lacking_memory
 from sweeper.spec import wording
 from sweeper.spec.configs import Configs
+from sweeper.spec.search_notes import search_notes
 from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep
 from sweeper.trial.rehearsal import model_warnings, rehearse_trials
@@ -31,6 +32,8 @@ def print_preview(sweep: Sweep, data_folder: Path | None = None) -> None:
         f"Objective {', '.join(sweep.objectives)}; sampler {search.sampler}; pruner "
         f"{search.pruner}; repeats {search.repeats}; confirmations {search.confirm}."
     )
+    for note in search_notes(sweep):
+        print(note)
     doubts = print_data(sweep, data_folder)
     for name, arm in sweep.arms.items():
         print()
