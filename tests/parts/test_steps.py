@@ -4,6 +4,7 @@ import copy
 from dataclasses import replace
 
 import pytest
+import safetensors.torch
 import torch
 import torch.nn.functional as F
 
@@ -209,6 +210,16 @@ def test_a_resumed_trial_ends_as_one_that_ran_straight(training):
     assert resumed.files[WEIGHTS] == straight.files[WEIGHTS]
     clipped = [each.evaluation.metrics.get("train/clipped") for each in (resumed, straight)]
     assert clipped[0] == clipped[1]
+
+
+def test_a_checkpoint_of_release_1_which_held_only_tensors_resumes_exactly():
+    first = job()
+    saved, straight = reports(first)
+    tensors = safetensors.torch.load(saved.checkpoint)
+    del tensors["optimizer/description"], tensors["clipped_steps"]
+    trial = replace(first.trial, metrics=saved.evaluation.metrics)
+    [resumed] = reports(replace(first, trial=trial, checkpoint=safetensors.torch.save(tensors)))
+    assert resumed.files[WEIGHTS] == straight.files[WEIGHTS]
 
 
 def test_a_transform_follows_the_seed_and_not_the_evaluations():
