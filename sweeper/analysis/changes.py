@@ -8,11 +8,10 @@ import pandas as pd
 from sweeper.analysis.evidence import accuracies
 from sweeper.analysis.intervals import Interval, mean_interval, standard_deviation, welch_interval
 from sweeper.analysis.tables import Table
-from sweeper.metrics import in_split
+from sweeper.metrics import in_split, is_accuracy, is_minimised
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
-from sweeper.spec.sweep import is_accuracy, is_minimised
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ import pandas as pd
 
 from sweeper.analysis.changes import Changes
 from sweeper.analysis.tables import Table
+from sweeper.metrics import is_accuracy
 from sweeper.spec import wording
-from sweeper.spec.sweep import is_accuracy
 
 
 @dataclass(frozen=True, repr=False, eq=False)

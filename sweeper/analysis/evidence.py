@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from sweeper.errors import InputError, suggest
+from sweeper.metrics import is_accuracy
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
-from sweeper.spec.sweep import COSTS, Sweep, is_accuracy
+from sweeper.spec.sweep import COSTS, Sweep
 
 
 @dataclass(frozen=True)

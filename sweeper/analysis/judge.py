@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from sweeper.analysis.evidence import gather
 from sweeper.analysis.intervals import Interval, weighted_interval
+from sweeper.metrics import is_accuracy
 from sweeper.record.precision import Term, half_width
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import Weights, asked
-from sweeper.spec.sweep import is_accuracy
 
 
 class Judge:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from sweeper.analysis.intervals import Interval, mean_interval
 from sweeper.analysis.judge import Judge
+from sweeper.metrics import is_accuracy, is_minimised
 from sweeper.spec import wording
 from sweeper.spec.contrasts import Effect
-from sweeper.spec.sweep import is_accuracy, is_minimised
 
 
 def of_pair(judge: Judge, a: str, b: str, over_seeds: Interval, over_images: Interval) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from sweeper.metrics import is_minimised
 from sweeper.record.trials import Stage, Trial
-from sweeper.spec.sweep import is_minimised
 
 
 @dataclass

@@ -84,7 +84,8 @@ def render(axes: Axes, legend: Mapping[str, str] | None = None) -> str:
     assert figure is not None
     if legend:
         dots = [Line2D([], [], color=c, marker="o", markersize=6, ls="") for c in legend.values()]
-        across = max(1, _LEGEND_CHARACTERS // (max(map(len, legend)) + 5))
+        room = _LEGEND_CHARACTERS * min(1, figure.get_figwidth() / WIDTH)
+        across = max(1, int(room / (max(map(len, legend)) + 5)))
         figure.legend(dots, legend, loc="outside upper right", ncols=across)
         figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(legend) / across))
     blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))

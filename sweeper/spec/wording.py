@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from sweeper.metrics import is_accuracy
 from sweeper.spec.space import Choice, Range, split_part
-from sweeper.spec.sweep import is_accuracy
 
 MISSING = "–"
 

@@ -8,11 +8,12 @@ from typing import Any
 
 from mlflow.entities import Metric, Param
 
+from sweeper.metrics import is_minimised
 from sweeper.record.locations import redact
 from sweeper.record.snapshot import Header
 from sweeper.record.trials import PREDICTIONS, PROBES, WEIGHTS, Trial
 from sweeper.spec.space import arm_of
-from sweeper.spec.sweep import Sweep, is_minimised
+from sweeper.spec.sweep import Sweep
 from sweeper.suite import Suite
 from sweeper.tracking.mlflow_client import ROLE, TRIAL_KEY
 

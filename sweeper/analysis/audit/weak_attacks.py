@@ -13,6 +13,8 @@ from sweeper.suite import ATTACKS, Entry
 TOLERATED = 0.02
 """The share of images that may show a sign of poor gradients unremarked."""
 WELL_ABOVE_CHANCE = 2
+_LARGE_EPSILON = {"linf": 0.3, "l2": 3}
+"""Enough to cost several points even in a model that was trained against it."""
 
 _SIGNS = {
     "unmoved": "{:.0f}% of the images have no gradient to follow",
@@ -78,7 +80,7 @@ def _plateau(sweep: Sweep, evidence: Evidence, attacks: dict[str, Entry]) -> Ite
             floor = WELL_ABOVE_CHANCE / sweep.task.classes if other["set"] == "fgsm" else TOLERATED
             # Tiny attacks do nothing to any model, and that is no plateau.
             has_bitten = low < fmean(evidence.scores("val/clean")) - 5 * TOLERATED
-            is_large = other["epsilon"] >= (0.5 if other["norm"] == "linf" else 10)
+            is_large = other["epsilon"] >= _LARGE_EPSILON[other["norm"]]
             is_flat = other["epsilon"] >= 2 * one["epsilon"] and high > low - TOLERATED / 2
             if high > floor and (high > low + TOLERATED or (is_flat and (has_bitten or is_large))):
                 yield (

@@ -5,11 +5,11 @@ import pandas as pd
 from sweeper.analysis.comparison import Comparison
 from sweeper.analysis.evidence import gather
 from sweeper.analysis.intervals import Interval, mean_interval
+from sweeper.metrics import is_minimised
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Panel, Section, Sheet, arm_colours
 from sweeper.spec import wording
-from sweeper.spec.sweep import is_minimised
 
 
 def headline(comparison: Comparison) -> str:
