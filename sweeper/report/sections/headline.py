@@ -5,7 +5,7 @@ import pandas as pd
 from sweeper.analysis.comparison import Comparison
 from sweeper.analysis.evidence import gather
 from sweeper.analysis.intervals import Interval, mean_interval
-from sweeper.metrics import is_minimised
+from sweeper.metrics import is_accuracy, is_minimised
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Panel, Section, Sheet, arm_colours
@@ -85,7 +85,7 @@ def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
         for pair in comparison.pairs.itertuples()
     ]
     if rows:
-        chart = charts.intervals(rows, metric, "difference (points)", mark_zero=True)
+        chart = charts.intervals(rows, metric, f"difference{_unit(metric)}", mark_zero=True)
         caption = "Significant, and black, where the interval stays clear of zero."
         section.panels.append(Panel("Differences", caption, chart))
     if len(effects := comparison.effects.dropna(subset="difference")):
@@ -103,9 +103,13 @@ def _effects(effects: pd.DataFrame, metric: str) -> Panel:
         )
         for row in effects.itertuples()
     ]
-    chart = charts.intervals(rows, metric, "change from the base (points)", mark_zero=True)
+    chart = charts.intervals(rows, metric, f"change from the base{_unit(metric)}", mark_zero=True)
     caption = "Each varied value minus the first value of its option, with both sides tuned."
     return Panel("Effects", caption, chart)
+
+
+def _unit(metric: str) -> str:
+    return " (points)" if is_accuracy(metric) else ""
 
 
 def _ink(significant: bool) -> str:
