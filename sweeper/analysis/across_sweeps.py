@@ -44,6 +44,9 @@ def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot
         update={
             "sweep": first.sweep.model_copy(update=changes),
             "state": states[0] if states else "finished",
+            "model_warnings": [
+                f"{n}/{warning}" for n, s in by_name.items() for warning in s.header.model_warnings
+            ],
             "extensions": [f"{n}: {e}" for n, s in by_name.items() for e in s.header.extensions],
         }
     )

@@ -7,6 +7,7 @@ import shutil
 import sys
 from dataclasses import asdict
 from importlib import metadata
+from modulefinder import ModuleFinder
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -42,8 +43,13 @@ def save_model(snapshot: Snapshot, trial: Trial, path: Path) -> None:
     # Better to learn now than at serving time that the code no longer fits the weights.
     load_model(sweep, trial, weights)
     options = split_training(arm.values(trial.point))[0]
-    recipe = {"model": arm.model, "options": options, "task": asdict(sweep.task)}
-    recipe["seed"] = trial.seed  # for what the model draws as it is built, and does not save
+    # With the seed, for what a model draws as it is built and does not save.
+    recipe = {
+        "model": arm.model,
+        "options": options,
+        "task": asdict(sweep.task),
+        "seed": trial.seed,
+    }
     origin = {"sweep": sweep.name, "trial": trial.key, "training_set": sweep.training_set}
     with TemporaryDirectory() as temporary:
         data, code = Path(temporary, "model"), Path(temporary, "code")
@@ -109,7 +115,13 @@ def _bring_users_code(arm: Arm, folder: Path) -> list[str]:
     location = Path(next(iter(getattr(module, "__path__", [module.__file__]))))
     if {"site-packages", "dist-packages"} & set(location.parts):
         return list(metadata.packages_distributions().get(name, []))
-    for source in location.rglob("*.py") if location.is_dir() else [location]:
+    sources = set(location.rglob("*.py")) if location.is_dir() else {location}
+    if not location.is_dir():  # A lone file may import the files beside it.
+        finder = ModuleFinder([str(location.parent)], excludes=["sweeper"])
+        finder.run_script(str(location))
+        files = (vars(each)["__file__"] for each in finder.modules.values())
+        sources |= {Path(file) for file in files if file}
+    for source in sources:
         copy = folder / source.relative_to(location.parent)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, copy)

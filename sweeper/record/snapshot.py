@@ -38,6 +38,8 @@ class Header(BaseModel, frozen=True):
     """Of the images and labels behind each metric. Release 1 did not keep them."""
     written: dict[str, Any] = {}
     """The spec as it was last given. Release 1 did not keep it."""
+    model_warnings: list[str] = []
+    """About the user's own models, which queries may not import."""
     data_warnings: list[str] = []
     """What reading the images gave reason to doubt."""
 

@@ -41,7 +41,7 @@ def _debug(sweep: Sweep, data_folder: Path | None, notify: Callable[[str], None]
     on_gpu = torch.cuda.is_available() and sweep.resources.gpu not in (0, "none")
     device = torch.device("cuda" if on_gpu else "cpu")
     data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder).to(device)
-    for warning in model_warnings(sweep):
+    for warning in model_warnings(sweep, unsettled=[]):
         notify(f"Warning: {warning}")
     for arm in sweep.arms:
         trial = _first_trial(sweep, arm)

@@ -13,6 +13,7 @@ from sweeper.record.locations import redact
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.workspace import Workspace, open_workspace
 from sweeper.runtime.beginning import begin, retry_failed
+from sweeper.runtime.model_review import review_models
 from sweeper.runtime.progress import Progress
 from sweeper.runtime.resuming import check_resumable, resolve_in
 from sweeper.runtime.signals import StopRequest
@@ -41,6 +42,7 @@ def run_sweep(
     """`started` is called once nothing can refuse the sweep any more, just before it trains."""
     progress = Progress()
     sweep = resolve_in(home, written, progress.notify)
+    model_warnings = review_models(sweep)
     with (
         StopRequest() as stop,
         progress,
@@ -57,8 +59,9 @@ def run_sweep(
             written=written.spec,
             image_digests=digests,
             data_warnings=list(data.warnings),
+            model_warnings=model_warnings,
         )
-        for warning in data.warnings:
+        for warning in (*data.warnings, *model_warnings):
             progress.notify(f"Warning: {warning}")
         if retries:
             progress.notify(

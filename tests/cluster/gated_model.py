@@ -15,6 +15,7 @@ class Gated(nn.Module):
         super().__init__()
         self.gate, self.tag = Path(gate), tag
         self.linear = nn.Linear(image_size**2, classes)
+        self.register_buffer("mark", torch.tensor(list(tag.encode())))  # or `tag` would seem idle
         self.register_buffer("steps", torch.zeros((), dtype=torch.long))
 
     def forward(self, images):

@@ -29,6 +29,29 @@ assert cluster.stop(job.name) == cluster.status(job.name)
 model = sweeper.load(job.name).best().load_model(trust_code=True)
 print(type(model.module).__name__, *model(torch.rand(3, 1, 40, 40)).shape)
 """
+FROM_A_NOTEBOOK = """
+import sweeper, torch
+from torch import nn
+from my_layers import head
+
+class Net(nn.Sequential):
+    def __init__(self, image_size):
+        super().__init__(nn.Flatten(), head(image_size**2))
+
+digits = torch.utils.data.TensorDataset(torch.rand(200, 1, 12, 12), torch.arange(200) % 2)
+cluster = sweeper.Cluster()
+cluster.submit({
+    "name": "notebook",
+    "data": {"train": {"set": digits}, "score": [{"name": "dim", "set": lambda x: x / 2}]},
+    "search": {"trials": 1, "confirm": 0},
+    "probes": False,
+    "training": {"epochs": 1, "loss": {"use": lambda net, x, y: net(x).square().mean()}},
+    "arms": {"mine": {"model": Net}},
+})
+assert cluster.wait("notebook").state == "succeeded", cluster.logs("notebook")
+best = sweeper.load("notebook").best("val/dim")
+assert isinstance(best.load_model(trust_code=True).module, Net)
+"""
 
 
 def test_a_submitted_sweep_is_queried_with_only_the_tracking_uri(stack, laptop, tmp_path):
@@ -86,6 +109,16 @@ def test_the_manuals_own_model_travels_to_the_workers_from_python(stack, laptop)
     runs = trial_runs(MLFLOW, "my-model")[0]
     assert {run.data.tags["host"] for run in runs} <= {worker.name for worker in stack.workers}
     assert {run.data.tags["state"] for run in runs} <= {"complete", "pruned"}
+
+
+def test_a_notebooks_objects_and_the_modules_that_they_use_travel_too(stack, laptop):
+    (laptop.folder / "my_layers.py").write_text(
+        "import torch\nhead = lambda n: torch.nn.Linear(n, 2)"
+    )
+    laptop.python("-c", FROM_A_NOTEBOOK)
+    [run] = trial_runs(MLFLOW, "notebook")[0]
+    assert run.data.tags["state"] == "complete"
+    assert run.data.tags["host"] in {worker.name for worker in stack.workers}
 
 
 def test_run_joins_the_cluster_and_sends_the_data_and_the_model_itself(stack, gate):

@@ -1,5 +1,6 @@
 """Models with the habits that people's own have."""
 
+import os
 import random
 
 import numpy as np
@@ -167,6 +168,8 @@ class Keyworded(Plain):
 
     def forward(self, images):
         if self.training and self.fault:
+            if self.fault == "crash":
+                os._exit(1)
             raise KeyError("only in training")
         return super().forward(self.drop(images)) * self.gain
 

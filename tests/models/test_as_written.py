@@ -13,6 +13,7 @@ from sweeper.errors import InputError, UnbuildableError
 from sweeper.models import registry
 from sweeper.models.costs import measure
 from sweeper.record.trials import WEIGHTS, Trial
+from sweeper.runtime.model_review import review_models
 from sweeper.spec.resolve import resolve
 from sweeper.task import Task
 from sweeper.trial.rehearsal import model_warnings, rehearse_trials
@@ -159,6 +160,18 @@ def test_what_would_spoil_a_contest_is_named(name, options, warning):
 def test_a_sound_model_draws_no_warning(name, options):
     sweep = sweep_of(name, **options)
     assert model_warnings(sweep) == rehearse_trials(sweep)[1] == []
+
+
+@pytest.mark.cluster
+def test_before_a_run_the_training_is_done_where_a_crash_does_no_harm():
+    assert "training.lr" in review_models(sweep_of("Keyworded", lr=[0.1, 0.2]))[0]
+    assert review_models(sweep_of("Keyworded", fault=[False, "crash"])) == []
+
+
+def test_dropout_is_seen_to_matter_without_training():
+    unsettled = []
+    assert model_warnings(sweep_of("Keyworded", dropout=[0.1, 0.2], lr=[1, 2]), unsettled) == []
+    assert unsettled == ["lr"]
 
 
 def test_the_rehearsal_finds_what_fails_only_in_training():

@@ -9,6 +9,7 @@ from sweeper.analysis.audit import (
     hardware,
     lost_trials,
     origins,
+    own_models,
     seen_shifts,
     sizes,
     spaces,
@@ -34,6 +35,7 @@ _OF_SPECS: list[Callable[[Sweep], Iterable[str]]] = [
 ]
 _OF_RESULTS: list[Callable[[Snapshot], Iterable[str]]] = [
     origins.unequal_rules,
+    own_models.habits_of_models,
     tuning.unequal_budgets_spent,
     seen_shifts.doubts_about_images,
     sizes.unequal_sizes,

@@ -3,6 +3,7 @@
 import inspect
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from sweeper.own_code import Keywords, import_reference
 from sweeper.spec.space import Arm, Choice, Range
 from sweeper.spec.training_options import TrainingOptions
-from sweeper.trial.rehearsal.stage import Staged, scores_of, shake, some_values
+from sweeper.trial.rehearsal.stage import Staged, shake, some_values
 
 _NOT_THE_CONSTRUCTORS = ("loss", "scores_are")
 _TRAINING_OPTIONS = {name: name for name in TrainingOptions.model_fields} | {
@@ -23,7 +24,9 @@ _TRAINING_OPTIONS = {name: name for name in TrainingOptions.model_fields} | {
 _LEFT_OUT = object()
 
 
-def doubtful_keywords(arm: Arm, configs: list[Staged]) -> Iterator[str]:
+def doubtful_keywords(
+    arm: Arm, configs: list[Staged], unsettled: list[str] | None
+) -> Iterator[str]:
     signature = Keywords(import_reference(arm.model))
     for key in (*arm.searched, *arm.fixed):
         if key.startswith("training.") or key in _NOT_THE_CONSTRUCTORS:
@@ -40,7 +43,13 @@ def doubtful_keywords(arm: Arm, configs: list[Staged]) -> Iterator[str]:
             if not is_suspect or default is inspect.Parameter.empty:
                 continue
             values = [*values, _LEFT_OUT]
-        if all(_is_idle(config, key, values) for config in configs):
+        rivals = [[_with(config, key, value) for value in values] for config in configs]
+        # The cheap tests come first, and settle most keywords.
+        if not (_all_alike(rivals, Staged.costs) and _all_alike(rivals, _as_built)):
+            continue
+        if unsettled is not None:
+            unsettled.append(key)
+        elif _all_alike(rivals, _as_trained):
             advice = (
                 f"Sweeper does the training, so give training.{_TRAINING_OPTIONS[name]} instead."
                 if name in _TRAINING_OPTIONS
@@ -64,16 +73,14 @@ def _of_types(signature: Keywords, key: str, axis: Choice | Range) -> Iterator[s
         )
 
 
-def _is_idle(config: Staged, key: str, values: list[Any]) -> bool:
-    others = {name: value for name, value in config.values.items() if name != key}
-    rivals = [
-        Staged(config.sweep, config.model, others if value is _LEFT_OUT else others | {key: value})
-        for value in values
-    ]
-    # The cheap tests come first, and settle most keywords.
-    tests: list[Callable[[Staged], Any]] = [Staged.costs, _as_built, _as_trained]
-    for test in tests:
-        results = map(test, rivals)
+def _with(config: Staged, key: str, value: Any) -> Staged:
+    others = {name: each for name, each in config.values.items() if name != key}
+    return replace(config, values=others if value is _LEFT_OUT else others | {key: value})
+
+
+def _all_alike(rivals: list[list[Staged]], test: Callable[[Staged], Any]) -> bool:
+    for group in rivals:
+        results = map(test, group)
         first = next(results)
         if first is None or any(result != first for result in results):
             return False
@@ -81,9 +88,12 @@ def _is_idle(config: Staged, key: str, values: list[Any]) -> bool:
 
 
 def _as_built(config: Staged) -> list[int]:
-    with config.built() as model:
+    """In eval mode, except that torch's own dropout and norms act as they do in training."""
+    with config.built() as model, torch.no_grad():
         shake(model, 0.02)
-        return _checksums([scores_of(model, config.images(2)), *model.state_dict().values()])
+        for layer in model.eval().modules():
+            layer.training = type(layer).__module__.startswith("torch.nn.")
+        return _checksums([model(config.images(4)), *model.state_dict().values()])
 
 
 def _as_trained(config: Staged) -> list[int]:

@@ -95,7 +95,7 @@ def shake(model: Model, scale: float) -> None:
     generator = torch.Generator().manual_seed(0)
     for parameter in model.parameters():
         if parameter.is_floating_point():
-            parameter += scale * torch.randn(parameter.shape, generator=generator)
+            parameter.add_(torch.randn(parameter.shape, generator=generator), alpha=scale)
 
 
 @torch.no_grad()
