@@ -68,8 +68,9 @@ class _Fingerprint(pickle.Pickler):
             return part.__name__
         if isinstance(part, types.CodeType):
             return [part.co_code, part.co_consts, part.co_names]
-        if hasattr(part, "untyped_storage") and not isinstance(part, type):
-            return hashlib.sha256(part.detach().cpu().contiguous().numpy().data).digest()
+        if (torch := sys.modules.get("torch")) and isinstance(part, torch.Tensor):
+            content = part.detach().cpu().to_dense().reshape(-1).contiguous().view(torch.uint8)
+            return [hashlib.sha256(content.numpy().data).digest(), *part.shape]
         return None
 
     def reducer_override(self, part: Any) -> Any:

@@ -88,10 +88,11 @@ def test_states_reach_mlflow_with_their_reasons(home, uri):
         run.data.tags["state"]: (run.info.status, run.data.tags.get("reason"))
         for run in trial_runs(uri, "tiny")[0]
     }
+    assert found["failed"][1].startswith("ValueError: the model tripped (toy_models.py, line ")
     assert found == {
         "complete": ("FINISHED", None),
         "diverged": ("FAILED", "the loss was nan by step 8"),
-        "failed": ("FAILED", "ValueError: the model tripped"),
+        "failed": ("FAILED", found["failed"][1]),
     }
 
 

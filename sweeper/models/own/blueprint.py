@@ -125,7 +125,7 @@ class Blueprint:
         except (Exception, SystemExit) as error:
             raise UnbuildableError(
                 f"{self.name}: on images {list(images.shape)} it raised {describe_error(error)}. "
-                "A model has to take any number of images, with the data's channels and canvas"
+                "A model has to take any number of images, with the data's channels and canvas."
             ) from error
         finally:
             for part, training in modes:

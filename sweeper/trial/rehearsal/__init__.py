@@ -17,7 +17,7 @@ __all__ = ["model_warnings", "rehearse_trials"]
 def model_warnings(sweep: Sweep, unsettled: list[str] | None = None) -> list[str]:
     """What the user's code does that would spoil the contest without ever raising an error.
 
-    Given `unsettled`, no model is trained: the keywords and parts that need it are added to that list.
+    Given `unsettled`, no model is trained: each keyword or part that needs it is added there.
     """
     warnings = []
     for name in sweep.arm_names:
