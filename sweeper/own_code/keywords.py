@@ -119,9 +119,9 @@ class Keywords:
 
 
 def _parameters(target: Callable[..., Any]) -> list[inspect.Parameter]:
-    # This signature shows **kwargs, but it refuses them.
-    if getattr(getattr(target, "__init__", None), "__qualname__", "") == "Module.__init__":
-        return []
+    torch = sys.modules.get("torch")
+    if torch and getattr(target, "__init__", None) is torch.nn.Module.__init__:
+        return []  # Its signature shows **kwargs, but it refuses them.
     try:
         return list(inspect.signature(target).parameters.values())
     except ValueError:  # Written in C.
