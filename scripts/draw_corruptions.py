@@ -14,7 +14,7 @@ WIDTH, HEIGHT = 5 * (CELL + 1) + GAP, CAPTION + CELL + GAP
 
 with np.load(SAMPLE_PATH) as sample:
     digit = torch.from_numpy(sample["test_images"][sample["test_labels"] == 3][1])[None, None]
-page = Image.new("L", (COLUMNS * WIDTH, len(CORRUPTIONS) // COLUMNS * HEIGHT), 255)
+page = Image.new("L", (COLUMNS * WIDTH, len(CORRUPTIONS) // COLUMNS * HEIGHT), 215)
 for number, (name, corruption) in enumerate(CORRUPTIONS.items()):
     left, top = number % COLUMNS * WIDTH + GAP // 2, number // COLUMNS * HEIGHT + GAP // 2
     ImageDraw.Draw(page).text((left, top), name, fill=0, font_size=12)

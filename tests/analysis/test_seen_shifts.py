@@ -17,18 +17,22 @@ def warnings(augment, score, shift=6):
 @pytest.mark.parametrize(
     ("augment", "score", "wanted"),
     [
-        ({"rotation": [False, True]}, ["affnist", "fgsm"], "rotation in mine resembles affnist."),
+        (
+            {"rotation": [False, True]},
+            ["affnist", "fgsm"],
+            "rotation in mine, and the sweep scores affnist.",
+        ),
         (
             {"erasure": {"min": 0, "max": 2}},
             ["corruptions"],
-            "erasure in mine resembles occlusion.",
+            "erasure in mine, and the sweep scores occlusion.",
         ),
         (
             {"corruption": ["none", {"value": ["shot-noise", "edges"]}]},
             [{"name": "grain", "set": "gaussian-noise", "severity": [1, 2]}],
-            "shot-noise in mine resembles grain.",
+            "shot-noise in mine, and the sweep scores grain.",
         ),
-        ({}, ["translate"], "data.shift in plain and mine resembles translate."),
+        ({}, ["translate"], "data.shift in plain and mine, and the sweep scores translate."),
     ],
 )
 def test_a_shift_that_training_has_seen_is_named(augment, score, wanted):

@@ -78,7 +78,7 @@ def test_normalising_is_undone_for_the_split_that_has_it(pipeline, digits, mine,
     test.unused = pipeline
     data = loaded(train=mine({"train": train, "test": test}), canvas=28)
     [warning] = data.warnings
-    assert contents(data) == expected(*digits) and "undid the Normalize of its train" in warning
+    assert contents(data) == expected(*digits) and "undid its Normalize" in warning
 
 
 def test_colours_are_unnormalised_channel_by_channel(digits, mine, loaded):

@@ -49,9 +49,9 @@ def shifts_seen_in_training(sweep: Sweep) -> Iterator[str]:
             seen[operations, shifts][arm_of(name)] = None
     for (operations, shifts), arms in seen.items():
         yield (
-            f"Training has seen a scored shift: {operations} in {wording.listed(arms)} resembles "
-            f"{shifts}. Such a score doesn't show robustness to an unseen shift, so say so beside "
-            "it, or train without the change."
+            f"Training has seen a scored shift: it has {operations} in {wording.listed(arms)}, and "
+            f"the sweep scores {shifts}. Such a score doesn't show robustness to an unseen shift, "
+            "so say so beside it, or train without the change."
         )
 
 

@@ -1,7 +1,6 @@
 """The held-out images of one training set, as a natural shift from another."""
 
 from dataclasses import replace
-from typing import ClassVar
 
 import torch
 
@@ -16,6 +15,15 @@ from sweeper.data.sources.custom.doubts import unequal_objects
 from sweeper.data.sources.custom.pixels import resized, with_channels
 from sweeper.data.sources.source import Source, Traits
 
+_SOURCES: dict[str, type[Source]] = {
+    "mnist": mnist.Mnist,
+    "mnist-sample": mnist.MnistSample,
+    "fashion-mnist": mnist.FashionMnist,
+    "cifar10": cifar.Cifar10,
+    "smallnorb": smallnorb.SmallNorb,
+    "usps": usps.Usps,
+}
+
 
 class OtherSource(Shift):
     """Classes are matched by name, and the images are placed as the clean ones are."""
@@ -23,7 +31,9 @@ class OtherSource(Shift):
     size: Size | None = None
     """The side that the images are resized to: by default, that of the training images."""
 
-    source: ClassVar[Source]
+    @property
+    def source(self) -> Source:
+        return _SOURCES[self.set](set=self.set)
 
     def smallest_canvas(self, size: int) -> int:
         return self.size or size
@@ -61,28 +71,4 @@ class OtherSource(Shift):
         )
 
 
-class ScoredMnist(OtherSource):
-    source = mnist.Mnist(set="mnist")
-
-
-class ScoredMnistSample(OtherSource):
-    source = mnist.MnistSample(set="mnist-sample")
-
-
-class ScoredFashionMnist(OtherSource):
-    source = mnist.FashionMnist(set="fashion-mnist")
-
-
-class ScoredCifar10(OtherSource):
-    source = cifar.Cifar10(set="cifar10")
-
-
-class ScoredSmallNorb(OtherSource):
-    source = smallnorb.SmallNorb(set="smallnorb")
-
-
-class ScoredUsps(OtherSource):
-    source = usps.Usps(set="usps")
-
-
-OTHER_SOURCES = {kind.source.set: kind for kind in OtherSource.__subclasses__()}
+OTHER_SOURCES = dict.fromkeys(_SOURCES, OtherSource)

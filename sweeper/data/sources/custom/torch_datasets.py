@@ -100,7 +100,7 @@ class _DatasetReader:
         if self._undo is None:
             return seen.inferred_range()
         self.warnings.append(
-            f"Sweeper undid the Normalize of {self._images}, because shifts and attacks work on "
+            "Sweeper undid its Normalize transform, because shifts and attacks work on "
             "pixels from 0 to 1, and models get those. If a model needs normalised input, as a "
             "pretrained one does, normalise in the model."
         )
