@@ -56,13 +56,13 @@ class Augment(Options):
     @field_validator("corruption", mode="before")
     @classmethod
     def _known_and_in_one_spelling(cls, given: Any) -> Any:
-        if given is None or given == ():
+        if given in (None, (), []):
             return None
         names = [str(n).lower() for n in (given if isinstance(given, list | tuple) else [given])]
         for name in names:
             if name not in CORRUPTIONS:
                 raise ValueError(f"unknown corruption {name!r}. {suggest(name, CORRUPTIONS)}")
-        first, *rest = sorted(set(names)) or [None]
+        first, *rest = sorted(set(names))
         return (first, *rest) if rest else first
 
     def canonical(self) -> Self:

@@ -71,6 +71,7 @@ def load(options: DataOptions, folder: Path | None = None) -> Data:
                 scored[f"{split}/{name}"] = entry.build(scene)
     train = source.familiar(splits.train).sample(cap_of(options.train_size))
     originals = source.familiar(scenes["test"].pool).sample(_ORIGINALS)
+    doubts = (warning for each in scored.values() for warning in each.warnings)
     return Data(
         task,
         _fingerprint(options, [splits.digest, *(each.digest for each in scored.values())]),
@@ -78,7 +79,7 @@ def load(options: DataOptions, folder: Path | None = None) -> Data:
         _training_set(options, train, size),
         scored,
         ScoredSet.of(originals, originals.images),
-        tuple(dict.fromkeys(text for each in (splits, *scored.values()) for text in each.warnings)),
+        tuple(dict.fromkeys([*splits.warnings, *doubts])),
     )
 
 

@@ -14,6 +14,7 @@ from torchvision.transforms import v2
 from sweeper.data import DataOptions, describe, reading_once
 from sweeper.errors import InputError
 from sweeper.spec.resolve import resolve
+from sweeper.spec.user_code import with_references
 from tests.data.own_files import contents, expected, write_folders
 
 NAMES = np.array(["ant", "bee", "cow"])
@@ -206,3 +207,11 @@ def one_on_another_scale(x, y):
 def test_faulty_datasets_are_named(make, message, digits, mine, loaded):
     with pytest.raises(InputError, match=f"my_data:load.*{message}"):
         loaded(train=mine(lambda: make(*digits)))
+
+
+def test_datasets_may_be_given_as_objects(digits, loaded):
+    images, labels = digits
+    splits = {"train": Pictures(images[1:], labels[1:]), "test": Pictures(images[:1], labels[:1])}
+    block = {"train": splits, "score": [{"name": "night", "path": Pictures(*digits)}]}
+    data = loaded(**with_references({"data": block})["data"], canvas=28)
+    assert contents(data) == expected(*digits) and len(data.scored["test/night"]) == 18

@@ -66,7 +66,7 @@ class _DatasetReader:
         with seeded("look", split):
             for row in rows:
                 picture, again = self._item(row)[0], self._item(row)[0]
-                is_random |= not np.array_equal(picture, again)
+                is_random |= not np.array_equal(np.asarray(picture), np.asarray(again))
                 channels, *plane = _shape(picture)
                 side = max(resized_shape(tuple(plane), options.size))
                 self.shape = max(self.shape[0], min(channels, 3)), max(self.shape[1], side)
