@@ -20,6 +20,7 @@ ADDED: dict[str, dict[str, Any]] = {
     },
     "search": {
         "parallel": None,
+        "prune_after": 0.25,
         "design": "full",
         "margin": None,
         "max_confirm": 20,

@@ -8,7 +8,7 @@ from optuna.trial import TrialState
 
 from sweeper.record.selection import Candidate
 from sweeper.record.trials import Evaluation
-from sweeper.spec.pruners import GRACE_CONFIGS, GRACE_PERCENT
+from sweeper.spec.pruners import GRACE_CONFIGS
 from sweeper.spec.sweep import Sweep
 
 _PRUNERS: dict[str, Callable[[int], pruners.BasePruner]] = {
@@ -22,9 +22,8 @@ class Pruner:
     def __init__(self, sweep: Sweep) -> None:
         search = sweep.search
         self._objective, self._is_on = sweep.objective, search.pruner != "none"
-        self._study = optuna.create_study(
-            direction="maximize", pruner=_PRUNERS[search.pruner](GRACE_PERCENT)
-        )
+        pruner = _PRUNERS[search.pruner](round(100 * search.prune_after))
+        self._study = optuna.create_study(direction="maximize", pruner=pruner)
         self._open: dict[str, optuna.Trial] = {}
         self._reported: dict[str, int] = {}
 

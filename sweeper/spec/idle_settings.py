@@ -31,6 +31,7 @@ def _of_search(sweep: Sweep) -> Iterator[str]:
         "trials": search.runs_in_full and f"the {search.sampler} sampler tries every config",
         "design": all(len(o) < 2 for o in sweep.varied.values()) and "no arm varies two options",
         "margin": not asked(sweep) and "there is only one contestant",
+        "prune_after": search.pruner == "none" and "there is no pruner",
         "max_confirm": search.margin is None and "there is no `search.margin`",
     }
     for key, reason in reasons.items():

@@ -47,7 +47,7 @@ def resolve(written: Mapping[str, Any]) -> Sweep:
         for arm, body in spec.arms.items()
     }
     varied = {arm: axes for arm in arms if (axes := varied_axes(arms[arm]))}
-    search = settle_search(spec.search, objectives, varies=bool(varied))
+    search = settle_search(spec.search, objectives, arms.values(), varies=bool(varied))
     contestants: dict[str, Arm] = {}
     for arm_name, arm in arms.items():
         contestants |= expand(arm_name, arm, search.design)

@@ -1,17 +1,23 @@
 """The settings of a search that depend on the rest of the spec."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from sweeper.errors import InputError
 from sweeper.spec.samplers import default_parallel
 from sweeper.spec.search_options import Search
+from sweeper.spec.space import Arm
 from sweeper.spec.sweep import COSTS
 
 # Contestants try the same points to the end, so that luck in tuning isn't taken for an effect.
 _WHEN_VARYING = {"sampler": "qmc", "pruner": "none"}
+# Near its peak, at 30% of training, the rates that will win are often behind.
+_PRUNE_ONE_CYCLE_AFTER = 0.5
 
 
-def settle_search(search: Search, objectives: list[str], varies: bool) -> Search:
+def settle_search(
+    search: Search, objectives: list[str], arms: Iterable[Arm], varies: bool
+) -> Search:
     """Fill in the defaults that follow other settings, and refuse settings that clash."""
     written = search.model_fields_set.copy()
 
@@ -26,10 +32,11 @@ def settle_search(search: Search, objectives: list[str], varies: bool) -> Search
         search = by_default(pruner="none")
         if search.pruner != "none":
             raise InputError(f"search.pruner: can't prune with {obstacle}. Write `pruner: none`.")
+    schedules = filter(None, (arm.axis("training.schedule") for arm in arms))
+    if search.pruner != "none" and any(axis.holds("one_cycle") for axis in schedules):
+        search = by_default(prune_after=_PRUNE_ONE_CYCLE_AFTER)
     configs_at_once = default_parallel(search.sampler, search.trials)
-    search = by_default(
-        parallel=configs_at_once and configs_at_once * search.repeats,
-    )
+    search = by_default(parallel=configs_at_once and configs_at_once * search.repeats)
     _check_margin(search)
     if search.start_from and search.runs_in_full:
         raise InputError(

@@ -45,6 +45,8 @@ class Search(Options):
     sampler: SamplerName = "tpe"
     trials: PositiveInt = 20
     pruner: Literal["asha", "median", "none"] = "asha"
+    prune_after: float = Field(0.25, ge=0.01, le=0.5)
+    """The share of its training that every trial gets. Its default follows the schedule."""
     repeats: PositiveInt = 1
     confirm: int = Field(3, ge=0)
     keep: NonNegativeInt | Literal["all"] = 5

@@ -17,7 +17,7 @@ from sweeper.record.workspace import open_stored
 from sweeper.runtime.progress import Progress
 from sweeper.runtime.resuming import check_resumable
 from sweeper.search.scheduler import MAX_DEATHS, Scheduler
-from sweeper.spec.pruners import GRACE_CONFIGS, GRACE_PERCENT
+from sweeper.spec.pruners import GRACE_CONFIGS
 from sweeper.spec.resolve import resolve
 from sweeper.trial.assignment import Report
 from tests.support import opened, run_in_process, tiny_spec, toy_arm
@@ -149,7 +149,7 @@ def test_pruning_spares_the_best_the_early_and_confirmations(tmp_path, pruner, s
     pruned = [trial for trial in searched if trial.state == "pruned"]
     assert len(searched) == 16
     assert len(pruned) >= 4
-    assert all(GRACE_PERCENT <= t.curve[-1].percent < 100 and not t.files for t in pruned)
+    assert all(25 <= t.curve[-1].percent < 100 and not t.files for t in pruned)
     assert min(trial.number for trial in pruned) >= GRACE_CONFIGS
     assert confirmation.state == "complete"
     assert confirmation.point == max(searched, key=lambda trial: peaked(trial.point)).point

@@ -68,3 +68,16 @@ def test_a_run_begins_with_the_notes(tmp_path, capsys):
     printed = capsys.readouterr().err
     assert "at most 2 trials at a time" in printed
     assert "The asha pruner will stop no trial of a," in printed
+
+
+@pytest.mark.parametrize(
+    ("schedule", "search", "share"),
+    [
+        ("constant", {}, 0.25),
+        (["constant", "one_cycle"], {}, 0.5),
+        ("one_cycle", {"prune_after": 0.1}, 0.1),
+        ("one_cycle", {"pruner": "none"}, 0.25),
+    ],
+)
+def test_the_first_cut_follows_the_schedule(schedule, search, share):
+    assert resolve(pruned_spec({"schedule": schedule}, **search)).search.prune_after == share

@@ -1,0 +1,1 @@
+"""How well the search does, replayed on a table of real trials."""
