@@ -71,6 +71,12 @@ def test_a_loss_for_logits_is_not_fair_to_capsules_or_their_decoder():
     assert not [w for w in warnings({"loss": f"{OWN}:unchanged"}, b=capsules) if OWN in w]
 
 
+def test_a_transform_that_resembles_a_scored_shift_is_named():
+    transform = {"use": "torchvision.transforms.v2:RandomAffine", "degrees": 30}
+    [warning] = audit_spec(resolve(tiny_spec(training={"transform": transform})))
+    assert "RandomAffine in cnn resembles affnist" in warning
+
+
 def test_the_audit_knows_every_family_that_scores_by_length():
     scores = torch.rand(1, 10)
     with torch.device("meta"):

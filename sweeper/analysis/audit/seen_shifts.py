@@ -29,6 +29,15 @@ ALIKE = (
     {"stripe", "mnist-c"},
     {"edges", "mnist-c"},
 )
+_TORCHVISION = {
+    "RandomAffine": "rotation",
+    "RandomRotation": "rotation",
+    "ColorJitter": "jitter",
+    "RandomErasing": "erasure",
+    "GaussianBlur": "gaussian-blur",
+    "GaussianNoise": "gaussian-noise",
+}
+"""What those of its transforms do, as `training.transform`."""
 
 
 def shifts_seen_in_training(sweep: Sweep) -> Iterator[str]:
@@ -36,11 +45,12 @@ def shifts_seen_in_training(sweep: Sweep) -> Iterator[str]:
     seen: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for name, arm in sweep.arms.items():
         trained = [*_augmentations(arm), *([_CANVAS_SHIFT] if sweep.data.get("shift") else [])]
+        trained += [part.partition(":")[2] for kind, part in arm.parts if kind == "transform"]
         pairs = [
             (operation, shift)
             for operation in trained
             for shift, kind in scored.items()
-            if any(operation in row and kind in row for row in ALIKE)
+            if any(_TORCHVISION.get(operation, operation) in row and kind in row for row in ALIKE)
         ]
         if pairs:
             operations, shifts = (
