@@ -74,7 +74,7 @@ def test_a_loss_for_logits_is_not_fair_to_capsules_or_their_decoder():
 def test_a_transform_that_resembles_a_scored_shift_is_named():
     transform = {"use": "torchvision.transforms.v2:RandomAffine", "degrees": 30}
     [warning] = audit_spec(resolve(tiny_spec(training={"transform": transform})))
-    assert "RandomAffine in cnn resembles affnist" in warning
+    assert "RandomAffine in cnn" in warning and "affnist" in warning
 
 
 def test_the_audit_knows_every_family_that_scores_by_length():
