@@ -73,19 +73,20 @@ def check(
     time: Annotated[
         bool, typer.Option("--time", help="Estimate the duration from a few timed steps.")
     ] = False,
+    home: Home = None,
     data: DataFolder = None,
 ) -> None:
     """Validate a spec, and show each arm's space, its sizes and whether the contest is fair."""
-    from sweeper.spec.document import read_spec
+    from sweeper.spec.document import read_written
 
-    written = read_spec(spec, overrides or ())
+    written = read_written(spec, overrides or ())
 
     from sweeper.cli.preview import print_duration, print_preview
     from sweeper.data import reading_once
-    from sweeper.spec.resolve import resolve
+    from sweeper.runtime.preflight import preflight
 
     with reading_once():
-        sweep = resolve(written)
+        sweep = preflight(written, workspace_path(home), data, note)
         print_preview(sweep, data)
         if time:
             print_duration(sweep, data)

@@ -12,11 +12,11 @@ from sweeper.models.costs import lacking_memory
 from sweeper.spec import wording
 from sweeper.spec.configs import Configs
 from sweeper.spec.search_notes import search_notes
-from sweeper.spec.space import Point
+from sweeper.spec.space import Point, Varied, arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.trial.rehearsal import model_warnings, rehearse_trials
 
-_SAMPLED = 200
+_SAMPLED, _FEWEST_SAMPLED = 200, 10
 
 
 def print_preview(sweep: Sweep, data_folder: Path | None = None) -> None:
@@ -34,16 +34,12 @@ def print_preview(sweep: Sweep, data_folder: Path | None = None) -> None:
     )
     for note in search_notes(sweep):
         print(note)
+    if search.margin:
+        margin = wording.gap(search.margin, sweep.tested_accuracy)
+        print(f"To decide gaps of {margin}, up to {search.max_confirm} confirmations may run.")
     doubts = print_data(sweep, data_folder)
-    for name, arm in sweep.arms.items():
-        print()
-        title = f"{name} ({arm.model}): up to {wording.counted(sweep.budget(name), 'config')}"
-        if arm.searched:
-            rows = [(key, wording.axis_values(axis)) for key, axis in arm.searched.items()]
-            print_table(["option", "values"], rows, title)
-        else:
-            print(title)
-        print(_describe_sizes(sweep, name))
+    for name in sweep.arm_names:
+        _print_arm(sweep, name)
     notes, failures = rehearse_trials(sweep)
     if notes:
         print("", *notes, sep="\n")
@@ -51,6 +47,21 @@ def print_preview(sweep: Sweep, data_folder: Path | None = None) -> None:
     print("\nFairness:" if warnings else "\nFairness: nothing to warn of.")
     for warning in warnings:
         print(f"  warning: {warning}")
+
+
+def _print_arm(sweep: Sweep, name: str) -> None:
+    arm, contestants = sweep.unexpanded(name), sweep.contestants(name)
+    budget = f"up to {wording.counted(max(map(sweep.budget, contestants)), 'config')}"
+    if len(contestants) > 1:
+        budget = f"{len(contestants)} contestants, each with {budget}"
+    rows = [
+        (key, wording.axis_values(axis) + (" (varied)" if isinstance(axis, Varied) else ""))
+        for key, axis in arm.searched.items()
+    ]
+    print(f"\n{name} ({arm.model}): {budget}")
+    if rows:
+        print_table(["option", "values"], rows)
+    print(_describe_sizes(sweep, contestants))
 
 
 def print_duration(sweep: Sweep, data_folder: Path | None) -> None:
@@ -72,7 +83,8 @@ def _buildable(
 ) -> tuple[dict[str, tuple[Point, dict[str, float]]], list[str], int]:
     """From a sample of the space: its distinct configs, why others fail, and its size."""
     configs, found, reasons = Configs(sweep, arm), {}, []
-    points = list(islice(configs.points(), _SAMPLED))
+    share = max(_FEWEST_SAMPLED, _SAMPLED // len(sweep.contestants(arm_of(arm))))
+    points = list(islice(configs.points(), share))
     for point in points:
         try:
             found[configs.identify(point)] = point, configs.costs(point)
@@ -81,16 +93,19 @@ def _buildable(
     return found, reasons, len(points)
 
 
-def _describe_sizes(sweep: Sweep, arm: str) -> str:
-    found, reasons, tried = _buildable(sweep, arm)
-    size = sweep.arms[arm].size
+def _describe_sizes(sweep: Sweep, contestants: list[str]) -> str:
+    samples = [_buildable(sweep, name) for name in contestants]
+    found = [config for sample in samples for config in sample[0].values()]
+    reasons = [reason for sample in samples for reason in sample[1]]
+    tried = sum(sample[2] for sample in samples)
+    size = sum(sweep.arms[name].size for name in contestants)
     space = "continuous" if size == math.inf else wording.counted(int(size), "point")
     lines = [f"Space: {space}. Distinct, buildable configs: {len(found)} of {tried} looked at."]
     for label, metric in (("Parameters", "cost/params"), ("FLOPs an image", "cost/flops")):
-        if values := sorted(costs[metric] for _, costs in found.values()):
+        if values := sorted(costs[metric] for _, costs in found):
             ends = dict.fromkeys(f"{value:,}" for value in (values[0], values[-1]))
             lines.append(f"{label}: {' to '.join(ends)}.")
-    largest = max((costs["cost/params"] for _, costs in found.values()), default=0)
+    largest = max((costs["cost/params"] for _, costs in found), default=0)
     if complaint := lacking_memory(largest):
         lines.append(f"Warning: {complaint} Set search.max_params, unless the workers have more.")
     if reasons:

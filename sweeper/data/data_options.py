@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from sweeper.data.catalog import TRAINING_SETS, look_up
+from sweeper.data.downloads import Published
 from sweeper.data.score_list import read_entry, read_single, suite_of, with_members
 from sweeper.data.shifts.shift import Shift, complaint
 from sweeper.data.sources.custom.own_images import OwnDataset
@@ -98,6 +99,11 @@ class DataOptions(Options):
         suite, trained = self.suite(), self.train.labels_per_image
         crowded = {name for name, each in self.singles().items() if each.labels_per_image > trained}
         return [name for name in suite.entries if crowded.intersection(suite.singles_of(name))]
+
+    def published(self) -> list[Published]:
+        """The public files that the sets are read from."""
+        readers = [getattr(entry, "source", entry) for entry in self.singles().values()]
+        return [each.published for each in (self.train, *readers) if each.published]
 
     def local_paths(self) -> list[Path]:
         """The user's own files and folders, as the spec spells them."""

@@ -62,16 +62,26 @@ class Published:
         """Where the file is, after downloading it if need be."""
         return self.find(key, folder) or self._download(self.files[key], folder)
 
-    def _download(self, file: File, folder: Path) -> Path:
-        mirror = os.environ.get("SWEEPER_MIRROR")
+    def check_obtainable(self, folder: Path) -> None:
+        """Raise if a file is missing and would not be downloaded."""
+        for key, file in self.files.items():
+            if not self.find(key, folder):
+                self._checksum(file, folder)
+
+    def _checksum(self, file: File, folder: Path) -> str:
+        """Of a file that may be downloaded."""
         if file.md5 is None:
             raise self._missing(file, folder, "has no published checksum to download it by")
-        if mirror == "off":
+        if os.environ.get("SWEEPER_MIRROR") == "off":
             raise self._missing(file, folder, "SWEEPER_MIRROR=off forbids downloading it")
+        return file.md5
+
+    def _download(self, file: File, folder: Path) -> Path:
+        md5, mirror = self._checksum(file, folder), os.environ.get("SWEEPER_MIRROR")
         url = f"{mirror.rstrip('/')}/{self.name}/{file.name}" if mirror else self.url + file.name
         target = folder / self.name / file.name
         try:
-            _download(url, target, file.md5)
+            _download(url, target, md5)
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise self._missing(file, folder, f"downloading {url} failed ({error})") from None
         except RuntimeError:

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from sweeper.record.selection import Candidate, candidates, pareto_front, ranked
@@ -16,9 +16,11 @@ _Planned = tuple[Proposal, Stage, int]
 
 
 class ArmSearch:
-    def __init__(self, name: str, workspace: Workspace, numbers: Iterator[int]) -> None:
+    def __init__(
+        self, name: str, workspace: Workspace, numbers: Iterator[int], notify: Callable[[str], None]
+    ) -> None:
         """`numbers` are for new trials, and are shared by an arm's contestants."""
-        self.name, self._numbers = name, numbers
+        self.name, self._numbers, self._notify = name, numbers, notify
         self.study = Study(workspace.header.sweep, name)
         self._workspace, self._sweep = workspace, workspace.header.sweep
         self._search = self._sweep.search
@@ -130,6 +132,11 @@ class ArmSearch:
     def _plan_search(self) -> None:
         proposal = self.study.propose() if self.configs < self.budget else None
         if proposal is None:
+            if self.configs < self.budget and self.study.obstacle:
+                self._notify(
+                    f"{self.name} ends with {self.configs} of its {self.budget} configs, since no "
+                    f"other can be built. One reason: {self.study.obstacle}"
+                )
             self._proposing = False
             return
         self._keys[proposal.config_id] = []

@@ -30,7 +30,8 @@ class Scheduler:
         self._sweep = workspace.header.sweep
         numbers = {arm: count(workspace.next_number(arm)) for arm in self._sweep.arm_names}
         self._arms = {
-            name: ArmSearch(name, workspace, numbers[arm_of(name)]) for name in self._sweep.arms
+            name: ArmSearch(name, workspace, numbers[arm_of(name)], progress.notify)
+            for name in self._sweep.arms
         }
         self._waiting = deque(trial.key for trial in workspace.trials.values() if not trial.is_over)
         self._unprobed = set(self._arms) if self._sweep.probes else set()

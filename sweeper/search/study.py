@@ -41,6 +41,8 @@ class Study:
         self._sampler, self._sobol = SAMPLERS[sweep.search.sampler], SobolPoints(sweep, arm)
         self._outcomes: dict[str, Outcome] = {}
         self._ordinals: dict[str, int] = {}
+        self.obstacle = ""
+        """Why the latest config that could not be built was turned down."""
         self._seen: set[str] = set()
         """Ids by today's defaults, which may not be those that a stored config got its id by."""
         self._first = chain(self._arm.first_points, new_ground(sweep, arm))
@@ -54,7 +56,8 @@ class Study:
                 if config_id in self._ordinals or config_id in self._seen:
                     continue
                 proposal = Proposal(config_id, point, self._configs.costs(point))
-            except UnbuildableError:
+            except UnbuildableError as error:
+                self.obstacle = str(error)
                 continue
             self.adopt(config_id, point)
             return proposal
@@ -89,7 +92,9 @@ class Study:
             yield from self._draws({})
         # A listed space is walked once in all; a larger one is sampled afresh each time.
         if not self._configs.is_listed:
-            self._listed = self._configs.points("unseen", len(self._ordinals))
+            # The second sample is the one in which the spec's check found a buildable config.
+            fresh = self._configs.points("unseen", len(self._ordinals))
+            self._listed = chain(fresh, () if self._ordinals else self._configs.points())
         # Not `yield from`, which would close the walk together with this generator.
         for point in self._listed:  # noqa: UP028
             yield point

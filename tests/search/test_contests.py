@@ -148,3 +148,14 @@ def test_retrying_failed_trials_ends_as_if_none_had_failed(tmp_path):
     assert Counter(trial.state for trial in retried.trials) == {"complete": 12, "failed": 3}
     assert Results(retried).compare().warnings == Results(straight).compare().warnings
     assert len(play(tmp_path / "a", retries=True)[0].trials) == 15
+
+
+def test_a_search_that_runs_out_of_buildable_configs_says_why(tmp_path, capsys):
+    play(
+        tmp_path,
+        "arms.a={model: cnn, depth: 1, width: [1, 99]}",
+        "training.lr=1",
+        "search.max_params=99",
+    )
+    assert "a ends with 1 of its 2 configs" in (said := capsys.readouterr().err)
+    assert "search.max_params" in said
