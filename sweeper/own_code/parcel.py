@@ -6,6 +6,7 @@ sent, by the user's own process; it is never stored with a sweep.
 
 import io
 import linecache
+import marshal
 import pickle
 import sys
 import tempfile
@@ -70,9 +71,11 @@ def _pickled(reference: str, target: Any, parcel: Parcel) -> bytes:
             elif isinstance(part, type | types.FunctionType):
                 parcel.modules.add(part.__module__ or SESSION)
             elif isinstance(part, types.CodeType):
-                for number in filter(None, (line for _, _, line in part.co_lines())):
+                last = max(line or 0 for _, _, line in part.co_lines())
+                for number in range(part.co_firstlineno, last + 1):
                     text = linecache.getline(part.co_filename, number)
                     parcel.lines[part.co_filename][number] = text
+                return marshal.loads, (marshal.dumps(part),)  # cloudpickle drops the file's name
             return super().reducer_override(part)
 
     file = io.BytesIO()

@@ -89,6 +89,10 @@ class OddState(Plain):
             return scores + self.aside(scores)
         return scores * self.calls - self.last.sum()
 
+    def _load_from_state_dict(self, state, prefix, metadata, *rest):
+        assert metadata["version"] == 1
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+
     def get_extra_state(self):
         return {"calls": self.calls}
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from sweeper import InputError
-from sweeper.own_code import import_reference
+from sweeper.own_code import describe_error, import_reference
 from sweeper.own_code.naming import reference_to
 from sweeper.own_code.parcel import Parcel
 from sweeper.spec.document import read_spec
@@ -48,18 +48,24 @@ def test_a_notebooks_objects_keep_their_names_and_reach_another_process(tmp_path
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/far_helper.py").write_text("OFFSET = 10\ndef shifted(x): return x + OFFSET")
 
+    (tmp_path / "cell.py").write_text(NOTEBOOK)
+
     def session(seed, task):
         environment = os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": str(ROOT)}
-        command = [sys.executable, "-c", NOTEBOOK, task]
+        command = [sys.executable, "cell.py", task]
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
 
     names = session("1", "send")
     assert names == session("2", "name") and names[0] == "__main__:shift"
+    (tmp_path / "cell.py").unlink()
     with pytest.raises(InputError, match="belongs to a notebook"):
         import_reference(names[0])
     monkeypatch.setattr(sys, "path", list(sys.path))
     pickle.loads((tmp_path / "parcel").read_bytes()).open()
     assert [import_reference(name)(1) for name in names[:3]] == [12, 13, 3]
+    with pytest.raises(TypeError) as raised:
+        import_reference(names[2])(None)
+    assert describe_error(raised.value).endswith("line 9: def scaled(by): return lambda x: x * by)")
 
 
 def test_objects_that_differ_get_different_names():

@@ -1,6 +1,7 @@
 """The user's module as a `Model`, called just as a plain PyTorch script would call it."""
 
 import json
+from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,7 +59,9 @@ class CustomModel(Model):
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *rest: Any, **keywords: Any) -> Any:
-        state = dict(state_dict)
+        state: Any = OrderedDict(state_dict)
+        # The versions of the layers, which safetensors doesn't keep and some layers insist on.
+        state._metadata = vars(super().state_dict())["_metadata"]
         for key in [key for key in state if key.endswith(_AS_JSON)]:
             state[key.removesuffix(_AS_JSON)] = json.loads(bytes(state.pop(key).tolist()))
         device = next(self.parameters(), torch.empty(0)).device
