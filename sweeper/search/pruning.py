@@ -45,5 +45,7 @@ class Pruner:
         if trial := self._open.pop(config.first.config_id, None):
             if config.is_complete(repeats=1):
                 self._study.tell(trial, config.mean(self._objective))
+            elif config.first.state == "diverged":
+                self._study.tell(trial, 0.0)  # its early scores count towards the median
             else:
                 self._study.tell(trial, state=TrialState.PRUNED)
