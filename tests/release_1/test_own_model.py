@@ -32,7 +32,7 @@ def test_it_resumes_and_loads_with_the_counts_keywords_and_loss_that_it_had(tmp_
     sweep = resolve_in(tmp_path, Written(SPEC), print)
     with open_stored(tmp_path, "own", print) as workspace:
         assert [trial.is_over for trial in workspace.trials.values()] == [True, False]
-        check_resumable(workspace, sweep)
+        check_resumable(workspace.snapshot({}), sweep)
         begin(workspace, sweep, "fingerprint")
         run_in_process(workspace)
     trials = list(workspace.trials.values())
