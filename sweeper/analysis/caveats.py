@@ -64,7 +64,7 @@ def notes(judge: Judge) -> Iterator[str]:
             "measure on fresh seeds, which gives narrower intervals."
         )
     elif all(each.search.confirm for each in rules):
-        yield "Figures are from fresh seeds, trained after the choice; no search trial counts."
+        yield "The figures come from fresh seeds, which were trained after the winners were chosen."
     else:
         yield "Figures are from the repeats of each arm's only config."
     if sweep.varied and rival_pairs(sweep):
@@ -94,7 +94,8 @@ def notes(judge: Judge) -> Iterator[str]:
     if is_accuracy(metric) and any(map(judge.can_measure, rival_pairs(sweep))):
         yield (
             "The interval over images is a paired bootstrap over source objects, with the trained "
-            "models held fixed. It stands beside the verdict and doesn't decide it."
+            "models held fixed. It shows what other test images might give, and plays no part in "
+            "the verdict."
         )
 
 

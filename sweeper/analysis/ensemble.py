@@ -116,7 +116,7 @@ def ensemble(
         f"images is {wording.span(gain.low, gain.high, metric, '+')} points)."
         if size > 1
         else f"Of {wording.counted(len(pool), 'kept model')} trained on {sweep.training_set}, the "
-        f"best on {sweep.label(chosen_on)} is taken alone. It scores {result}."
+        f"best on {sweep.label(chosen_on)} is used by itself. It scores {result}."
     )
     if chosen_on == metric:
         sentence += " The members were chosen on these same images, so the score leans high."

@@ -36,7 +36,7 @@ def of_pair(judge: Judge, a: str, b: str, over_seeds: Interval, over_images: Int
     else:
         sentence = (
             f"No difference was detected between {a} and {b} {on}: {a} leads by {lead} "
-            f"{interval}, and {_hiding(over_seeds, metric)}."
+            f"{interval}, and {_largest_gap(over_seeds, metric)}."
         )
     return sentence + _left_out(judge, (a, b))
 
@@ -65,7 +65,7 @@ def of_effect(
     else:
         sentence = (
             f"{lead} has no detectable effect on {on}: the change is {signed} {interval}, and "
-            f"{_hiding(change, metric)}."
+            f"{_largest_gap(change, metric)}."
         )
     return sentence + _left_out(judge, names)
 
@@ -119,11 +119,11 @@ def _still_equal(judge: Judge) -> str:
     return f" That still counts as {_equal(judge)}."
 
 
-def _hiding(interval: Interval, metric: str) -> str:
+def _largest_gap(interval: Interval, metric: str) -> str:
     reach = max(abs(interval.low), abs(interval.high))
     is_boundless = is_accuracy(metric) and reach >= 1
-    size = "any size" if is_boundless else f"up to {wording.gap(reach, metric)}"
-    return f"a gap of {size} could be hiding"
+    size = "of any size" if is_boundless else f"as large as {wording.gap(reach, metric)}"
+    return f"the true gap may be {size}"
 
 
 def _left_out(judge: Judge, names: Iterable[str]) -> str:

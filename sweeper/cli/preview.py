@@ -99,8 +99,8 @@ def _describe_sizes(sweep: Sweep, contestants: list[str]) -> str:
     reasons = [reason for sample in samples for reason in sample[1]]
     tried = sum(sample[2] for sample in samples)
     size = sum(sweep.arms[name].size for name in contestants)
-    space = "continuous" if size == math.inf else wording.counted(int(size), "point")
-    lines = [f"Space: {space}. Distinct, buildable configs: {len(found)} of {tried} looked at."]
+    space = "is continuous" if size == math.inf else f"has {wording.counted(int(size), 'point')}"
+    lines = [f"The space {space}. Distinct, buildable configs: {len(found)} of {tried} checked."]
     for label, metric in (("Parameters", "cost/params"), ("FLOPs an image", "cost/flops")):
         if values := sorted(costs[metric] for _, costs in found):
             ends = dict.fromkeys(f"{value:,}" for value in (values[0], values[-1]))

@@ -13,6 +13,7 @@ from sweeper.errors import SweeperError
 from sweeper.own_code import describe_error
 from sweeper.record.trials import Evaluation, State, Trial
 from sweeper.spec.sweep import Sweep
+from sweeper.trial.process import auto_precision
 from sweeper.trial.scoring import Diverged
 from sweeper.trial.transcript import Transcript
 
@@ -83,6 +84,7 @@ def describe_environment(device: torch.device) -> dict[str, str]:
     on_gpu = device.type == "cuda"
     return {
         "device": f"cuda ({torch.cuda.get_device_name(device)})" if on_gpu else "cpu",
+        "auto_precision": auto_precision(device),
         "threads": str(torch.get_num_threads()),
         "host": platform.node(),
         "version.python": platform.python_version(),

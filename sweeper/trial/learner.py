@@ -14,7 +14,7 @@ from sweeper.spec.space import split_part
 from sweeper.spec.training_options import TrainingOptions
 from sweeper.task import Batch
 from sweeper.trial.optimizer_state import restore_state, save_state
-from sweeper.trial.process import place
+from sweeper.trial.process import auto_precision, place
 from sweeper.trial.training_loss import TrainingLoss
 from sweeper.trial.transforming import BatchTransform
 
@@ -29,11 +29,8 @@ class Learner:
         self.model = place(model, device)
         self.scored_model = copy.deepcopy(model) if options.weight_averaging else model
         self.steps = 0
-        self.mixed_precision = options.precision == "bfloat16" or (
-            options.precision == "auto"
-            and device.type == "cuda"
-            and torch.cuda.is_bf16_supported(including_emulation=False)
-        )
+        precision = auto_precision(device) if options.precision == "auto" else options.precision
+        self.mixed_precision = precision == "bfloat16"
         self._options, self._steps_per_epoch, self._device = options, steps_per_epoch, device
         self._clipped_steps = torch.zeros((), dtype=torch.long, device=device)
         if options.epochs == 0:

@@ -22,6 +22,12 @@ def configure(threads: int) -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def auto_precision(device: torch.device) -> str:
+    """What `training.precision: auto` means on this device."""
+    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bfloat16" if has_bfloat16 else "float32"
+
+
 def place(model: Model, device: torch.device | str) -> Model:
     """Move the model to `device`, in the memory format that its convolutions run fastest in."""
     model.to(device)

@@ -110,3 +110,20 @@ def test_a_loser_that_never_reached_the_stop_matters_where_it_is_shown(sampler, 
     found = [each for each in audit_results(study.snapshot()) if "edge" not in each]
     assert len(found) == warnings
     assert all("1 losing config of a" in each and "kernel_size=5" in each for each in found)
+
+
+@pytest.mark.parametrize(
+    ("other", "wanted"),
+    [
+        ({"device": "cuda (A)", "auto_precision": "bfloat16"}, []),
+        ({"device": "cuda (A)", "auto_precision": "float32"}, ["precisions"]),
+        ({"device": "cuda (B)", "auto_precision": "bfloat16"}, ["devices"]),
+        ({"device": "cpu"}, ["devices", "precisions"]),
+    ],
+)
+def test_contestants_on_unlike_hardware_are_warned_of(other, wanted):
+    study = Study(sweep())
+    study.confirm("a", [0.5, 0.6], environment={"device": "cuda (A)", "auto_precision": "bfloat16"})
+    study.confirm("b", [0.5, 0.6], environment=other)
+    warnings = " ".join(audit_results(study.snapshot()))
+    assert [kind for kind in ("devices", "precisions") if f"different {kind}" in warnings] == wanted

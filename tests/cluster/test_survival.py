@@ -81,4 +81,4 @@ def test_trials_spread_to_a_new_node_and_outlive_a_dead_one(stack, laptop, gate)
         assert steps(gate, tag) == list(range(1, EPOCHS * STEPS_PER_EPOCH + 1))
     [reason] = re.findall("lost its worker and goes on elsewhere: (.*)", log)
     assert re.search("died|unavailable", reason)
-    assert re.findall(r"(\d) at a time", log)[:2] == ["2", "3"]
+    assert re.findall(r"(\d) can run at a time", log)[:2] == ["2", "3"]

@@ -21,7 +21,7 @@ _CURVES = {
     "shuffle": ("Part-whole test", "patches along each side", "{0}×{0}"),
 }
 _CAPTIONS = {
-    "overlap": "Right only when both objects are named.",
+    "overlap": "An answer is right only if it names both objects.",
     "shuffle": "How often an object keeps its label with every patch moved. Beyond 1×1, "
     "a model that minds how parts are arranged scores low.",
 }
@@ -70,7 +70,7 @@ def _curve(snapshot: Snapshot, probes: Probes, name: str) -> Panel:
 def _viewpoints(arm: str, views: Viewpoints) -> Panel:
     caption, framed = "Test accuracy in %, over all the winner's seeds.", None
     if not views.familiar.all(axis=None):
-        caption, framed = f"{caption} Framed: the viewpoints seen in training.", views.familiar
+        caption, framed = f"{caption} Framed viewpoints were in training.", views.familiar
     chart = charts.heat_map(
         views.accuracy, "azimuth (degrees)", "elevation (degrees)", 2 * charts.WIDTH, framed
     )

@@ -45,8 +45,8 @@ def _polarisation(snapshot: Snapshot, routed: Probes) -> Panel:
     axes.set_ylim(0, min(1.02, max(2 * undecided, 1.1 * axes.dataLim.y1)))
     axes.locator_params("x", integer=True, min_n_ticks=1)
     caption = (
-        "A child capsule's largest coupling, on average. Dotted: undecided, at 1 / classes. At 1, "
-        "every child sends all its output to one parent."
+        "This is a child capsule's largest coupling, on average. At the dotted line, a child "
+        "shares its output equally among the classes. At 1, it sends all of it to one."
     )
     return Panel("Polarisation of routing", caption, charts.render(axes, colours))
 

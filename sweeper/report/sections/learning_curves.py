@@ -16,7 +16,7 @@ _BRANCH_COLOURS = ("#c9a227", "#8e5bb5", charts.INK)
 
 def curves(snapshot: Snapshot) -> Section:
     sweep, colours = snapshot.sweep, arm_colours(snapshot.sweep)
-    section = Section("Learning curves", "A line for each seed of each arm's winner.")
+    section = Section("Learning curves", "Each line is one seed of an arm's winner.")
     seeds = {each.arm: _shown_seeds(each) for each in gather(snapshot)}
     logged = {
         arm: sorted({name for trial in trials for point in trial.curve for name in point.metrics})
@@ -29,7 +29,9 @@ def curves(snapshot: Snapshot) -> Section:
             axes = _against_images(wording.heading(sweep.label(metric), metric))
             for arm, trials in seeds.items():
                 _draw_curves(axes, trials, metric, colours[arm])
-            caption = "Families have different losses." if metric == "train/loss" else ""
+            caption = (
+                "Losses of different kinds can't be compared." if metric == "train/loss" else ""
+            )
             drawn = arm_colours(sweep, [arm for arm in logged if metric in logged[arm]])
             section.panels.append(Panel(sweep.label(metric), caption, charts.render(axes, drawn)))
     for arm, trials in seeds.items():

@@ -57,9 +57,9 @@ def _changes(snapshot: Snapshot, changes: Changes) -> Panel:
         for row in largest.itertuples()
     ]
     xlabel = f"change in {snapshot.sweep.label(changes.metric)} (points)"
-    caption = "Each config less the base, with its corrected 95% interval."
+    caption = "Each config's score minus the base's, with its corrected 95% interval."
     if len(largest) < len(known):
-        caption += f" The {len(largest)} largest of {len(known)} changes."
+        caption += f" These are the {len(largest)} largest of {len(known)} changes."
     chart = charts.intervals(rows, changes.metric, xlabel, mark_zero=True)
     return Panel(f"Changes to {changes.arm}", caption, chart)
 
@@ -73,7 +73,7 @@ def _budget(snapshot: Snapshot) -> Panel:
         best = charts.shown(best_by_budget(snapshot, arm), objective)
         axes.plot(np.arange(1, len(best) + 1), best, ".-", color=colour, drawstyle="steps-post")
     axes.locator_params("x", integer=True)
-    caption = "A curve that is still moving at its end asks for more trials."
+    caption = "If a curve is still improving at its end, more trials may find a better config."
     return Panel("Best score against budget", caption, charts.render(axes, colours))
 
 
@@ -93,4 +93,4 @@ def _sizes(snapshot: Snapshot) -> Panel:
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     chart = charts.render(axes, arm_colours(sweep))
-    return Panel("Score against size", "Each config that trained to the end.", chart)
+    return Panel("Score against size", "Each dot is a config that trained to the end.", chart)

@@ -40,8 +40,8 @@ class Capacity:
         if time.monotonic() - self._counted_at > _REFRESH_S:
             slots, self._counted_at = self._count(_nodes()), time.monotonic()
             if slots != self._slots:
-                room = f"{slots} at a time" if slots else "none; waiting for a node"
-                self._notify(f"Room for trials of {_describe(self.request)}: {room}.")
+                room = f"{slots} can run at a time" if slots else "Sweeper waits for such a node"
+                self._notify(f"Each trial takes {_describe(self.request)}, and {room}.")
             self._slots = slots
         return self._slots + (_AUTOSCALER_DEMAND if self._waits else 0)
 
