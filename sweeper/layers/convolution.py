@@ -2,6 +2,7 @@
 
 import math
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sweeper.layers.kernels.switch import fast_forms_apply
@@ -16,6 +17,10 @@ class Conv2d(nn.Conv2d):
     """`nn.Conv2d`: the same weights and, but for rounding, the same results."""
 
     def forward(self, maps: Tensor) -> Tensor:
+        if self.kernel_size == (1, 1) and self.stride != (1, 1) and self.padding == (0, 0):
+            # oneDNN's gradient of a strided 1×1 kernel writes past its buffer at few channels.
+            picked = maps[..., :: self.stride[0], :: self.stride[1]]
+            return F.conv2d(picked, self.weight, self.bias, groups=self.groups)
         geometry = self._geometry(maps) if fast_forms_apply(maps) else None
         if geometry and winograd_pays(geometry, len(maps)):
             return winograd_conv2d(maps, self.weight, self.bias, geometry.stride, geometry.padding)

@@ -21,7 +21,7 @@ def command(trained_home, capsys):
 
 def test_compare_prints_the_verdict_before_its_tables(command):
     printed = command("compare", "tiny").out
-    order = ["test/affnist", "Each arm's winner,", "Differences in", "Warning:", "was chosen by"]
+    order = ["test/affnist", "Each arm's winner,", "Differences in", "Warning:", "were chosen by"]
     assert sorted(order, key=printed.index) == order
 
 

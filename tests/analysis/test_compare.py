@@ -30,7 +30,7 @@ def test_an_undetected_difference_says_how_large_it_could_be():
     comparison = compare(confirmed(a=HIGH, b=[0.89, 0.90, 0.91]))
     assert not comparison.pairs["significant"].any()
     assert "No difference was detected" in comparison.sentences[0]
-    assert "up to 3.27 points" in comparison.sentences[0]
+    assert "as large as 3.27 points" in comparison.sentences[0]
     assert "any size" in compare(confirmed(a=[0.1, 0.9], b=[0.2, 0.7])).sentences[0]
 
 

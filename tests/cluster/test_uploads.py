@@ -32,7 +32,7 @@ def project(tmp_path, monkeypatch):
         Path(name).touch()
     Path("uploads_nets/small.py").write_text(MODEL)
     Path("images").mkdir()
-    np.savez("images/all.npz", images=np.zeros((40, 8, 8), np.uint8), labels=np.arange(40) % 2)
+    np.savez("images/all.npz", images=np.full((40, 8, 8), 255, np.uint8), labels=np.arange(40) % 2)
     yield
     for name in [name for name in sys.modules if name.startswith("uploads_")]:
         del sys.modules[name]

@@ -143,3 +143,14 @@ def test_a_large_linear_layer_has_torchs_values_and_gradients(bias, monkeypatch)
     gradients = [torch.autograd.grad(result, leaves, direction) for result in (fast, plain)]
     for actual, expected in zip(*gradients, strict=True):
         assert_near(actual, expected, 1e-6)
+
+
+@pytest.mark.parametrize(("channels", "side", "stride"), [(3, 12, 2), (4, 32, 2), (17, 11, 3)])
+def test_a_strided_pointwise_kernel_has_the_right_gradient_in_channels_last(channels, side, stride):
+    torch.manual_seed(0)
+    layer = Conv2d(channels, 8, 1, stride).to(memory_format=torch.channels_last)
+    maps = torch.randn(32, channels, side, side).to(memory_format=torch.channels_last)
+    exact = F.conv2d(maps.double(), layer.weight.double(), layer.bias.double(), stride)
+    results = [layer(maps), exact]
+    assert_near(*results)
+    assert_near(*(torch.autograd.grad(each.square().sum(), layer.weight)[0] for each in results))
