@@ -9,6 +9,8 @@ x-image: &image
 x-ray-environment: &ray-environment
   RAY_AUTH_MODE: token
   RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?copy .env.example to .env and set it there}
+  # Ray would take 30% of the host's memory, which must fit in shm_size.
+  RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES: "4000000000"
 
 x-patience: &patience
   interval: 10s
@@ -98,6 +100,8 @@ services:
   gpu-worker:
     <<: *worker
     profiles: [gpu]
+    # It has every GPU, so it offers every core, or most of the cards would get no trial.
+    command: [ray, start, --block, "--address=head:6379", --dashboard-agent-listen-port=52366]
     deploy:
       resources:
         reservations:

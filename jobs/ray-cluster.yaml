@@ -1,5 +1,5 @@
-# Machines that you reach by SSH, as a cluster for `sweeper submit`. Fill in the addresses and the
-# user; then, from the root of this repository:
+# Machines that you reach by SSH, as a cluster for `sweeper submit`. Fill in the addresses, the
+# user and the key; then, from the root of this repository:
 #   ray up jobs/ray-cluster.yaml          installs this checkout and your Ray token on each machine
 #   ray dashboard jobs/ray-cluster.yaml   forwards the dashboard to http://127.0.0.1:8265
 cluster_name: sweeper
@@ -11,6 +11,8 @@ provider:
 
 auth:
   ssh_user: ubuntu
+  # The head is given this key, to start the workers with. Make one for this cluster alone.
+  ssh_private_key: ~/.ssh/sweeper-cluster
 
 # Only what the package is built from, so that no secret or result leaves this machine.
 file_mounts:

@@ -25,6 +25,8 @@ ADDED: dict[str, dict[str, Any]] = {
         "margin": None,
         "max_confirm": 20,
         "start_from": [],
+        "trial_timeout": None,
+        "stall_timeout": None,
     },
     "training.augment": {"corruption": None, "severity": 3.0},
     "data": {"curves": "all"},

@@ -1,5 +1,6 @@
 """Users' own models, some of which misbehave on purpose."""
 
+import ctypes
 import os
 import signal
 import time
@@ -33,6 +34,12 @@ class Linear(nn.Module):
             raise ValueError("the model tripped")
         if self.fault == "memory":
             torch.empty(2**60, dtype=torch.uint8)
+        if self.fault == "hang":
+            time.sleep(3600)
+        if self.fault == "hang-in-c":
+            ctypes.PyDLL(None).sleep(3600)  # which keeps the interpreter's lock
+        if self.fault == "crash":
+            ctypes.string_at(0)
         if self.fault == "die" or (self.fault == "die-once" and not Path(self.note).exists()):
             if self.note:
                 Path(self.note).touch()

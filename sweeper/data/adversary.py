@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from sweeper import pulse
 from sweeper.data.operations.chance import draws_for, random_shares
 
 Norm = Literal["linf", "l2"]
@@ -67,6 +68,7 @@ class _Squashings(TorchFunctionMode):
 
 def slope(model: Scorer, images: Tensor, labels: Tensor, goal: Goal) -> tuple[Tensor, Tensor]:
     """The scores, and the goal's gradient in the images. No parameter's gradient is touched."""
+    pulse.beat()
     # In half precision small gradients round to zero, and a model would look robust.
     with torch.enable_grad(), torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):
         images = images.detach().requires_grad_()

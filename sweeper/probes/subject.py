@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sweeper import pulse
 from sweeper.data import Data
 from sweeper.data.geometry import centre, to_float
 from sweeper.data.objects import sample_rows
@@ -69,8 +70,11 @@ class Subject:
 
     def predict(self, images: Tensor, count: int = 1) -> Tensor:
         """[N, count]: the top classes of uint8 images."""
-        scores = torch.cat([self.model(to_float(batch)) for batch in images.split(BATCH)])
-        return scores.topk(count).indices
+        scores = []
+        for batch in images.split(BATCH):
+            pulse.beat("running the probes")
+            scores.append(self.model(to_float(batch)))
+        return torch.cat(scores).topk(count).indices
 
     def is_right(self, images: Tensor, labels: Tensor) -> Tensor:
         """[N], for labels [N] or [N, K]."""

@@ -17,6 +17,7 @@ from sweeper.spec.configs import Configs
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep
 from sweeper.spec.weight_files import starting_weights
+from sweeper.trial.machine import has_usable_gpu
 from sweeper.trial.rehearsal import model_warnings
 from sweeper.trial.scoring import Diverged
 from sweeper.trial.training import Training
@@ -38,7 +39,7 @@ def debug_sweep(
 
 
 def _debug(sweep: Sweep, data_folder: Path | None, notify: Callable[[str], None]) -> None:
-    on_gpu = torch.cuda.is_available() and sweep.resources.gpu not in (0, "none")
+    on_gpu = has_usable_gpu() and sweep.resources.gpu not in (0, "none")
     device = torch.device("cuda" if on_gpu else "cpu")
     data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder).to(device)
     for warning in model_warnings(sweep, unsettled=[]):

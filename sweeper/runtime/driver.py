@@ -101,8 +101,10 @@ def _search(
     started: Callable[[], None],
 ) -> None:
     from sweeper.runtime.ray.capacity import Capacity
+    from sweeper.runtime.ray.dispatcher import Dispatcher
     from sweeper.runtime.ray.placement import run_on_ray
     from sweeper.runtime.ray.session import ray_session
+    from sweeper.runtime.watch import Watch
     from sweeper.search.scheduler import Scheduler
 
     sweep = workspace.header.sweep
@@ -116,9 +118,9 @@ def _search(
                 capacity = Capacity(sweep.resources, progress.notify)
                 mirror.await_admission(stop.check)
                 started()
-                run_on_ray(
-                    scheduler, data, code, capacity, workspace.folder / "tune", stop.check, borrowed
-                )
+                watch = Watch(sweep.search, progress.say_in_log)
+                dispatcher = Dispatcher(scheduler, capacity, watch, (code, data), stop.check)
+                run_on_ray(dispatcher, workspace.folder / "tune", tidy=borrowed)
     workspace.update_header(state="out of time" if scheduler.out_of_time else "finished")
     for sentence in failed_arms(workspace.snapshot({})).values():
         progress.notify(f"Warning: {sentence}", "red")

@@ -45,6 +45,11 @@ class Progress:
         stamp = "" if self._console.is_terminal else time.strftime("%H:%M:%S ")
         self._console.print(Text(stamp + redact(message), style), soft_wrap=True)
 
+    def say_in_log(self, message: str) -> None:
+        """For what the live display shows anyway."""
+        if not self._console.is_terminal:
+            self.notify(message)
+
     def begin(self, sweep: Sweep, trials: list[Trial]) -> None:
         self._objective = sweep.objective
         self._over = sum(trial.is_over for trial in trials)

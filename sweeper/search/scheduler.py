@@ -22,6 +22,8 @@ from sweeper.trial.transfer import transfers
 
 MAX_DEATHS = 3
 """A trial fails when this many workers die under it with no checkpoint in between."""
+_GRACE_S = 10
+"""Past the time limit, a trial has this long to reach the end of its epoch."""
 
 
 class Scheduler:
@@ -136,6 +138,20 @@ class Scheduler:
         else:
             self._set_aside(trial)
             self._waiting.append(trial.key)
+
+    def is_overdue(self, job: Assignment) -> bool:
+        """Whether it holds up a search that is out of time, and must be `put_aside`."""
+        limit = self._sweep.search.time_limit or inf
+        searching = isinstance(job, Training) and job.trial.stage == "search"
+        return searching and monotonic() - self._began > limit + _GRACE_S
+
+    def put_aside(self, job: Assignment, doing: str) -> None:
+        self._progress.notify(
+            f"The time limit stopped {job.trial.key} while {doing}. It repeats that epoch when the "
+            "sweep runs again."
+        )
+        self._set_aside(self._workspace.trials[job.trial.key])
+        self._check_time()
 
     def _has_job(self) -> bool:
         self._check_time()

@@ -64,12 +64,9 @@ def _inheriting(
 def _as_shipped(stored: Sweep, today: dict[str, Any]) -> dict[str, Any]:
     """The stored sweep's spec, less what an earlier command set for itself alone."""
     spec = stored.as_spec()
-    del (
-        spec["resources"],
-        spec["probes"],
-        spec["search"]["time_limit"],
-        spec["search"]["max_failures"],
-    )
+    del spec["resources"], spec["probes"]
+    for key in ("time_limit", "trial_timeout", "stall_timeout", "max_failures"):
+        del spec["search"][key]
     # What all arms have in common moves up, where an override or a new arm will meet it.
     blocks = [body["training"] for body in spec["arms"].values()]
     shared = {k: v for k, v in blocks[0].items() if all(each.get(k) == v for each in blocks)}

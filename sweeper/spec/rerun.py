@@ -10,7 +10,10 @@ from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Arm, Choice, Range, Varied
 from sweeper.spec.sweep import Sweep
 
-LIMITS = ("search.max_params", "search.time_limit", "search.max_failures")
+LIMITS = (
+    *("search.max_params", "search.max_failures"),
+    *("search.time_limit", "search.trial_timeout", "search.stall_timeout"),
+)
 _FREE = (*LIMITS, "search.parallel", "data.curves")
 _MAY_RISE = ("search.trials", "search.confirm", "search.max_confirm")
 _MAY_BE_SET = ("search.margin", "search.start_from")

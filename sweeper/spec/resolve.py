@@ -9,6 +9,7 @@ from sweeper.options import Options
 from sweeper.spec.arms import check_training, resolve_arm
 from sweeper.spec.configs import Configs
 from sweeper.spec.contestants import expand, varied_axes
+from sweeper.spec.limits import check_limits
 from sweeper.spec.search_defaults import settle_search
 from sweeper.spec.search_options import Search
 from sweeper.spec.space import Arm
@@ -34,6 +35,7 @@ def resolve(written: Mapping[str, Any]) -> Sweep:
     """Validate everything that needs no data files; raises InputError."""
     spec = _Spec.parse(written)
     name = check_name(spec.name, "name")
+    check_limits(written)
     data_options = data.DataOptions.parse(spec.data, "data")
     metrics = data_options.metrics()
     objectives = _objectives(spec.objective, [*metrics, *data_options.calibrations()])

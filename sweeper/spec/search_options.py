@@ -53,6 +53,9 @@ class Search(Options):
     seed: int = 0
     max_params: PositiveInt | None = None
     time_limit: Annotated[PositiveFloat, BeforeValidator(_as_seconds)] | None = None
+    trial_timeout: Annotated[PositiveFloat, BeforeValidator(_as_seconds)] | None = None
+    stall_timeout: Annotated[float, BeforeValidator(_as_seconds), Field(ge=5)] | None = 900.0
+    """How long one step or batch may take before its trial counts as hung."""
     max_failures: int = Field(10, ge=0)
     parallel: PositiveInt | None = None
     """The most trials of one contestant at a time. Its default follows the sampler."""

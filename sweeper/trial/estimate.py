@@ -1,6 +1,5 @@
 """How long a sweep will take on this machine, from a few timed steps."""
 
-import os
 import timeit
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from sweeper.spec.sweep import Sweep
 from sweeper.spec.training_options import TrainingOptions
 from sweeper.trial import process
 from sweeper.trial.learner import Learner
+from sweeper.trial.machine import allowed_cores, has_usable_gpu
 from sweeper.trial.scoring import score
 
 _CONFIGS, _TIMED_STEPS, _SCORED_IMAGES = 6, 3, 256
@@ -40,12 +40,10 @@ def estimate(
 ) -> Estimate:
     """`samples` are buildable points of each arm."""
     resources, search = sweep.resources, sweep.search
-    on_gpu = torch.cuda.is_available() and resources.gpu not in (0, "none")
+    on_gpu = has_usable_gpu() and resources.gpu not in (0, "none")
     device = torch.device("cuda" if on_gpu else "cpu")
     # Trials that share a GPU slow each other down, so each GPU counts once.
-    slots = max(
-        1, torch.cuda.device_count() if on_gpu else int((os.cpu_count() or 1) / resources.cpu)
-    )
+    slots = max(1, torch.cuda.device_count() if on_gpu else int(allowed_cores() / resources.cpu))
     process.configure(max(1, int(resources.cpu)))
     data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder).to(device)
     seconds = {}

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sweeper import pulse
 from sweeper.data import ScoredSet
 from sweeper.models.model import Model
 from sweeper.suite import Suite
@@ -68,6 +69,7 @@ def score(
     for name in sorted(sets, key=lambda name: name != CLEAN):
         if not name.startswith(f"{split}/") or name in results:
             continue
+        pulse.beat(f"scoring {name}")
         scored_set, labels = sets[name], sets[name].labels
         scores = in_batches_that_fit(partial(_scores, model, scored_set), labels.device)
         # Minus infinity is a fair log-probability; the others can't be ranked.
@@ -88,7 +90,11 @@ def score(
 
 
 def _scores(model: Model, scored_set: ScoredSet, batch_size: int) -> Tensor:
-    return torch.cat([model(images) for images in scored_set.batches(batch_size, model)])
+    scores = []
+    for images in scored_set.batches(batch_size, model):
+        pulse.beat()
+        scores.append(model(images))
+    return torch.cat(scores)
 
 
 def in_batches_that_fit(work: Callable[[int], _T], device: torch.device) -> _T:

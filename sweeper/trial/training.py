@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import safetensors.torch
 import torch
 
+from sweeper import pulse
 from sweeper.data import Data
 from sweeper.metrics import is_accuracy
 from sweeper.own_code.generators import forked_generators, seed_generators
@@ -102,6 +103,7 @@ class _Loop:
             total, began = torch.zeros((), device=self._device), time.perf_counter()
             learner.model.train()
             for batch in batches:
+                pulse.beat(f"training step {learner.steps + 1:,} of {self._total_steps:,}")
                 total += learner.step(batch)
                 images, steps = images + len(batch.labels), steps + 1
                 due = learner.steps % self._epoch_steps == 0 or (

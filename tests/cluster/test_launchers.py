@@ -60,8 +60,16 @@ def test_what_must_last_is_in_named_volumes(services):
 
 def test_gpu_workers_are_plain_workers_with_gpus(services):
     plain, gpu = services["worker"], services["gpu-worker"]
-    assert {key for key in plain | gpu if plain.get(key) != gpu.get(key)} == {"deploy", "profiles"}
+    differing = {key for key in plain | gpu if plain.get(key) != gpu.get(key)}
+    assert differing == {"command", "deploy", "profiles"}
+    assert gpu["command"] == [word for word in plain["command"] if "--num-cpus" not in word]
     assert gpu["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+
+
+def test_rays_object_store_fits_in_shared_memory(services):
+    for name in ("head", "worker", "gpu-worker"):
+        most = services[name]["environment"]["RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES"]
+        assert int(most) < int(services[name]["shm_size"])
 
 
 def test_the_launcher_file_fits_rays_schema_and_installs_this_checkout():
@@ -69,6 +77,7 @@ def test_the_launcher_file_fits_rays_schema_and_installs_this_checkout():
 
     config = YAML(typ="safe").load(ROOT / "jobs/ray-cluster.yaml")
     validate_config(prepare_config(config))
+    assert config["auth"]["ssh_private_key"]
     assert sorted(config["file_mounts"].values()) == sorted(SOURCES)
     assert all((ROOT / source).exists() for source in SOURCES)
 

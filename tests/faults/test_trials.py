@@ -1,10 +1,11 @@
 import re
+from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
 
 import sweeper
-from tests.support import assert_mirrored_exactly, tiny_spec, toy_arm, trial_runs
+from tests.support import assert_mirrored_exactly, tiny_spec, toy_arm, trial_runs, wait_until
 
 pytestmark = pytest.mark.cluster
 
@@ -32,10 +33,47 @@ def test_each_fault_ends_its_own_trial_with_the_reason(rig):
         assert runs[fault].data.tags.get("reason", "").startswith(reason)
     files = MlflowClient(rig.uri).list_artifacts(runs["raise"].info.run_id)
     assert [file.path for file in files] == ["traceback.txt"]
+    assert "SIGKILL" in runs["die"].data.tags["reason"]
     assert "b-0 resumes after 128 images" in rig.log
     progress = rig.log.partition("Leaderboard")[0].splitlines()
     assert [line for line in progress if not re.match(r"\d\d:\d\d:\d\d ", line)] == []
     assert_mirrored_exactly(rig.uri, "tiny", 6)
+
+
+def test_a_death_names_its_signal_and_its_log(rig):
+    rig.spec = faulty(["none"])
+    rig.spec["arms"]["b"] = toy_arm(fault="crash")
+    driver = rig.start()
+    wait_until(lambda: "lost its worker" in rig.log or driver.poll() is not None, "it crashes")
+    log = re.search(r"it was ended by SIGSEGV .* Its log is (\S+) on ", rig.log)[1]
+    assert "toy_models.py" in Path(log).read_text()
+
+
+def test_a_hung_trial_fails_and_a_slow_one_does_not(rig):
+    rig.spec = faulty(["hang", "hang-in-c"], stall_timeout=10)
+    rig.spec["arms"]["slow"] = toy_arm(pause=3)
+    rig.finish()
+    runs = {run.data.params["fault"]: run.data.tags for run in trial_runs(rig.uri, "tiny")[0]}
+    assert runs["none"]["state"] == "complete"
+    assert runs["hang-in-c"]["reason"].startswith("it made no progress for 10 s")
+    assert re.search(r"training step 6 of 8 \(toy_models.py, .*sleep", runs["hang"]["reason"])
+    assert_mirrored_exactly(rig.uri, "tiny", 3)
+
+
+def test_a_trial_that_keeps_stepping_still_times_out(rig):
+    rig.spec = faulty(["none"], trial_timeout="10s")
+    rig.spec["arms"]["slow"] = toy_arm(pause=3)
+    rig.finish()
+    assert rig.recorded_states() == {("a", 0): "complete", ("slow", 0): "failed"}
+    assert "ran past search.trial_timeout (10 s)" in rig.log
+
+
+def test_the_time_limit_does_not_wait_for_an_epoch(rig):
+    rig.spec = faulty(["none", "hang"], time_limit=5)
+    rig.finish()
+    assert rig.recorded_states()["a", 1] == "interrupted"
+    assert "The time limit stopped a-1 while training step 6 of 8" in rig.log
+    assert sweeper.load("tiny", tracking_uri=rig.uri).state == "out of time"
 
 
 def test_past_the_failure_budget_it_stops_with_the_reason(rig):

@@ -211,7 +211,7 @@ def test_the_time_limit_sets_the_search_aside_and_confirms_the_winner_so_far(tmp
     assert [trial.state for trial in resumed if trial.stage == "search"] == ["complete"] * 4
 
 
-def test_the_time_limit_waits_for_a_checkpoint(tmp_path):
+def test_a_short_epoch_reaches_its_checkpoint_past_the_time_limit(tmp_path):
     written = spec(training={"epochs": 3, "batch_size": 32, "eval_every": 1}, time_limit=1e-9)
     for images in (128, 256, 384):
         with opened(tmp_path, written) as workspace:

@@ -8,9 +8,12 @@ from collections.abc import Callable
 import ray
 
 from sweeper.errors import InputError
+from sweeper.runtime.ray import internals
+from sweeper.runtime.ray.nodes import ask
 from sweeper.spec.sweep import Resources
+from sweeper.trial.machine import has_usable_gpu
 
-_REFRESH_S = 1.0
+_REFRESH_S, _ASKING_S = 1.0, 60
 _AUTOSCALER_DEMAND = 16
 """With `resources.wait`, this many trials beyond the cluster's size ask for room."""
 
@@ -21,10 +24,12 @@ class Capacity:
     def __init__(self, resources: Resources, notify: Callable[[str], None]) -> None:
         self._waits, self._notify = resources.wait, notify
         nodes = _nodes()
+        self._asked: set[str] = set()
         gpu = resources.gpu
-        if isinstance(gpu, str):
-            gpu = float(gpu == "auto" and any("GPU" in node for node in nodes))
-        self.request = {"CPU": resources.cpu} | ({"GPU": gpu} if gpu else {})
+        if gpu == "auto":
+            gpu = float((self._waits and internals.autoscaler_offers_gpus()) or self._finds_gpu())
+        self.request = {"CPU": resources.cpu} | ({} if gpu in (0, "none") else {"GPU": float(gpu)})
+        self._awaits_gpu = self._waits and resources.gpu == "auto" and not gpu
         self._slots, self._counted_at = -1, -math.inf
         self._warned = False
         if not (self._waits or self._count(nodes)):
@@ -38,6 +43,8 @@ class Capacity:
 
     def slots(self) -> int:
         if time.monotonic() - self._counted_at > _REFRESH_S:
+            if self._awaits_gpu and self._finds_gpu():
+                self.request, self._awaits_gpu, self._slots = self.request | {"GPU": 1.0}, False, -1
             slots, self._counted_at = self._count(_nodes()), time.monotonic()
             if slots != self._slots:
                 room = f"{slots} can run at a time" if slots else "Sweeper waits for such a node"
@@ -46,12 +53,27 @@ class Capacity:
         return self._slots + (_AUTOSCALER_DEMAND if self._waits else 0)
 
     def check_device(self, device: str) -> None:
-        if "GPU" in self.request and device == "cpu" and not self._warned:
+        """Of a worker that was given a GPU."""
+        if device == "cpu" and not self._warned:
             self._warned = True
             self._notify(
-                "Warning: a trial was given a GPU, but torch finds no CUDA on its node, so it "
-                "trains on the CPU. Install a CUDA build of torch, or set `resources.gpu: 0`."
+                "Warning: a trial was given a GPU, but torch finds no CUDA card that it can use on "
+                "its node, so it trains on the CPU. Install a build of torch for that card, or set "
+                "`resources.gpu: 0`."
             )
+
+    def _finds_gpu(self) -> bool:
+        """Among the nodes not yet asked. Ray also counts cards that torch can't use, as a Mac's."""
+        nodes = {n["NodeID"] for n in ray.nodes() if n["Alive"] and "GPU" in n["Resources"]}
+        fresh, self._asked = nodes - self._asked, self._asked | nodes
+        if not fresh:
+            return False
+        if ray.get_runtime_context().get_node_id() in fresh and has_usable_gpu():
+            return True
+        if any(ask(node, has_usable_gpu, timeout=_ASKING_S) is not False for node in fresh):
+            return True
+        self._notify("Ray lists a GPU that this build of torch can't use, so trials take none.")
+        return False
 
     def _count(self, nodes: list[dict[str, float]]) -> int:
         return sum(min(_fit(node, *need) for need in self.request.items()) for node in nodes)

@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from ray._private import ray_constants
+from ray._private import ray_constants, state, utils, worker
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray.experimental import internal_kv
+
+_NAMESPACE = "sweeper"
 
 
 @contextmanager
@@ -42,6 +45,37 @@ def forget_token() -> None:
 
 def actor_of(tune_trial: Any) -> Any:
     return tune_trial.temporary_state.ray_actor
+
+
+def actor_id(actor: Any) -> str:
+    return str(actor._actor_id.hex())
+
+
+def post(key: str, text: str) -> None:
+    """Into the head's key-value store, which answers while an actor is busy."""
+    internal_kv._internal_kv_put(key, text, namespace=_NAMESPACE)
+
+
+def read_post(key: str) -> bytes | None:
+    return internal_kv._internal_kv_get(key, namespace=_NAMESPACE)
+
+
+def remove_posts(prefix: str) -> None:
+    internal_kv._internal_kv_del(prefix, del_by_prefix=True, namespace=_NAMESPACE)
+
+
+def counted_cores() -> int:
+    return int(utils.get_num_cpus(override_docker_cpu_warning=True))
+
+
+def own_log() -> str:
+    """Where this worker's stderr goes."""
+    return str(worker.global_worker.get_err_file_path())
+
+
+def autoscaler_offers_gpus() -> bool:
+    """As far as the autoscaler has told the head, which older ones don't."""
+    return bool((state.state.get_max_resources_from_cluster_config() or {}).get("GPU"))
 
 
 def last_error(tune_trial: Any) -> str:

@@ -16,6 +16,7 @@ from sweeper.record.locations import redact
 from sweeper.runtime.ray import internals
 from sweeper.runtime.ray.cleanup import cleaning_up
 from sweeper.tracking.environment import environment, silenced
+from sweeper.trial.machine import allowed_cores
 
 _QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 _PRIVATE = {
@@ -27,6 +28,8 @@ _PRIVATE = {
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
 }
+_LONGEST_SCRATCH = 32
+"""A socket's path may have 103 bytes, and Ray adds up to 70 to its scratch folder's."""
 
 
 @contextmanager
@@ -36,6 +39,12 @@ def ray_session(address: str | None, modules: list[Path]) -> Iterator[bool]:
     `modules` are the user's own models, which a cluster's workers are sent.
     """
     with silenced("ray", "ray.tune", "ray.train"), ExitStack() as stack:
+        if ray.util.client.ray.is_connected():
+            raise InputError(
+                "This process is connected through Ray Client (`ray://`), and a sweep's driver "
+                "must be on one of the cluster's nodes. Use `sweeper.Cluster(URL).submit(spec)` "
+                "with the dashboard's URL, or call `ray.shutdown()` to run here."
+            )
         if ray.is_initialized():
             yield True
             return
@@ -64,8 +73,18 @@ def _private_token() -> Iterator[None]:
 
 
 def _start_private(marks: dict[str, str]) -> None:
-    with environment(_PRIVATE | marks), internals.starting_privately():
-        ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", **_QUIET)
+    scratch = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "")
+    moved = {"RAY_TMPDIR": "/tmp"} if len(os.fsencode(scratch)) > _LONGEST_SCRATCH else {}
+    # Ray knows of a container's quota, but would count the cores that this process is kept off.
+    cores = min(allowed_cores(), internals.counted_cores())
+    with environment(_PRIVATE | moved | marks), internals.starting_privately():
+        ray.init(
+            address="local",
+            num_cpus=cores,
+            include_dashboard=False,
+            _node_ip_address="127.0.0.1",
+            **_QUIET,
+        )
 
 
 def _join(address: str, modules: list[Path]) -> None:

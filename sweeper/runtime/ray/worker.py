@@ -1,6 +1,7 @@
 """The Ray actor that runs jobs, one Tune trial each. It reads no files and never sees MLflow."""
 
 import gc
+import platform
 import time
 from collections.abc import Generator
 from dataclasses import replace
@@ -10,27 +11,39 @@ import ray
 import torch
 from ray import tune
 
+from sweeper import pulse
 from sweeper.data import Data
+from sweeper.runtime.edition import edition
+from sweeper.runtime.ray import heartbeats
 from sweeper.trial import process
 from sweeper.trial.assignment import Assignment, Report, describe_environment, failure
+from sweeper.trial.machine import has_usable_gpu
 
 _IDLE_PAUSE_S = 0.05
 
 
 class Worker(tune.Trainable):
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        return tune.PlacementGroupFactory([config["request"]])
+
     def setup(self, config: dict[str, Any]) -> None:
-        process.configure(config["threads"])
-        self._device = torch.device(
-            "cuda" if config["gpu"] and torch.cuda.is_available() else "cpu"
-        )
+        if edition() != config["edition"]:
+            raise RuntimeError(
+                f"{platform.node()} has Sweeper {edition()}, and the driver has "
+                f"{config['edition']}. Install the same copy on every node."
+            )
+        request = config["request"]
+        process.configure(max(1, int(request["CPU"])))
+        self._device = torch.device("cuda" if "GPU" in request and has_usable_gpu() else "cpu")
         self._environment = describe_environment(self._device)
-        if (version := self._environment["version.sweeper"]) != config["version"]:
-            raise RuntimeError(f"a worker has Sweeper {version}, not {config['version']}")
+        heartbeats.start_sending(config["channel"])
         self._data: Data | None = None
         self._reports: Generator[Report, None, None] | None = None
 
     def assign(self, job: Assignment, supplies: list[ray.ObjectRef]) -> None:
         """The user's code and the data come as references, which only a first job fetches."""
+        pulse.beat("starting")
         self._reports = self._run(job, *supplies)
 
     def _run(

@@ -1,0 +1,47 @@
+"""Why a worker died, from Ray's account of it and from its own log."""
+
+import re
+from pathlib import Path
+
+from sweeper.runtime.ray.nodes import ask
+from sweeper.runtime.watch import Heartbeat
+
+_TAIL_BYTES, _PATIENCE_S = 20_000, 10
+_UNANNOUNCED = "Worker unexpectedly exits"
+
+
+class Coroner:
+    def __init__(self) -> None:
+        self._silent_nodes = {""}
+
+    def cause(self, error: str, last: Heartbeat) -> str:
+        cause = self._signal(error, last) or summarise(error)
+        return f"{cause.rstrip('.')}. Its log is {last.log} on {last.host}." if last.log else cause
+
+    def _signal(self, error: str, last: Heartbeat) -> str | None:
+        if "receives a SIGTERM" in error:
+            return "it was ended by SIGTERM"
+        if _UNANNOUNCED not in error or last.node in self._silent_nodes:
+            return None
+        if (log := ask(last.node, _tail, last.log, timeout=_PATIENCE_S)) is None:
+            self._silent_nodes.add(last.node)  # Or each of its workers would cost the same wait.
+            return None
+        if signals := re.findall(r"\*\*\* (SIG[A-Z]+) received", log):
+            return f"it was ended by {signals[0]} while {last.whereabouts}"
+        return (
+            "it left no word, as after SIGKILL, which the system sends when memory runs out, "
+            "or after `os._exit`"
+        )
+
+
+def summarise(error: str) -> str:
+    lines = [line.strip() for line in error.splitlines() if line.strip()] or ["unknown"]
+    if "running low on memory" in error or "OOM" in lines[0]:
+        return f"out of memory. {lines[0]}"[:300]
+    return (lines[-1] if "Traceback" in error or "File " in error else lines[0])[:300]
+
+
+def _tail(path: str) -> str:
+    with Path(path).open("rb") as log:
+        log.seek(max(0, Path(path).stat().st_size - _TAIL_BYTES))
+        return log.read().decode(errors="replace")

@@ -1,0 +1,44 @@
+"""Carries a worker's pulse to the driver, past the call that the worker may be stuck in."""
+
+import json
+import platform
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from dataclasses import asdict, replace
+
+import ray
+
+from sweeper import pulse
+from sweeper.own_code.tracebacks import is_users_file, show_frame
+from sweeper.runtime.ray import internals
+from sweeper.runtime.watch import Heartbeat
+
+_INTERVAL_S = 1
+
+
+def start_sending(channel: str) -> None:
+    """Call in the thread that runs the worker's jobs."""
+    context = ray.get_runtime_context()
+    first = Heartbeat(node=context.get_node_id(), host=platform.node(), log=internals.own_log())
+    key = f"{channel}/{context.get_actor_id()}"
+    internals.post(key, json.dumps(asdict(first)))
+    threading.Thread(target=_send, args=(key, first, threading.get_ident()), daemon=True).start()
+
+
+def listen(channel: str, actor_id: str) -> Heartbeat:
+    return Heartbeat(**json.loads(internals.read_post(f"{channel}/{actor_id}") or "{}"))
+
+
+def _send(key: str, sent: Heartbeat, thread: int) -> None:
+    while True:
+        time.sleep(_INTERVAL_S)
+        stack = traceback.extract_stack(sys._current_frames().get(thread))
+        frame = next((show_frame(f) for f in reversed(stack) if is_users_file(f.filename)), "")
+        heartbeat = replace(sent, **asdict(pulse.latest), frame=frame)
+        if heartbeat != sent:
+            with suppress(ray.exceptions.RayError):  # The head may be out of reach for a while.
+                internals.post(key, json.dumps(asdict(heartbeat)))
+                sent = heartbeat

@@ -1,0 +1,70 @@
+"""Checks that need a Ray of their own. Each is run by name, in a process without a network."""
+
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+import ray
+from ray.cluster_utils import Cluster
+from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
+from ray.experimental import internal_kv
+from ray.util.client.ray_client_helpers import ray_start_client_server
+
+import sweeper
+from sweeper.runtime.ray import capacity
+from sweeper.spec.sweep import Resources
+from tests.support import tiny_spec, toy_arm
+
+
+def autoscaling():
+    cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False})
+    try:
+        ray.init(address=cluster.address)
+        _a_gpu_node_joins(cluster)
+        _the_autoscaler_lists_gpu_nodes()
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+def _a_gpu_node_joins(cluster):
+    capacity.has_usable_gpu = lambda: True  # The node only claims a card.
+    waiting, count = threading.Event(), capacity.Capacity.slots
+    capacity.Capacity.slots = lambda self: (count(self), waiting.set())[0]
+    late = {"num_cpus": 2, "num_gpus": 1}
+
+    def join():
+        waiting.wait()
+        cluster.add_node(**late)
+        threading.Event().wait()  # A node ends with the thread that started it.
+
+    threading.Thread(target=join, daemon=True).start()
+    notes = Path("steps").absolute()
+    spec = tiny_spec(resources={"wait": True}, arms={"a": toy_arm("Witness", note=str(notes))})
+    assert set(sweeper.run(spec).table().state) == {"complete"}
+    assert {line.split()[2] for line in notes.read_text().splitlines()} == {"0"}
+
+
+def _the_autoscaler_lists_gpu_nodes():
+    capacity.has_usable_gpu = lambda: False
+    assert capacity.Capacity(Resources(wait=True), print).request == {"CPU": 1}
+    group = NodeGroupConfig(name="cards", resources={"CPU": 8, "GPU": 1}, max_count=4)
+    internal_kv._internal_kv_put(
+        ray._raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY,
+        ClusterConfig(node_group_configs=[group]).SerializeToString(),
+        namespace=ray._raylet.GCS_AUTOSCALER_STATE_NAMESPACE,
+    )
+    assert capacity.Capacity(Resources(wait=True), print).request == {"CPU": 1, "GPU": 1}
+
+
+def ray_client():
+    with (
+        ray_start_client_server(include_dashboard=False),
+        pytest.raises(sweeper.InputError, match=r"Ray Client.*submit"),
+    ):
+        sweeper.run(tiny_spec())
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

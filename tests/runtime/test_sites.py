@@ -1,0 +1,76 @@
+"""Machines and clusters as sites really set them up."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from sweeper.runtime.edition import edition
+from sweeper.runtime.ray.worker import Worker
+from sweeper.spec.document import to_yaml
+from sweeper.trial import machine
+from tests.cluster.containers import private_network
+from tests.support import ROOT, SWEEPER, tiny_spec, toy_arm
+
+ONE_TRIAL = tiny_spec(search={"trials": 1, "confirm": 0}, arms={"a": toy_arm()})
+
+
+def test_slurm_limits_the_cores_where_it_sets_no_affinity(monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    assert machine.allowed_cores() == 1
+
+
+@pytest.mark.parametrize(("card", "usable"), [((7, 0), False), ((7, 5), True), ((12, 1), True)])
+def test_a_card_older_than_torchs_kernels_is_not_usable(monkeypatch, card, usable):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: card)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "compute_120"])
+    assert machine.has_usable_gpu() == usable
+
+
+@pytest.mark.cluster
+def test_one_allowed_core_a_useless_gpu_and_a_long_scratch_folder(tmp_path):
+    scratch = tmp_path / "a-research-group" / "a-long-user-name" / "job_12345678"
+    scratch.mkdir(parents=True)
+    (tmp_path / "spec.yaml").write_text(to_yaml(ONE_TRIAL))
+    settings = {"TMPDIR": str(scratch), "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": "0"}
+    done = subprocess.run(
+        ["taskset", "-c", str(min(os.sched_getaffinity(0))), *SWEEPER, "run", "spec.yaml"],
+        cwd=tmp_path,
+        env=os.environ | settings | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    gpus = int(machine.has_usable_gpu())
+    assert f"Each trial takes 1 CPU, {gpus} GPU, and 1 can run at a time." in done.stderr
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("scene", ["autoscaling", "ray_client"])
+def test_on_a_cluster_of_the_callers_own(tmp_path, scene):
+    with private_network():
+        done = subprocess.run(
+            [sys.executable, "-m", "tests.runtime.scenes", scene],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": str(ROOT), "RAY_AUTH_MODE": "disabled"},
+            capture_output=True,
+            text=True,
+            timeout=400,
+        )
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_worker_with_other_code_of_the_same_version_is_refused(tmp_path):
+    shutil.copytree(ROOT / "sweeper", tmp_path / "sweeper")
+    asking = [sys.executable, "-c", "from sweeper.runtime.edition import *; print(edition())"]
+    assert subprocess.check_output(asking, cwd=tmp_path, text=True).strip() == edition()
+    with (tmp_path / "sweeper" / "seeds.py").open("a") as file:
+        file.write("CHANGED = True\n")
+    other = subprocess.check_output(asking, cwd=tmp_path, text=True).strip()
+    with pytest.raises(RuntimeError, match="Install the same copy on every node"):
+        Worker.setup(None, {"edition": other})
