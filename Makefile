@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-docs test-cluster lint pretrained
+.PHONY: demo test test-docs test-cluster lint pretrained carried
 
 demo: .venv/installed
 	$(BIN)/sweeper run quick --report
@@ -19,6 +19,13 @@ pretrained: .venv/installed
 
 test-cluster: .venv/installed
 	$(BIN)/pytest -m cluster
+
+# What `python -m benchmarks.gpu` needs on a machine that has PyTorch but no network.
+GPU_PYTHON ?= 3.12
+CARRIED ?= cloudpickle hypothesis psutil pydantic pytest ruamel.yaml safetensors
+carried: .venv/installed
+	$(BIN)/pip install --quiet --upgrade --target .carried --constraint constraints.txt \
+		--python-version $(GPU_PYTHON) --only-binary :all: $(CARRIED)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 Both sides train on 10,000 shifted digits, then score 2,000 images each of three ready-made sets.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -44,8 +45,10 @@ class Digits(Dataset):
         return self.transform(Image.fromarray(self.images[row, 0].numpy())), int(self.labels[row])
 
 
-def usual_epoch(family: str, settings: Settings) -> Work:
-    loaded, device = data.load(data.DataOptions.parse(DATA)), settings.device
+def usual_epoch(
+    family: str, settings: Settings, digits: dict = DATA, wrap: Callable = lambda function: function
+) -> Work:
+    loaded, device = data.load(data.DataOptions.parse(digits)), settings.device
     train = DataLoader(Digits(loaded.train.images, loaded.train.labels), BATCH, shuffle=True)
     scored = [
         DataLoader(TensorDataset(each.images / 255, each.labels), 128)
@@ -55,15 +58,15 @@ def usual_epoch(family: str, settings: Settings) -> Work:
 
     def epoch() -> list[int]:
         model = getattr(baselines, family)(40, **WINNERS[family]).to(device)
-        optimizer = torch.optim.Adam(model.parameters())
+        optimizer, loss = torch.optim.Adam(model.parameters()), wrap(model.loss)
         for images, labels in train:
             optimizer.zero_grad()
-            model.loss(images.to(device), labels.to(device)).backward()
+            loss(images.to(device), labels.to(device)).backward()
             optimizer.step()
-        model.eval()
+        forward = wrap(model.eval())
         with torch.no_grad():
             return [
-                sum(_right(model(images.to(device)).cpu(), labels) for images, labels in loader)
+                sum(_right(forward(images.to(device)).cpu(), labels) for images, labels in loader)
                 for loader in scored
             ]
 
@@ -75,17 +78,21 @@ def _right(scores: Tensor, labels: Tensor) -> int:
     return int((top.sort().values == labels.sort().values).all(1).sum())
 
 
-def sweeper_epoch(family: str, settings: Settings) -> Work:
-    """A whole trial, as a worker runs it."""
+def sweeper_epoch(
+    family: str, settings: Settings, digits: dict = DATA, capture: bool = True
+) -> Work:
+    """A whole trial, as a worker runs it. The work returns the path that its training took."""
     configure(settings.threads)
-    arm = {"model": family, **WINNERS[family], "training": {"epochs": 1, "batch_size": BATCH}}
-    sweep, device = resolve({"name": "bench", "data": DATA, "arms": {"a": arm}}), settings.device
-    loaded = data.load(data.DataOptions.parse(DATA)).to(device)
+    training = {"epochs": 1, "batch_size": BATCH, "capture": capture}
+    arm = {"model": family, **WINNERS[family], "training": training}
+    sweep, device = resolve({"name": "bench", "data": digits, "arms": {"a": arm}}), settings.device
+    loaded = data.load(data.DataOptions.parse(digits)).to(device)
     job = Training(sweep, Trial("a", 0, "search", "", {}, repeat=0, seed=0))
 
-    def epoch() -> None:
+    def epoch() -> str:
         (report,) = job.run(loaded, torch.device(device))
         assert report.state == "complete", report.reason
+        return report.environment["capture.training"]
 
     return epoch
 

@@ -17,6 +17,7 @@ ADDED: dict[str, dict[str, Any]] = {
         "weights": None,
         "label_smoothing": 0.0,
         "max_grad_norm": None,
+        "capture": False,
     },
     "search": {
         "parallel": None,

@@ -1,6 +1,6 @@
 """The `training.augment` block, and its operations on a batch of training objects."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import torch
@@ -21,6 +21,8 @@ SWITCHES = {
     "jitter": 1.25,
 }
 """The greatest strength of each. Draws are made in this order, so stored sweeps depend on it."""
+DRAWS = (*SWITCHES, "corruption")
+"""The names that `Augment.draw` may give."""
 _CORRUPTED_SHARE = 0.5
 
 
@@ -86,7 +88,7 @@ class Augment(Options):
         return draws
 
     def apply(
-        self, objects: Tensor, draws: dict[str, Tensor], place: Callable[[Tensor], Tensor]
+        self, objects: Tensor, draws: Mapping[str, Tensor], place: Callable[[Tensor], Tensor]
     ) -> Tensor:
         """The uint8 objects, augmented and put on the canvas by `place`."""
         for name, strength in self._switches():
@@ -98,7 +100,7 @@ class Augment(Options):
     def _switches(self) -> list[tuple[str, float]]:
         return [(name, float(getattr(self, name))) for name in SWITCHES]
 
-    def _corrupted(self, images: Tensor, draws: dict[str, Tensor], on_canvas: bool) -> Tensor:
+    def _corrupted(self, images: Tensor, draws: Mapping[str, Tensor], on_canvas: bool) -> Tensor:
         # Each is made for the whole batch, since picking its images out would stall a GPU.
         for number, corruption in enumerate(self.corruptions):
             if corruption.on_canvas == on_canvas:

@@ -1,7 +1,7 @@
 """Epochs of training batches, assembled on the training device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -9,7 +9,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from sweeper.data.augment import Augment
+from sweeper.data.augment import DRAWS, Augment
 from sweeper.data.geometry import centre, overlay, place, to_float
 from sweeper.data.objects import rows_of_other_classes
 from sweeper.data.operations.warps import is_flipped
@@ -18,7 +18,7 @@ from sweeper.errors import UnbuildableError
 from sweeper.task import Batch
 
 # Tensors with a row for each image of an epoch, or of a batch.
-Plan = dict[str, Tensor]
+Plan = Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -50,21 +50,45 @@ class TrainingSet:
         self, batch_size: int, seed: int, augment: Augment | None = None, other_view: bool = False
     ) -> Iterator[Batch]:
         """One epoch, which depends on these arguments alone."""
+        augment = augment or Augment()
+        for plan in self.plans(batch_size, seed, augment, other_view):
+            yield self.assemble(plan, augment)
+
+    def plans(
+        self, batch_size: int, seed: int, augment: Augment, other_view: bool
+    ) -> Iterator[Plan]:
+        """The random choices of each of those batches, on the device."""
         generator = torch.Generator().manual_seed(seed)
         plan = self._plan(generator, other_view)
-        augment = augment or Augment()
-        draws = augment.draw((len(self), self.labels_per_image), generator)
-        sizes = self._batch_sizes(batch_size)
-        for step, step_draws in zip(self._deal(plan, sizes), self._deal(draws, sizes), strict=True):
-            by_object = {name: numbers.flatten(0, 1) for name, numbers in step_draws.items()}
-            yield self._assemble(step, augment, by_object)
+        plan |= augment.draw((len(self), self.labels_per_image), generator)
+        sizes, device = self._batch_sizes(batch_size), self.images.device
+        pieces = {name: t.to(device, non_blocking=True).split(sizes) for name, t in plan.items()}
+        for step in range(len(sizes)):
+            yield {name: piece[step] for name, piece in pieces.items()}
+
+    def assemble(self, step: Plan, augment: Augment) -> Batch:
+        """Depends on the plan's tensors alone, so it can be part of a CUDA graph."""
+        draws = {name: step[name].flatten(0, 1) for name in DRAWS if name in step}
+        objects = self._on_canvas(step["rows"], step, augment, draws)
+        parts = to_float(objects)
+        if self.labels_per_image == 2:
+            return Batch(to_float(overlay(*objects.unbind(1))), step["labels"], parts)
+        if "other_rows" not in step:
+            return Batch(parts[:, 0], step["labels"], parts)
+        # Both views get the same crop and augmentation, so only the viewpoint differs.
+        other = to_float(self._on_canvas(step["other_rows"], step, augment, draws))[:, 0]
+        azimuth, elevation = step["view_change"].unbind(1)
+        if "flip" in draws:
+            azimuth = torch.where(is_flipped(augment.flip, draws["flip"]), -azimuth, azimuth)
+        change = torch.stack([azimuth, elevation], dim=1)
+        return Batch(parts[:, 0], step["labels"], parts, other, change)
 
     def _batch_sizes(self, batch_size: int) -> list[int]:
         """A single image left over joins the batch before it, since batch norm needs two."""
         full = max(0, math.ceil((len(self) - 1) / batch_size) - 1)
         return [batch_size] * full + [len(self) - full * batch_size]
 
-    def _plan(self, generator: torch.Generator, other_view: bool) -> Plan:
+    def _plan(self, generator: torch.Generator, other_view: bool) -> dict[str, Tensor]:
         shape = (len(self), self.labels_per_image, 2)
         reach = self._crop_reach
         order = torch.randperm(len(self), generator=generator)
@@ -88,27 +112,6 @@ class TrainingSet:
     @property
     def _crop_reach(self) -> int:
         return (self.images.shape[-1] - self.size) // 2
-
-    def _deal(self, plan: Plan, sizes: list[int]) -> Iterator[Plan]:
-        device = self.images.device
-        pieces = {name: t.to(device, non_blocking=True).split(sizes) for name, t in plan.items()}
-        for step in range(len(sizes)):
-            yield {name: piece[step] for name, piece in pieces.items()}
-
-    def _assemble(self, step: Plan, augment: Augment, draws: Plan) -> Batch:
-        objects = self._on_canvas(step["rows"], step, augment, draws)
-        parts = to_float(objects)
-        if self.labels_per_image == 2:
-            return Batch(to_float(overlay(*objects.unbind(1))), step["labels"], parts)
-        if "other_rows" not in step:
-            return Batch(parts[:, 0], step["labels"], parts)
-        # Both views get the same crop and augmentation, so only the viewpoint differs.
-        other = to_float(self._on_canvas(step["other_rows"], step, augment, draws))[:, 0]
-        azimuth, elevation = step["view_change"].unbind(1)
-        if "flip" in draws:
-            azimuth = torch.where(is_flipped(augment.flip, draws["flip"]), -azimuth, azimuth)
-        change = torch.stack([azimuth, elevation], dim=1)
-        return Batch(parts[:, 0], step["labels"], parts, other, change)
 
     def _on_canvas(self, rows: Tensor, step: Plan, augment: Augment, draws: Plan) -> Tensor:
         """uint8 [B, K, C, canvas, canvas]."""

@@ -46,7 +46,8 @@ def _debug(sweep: Sweep, data_folder: Path | None, notify: Callable[[str], None]
         notify(f"Warning: {warning}")
     for arm in sweep.arms:
         trial = _first_trial(sweep, arm)
-        job = Training(sweep, trial, weights=starting_weights(sweep, arm, trial.point))
+        weights = starting_weights(sweep, arm, trial.point)
+        job = Training(sweep, trial, weights=weights, may_capture=False)
         notify(f"Training {arm} on the {device.type}. {wording.settings(job.trial.point)}".strip())
         try:
             for report in job.run_unguarded(data, device):

@@ -99,7 +99,7 @@ class Scheduler:
         if isinstance(job, Probing):
             self._end_probing(trial, report)
             return False
-        trial = replace(trial, environment=report.environment or trial.environment)
+        trial = replace(trial, environment=trial.environment | report.environment)
         if report.evaluation:
             self._unsaved[trial.key].append(report.evaluation)
         if report.state != "running":

@@ -15,7 +15,7 @@ from sweeper.spec.space import Arm, Choice, Point, Range
 from sweeper.spec.sweep import Sweep
 
 _POINTS_TRIED = 40
-_LEAVE_THE_WEIGHTS_ALONE = {"training.compile", "training.eval_every"}
+_LEAVE_THE_WEIGHTS_ALONE = {"training.capture", "training.compile", "training.eval_every"}
 
 
 def idle_settings(written: Written, sweep: Sweep) -> list[str]:

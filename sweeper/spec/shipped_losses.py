@@ -4,7 +4,9 @@ Each changes the batch and then takes the model's own loss of it. So a capsule n
 margin loss and its decoder, and no family is made to train as another would.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import torch
 from pydantic import Field, PositiveFloat
@@ -16,10 +18,16 @@ from sweeper.models.model import Model
 from sweeper.options import Options
 from sweeper.task import Batch
 
+Numbers = Mapping[str, Any]
+"""What differs from step to step: floats or, in a step that may be captured, tensors of one."""
+
 
 class ShippedLoss(Options):
-    def changed(self, batch: Batch, model: Model, progress: float) -> Batch:
-        """`progress` runs from 0 to 1 over the whole training."""
+    def numbers(self, progress: float) -> dict[str, float]:
+        """Called before each step. `progress` runs from 0 to 1 over the whole training."""
+        raise NotImplementedError
+
+    def changed(self, batch: Batch, model: Model, numbers: Numbers) -> Batch:
         raise NotImplementedError
 
 
@@ -28,14 +36,15 @@ class Mixup(ShippedLoss):
 
     alpha: PositiveFloat = 0.2
 
-    def changed(self, batch: Batch, model: Model, progress: float) -> Batch:
+    def numbers(self, progress: float) -> dict[str, float]:
         drawn = torch.distributions.Beta(self.alpha, self.alpha).sample().item()
         # Each image stays the stronger half of its blend, and so remains what a decoder draws.
-        share = min(drawn, 1 - drawn)
+        return {"share": min(drawn, 1 - drawn)}
 
+    def changed(self, batch: Batch, model: Model, numbers: Numbers) -> Batch:
         def blend(rows: Tensor) -> Tensor:
             # The batch is shuffled, so an image's neighbour is a random partner.
-            return rows.lerp(rows.roll(1, 0), share)
+            return rows.lerp(rows.roll(1, 0), numbers["share"])
 
         soft_labels = blend(presence(batch.labels, model.task.classes))
         return replace(batch, images=blend(batch.images), soft_labels=soft_labels)
@@ -53,10 +62,13 @@ class Adversarial(ShippedLoss):
     warm_up: float = Field(0.0, ge=0, le=1)
     """The share of the training over which the attack's reach grows from nothing."""
 
-    def changed(self, batch: Batch, model: Model, progress: float) -> Batch:
+    def numbers(self, progress: float) -> dict[str, float]:
         reach = min(1, progress / self.warm_up) if self.warm_up else 1
         step_size = self.step_size or self.epsilon * min(1.25, 2.5 / self.steps)
-        attack = Attack(reach * self.epsilon, self.steps, reach * step_size, self.norm)
+        return {"epsilon": reach * self.epsilon, "step_size": reach * step_size}
+
+    def changed(self, batch: Batch, model: Model, numbers: Numbers) -> Batch:
+        attack = Attack(numbers["epsilon"], self.steps, numbers["step_size"], self.norm)
         count = max(1, round(self.share * len(batch.images)))
         images, labels = batch.images[:count], batch.labels[:count]
         # As it will be attacked when scored, and so that batch norms learn from one pass a step.

@@ -38,6 +38,8 @@ class TrainingOptions(Options):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is bfloat16 on a GPU that has it. Scoring is always in float32."""
     compile: bool = False
+    capture: bool = True
+    """On a GPU, replay steps and scoring as CUDA graphs wherever that changes no result."""
     loss: Part | None = None
     """In place of the model's own."""
     transform: Part | None = None
@@ -61,7 +63,8 @@ class TrainingOptions(Options):
             options = options.reset("lr_decay")
         if self.stop_at is None:
             options = options.reset("eval_every")
-        return options.reset("compile").model_copy(update={"augment": self.augment.canonical()})
+        options = options.reset("compile", "capture")
+        return options.model_copy(update={"augment": self.augment.canonical()})
 
     def learning_rate(self, step: int, steps_per_epoch: int) -> float:
         """A function of the step alone, so that a resumed trial needs no scheduler state."""

@@ -52,7 +52,8 @@ class Assignment:
                 return
             # A later job, such as probing, leaves the training's output as it is.
             output = {OUTPUT: transcript.text} if transcript.text and not self.trial.is_over else {}
-            yield replace(report, files=report.files | output, notice=transcript.notice)
+            notice = transcript.notice or report.notice
+            yield replace(report, files=report.files | output, notice=notice)
 
     def run_unguarded(self, data: Data, device: torch.device) -> Iterator[Report]:
         """For debugging: errors are raised, and prints and breakpoints are left alone."""

@@ -4,7 +4,7 @@ import timeit
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean, median
 
@@ -20,6 +20,8 @@ from sweeper.spec.space import Point, split_training
 from sweeper.spec.sweep import Sweep
 from sweeper.spec.training_options import TrainingOptions
 from sweeper.trial import process
+from sweeper.trial.capture.replaying import CALLS_TO_SETTLE
+from sweeper.trial.capture.stepping import Stepper
 from sweeper.trial.learner import Learner
 from sweeper.trial.machine import allowed_cores, has_usable_gpu
 from sweeper.trial.scoring import score
@@ -65,11 +67,12 @@ def _trial_seconds(
         raise InputError(f"arms.{arm}: can't be timed here, as {complaint}")
     model = registry.build(sweep.arms[arm].model, model_options, sweep.task)
     steps = data.train.steps(options.batch_size)
-    learner = Learner(model, options, steps, device)
-    batches = cycle(
-        data.train.batches(options.batch_size, 0, options.augment, model.needs_other_view)
-    )
-    step = _time(lambda: learner.step(next(batches)).item(), _TIMED_STEPS) if options.epochs else 0
+    stepper = Stepper(Learner(model, options, steps, device), data.train, options, device)
+    plans = cycle(data.train.plans(options.batch_size, 0, options.augment, model.needs_other_view))
+    if options.epochs and device.type == "cuda":
+        for plan in islice(plans, CALLS_TO_SETTLE):
+            stepper.step(plan)
+    step = _time(lambda: stepper.step(next(plans)).item(), _TIMED_STEPS) if options.epochs else 0
 
     def scoring(name: str) -> float:
         part = data.scored[name].take(slice(_SCORED_IMAGES))

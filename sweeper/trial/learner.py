@@ -2,7 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,6 +12,8 @@ from torch import Tensor
 from sweeper.models.model import Model
 from sweeper.own_code import is_reference
 from sweeper.spec.named_parts import make_optimizer
+from sweeper.spec.optimizers import OPTIMIZERS
+from sweeper.spec.shipped_losses import Numbers
 from sweeper.spec.space import split_part
 from sweeper.spec.training_options import TrainingOptions
 from sweeper.task import Batch
@@ -50,19 +54,48 @@ class Learner:
                 # Afresh for each epoch, so that a checkpoint needs none of its state.
                 self._transform = BatchTransform(self._options.transform)
             batch = self._transform(batch)
-        self._follow_schedule()
-        loss, clipped = self._backpropagate(batch)
-        if self._needs_closure:
-            self._optimizer.step(lambda: self._backpropagate(batch)[0])  # type: ignore[arg-type, return-value]
-        else:
-            self._optimizer.step()
-        self._zero_gradients()
+        return self.update(batch, self.advance())
+
+    def advance(self) -> dict[str, float]:
+        """Counts a step, and returns all the numbers that differ from one step to the next."""
+        options = self._options
+        numbers = self._loss.numbers(self.steps / (options.epochs * self._steps_per_epoch))
+        # Groups keep their ratios. An optimiser that sets its own rates is left to do so.
+        if options.schedule != "constant":
+            rate = options.learning_rate(self.steps, self._steps_per_epoch)
+            for number, peak in enumerate(self._peak_rates):
+                numbers[f"lr{number}"] = rate * (peak / options.lr)
         self.steps += 1
+        if options.weight_averaging:
+            # Starting fast keeps the random initial weights out of a short run's average.
+            numbers["averaging"] = 1 - min(options.weight_averaging, self.steps / (self.steps + 9))
+        return numbers
+
+    def update(self, batch: Batch, numbers: Numbers) -> Tensor:
+        """The device's share of a step. It can be captured if the numbers come as tensors."""
+        with self._rates_set(numbers):
+            loss, clipped = self._backpropagate(batch, numbers)
+            if self._needs_closure:
+                self._optimizer.step(partial(self._loss_again, batch, numbers))  # type: ignore[arg-type]
+            else:
+                self._optimizer.step()
+        self._zero_gradients()
         if clipped is not None:
             self._clipped_steps += clipped
         if self._options.weight_averaging:
-            self._average(self._options.weight_averaging)
+            self._average(numbers["averaging"])
         return loss
+
+    def parts(self) -> dict[str, object]:
+        """All that `update` reads or changes."""
+        models = {"model": self.model, "average": self.scored_model}
+        others = {"optimizer": self._optimizer, "clipped": self._clipped_steps}
+        return {**models, "loss": self._loss, **others}
+
+    @property
+    def has_fused_optimizer(self) -> bool:
+        is_known = any(type(self._optimizer) is each.kind for each in OPTIMIZERS.values())
+        return is_known and all(group["fused"] for group in self._optimizer.param_groups)
 
     def figures(self) -> dict[str, float]:
         """What to log besides the loss."""
@@ -70,22 +103,32 @@ class Learner:
             return {}
         return {"train/clipped": self._clipped_steps.item() / self.steps}
 
-    def _follow_schedule(self) -> None:
-        """Groups keep their ratios. An optimiser that sets its own rates is left to do so."""
-        if self._options.schedule == "constant":
-            return
-        rate = self._options.learning_rate(self.steps, self._steps_per_epoch)
-        for group, peak in zip(self._optimizer.param_groups, self._peak_rates, strict=True):
-            group["lr"] = rate * (peak / self._options.lr)
+    @contextmanager
+    def _rates_set(self, numbers: Numbers) -> Iterator[None]:
+        """What only a graph needs is taken back, so that a checkpoint holds none of it."""
+        is_capturing = self._device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        with ExitStack() as undo:
+            for number, group in enumerate(self._optimizer.param_groups):
+                if isinstance(rate := numbers.get(f"lr{number}"), Tensor):
+                    undo.callback(group.update, lr=group["lr"])
+                if rate is not None:
+                    group["lr"] = rate
+                if is_capturing and "capturable" in group:
+                    undo.callback(group.update, capturable=group["capturable"])
+                    group["capturable"] = True
+            yield
 
-    def _backpropagate(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+    def _loss_again(self, batch: Batch, numbers: Numbers) -> Tensor:
+        return self._backpropagate(batch, self._loss.numbers(float(numbers["progress"])))[0]
+
+    def _backpropagate(self, batch: Batch, numbers: Numbers) -> tuple[Tensor, Tensor | None]:
         """The loss, and whether its gradient was clipped."""
-        progress = self.steps / (self._options.epochs * self._steps_per_epoch)
         kind = "cuda" if self._device.type == "cuda" else "cpu"
-        # Weights that a user's loss first casts under `no_grad` would be cached without a gradient.
-        cached = self._options.loss is None
+        # Weights that a user's loss first casts under `no_grad` would be cached without a gradient,
+        # and torch supports no such cache in a graph.
+        cached = self._options.loss is None and not isinstance(numbers["progress"], Tensor)
         with torch.autocast(kind, torch.bfloat16, self.mixed_precision, cache_enabled=cached):
-            loss = self._loss(batch, progress)
+            loss = self._loss(batch, numbers)
         # Only now, as a loss that attacks the model with `backward` leaves gradients behind.
         self._zero_gradients()
         loss.backward()
@@ -99,11 +142,13 @@ class Learner:
             parameter.grad = None
 
     @torch.no_grad()
-    def _average(self, decay: float) -> None:
-        # Starting fast keeps the random initial weights out of a short run's average.
-        decay = min(decay, self.steps / (self.steps + 9))
+    def _average(self, share: float | Tensor) -> None:
         averages, latest = _floats(self.scored_model), _floats(self.model)
-        torch._foreach_lerp_(averages, latest, 1 - decay)
+        if isinstance(share, Tensor):
+            for average, weights in zip(averages, latest, strict=True):
+                average.lerp_(weights, share)
+        else:
+            torch._foreach_lerp_(averages, latest, share)
 
     def state(self) -> dict[str, Tensor]:
         state = {"steps": torch.tensor(self.steps), "clipped_steps": self._clipped_steps}

@@ -59,10 +59,11 @@ def score(
     sets: Mapping[str, ScoredSet],
     split: str,
     earlier: Mapping[str, Scored] | None = None,
+    forward_pass: Callable[[], Callable[[Tensor], Tensor]] | None = None,
 ) -> dict[str, Scored]:
     """Score the sets of one split, in float32, and add them to these weights' `earlier` results.
 
-    Leaves the model in eval mode.
+    `forward_pass` gives a faster way to call the model on a set. Leaves the model in eval mode.
     """
     model.eval()
     results = dict(earlier or {})
@@ -71,7 +72,9 @@ def score(
             continue
         pulse.beat(f"scoring {name}")
         scored_set, labels = sets[name], sets[name].labels
-        scores = in_batches_that_fit(partial(_scores, model, scored_set), labels.device)
+        # An attack runs the model itself between batches, and takes nearly all the time.
+        forward = forward_pass() if forward_pass and scored_set.attack is None else model
+        scores = in_batches_that_fit(partial(_scores, model, forward, scored_set), labels.device)
         # Minus infinity is a fair log-probability; the others can't be ranked.
         if (scores.isnan() | scores.isposinf()).any():
             raise Diverged(f"the model's scores on {name} are not finite")
@@ -89,11 +92,13 @@ def score(
     return results
 
 
-def _scores(model: Model, scored_set: ScoredSet, batch_size: int) -> Tensor:
+def _scores(
+    model: Model, forward: Callable[[Tensor], Tensor], scored_set: ScoredSet, batch_size: int
+) -> Tensor:
     scores = []
     for images in scored_set.batches(batch_size, model):
         pulse.beat()
-        scores.append(model(images))
+        scores.append(forward(images))
     return torch.cat(scores)
 
 

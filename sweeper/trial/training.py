@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import safetensors.torch
 import torch
 
 from sweeper import pulse
-from sweeper.data import Data
+from sweeper.data import Data, ScoredSet
 from sweeper.metrics import is_accuracy
 from sweeper.own_code.generators import forked_generators, seed_generators
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation
@@ -18,6 +18,7 @@ from sweeper.spec.space import split_training
 from sweeper.spec.training_options import TrainingOptions
 from sweeper.spec.weight_files import load_into, tensors_in
 from sweeper.trial.assignment import Assignment, Report
+from sweeper.trial.capture.stepping import Stepper
 from sweeper.trial.gradient_checks import check_attacks
 from sweeper.trial.learner import Learner
 from sweeper.trial.scoring import Diverged, Scored, figures, pack_predictions, score
@@ -33,6 +34,8 @@ class Training(Assignment):
     scores_test: bool = False
     weights: bytes | None = None
     """The content of the file that `training.weights` names, unless there is a checkpoint."""
+    may_capture: bool = True
+    """A debugger needs every step to run in Python."""
 
     def _run(self, data: Data, device: torch.device) -> Iterator[Report]:
         return _Loop(self, data, device).reports()
@@ -43,6 +46,8 @@ class _Loop:
         values = job.sweep.arms[job.trial.arm].values(job.trial.point)
         self._job, self._data, self._device = job, data, device
         self._options = TrainingOptions.parse(split_training(values)[1])
+        if not job.may_capture:
+            self._options = self._options.model_copy(update={"capture": False})
         self._epoch_steps = data.train.steps(self._options.batch_size)
         self._total_steps = self._epoch_steps * self._options.epochs
         model = build(job.sweep, job.trial)
@@ -56,20 +61,26 @@ class _Loop:
         if job.checkpoint is not None:
             self._learner.restore(safetensors.torch.load(job.checkpoint))
             self._seconds = {name: job.trial.metrics[name] for name in self._seconds}
+        self._stepper = Stepper(self._learner, data.train, self._options, device)
 
     def reports(self) -> Iterator[Report]:
+        for report in self._reports():
+            yield replace(report, environment=self._stepper.paths(), notice=self._stepper.notice())
+
+    def _reports(self) -> Iterator[Report]:
         learner, stop_at = self._learner, self._options.stop_at
         for images, trained in self._stretches():
             began = time.perf_counter()
+            self._stepper.recheck()
             # Evaluating must not shift the random numbers that training goes on with.
             with forked_generators(device=self._device):
-                results = score(learner.scored_model, self._followed, "val")
+                results = self._score(self._followed, "val", {})
                 metrics = trained | self._diagnose()
             reached = stop_at is not None and results["val/clean"].accuracy >= stop_at
             is_last = reached or learner.steps == self._total_steps
             if is_last:
                 for split in ("val", "test") if self._job.scores_test else ("val",):
-                    results = score(learner.scored_model, self._data.scored, split, results)
+                    results = self._score(self._data.scored, split, results)
                 metrics |= check_attacks(learner.scored_model, results)
             if is_last and stop_at is not None:
                 metrics["train/reached_stop_at"] = float(reached)
@@ -93,7 +104,7 @@ class _Loop:
         for epoch in range(learner.steps // self._epoch_steps, options.epochs):
             # Each epoch has its own seeds, so a checkpoint needs no random state.
             seed_generators(derive_seed(seed, "model", epoch))
-            batches = train.batches(
+            plans = train.plans(
                 options.batch_size,
                 derive_seed(seed, "data", epoch),
                 options.augment,
@@ -102,10 +113,10 @@ class _Loop:
             images, steps = epoch * len(train), 0
             total, began = torch.zeros((), device=self._device), time.perf_counter()
             learner.model.train()
-            for batch in batches:
+            for plan in plans:
                 pulse.beat(f"training step {learner.steps + 1:,} of {self._total_steps:,}")
-                total += learner.step(batch)
-                images, steps = images + len(batch.labels), steps + 1
+                total += self._stepper.step(plan)
+                images, steps = images + len(plan["labels"]), steps + 1
                 due = learner.steps % self._epoch_steps == 0 or (
                     every and learner.steps % every == 0
                 )
@@ -116,6 +127,11 @@ class _Loop:
                     yield images, {"train/loss": total.item() / steps, **learner.figures()}
                     total, steps, began = total.zero_(), 0, time.perf_counter()
                     learner.model.train()
+
+    def _score(
+        self, sets: Mapping[str, ScoredSet], split: str, earlier: dict[str, Scored]
+    ) -> dict[str, Scored]:
+        return score(self._learner.scored_model, sets, split, earlier, self._stepper.forward_pass)
 
     def _figures(self, results: dict[str, Scored], is_last: bool) -> dict[str, float]:
         sweep = self._job.sweep

@@ -15,7 +15,7 @@ from sweeper.models.model import Model
 from sweeper.models.own.adapter import CustomModel, plain
 from sweeper.own_code import import_reference, is_reference
 from sweeper.spec.named_parts import loss_keywords
-from sweeper.spec.shipped_losses import SHIPPED_LOSSES
+from sweeper.spec.shipped_losses import SHIPPED_LOSSES, Numbers
 from sweeper.spec.space import split_part
 from sweeper.spec.training_options import TrainingOptions
 from sweeper.task import Batch
@@ -43,10 +43,14 @@ class TrainingLoss:
             torch.compiler.reset()
             self._loss = torch.compile(self._loss)
 
-    def __call__(self, batch: Batch, progress: float) -> Tensor:
-        self._progress.fill_(progress)
+    def numbers(self, progress: float) -> dict[str, float]:
+        """What the loss needs to know at this point of the training."""
+        return {"progress": progress} | (self._shipped.numbers(progress) if self._shipped else {})
+
+    def __call__(self, batch: Batch, numbers: Numbers) -> Tensor:
+        self._progress.fill_(numbers["progress"])
         if self._shipped:
-            batch = self._shipped.changed(batch, self._model, progress)
+            batch = self._shipped.changed(batch, self._model, numbers)
         return self._loss(batch)
 
     def _own_loss(self, batch: Batch) -> Tensor:

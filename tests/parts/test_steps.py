@@ -82,7 +82,7 @@ def test_label_smoothing_is_the_same_in_training_and_in_the_model(name):
 
 def test_mixup_blends_images_and_labels_alike():
     model, batch = learner_of().model, random_batch(TASK, size=10)
-    mixed = Mixup(alpha=5).changed(batch, model, 0)
+    mixed = Mixup().changed(batch, model, Mixup(alpha=5).numbers(0))
     assert batch.labels.flatten().tolist() == list(range(10))
     torch.testing.assert_close(
         mixed.images, torch.einsum("bk,kchw->bchw", mixed.soft_labels, batch.images)
@@ -95,7 +95,8 @@ def test_an_attack_in_training_is_bounded_harmful_and_leaves_no_trace():
     before = copy.deepcopy(model.state_dict())
 
     def change(progress=0.25, **keywords):
-        return Adversarial(**keywords).changed(batch, model, progress).images - batch.images
+        loss = Adversarial(**keywords)
+        return loss.changed(batch, model, loss.numbers(progress)).images - batch.images
 
     attacked = change()
     assert attacked.abs().max() == pytest.approx(0.1, abs=1e-6)

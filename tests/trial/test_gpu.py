@@ -20,7 +20,6 @@ from sweeper.trial.process import place
 from sweeper.trial.scoring import score
 from sweeper.trial.training import Training
 from tests.models.support import backpropagate, narrowed, needs_gpu, random_batch
-from tests.support import tiny_spec
 
 pytestmark = needs_gpu
 
@@ -116,8 +115,8 @@ def test_predictions_on_every_kind_of_set_are_the_cpus():
 
 
 def training(arm, **options):
-    options = {"epochs": 3, "batch_size": 64, "weight_averaging": 0.9} | options
-    sweep = resolve(tiny_spec(data=DATA, arms={"a": arm}, training=options))
+    options = {"epochs": 3, "batch_size": 32, "weight_averaging": 0.9} | options
+    sweep = resolve({"name": "gpu", "data": DATA, "arms": {"a": arm}, "training": options})
     return Training(sweep, Trial("a", 0, "search", "id", {}, 0, seed=7))
 
 
@@ -145,6 +144,10 @@ def test_a_compiled_trial_follows_the_plain_one(digits):
 
 
 def test_a_sweep_packs_trials_on_the_gpu_and_its_winner_loads_on_the_cpu(tmp_path, digits):
+    for name in ("ray", "optuna", "mlflow"):
+        pytest.importorskip(name)
+    from tests.support import tiny_spec
+
     arms = {"capsules": {"model": "capsnet", "depth": 2, "reconstruction": "conditional"}}
     spec = tiny_spec(data=DATA, arms=arms, resources={"gpu": 0.5}, probes=True)
     results = sweeper.run(spec, home=tmp_path)

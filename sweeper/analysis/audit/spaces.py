@@ -11,7 +11,7 @@ from sweeper.spec.sweep import Sweep
 _AUGMENT = "training.augment."
 _COMPARED_WHOLE = (_AUGMENT, "training.weights", *(f"training.{kind}" for kind in PARTS))
 _BUDGETS = {"training.epochs", "training.stop_at"}
-_WITHOUT_EFFECT = {"training.compile", "training.eval_every"}
+_WITHOUT_EFFECT = {"training.capture", "training.compile", "training.eval_every"}
 # Each family has its own loss and output, so these are compared within a family only.
 _PART_OF_THE_FAMILY = {"loss", "class_dim"}
 

@@ -63,7 +63,8 @@ class Worker(tune.Trainable):
         if self._reports is None:
             time.sleep(_IDLE_PAUSE_S)
             return {"reports": []}
-        return {"reports": [replace(next(self._reports), environment=self._environment)]}
+        report = next(self._reports)
+        return {"reports": [replace(report, environment=self._environment | report.environment)]}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         if self._reports is not None:

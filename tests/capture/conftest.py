@@ -1,0 +1,19 @@
+"""These tests capture real graphs where there is a GPU, and use the stand-in elsewhere."""
+
+import pytest
+import torch
+
+from sweeper.layers.kernels import switch
+from sweeper.trial.capture.cuda_graph import GRAPHS
+from tests.capture.stand_in import RecordedGraph
+
+
+@pytest.fixture(autouse=True)
+def graphs_on_the_cpu(monkeypatch):
+    monkeypatch.setitem(GRAPHS, "cpu", RecordedGraph)
+    # So that the CPU takes the plain forms of the layers, as a GPU does.
+    monkeypatch.setattr(switch, "_ARE_ON", False)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # on tensors this small, threads only wait for each other
+    yield
+    torch.set_num_threads(threads)

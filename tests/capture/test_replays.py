@@ -1,0 +1,136 @@
+"""A captured trial ends with the very weights of an eager one."""
+
+import gc
+import weakref
+from dataclasses import replace
+
+import pytest
+import torch
+
+from sweeper.data.augment import SWITCHES
+from sweeper.data.batches import TrainingSet
+from sweeper.data.operations import CORRUPTIONS
+from sweeper.data.views import Views
+from sweeper.models import registry
+from sweeper.record.trials import WEIGHTS
+from sweeper.spec.optimizers import OPTIMIZERS
+from sweeper.spec.training_options import TrainingOptions
+from sweeper.task import Task
+from sweeper.trial import scoring
+from sweeper.trial.capture.cuda_graph import GRAPHS
+from sweeper.trial.capture.replaying import CALLS_TO_SETTLE, Replayer
+from sweeper.trial.capture.stepping import Stepper
+from sweeper.trial.learner import Learner
+from tests.capture.support import CNN, DATA, DEVICE, checked_path, job, outcome, reports
+from tests.models.support import narrowed
+
+SCHEDULES = ["constant", "exponential", "cosine", "one_cycle"]
+CAPSULES = {"model": "capsnet", "depth": 2, "width": 4, "primary_types": 2}
+FAMILIES = [
+    pytest.param(family.name, marks=[pytest.mark.cluster] * (family.name == "resnet18"))
+    for family in registry.FAMILIES
+]
+
+
+def thin(name):
+    options = narrowed(name).items()
+    return {"model": name} | {k: {"value": v} if isinstance(v, list) else v for k, v in options}
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family(name):
+    training = job(thin(name), epochs=1, schedule="one_cycle", weight_averaging=0.9, lr=1e-3)
+    assert checked_path(training) == "graph"
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_every_optimiser_and_schedule(optimizer, schedule):
+    assert checked_path(job(optimizer=optimizer, schedule=schedule, weight_decay=0.1)) == "graph"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"loss": {"use": "mixup", "alpha": 2}, "label_smoothing": 0.1, "max_grad_norm": 0.5},
+        {"loss": {"use": "adversarial", "steps": 1, "warm_up": 0.9}},
+        {"augment": dict.fromkeys(SWITCHES, True) | {"corruption": {"value": list(CORRUPTIONS)}}},
+        {"precision": "bfloat16"},
+        {"precision": "float32", "eval_every": 3},
+        {"arm": CAPSULES | {"routing": "random"}},
+        {
+            "arm": CAPSULES | {"reconstruction": "conditional", "decoder": 8},
+            "data": DATA | {"train": "multimnist-sample", "canvas": 36},
+        },
+        {"arm": thin("affine_autoencoder")},
+    ],
+    ids=["mixup", "attack", "augment", "bfloat16", "often", "random", "pairs", "affine"],
+)
+def test_every_other_part_of_a_step(options):
+    assert checked_path(job(**{"epochs": 1} | options)) == "graph"
+
+
+def test_a_second_view_is_assembled_in_the_graph():
+    azimuths = torch.arange(16) % 4 * 20
+    views = Views.of(torch.arange(16) // 4, azimuths, torch.zeros(16))
+    images = torch.randint(256, (16, 1, 29, 29), dtype=torch.uint8)
+    train = TrainingSet(images, torch.arange(16) // 4, 29, 29, 2, views=views).to(DEVICE)
+    options = TrainingOptions(augment={"flip": True})
+    name, losses = "viewpoint_autoencoder", []
+    for capture in (False, True):
+        torch.manual_seed(0)
+        model = registry.build(name, narrowed(name), Task(29, has_viewpoints=True))
+        chosen = options.model_copy(update={"capture": capture, "precision": "float32"})
+        stepper = Stepper(Learner(model, chosen, 8, DEVICE), train, chosen, DEVICE)
+        losses.append([stepper.step(p).item() for p in train.plans(2, 0, options.augment, True)])
+    assert losses[0] == losses[1] and stepper.paths()["capture.training"] == "graph"
+
+
+@pytest.mark.parametrize("averaging", [None, 0.9])
+def test_scoring_follows_the_weights(monkeypatch, averaging):
+    monkeypatch.setitem(scoring._BATCH, DEVICE.type, 4)
+    data = DATA | {"score_size": 34, "score": ["rotated"]}
+    assert checked_path(job(CAPSULES, data, weight_averaging=averaging), "scoring") == "graph"
+
+
+@pytest.mark.parametrize("capture", [True, False], ids=["captured", "eager"])
+@pytest.mark.parametrize("name", ["cnn", pytest.param("matrix_capsnet", marks=pytest.mark.cluster)])
+def test_resuming_is_exact(name, capture):
+    arm = CNN if name == "cnn" else thin(name)
+    first = job(arm, schedule="cosine", weight_averaging=0.9, capture=capture, lr=1e-3)
+    straight = reports(first)
+    trial = replace(first.trial, metrics=straight[0].evaluation.metrics)
+    [resumed] = reports(replace(first, trial=trial, checkpoint=straight[0].checkpoint))
+    assert hash(resumed.files[WEIGHTS]) == hash(straight[-1].files[WEIGHTS])
+    assert resumed.environment["capture.training"] == ("graph" if capture else "eager")
+
+
+def test_the_switch_changes_no_more_than_rounding():
+    on, off = (
+        reports(job(schedule="cosine", precision="float32", capture=c)) for c in (True, False)
+    )
+    assert set(off[-1].environment.values()) == {"eager"} and not off[-1].notice + on[-1].notice
+    losses = [found[-1].evaluation.metrics["train/loss"] for found in (on, off)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+    assert DEVICE.type != "cpu" or outcome(on) == outcome(off)
+
+
+def test_a_graph_is_freed_with_its_trial(monkeypatch):
+    graphs, make = weakref.WeakSet(), GRAPHS[DEVICE.type]
+    monkeypatch.setitem(GRAPHS, DEVICE.type, lambda d: graphs.add(graph := make(d)) or graph)
+    gc.disable()
+    try:
+        assert reports(job())[-1].environment["capture.training"] == "graph"
+        assert not graphs
+    finally:
+        gc.enable()
+
+
+def test_a_table_that_leaves_its_cache_outlives_the_graph():
+    cache = [torch.ones(4, device=DEVICE)]
+    replayer = Replayer(lambda x: x["x"] * cache[0], {"x": torch.ones(1, device=DEVICE)}, DEVICE)
+    for _ in range(CALLS_TO_SETTLE):
+        replayer({"x": torch.ones(4, device=DEVICE)})
+    table = weakref.ref(cache.pop())
+    assert table() is not None
+    assert replayer({"x": torch.full((4,), 3.0, device=DEVICE)}).tolist() == [3] * 4
