@@ -51,15 +51,15 @@ services:
 
   mlflow:
     <<: *image
+    # A later MLflow refuses its database until that is upgraded.
     command:
-      - mlflow
-      - server
-      - --host=0.0.0.0
-      - --port=5000
-      - --workers=1
-      - --backend-store-uri=postgresql+psycopg2://postgres@postgres:5432/postgres
-      - --artifacts-destination=/srv/artifacts
-      - --allowed-hosts=mlflow:5000,localhost:*,127.0.0.1:*
+      - sh
+      - -c
+      - >-
+        mlflow db upgrade postgresql+psycopg2://postgres@postgres:5432/postgres &&
+        exec mlflow server --host=0.0.0.0 --port=5000 --workers=1
+        --backend-store-uri=postgresql+psycopg2://postgres@postgres:5432/postgres
+        --artifacts-destination=/srv/artifacts '--allowed-hosts=mlflow:5000,localhost:*,127.0.0.1:*'
     environment:
       # Kept out of the URI, which shows in process lists and error messages.
       PGPASSWORD: ${POSTGRES_PASSWORD:?copy .env.example to .env and set it there}

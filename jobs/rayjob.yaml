@@ -2,6 +2,7 @@
 # Push the Dockerfile's image to your registry, fill in `image` and MLFLOW_TRACKING_URI, then:
 #   kubectl create configmap sweep --from-file=sweep.yaml=YOUR_SPEC
 #   kubectl apply --filename jobs/rayjob.yaml
+# MLflow's server refuses a service's name unless it was started with --allowed-hosts=mlflow:5000.
 # To resume, delete the RayJob alone and apply this again: the workspace's claim outlasts it.
 apiVersion: v1
 kind: PersistentVolumeClaim

@@ -21,6 +21,7 @@ ADDED: dict[str, dict[str, Any]] = {
     },
     "search": {
         "parallel": None,
+        "learn_from": None,
         "prune_after": 0.25,
         "design": "full",
         "margin": None,

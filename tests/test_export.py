@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -6,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from mlflow import MlflowClient
 from mlflow.models import Model
 
 import sweeper
@@ -80,6 +82,15 @@ def test_a_server_holds_the_report_and_the_registered_model(trained_home, tmp_pa
     assert page.read_bytes() in [path.read_bytes() for path in tmp_path.rglob("report.html")]
     registered = remote.export(tmp_path / "out", arm="cnn", register="best").registered
     assert_served(tmp_path, uri, {registered: remote.best(arm="cnn").load_model()})
+
+
+def test_the_registry_may_be_another_database(results, trained_home, tmp_path, monkeypatch):
+    tracking = f"sqlite:///{trained_home}/mlflow.db"
+    registry = f"sqlite:///{shutil.copy(trained_home / 'mlflow.db', tmp_path)}"
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", registry)
+    assert results.export(tmp_path / "out", arm="cnn", register="apart").registered
+    for uri, count in ((registry, 1), (tracking, 0)):
+        assert len(MlflowClient(tracking, uri).search_model_versions("name = 'apart'")) == count
 
 
 def test_the_model_has_a_signature_and_installs_no_sweeper(capsules):

@@ -18,6 +18,7 @@ from sweeper.cli.common import (
     TrustCode,
     note,
 )
+from sweeper.errors import SweeperError
 from sweeper.record.locations import redact, tracking_location, workspace_path
 
 
@@ -114,7 +115,9 @@ def score(
     with open_stored(workspace_path(home), name, note) as workspace:
         metrics = score_kept_models(workspace, entry, data, trust_code, note)
         print_further_scores(workspace.snapshot({}), metrics)
-        sync_workspace(workspace, tracking_location(tracking_uri, home), note, thorough=False)
+        uri = tracking_location(tracking_uri, home)
+        if missing := sync_workspace(workspace, uri, note, thorough=False):
+            note(f"Warning: {missing}")
 
 
 def sync(name: Name, home: Home = None, tracking_uri: TrackingUri = None) -> None:
@@ -124,7 +127,8 @@ def sync(name: Name, home: Home = None, tracking_uri: TrackingUri = None) -> Non
 
     uri = tracking_location(tracking_uri, home)
     with open_stored(workspace_path(home), name, note) as workspace:
-        sync_workspace(workspace, uri, note, thorough=True)
+        if missing := sync_workspace(workspace, uri, note, thorough=True):
+            raise SweeperError(missing)
     print(f"MLflow at {redact(uri)} holds all {len(workspace.trials)} trials of {name}.")
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import sys
@@ -34,6 +35,8 @@ _MODEL_CODE = (
 _REQUIREMENTS = ("numpy", "pydantic", "safetensors", "torch", "torchvision")
 # On PyPI the first is a stranger's, and the second is free for anyone to take.
 _NEVER_REQUIRED = {"sweeper", "robustness-sweeper"}
+_EXPORTS = "Sweeper exports"
+"""The experiment for models on a registry's own server. No sweep can have this name."""
 
 
 def save_model(snapshot: Snapshot, trial: Trial, path: Path) -> None:
@@ -74,17 +77,33 @@ def register_model(snapshot: Snapshot, trial: Trial, path: Path, name: str) -> s
     """Attach the saved model to the sweep's summary run, and return its `models:/` URI."""
     uri, run_id, folder = snapshot.tracking_uri, snapshot.summary_run_id, f"exports/{trial.key}"
     assert uri and run_id
+    registry = os.environ.get("MLFLOW_REGISTRY_URI") or uri
+    if registry != uri and tracking.is_server(registry):
+        # A server registers only what one of its own runs holds.
+        uri, run_id = registry, _new_run(registry, f"{snapshot.sweep.name}/{trial.key}")
     with tracking.reaching(uri):
-        client = mlflow.MlflowClient(uri, registry_uri=uri)
+        client = mlflow.MlflowClient(uri)
         run = client.get_run(run_id).info
         store = tracking.artifacts(uri, client.get_experiment(run.experiment_id), run_id)
         store.log_artifacts(str(path), folder)
-        # A server takes only its own name for the place; a workspace may have been moved.
-        root = run.artifact_uri if tracking.is_server(uri) else store.artifact_uri
+    with tracking.reaching(registry):
+        if tracking.is_database(registry):
+            tracking.connect(registry)
+        client = mlflow.MlflowClient(uri, registry_uri=registry)
         if not client.search_registered_models(f"name = '{name}'"):
             client.create_registered_model(name)
-        version = client.create_model_version(name, f"{root}/{folder}", run_id)
+        version = client.create_model_version(name, f"{run.artifact_uri}/{folder}", run_id)
     return f"models:/{name}/{version.version}"
+
+
+def _new_run(server: str, name: str) -> str:
+    with tracking.reaching(server):
+        client = tracking.connect(server)
+        found = client.get_experiment_by_name(_EXPORTS)
+        experiment_id = found.experiment_id if found else client.create_experiment(_EXPORTS)
+        run_id = client.create_run(experiment_id, run_name=name).info.run_id
+        client.set_terminated(run_id)
+    return run_id
 
 
 def _signature(task: Task) -> ModelSignature:

@@ -3,17 +3,24 @@
 import json
 import os
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+
+def read_lines(path: Path) -> Iterator[tuple[bytes, dict[str, Any] | None]]:
+    """Each line, with its entry if it is whole."""
+    for line in path.read_bytes().splitlines():
+        checksum, _, text = line.partition(b" ")
+        yield line, json.loads(text) if checksum == b"%08x" % zlib.crc32(text) else None
 
 
 def read_journal(path: Path) -> tuple[list[dict[str, Any]], list[int]]:
     """The whole entries, and the numbers of the damaged lines."""
     entries, damaged = [], []
-    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
-        checksum, _, text = line.partition(b" ")
-        if checksum == b"%08x" % zlib.crc32(text):
-            entries.append(json.loads(text))
+    for number, (line, entry) in enumerate(read_lines(path), start=1):
+        if entry is not None:
+            entries.append(entry)
         elif line:
             damaged.append(number)
     return entries, damaged

@@ -12,8 +12,12 @@ def workspace_path(home: PathLike | None = None) -> Path:
 
 
 def tracking_location(tracking_uri: str | None = None, home: PathLike | None = None) -> str:
-    default = f"sqlite:///{workspace_path(home) / 'mlflow.db'}"
+    default = sqlite_uri(workspace_path(home) / "mlflow.db")
     return tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or default
+
+
+def sqlite_uri(file: Path) -> str:
+    return "sqlite:///" + str(file).replace("%", "%25").replace("?", "%3F")
 
 
 def redact(text: object) -> str:

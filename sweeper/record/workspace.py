@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from sweeper.errors import InputError, SweeperError, suggest
 from sweeper.record import journal
+from sweeper.record.damage import Damage
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import FORMAT, Trial, check_format
 from sweeper.spec.space import arm_of
@@ -54,10 +55,7 @@ def open_workspace(home: Path, name: str, notify: Callable[[str], None]) -> Iter
         try:
             lock.acquire()
         except Timeout:
-            raise InputError(
-                f"{name!r} is already running in the workspace {home} ({holder.read_text()}). "
-                "Wait for it or stop it; a sweep has one writer."
-            ) from None
+            raise _already_running(folder, holder.read_text()) from None
     try:
         with _writing(folder):
             holder.write_text(f"process {os.getpid()} on {platform.node()}")
@@ -65,6 +63,19 @@ def open_workspace(home: Path, name: str, notify: Callable[[str], None]) -> Iter
         yield workspace
     finally:
         lock.release()
+
+
+def _already_running(folder: Path, holder: str) -> InputError:
+    message = (
+        f"{folder.name!r} is already running in the workspace {folder.parents[1]} ({holder}). "
+        "Wait for it or stop it; a sweep has one writer."
+    )
+    if not holder.endswith(f" on {platform.node()}"):
+        message += (
+            " On a file system without flock, as Lustre often is, a lock outlives a process that "
+            f"is killed. If you are sure that this one is gone, delete {folder / 'lock'}."
+        )
+    return InputError(message)
 
 
 @contextmanager
@@ -86,6 +97,8 @@ class Workspace:
         self.folder = folder
         self.trials: dict[str, Trial] = {}
         """By key. Records are replaced, never changed, so another thread may read a copy."""
+        self.saved: list[str] = []
+        """The key of each trial as it is saved, for another thread to follow."""
         self._journal = folder / "journal"
         if self._journal.exists():
             self._replay(notify)
@@ -94,10 +107,9 @@ class Workspace:
     def is_new(self) -> bool:
         return not hasattr(self, "header")
 
-    @property
-    def was_damaged(self) -> bool:
-        """Whether records were ever lost from the journal."""
-        return self._journal.with_suffix(".damaged").exists()
+    def damage(self) -> Damage:
+        """What the journal lost when it was last repaired."""
+        return Damage(self._journal.with_suffix(".damaged"))
 
     def save_header(self, header: Header) -> None:
         header = header.model_copy(update={"format": FORMAT})
@@ -132,6 +144,7 @@ class Workspace:
                 journal.sync_folder(folder)
             journal.append_entry(self._journal, entry, durable)
             self.trials[trial.key] = trial
+            self.saved.append(trial.key)
             for path in folder.glob("*"):
                 if path.name not in trial.files:
                     path.unlink()

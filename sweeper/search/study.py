@@ -15,6 +15,7 @@ from sweeper.record.selection import Candidate
 from sweeper.record.trials import Evaluation
 from sweeper.search.advice import Outcome, can_learn, suggest_point
 from sweeper.search.pruning import Pruner
+from sweeper.search.recall import Recall
 from sweeper.search.sobol import SobolPoints
 from sweeper.search.widening import new_ground
 from sweeper.seeds import derive_seed
@@ -39,7 +40,7 @@ class Study:
         self._sweep, self._name, self._arm = sweep, arm, sweep.arms[arm]
         self._configs, self._pruner = Configs(sweep, arm), Pruner(sweep)
         self._sampler, self._sobol = SAMPLERS[sweep.search.sampler], SobolPoints(sweep, arm)
-        self._outcomes: dict[str, Outcome] = {}
+        self._recall = Recall(len(sweep.objectives))
         self._ordinals: dict[str, int] = {}
         self.obstacle = ""
         """Why the latest config that could not be built was turned down."""
@@ -66,7 +67,7 @@ class Study:
     def adopt(self, config_id: str, point: Point) -> None:
         """Tell the study of a config that has begun."""
         self._seen.add(self._configs.identify(point))
-        self._outcomes[config_id] = Outcome(point)
+        self._recall.outcomes.append(Outcome(point))
         self._ordinals[config_id] = len(self._ordinals)
         self._pruner.begin(config_id)
 
@@ -78,16 +79,16 @@ class Study:
 
     def tell(self, config: Candidate) -> None:
         """All the config's repeats are over."""
-        config_id = config.first.config_id
-        point = self._outcomes[config_id].point
-        self._outcomes[config_id] = Outcome.of(point, config, self._sweep.objectives)
+        ordinal = self._ordinals[config.first.config_id]
+        point = self._recall.outcomes[ordinal].point
+        self._recall.end(ordinal, Outcome.of(point, config, self._sweep.objectives))
         self._pruner.end(config)
 
     def _offers(self) -> Iterator[Point]:
         """Points in order of preference. The next is asked for only if one is turned down."""
         if not self._sampler.listing:
             for given in self._first:
-                if not any(_has(tried.point, given) for tried in self._outcomes.values()):
+                if not any(_has(tried.point, given) for tried in self._recall.outcomes):
                     yield from self._completions(given)
             yield from self._draws({})
         # A listed space is walked once in all; a larger one is sampled afresh each time.
@@ -108,7 +109,8 @@ class Study:
 
     def _draws(self, given: Point) -> Iterator[Point]:
         search, objectives, step = self._sweep.search, self._sweep.objectives, len(self._ordinals)
-        sampler, outcomes = self._sampler, list(self._outcomes.values())
+        sampler, seed = self._sampler, derive_seed(search.seed, self._name, "recall", step)
+        outcomes = self._recall.at_most(search.learn_from, seed) if sampler.learns else []
         if not (sampler.learns and can_learn(outcomes, blind_configs(search.trials))):
             sampler, outcomes = SAMPLERS[sampler.start or search.sampler], []
         if sampler.drawing is None:

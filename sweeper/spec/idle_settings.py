@@ -10,6 +10,7 @@ from sweeper.spec.arms import resolve_arm
 from sweeper.spec.configs import Configs
 from sweeper.spec.contrasts import asked
 from sweeper.spec.document import Written, mentions, parse_assignment
+from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.search_options import Search
 from sweeper.spec.space import Arm, Choice, Point, Range
 from sweeper.spec.sweep import Sweep
@@ -32,6 +33,7 @@ def _of_search(sweep: Sweep) -> Iterator[str]:
         "design": all(len(o) < 2 for o in sweep.varied.values()) and "no arm varies two options",
         "margin": not asked(sweep) and "there is only one contestant",
         "prune_after": search.pruner == "none" and "there is no pruner",
+        "learn_from": not SAMPLERS[search.sampler].learns and "the sampler does not learn",
         "max_confirm": search.margin is None and "there is no `search.margin`",
     }
     for key, reason in reasons.items():

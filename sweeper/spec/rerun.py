@@ -14,7 +14,7 @@ LIMITS = (
     *("search.max_params", "search.max_failures"),
     *("search.time_limit", "search.trial_timeout", "search.stall_timeout"),
 )
-_FREE = (*LIMITS, "search.parallel", "data.curves")
+_FREE = (*LIMITS, "search.parallel", "search.learn_from", "data.curves")
 _MAY_RISE = ("search.trials", "search.confirm", "search.max_confirm")
 _MAY_BE_SET = ("search.margin", "search.start_from")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sweeper.errors import InputError
-from sweeper.spec.samplers import default_parallel
+from sweeper.spec.samplers import SAMPLERS, default_parallel
 from sweeper.spec.search_options import Search
 from sweeper.spec.space import Arm
 from sweeper.spec.sweep import COSTS
@@ -13,6 +13,8 @@ from sweeper.spec.sweep import COSTS
 _WHEN_VARYING = {"sampler": "qmc", "pruner": "none"}
 # Near its peak, at 30% of training, the rates that will win are often behind.
 _PRUNE_ONE_CYCLE_AFTER = 0.5
+# A proposal takes time in proportion to the configs considered, or more.
+_LEARN_FROM = 500
 
 
 def settle_search(
@@ -37,6 +39,8 @@ def settle_search(
         search = by_default(prune_after=_PRUNE_ONE_CYCLE_AFTER)
     configs_at_once = default_parallel(search.sampler, search.trials)
     search = by_default(parallel=configs_at_once and configs_at_once * search.repeats)
+    if SAMPLERS[search.sampler].learns and search.trials > _LEARN_FROM:
+        search = by_default(learn_from=_LEARN_FROM)
     _check_margin(search)
     if search.start_from and search.runs_in_full:
         raise InputError(

@@ -4,15 +4,15 @@ What is already there is learned from MLflow itself, so a mirror can stop anywhe
 or fill a new server. After any error it must be thrown away, and a new one made.
 """
 
-import gzip
-import json
 import platform
 import time
+import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 
-from mlflow.entities import Experiment, Run, RunTag
+from mlflow.entities import Experiment, Run
 
 from sweeper.errors import InputError
 from sweeper.record.snapshot import Header
@@ -21,23 +21,12 @@ from sweeper.record.workspace import Workspace
 from sweeper.spec.document import to_yaml
 from sweeper.tracking import mlflow_client as mlflow
 from sweeper.tracking import runs
+from sweeper.tracking.index import IndexWriter
+from sweeper.tracking.run_writer import RunWriter
 
 HEARTBEAT_S = 20
 _LEASE_S = 60
-_MAX_METRICS, _MAX_PARAMS = 800, 100
-
-
-@dataclass
-class _Mirrored:
-    """What one run is known to hold."""
-
-    run_id: str
-    started: float
-    trial: Trial | None = None
-    points: set[tuple[str, int]] = field(default_factory=set)
-    files: dict[str, int | None] = field(default_factory=dict)
-    has_params: bool = False
-    status: str = "RUNNING"
+_NAMED_TRIALS = 5
 
 
 class Mirror:
@@ -51,32 +40,66 @@ class Mirror:
         self._owner = f"{platform.node()}:{workspace.folder}"
         self._experiment = self._claim_experiment()
         self._summary = self._claim_summary()
-        self._index = self._summary.data.tags.get(mlflow.INDEX)
+        self._summary_id, tags = self._summary.info.run_id, self._summary.data.tags
+        # An audit that was cut short goes on under the same mark.
+        self._audit = (tags.get(mlflow.AUDIT) or f":{uuid.uuid4().hex[:8]}") if thorough else ""
+        self._runs: dict[str, RunWriter] = {}
+        self._seen_saves = len(workspace.saved)
+        trials = dict(workspace.trials)
+        self._survey(trials)
+        claim = {mlflow.OWNER: self._owner, mlflow.AUDIT: self._audit}
+        mlflow.set_tags(self._client, self._summary_id, claim)
+        if mlflow.is_database(uri) and not mlflow.sqlite_file(uri):
+            mlflow.follow_move(uri, self._experiment, workspace.folder.parents[1])
+            self._experiment = self._client.get_experiment(self._experiment.experiment_id)
+        self._summary_store = mlflow.artifacts(uri, self._experiment, self._summary_id)
+        self._index = IndexWriter(self._summary_store, tags.get(mlflow.INDEX), rewrite=thorough)
         self._summarised: Header | None = None
-        self._summarised_at, self._index_is_stale = 0.0, True
-        self._runs: dict[str, _Mirrored] = {}
-        self._survey(thorough)
-        self._client.set_tag(self._summary.info.run_id, mlflow.OWNER, self._owner)
+        self._tagged_at = time.monotonic()
+        # Dicts serve as ordered sets of trials' keys.
+        self._unindexed = dict.fromkeys(trials)
+        self._unscored = {k: None for k in trials if not (k in self._runs and self._runs[k].scored)}
+        self._unfiled = {key: None for key, run in self._runs.items() if not run.filed}
+        self._lacking: dict[str, None] = {}
 
     @property
     def run_ids(self) -> dict[str, str]:
         return {key: run.run_id for key, run in self._runs.items()}
 
-    def catch_up(self) -> Iterator[None]:
-        """Write what has changed, yielding after each run."""
-        header, trials = self._workspace.header, dict(self._workspace.trials)
-        stale = [
-            t for t in trials.values() if getattr(self._runs.get(t.key), "trial", None) is not t
-        ]
-        # Runs that wrongly show as running come first, in case time is short.
-        for trial in sorted(stale, key=lambda trial: trial.key not in self._runs):
-            self._write_run(header, self._workspace.trials[trial.key])
-            self._index_is_stale = True
-            yield
-        if self._index_is_stale or header is not self._summarised:
+    @property
+    def backlog(self) -> int:
+        """Shrinks with every step that a new mirror would not have to repeat."""
+        return len(self._unscored) + len({*self._unscored, *self._unfiled, *self._lacking})
+
+    def catch_up(self, retry: bool = False) -> Iterator[None]:
+        """Write what has changed, yielding after each step. Scores never wait long for files.
+
+        `retry` offers MLflow again what it did not take before.
+        """
+        if retry:
+            self._unfiled |= self._lacking
+        while True:
+            # Read before the trials, so that a sweep never shows as finished without some of them.
+            header = self._workspace.header
+            yield from self._write_scores()
+            yield from self._write_files()
             self._write_summary(header)
-        elif time.monotonic() - self._summarised_at > HEARTBEAT_S:
-            self._tag_summary({})
+            if not self._unfiled:
+                break
+        if self._audit:
+            self._tag_summary({mlflow.AUDIT: ""})
+
+    def missing(self) -> str:
+        """A line for each kind of thing that MLflow did not take; empty if it has everything."""
+        lacking: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for key in self._lacking:
+            for kind in self._runs[key].missing.items():
+                lacking[kind].append(key)
+        lines = []
+        for (name, why), keys in lacking.items():
+            more = f" and {len(keys) - _NAMED_TRIALS:,} more" if keys[_NAMED_TRIALS:] else ""
+            lines.append(f"  {name} of {', '.join(keys[:_NAMED_TRIALS])}{more}: {why}")
+        return "\n".join(lines)
 
     def _claim_experiment(self) -> Experiment:
         client, header = self._client, self._workspace.header
@@ -123,12 +146,12 @@ class Mirror:
             self._client.restore_run(summary.info.run_id)
         return summary
 
-    def _survey(self, thorough: bool) -> None:
+    def _survey(self, trials: dict[str, Trial]) -> None:
         found = mlflow.find_runs(self._client, self._experiment, "trial")
         found = [run for run in found if run.data.tags.get("state") != "superseded"]
-        strays = {run.info.run_id: run for run in found if not self._is_known(run)}
-        for run in strays.values():
-            self._check_not_behind(run)
+        strays = {run.info.run_id: run for run in found if not _is_known(run, trials)}
+        if strays:
+            self._check_not_behind(list(strays.values()))
         for run in found:
             key = run.data.tags[mlflow.TRIAL_KEY]
             if run.info.lifecycle_stage == "deleted":
@@ -137,23 +160,19 @@ class Mirror:
                 # Its record was torn, or a request that seemed to fail made it twice.
                 self._supersede(run.info.run_id)
             else:
-                self._runs[key] = self._inspect(run, self._workspace.trials[key], thorough)
+                self._runs[key] = RunWriter(self._client, run, trials[key].started, self._audit)
+                self._runs[key].recognise(trials[key])
 
-    def _is_known(self, run: Run) -> bool:
-        """Whether the workspace has the run's trial, and has it at least as far on."""
-        trial = self._workspace.trials.get(run.data.tags[mlflow.TRIAL_KEY])
-        if trial is None or run.info.start_time != runs.milliseconds(trial.started):
-            return False
-        return trial.is_over or not _has_ended(run)
-
-    def _check_not_behind(self, stray: Run) -> None:
-        owner = self._summary.data.tags[mlflow.OWNER]
-        if owner != self._owner or (_has_ended(stray) and not self._workspace.was_damaged):
-            raise InputError(
-                f"MLflow has trials of {self._experiment.name!r} that this workspace lacks, such "
-                f"as {stray.info.run_name}: a copy of it, {owner}, ran further. Go on from that "
-                "copy. If it is lost, rename the experiment in MLflow to keep its results."
-            )
+    def _check_not_behind(self, strays: list[Run]) -> None:
+        owner, damage = self._summary.data.tags[mlflow.OWNER], self._workspace.damage()
+        for stray in strays:
+            key, ended = stray.data.tags[mlflow.TRIAL_KEY], (stray.info.end_time or 0) / 1000
+            if owner != self._owner or (_has_ended(stray) and not damage.explains(key, ended)):
+                raise InputError(
+                    f"MLflow has trials of {self._experiment.name!r} that this workspace lacks, "
+                    f"such as {key}: a copy of it, {owner}, ran further. Go on from that copy. "
+                    "If it is lost, rename the experiment in MLflow to keep its results."
+                )
 
     def _supersede(self, run_id: str) -> None:
         """MLflow's deletion keeps the run and its files until `mlflow gc`."""
@@ -161,96 +180,94 @@ class Mirror:
         self._client.set_terminated(run_id, "KILLED")
         self._client.delete_run(run_id)
 
-    def _inspect(self, run: Run, trial: Trial, thorough: bool) -> _Mirrored:
-        run_id, status = run.info.run_id, run.info.status
-        if run.data.tags.get(mlflow.DIGEST) == runs.digest(trial) and not thorough:
-            points = {(point.key, point.step) for point in runs.metrics(trial)}
-            return _Mirrored(run_id, trial.started, trial, points, dict(trial.files), True, status)
-        history = (self._client.get_metric_history(run_id, name) for name in run.data.metrics)
-        points = {(point.key, point.step) for curve in history for point in curve}
-        listed = mlflow.artifacts(self._uri, self._experiment, run_id).list_artifacts()
-        ours = [entry.path for entry in listed if runs.is_trial_file(entry.path)]
-        return _Mirrored(run_id, trial.started, None, points, dict.fromkeys(ours), False, status)
+    def _write_scores(self) -> Iterator[None]:
+        saved = self._workspace.saved[self._seen_saves :]
+        self._seen_saves += len(saved)
+        self._unscored |= dict.fromkeys(saved)
+        self._unindexed |= dict.fromkeys(saved)
+        # Runs that wrongly show as running come first, in case time is short.
+        for key in sorted(self._unscored, key=lambda key: key not in self._runs):
+            trial = self._workspace.trials[key]
+            run = self._run_of(trial)
+            if run.scored is not trial:
+                run.write_scores(self._workspace.header, trial)
+            if not run.filed:
+                self._unfiled[key] = None
+            del self._unscored[key]
+            self._keep_lease()
+            yield
+        for key in self._unindexed:
+            run = self._runs[key]
+            assert run.scored
+            self._index.put(run.scored, run.run_id)
+        self._unindexed.clear()
 
-    def _write_run(self, header: Header, trial: Trial) -> None:
-        client = self._client
+    def _run_of(self, trial: Trial) -> RunWriter:
         if trial.key in self._runs and self._runs[trial.key].started != trial.started:
             # It started over, and logged points can't be taken back.
             self._supersede(self._runs.pop(trial.key).run_id)
         if trial.key not in self._runs:
-            tags = runs.identity(trial) | runs.library_versions()
-            started = runs.milliseconds(trial.started)
-            created = client.create_run(self._experiment.experiment_id, started, tags, trial.key)
-            self._runs[trial.key] = _Mirrored(created.info.run_id, trial.started)
-        run = self._runs[trial.key]
-        self._write_files(run, trial)
-        if run.status != runs.STATUS[trial.state]:
-            run.status = runs.STATUS[trial.state]
-            self._set_status(run.run_id, run.status, trial.ended)
-        points = [p for p in runs.metrics(trial) if (p.key, p.step) not in run.points]
-        params = [] if run.has_params else runs.params(header, trial)
-        run.points.update((point.key, point.step) for point in points)
-        while len(points) > _MAX_METRICS or len(params) > _MAX_PARAMS:
-            client.log_batch(run.run_id, points[:_MAX_METRICS], params[:_MAX_PARAMS])
-            points, params = points[_MAX_METRICS:], params[_MAX_PARAMS:]
-        # The digest is written last: it vouches for all the rest.
-        tags = runs.tags(header, trial) | {mlflow.DIGEST: runs.digest(trial)}
-        client.log_batch(run.run_id, points, params, [RunTag(*tag) for tag in tags.items()])
-        run.trial, run.has_params = trial, True
+            created = RunWriter.create(self._client, self._experiment, trial, self._audit)
+            self._runs[trial.key] = created
+        return self._runs[trial.key]
 
-    def _write_files(self, run: _Mirrored, trial: Trial) -> None:
-        wanted = {name: crc for name, crc in trial.files.items() if name != trial.checkpoint}
-        store = mlflow.artifacts(self._uri, self._experiment, run.run_id)
-        for name in run.files.keys() - trial.files.keys():
-            if runs.is_trial_file(name):
-                store.delete_artifacts(name)
-        for name, crc in wanted.items():
-            if run.files.get(name) == crc:
-                continue
-            if (content := self._workspace.read(trial, name)) is not None:
-                mlflow.upload(store, name, content)
-            elif trial.is_over and name in self._workspace.trials[trial.key].files:
-                # A running trial's output may only have grown since this record was taken.
-                self._notify(f"{self._workspace.path(trial, name)} is damaged; it is not mirrored.")
-        run.files = dict(wanted)
+    def _write_files(self) -> Iterator[None]:
+        """Until newer scores are due, or a file fails, which may mean that all of them would."""
+        began = time.monotonic()
+        for key in list(self._unfiled):
+            run = self._runs[key]
+            assert run.scored
+            store = mlflow.artifacts(self._uri, self._experiment, run.run_id)
+            run.write_files(store, partial(self._read, run.scored))
+            del self._unfiled[key]
+            self._lacking.pop(key, None)
+            if run.missing:
+                self._lacking[key] = None
+            yield
+            if run.missing or time.monotonic() - began > HEARTBEAT_S:
+                return
+
+    def _read(self, trial: Trial, name: str) -> bytes | None:
+        content = self._workspace.read(trial, name)
+        # A running trial's output may only have grown since this record was taken.
+        if content is None and trial.is_over and name in self._workspace.trials[trial.key].files:
+            self._notify(f"{self._workspace.path(trial, name)} is damaged; it is not mirrored.")
+        return content
 
     def _write_summary(self, header: Header) -> None:
-        """Queries read one index, since listing thousands of runs takes many seconds."""
-        run_id = self._summary.info.run_id
-        mirrored = [run for run in self._runs.values() if run.trial]
-        index = {
-            "header": header.model_dump(mode="json"),
-            "trials": [run.trial.to_json() for run in mirrored if run.trial],
-            "run_ids": self.run_ids,
-        }
-        store = mlflow.artifacts(self._uri, self._experiment, run_id)
-        # Two names take turns, so the one that the tag points to is always whole.
-        self._index = "index/b.json.gz" if self._index == "index/a.json.gz" else "index/a.json.gz"
-        mlflow.upload(
-            store, self._index, gzip.compress(json.dumps(index).encode(), compresslevel=1)
-        )
-        tags = {mlflow.INDEX: self._index, "trials": str(len(mirrored))}
-        if header is not self._summarised:
-            mlflow.upload(store, "spec.yaml", to_yaml(header.sweep.as_spec()).encode())
+        is_news, tags = header is not self._summarised, {}
+        if is_news or self._index.is_stale:
+            tags = {mlflow.INDEX: self._index.write(header), "trials": str(len(self._index))}
+        if is_news:
+            mlflow.upload(
+                self._summary_store, "spec.yaml", to_yaml(header.sweep.as_spec()).encode()
+            )
             view = f"mlflow.sharedViewState.{mlflow.VIEW}", runs.table_view(header.sweep)
             self._client.set_experiment_tag(self._experiment.experiment_id, *view)
             tags |= runs.sweep_tags(header) | {"sweep_state": header.state, "reason": header.reason}
-        self._tag_summary(tags)
-        if header is not self._summarised:
-            self._set_status(run_id, runs.STATUS[header.state], None)
-        self._summarised, self._index_is_stale = header, False
+        if tags:
+            self._tag_summary(tags)
+        if is_news:
+            mlflow.set_status(self._client, self._summary_id, runs.STATUS[header.state])
+        self._summarised = header
+        self._keep_lease()
+
+    def _keep_lease(self) -> None:
+        if time.monotonic() - self._tagged_at > HEARTBEAT_S:
+            self._tag_summary({})
 
     def _tag_summary(self, tags: dict[str, str]) -> None:
-        tags = tags | {mlflow.SYNCED_AT: datetime.now(UTC).isoformat(timespec="seconds")}
-        listed = [RunTag(key, value[:5000]) for key, value in tags.items()]
-        self._client.log_batch(self._summary.info.run_id, tags=listed)
-        self._summarised_at = time.monotonic()
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        mlflow.set_tags(self._client, self._summary_id, tags | {mlflow.SYNCED_AT: now})
+        self._tagged_at = time.monotonic()
 
-    def _set_status(self, run_id: str, status: str, ended: float | None) -> None:
-        if status == "RUNNING":
-            self._client.update_run(run_id, status)
-        else:
-            self._client.set_terminated(run_id, status, runs.milliseconds(ended or time.time()))
+
+def _is_known(run: Run, trials: dict[str, Trial]) -> bool:
+    """Whether the workspace has the run's trial, and has it at least as far on."""
+    trial = trials.get(run.data.tags[mlflow.TRIAL_KEY])
+    if trial is None or run.info.start_time != runs.milliseconds(trial.started):
+        return False
+    return trial.is_over or not _has_ended(run)
 
 
 def _has_ended(run: Run) -> bool:

@@ -2,9 +2,11 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.locations import redact
@@ -14,21 +16,28 @@ from sweeper.tracking.environment import environment, silenced
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
 import sqlalchemy
-from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Run, ViewType
+from mlflow.entities import Experiment, Run, RunTag, ViewType
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from sweeper.tracking import database
+from sweeper.tracking.refusals import refusal, summarise
 
 SWEEP_ID, FORMAT_TAG = "sweeper.id", "sweeper.format"
 ROLE, TRIAL_KEY, DIGEST = "sweeper.role", "sweeper.trial", "sweeper.digest"
 INDEX, SYNCED_AT, OWNER = "sweeper.index", "sweeper.synced_at", "sweeper.owner"
+SCORES_DIGEST, AUDIT, MISSING = "sweeper.scores_digest", "sweeper.audit", "missing"
+PROGRESS_TAGS = DIGEST, SCORES_DIGEST, MISSING
 VIEW = "sweeper"
 """The saved view of the runs table that `sweeper ui` opens."""
 
-_SETTINGS = {
-    # A blind retry would create a run twice, and holds a caller up for minutes.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+_MAX_TAG = 5000
+_DEFAULTS = {
+    # With MLflow's own, a server that is down holds a caller up for four minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": "0.2",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
@@ -37,7 +46,8 @@ _SETTINGS = {
 
 @contextmanager
 def mlflow_settings() -> Iterator[None]:
-    with environment(_SETTINGS), silenced("mlflow", "alembic", "urllib3"):
+    unset = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}
+    with environment(unset), silenced("mlflow", "alembic", "urllib3"):
         yield
 
 
@@ -52,7 +62,7 @@ def is_database(uri: str) -> bool:
 def sqlite_file(uri: str) -> Path | None:
     if not uri.startswith("sqlite:///"):
         return None
-    return Path(uri.removeprefix("sqlite:///").partition("?")[0]).resolve()
+    return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).resolve()
 
 
 def check_uri(uri: str) -> None:
@@ -64,21 +74,54 @@ def check_uri(uri: str) -> None:
 
 
 def connect(uri: str) -> MlflowClient:
-    """A SQLite file that is missing is created."""
+    """A SQLite file that is missing is created, and a workspace's own is kept usable."""
     check_uri(uri)
-    if (file := sqlite_file(uri)) and not file.exists():
-        # Made aside, because MLflow can't finish a schema whose creation was cut short.
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".new-", dir=file.parent) as folder:
-            draft = Path(folder, file.name)
-            MlflowClient(f"sqlite:///{draft}")
-            with FileLock(file.with_name(f".{file.name}.lock")):
-                if not file.exists():
-                    draft.rename(file)
-    elif is_database(uri) and not file:
+    if file := sqlite_file(uri):
+        return _open_file(uri, file)
+    if is_database(uri):
         # MLflow retries a database that is down for minutes.
         sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
     return MlflowClient(uri)
+
+
+def _open_file(uri: str, file: Path) -> MlflowClient:
+    if not file.exists():
+        database.create(file)
+    try:
+        client = MlflowClient(uri)
+    except Exception as error:
+        is_own = file.name == "mlflow.db" and file.with_name("sweeps").is_dir()
+        if not (is_own and database.has_other_schema(error)):
+            raise
+        database.upgrade(file)
+        client = MlflowClient(uri)
+    # A read-only copy can still be queried, as `artifacts` finds its files.
+    with suppress(sqlalchemy.exc.OperationalError):
+        for experiment in find_experiments(client, ViewType.ALL):
+            follow_move(uri, experiment, file.parent)
+    return client
+
+
+def follow_move(uri: str, experiment: Experiment, home: Path) -> None:
+    """MLflow's paths are absolute, and so wrong once a workspace has been moved or copied."""
+    if folder := database.moved_folder(experiment.artifact_location, home):
+        database.repoint(uri, experiment.artifact_location, folder.as_uri())
+
+
+def find_experiments(client: MlflowClient, view: int = ViewType.ACTIVE_ONLY) -> list[Experiment]:
+    """Those that hold sweeps."""
+    return list(client.search_experiments(view, 50_000, f"tags.`{SWEEP_ID}` LIKE '%'"))
+
+
+def set_tags(client: MlflowClient, run_id: str, tags: dict[str, str]) -> None:
+    client.log_batch(run_id, tags=[RunTag(key, value[:_MAX_TAG]) for key, value in tags.items()])
+
+
+def set_status(client: MlflowClient, run_id: str, status: str, ended: float | None = None) -> None:
+    if status == "RUNNING":
+        client.update_run(run_id, status)
+    else:
+        client.set_terminated(run_id, status, int(1000 * (ended or time.time())))
 
 
 def find_runs(client: MlflowClient, experiment: Experiment, role: str) -> list[Run]:
@@ -105,10 +148,7 @@ def artifact_folder(uri: str, home: Path, name: str) -> Path:
 
 def artifacts(uri: str, experiment: Experiment, run_id: str) -> ArtifactRepository:
     location = experiment.artifact_location
-    if (file := sqlite_file(uri)) and (
-        moved := artifact_folder(uri, file, experiment.name)
-    ).exists():
-        # MLflow's own path is absolute, and so wrong once a workspace has been moved.
+    if (file := sqlite_file(uri)) and (moved := database.moved_folder(location, file.parent)):
         location = moved.as_uri()
     return get_artifact_repository(f"{location}/{run_id}/artifacts", tracking_uri=uri)
 
@@ -134,14 +174,6 @@ def deleted_error(experiment: Experiment) -> InputError:
     )
 
 
-def summarise(error: Exception) -> str:
-    """The root of one of MLflow's long chains of errors, without credentials."""
-    root: BaseException = error
-    while cause := root.__cause__ or root.__context__:
-        root = cause
-    return redact(f"{type(root).__name__}: {' '.join(str(root).split())}")[:300]
-
-
 @contextmanager
 def reaching(uri: str) -> Iterator[None]:
     """Turns what MLflow, its drivers and the network raise into one clear error."""
@@ -151,4 +183,5 @@ def reaching(uri: str) -> Iterator[None]:
         except SweeperError:
             raise
         except Exception as error:
-            raise SweeperError(f"MLflow at {redact(uri)} failed: {summarise(error)}") from None
+            failure = f"MLflow at {redact(uri)} failed: {summarise(error)}"
+            raise SweeperError(refusal(uri, error) or failure) from None

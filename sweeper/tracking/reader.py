@@ -1,19 +1,19 @@
 """Read sweeps from MLflow, with nothing but the tracking URI."""
 
-import gzip
-import json
 from datetime import datetime
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, ViewType
+from mlflow.entities import Experiment
 
 from sweeper.errors import InputError, SweeperError, suggest
 from sweeper.record.locations import redact
-from sweeper.record.snapshot import Header, Snapshot
+from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial, check_format
 from sweeper.spec.sweep import check_name
 from sweeper.tracking import mlflow_client as mlflow
+from sweeper.tracking.index import IndexReader
+from sweeper.tracking.refusals import summarise
 
 _INDEX_READS = 3
 
@@ -21,33 +21,41 @@ _INDEX_READS = 3
 def read_sweep(name: str, uri: str) -> Snapshot:
     with mlflow.reaching(uri):
         client, experiment = find_experiment(name, uri)
+        index = IndexReader()
         for attempt in range(_INDEX_READS):
             summary_id, tags = _summary(client, experiment)
             if mlflow.INDEX not in tags:
                 raise SweeperError(f"{name!r} has only just begun; MLflow holds nothing of it yet.")
             try:
                 store = mlflow.artifacts(uri, experiment, summary_id)
-                index = json.loads(gzip.decompress(mlflow.download(store, tags[mlflow.INDEX])))
+                header, trials, run_ids = index.read(store, tags[mlflow.INDEX])
                 break
             except Exception as error:
                 # A running sweep may have come round to rewriting the very file being read.
                 if attempt == _INDEX_READS - 1:
                     raise SweeperError(
-                        f"Can't read the artifacts of {name!r} ({mlflow.summarise(error)}). From "
+                        f"Can't read the artifacts of {name!r} ({summarise(error)}). From "
                         "another machine that takes a server started with --artifacts-destination. "
                         f"If they are lost, `sweeper sync {name}` writes them again."
                     ) from None
 
     def fetch(trial: Trial, file: str) -> bytes:
         with mlflow.reaching(uri):
-            store = mlflow.artifacts(uri, experiment, index["run_ids"][trial.key])
-            return mlflow.download(store, file)
+            try:
+                return mlflow.download(mlflow.artifacts(uri, experiment, run_ids[trial.key]), file)
+            except Exception as error:
+                missing = client.get_run(run_ids[trial.key]).data.tags.get(mlflow.MISSING, "")
+                why = f"It did not take {missing}" if f"{file}:" in missing else summarise(error)
+                raise SweeperError(
+                    f"Can't read {file} of trial {trial.key} from MLflow. {why}\n"
+                    f"`sweeper sync {name}` writes it again from the workspace."
+                ) from None
 
     return Snapshot(
-        header=Header.from_json(index["header"]),
-        trials=[Trial.from_json(trial) for trial in index["trials"]],
+        header=header,
+        trials=trials,
         fetch=fetch,
-        run_ids=index["run_ids"],
+        run_ids=run_ids,
         synced_at=datetime.fromisoformat(tags[mlflow.SYNCED_AT]),
         tracking_uri=uri,
         summary_run_id=summary_id,
@@ -59,7 +67,8 @@ def list_sweeps(uri: str) -> list[dict[str, Any]]:
         return []
     with mlflow.reaching(uri):
         client = mlflow.connect(uri)
-        summaries = {found.name: _summary(client, found)[1] for found in _experiments(client)}
+        experiments = mlflow.find_experiments(client)
+        summaries = {found.name: _summary(client, found)[1] for found in experiments}
     return [
         {
             "name": name,
@@ -82,7 +91,7 @@ def find_experiment(name: str, uri: str) -> tuple[MlflowClient, Experiment]:
     client = mlflow.connect(uri)
     experiment = client.get_experiment_by_name(name)
     if experiment is None or mlflow.SWEEP_ID not in experiment.tags:
-        hint = suggest(name, [found.name for found in _experiments(client)])
+        hint = suggest(name, [found.name for found in mlflow.find_experiments(client)])
         raise InputError(f"MLflow at {redact(uri)} has no sweep {name!r}. {hint}")
     if experiment.lifecycle_stage == "deleted":
         raise mlflow.deleted_error(experiment)
@@ -102,11 +111,6 @@ def attach(snapshot: Snapshot, name: str, content: bytes) -> None:
 def _is_missing(uri: str) -> bool:
     file = mlflow.sqlite_file(uri)
     return file is not None and not file.exists()
-
-
-def _experiments(client: MlflowClient) -> list[Experiment]:
-    ours = f"tags.`{mlflow.SWEEP_ID}` LIKE '%'"
-    return list(client.search_experiments(ViewType.ACTIVE_ONLY, 50_000, ours))
 
 
 def _summary(client: MlflowClient, experiment: Experiment) -> tuple[str, dict[str, str]]:

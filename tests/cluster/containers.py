@@ -78,14 +78,18 @@ class Container:
         output = process.communicate(timeout=300)[0]
         return process.returncode, output
 
+    @property
+    def is_alive(self):
+        return self._process.poll() is None
+
     def kill(self):
         """Every process at once, as when a machine loses power."""
-        if self._process.poll() is None:
+        if self.is_alive:
             self._init().kill()
             self._process.wait()
 
     def check_alive(self):
-        assert self._process.poll() is None, (self.disk / "output").read_text()
+        assert self.is_alive, (self.disk / "output").read_text()
 
     def _init(self):
         self.check_alive()

@@ -55,7 +55,7 @@ def test_what_must_last_is_in_named_volumes(services):
     assert kept("head") == {head["SWEEPER_HOME"], head["SWEEPER_DATA"]}
     assert kept("postgres") == {"/var/lib/postgresql/data"}
     [artifacts] = kept("mlflow")
-    assert f"--artifacts-destination={artifacts}" in services["mlflow"]["command"]
+    assert f"--artifacts-destination={artifacts}" in services["mlflow"]["command"][-1].split()
 
 
 def test_gpu_workers_are_plain_workers_with_gpus(services):

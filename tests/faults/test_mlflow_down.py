@@ -13,7 +13,7 @@ def test_training_never_waits_for_mlflow_and_the_mirror_catches_up(rig):
     rig.spec["arms"]["a"]["pause"] = 1
     driver = rig.start()
     rig.await_steps(driver, 4)
-    assert "Can't write to MLflow, but the sweep goes on" in rig.log
+    wait_until(lambda: "Can't write to MLflow, but the sweep goes on" in rig.log, "it says so")
 
     rig.serve_mlflow(port)
     wait_until(lambda: "MLflow has caught up" in rig.log, "the mirror catches up")

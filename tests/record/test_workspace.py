@@ -1,4 +1,9 @@
+import errno
 import shutil
+import subprocess
+import sys
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
@@ -78,6 +83,23 @@ def test_a_torn_checkpoint_restarts_its_trial_alone(finished, tmp_path, capsys):
 def test_a_sweep_has_one_writer(tmp_path):
     with opened(tmp_path, SPEC), pytest.raises(InputError, match=r"already running.*process \d+"):
         open_workspace(tmp_path, "tiny", print).__enter__()
+
+
+def test_without_flock_a_dead_nodes_lock_is_named(tmp_path, monkeypatch):
+    killed_elsewhere = f"""
+import errno, fcntl, os, pathlib, platform, socket
+def flock(*arguments): raise OSError(errno.ENOSYS, "no flock")
+fcntl.flock, platform.node, socket.gethostname = flock, lambda: "node7", lambda: "node7"
+from sweeper.record.workspace import open_workspace
+with open_workspace(pathlib.Path({str(tmp_path)!r}), "tiny", print): os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", killed_elsewhere], check=True)
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOSYS, "no flock")))
+    with pytest.raises(InputError, match=r"on node7.*without flock") as refused:
+        open_workspace(tmp_path, "tiny", print).__enter__()
+    Path(str(refused.value).rpartition(" delete ")[2].rstrip(".")).unlink()
+    with open_workspace(tmp_path, "tiny", print) as workspace:
+        assert workspace.is_new
 
 
 def test_a_newer_format_is_refused(finished, tmp_path):

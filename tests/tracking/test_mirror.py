@@ -1,16 +1,21 @@
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 
 import pytest
+from alembic.script import ScriptDirectory
 from mlflow import MlflowClient
+from mlflow.store import db_migrations
 
 import sweeper
 from sweeper.errors import InputError, SweeperError
-from sweeper.record.locations import redact
-from sweeper.record.trials import WEIGHTS
-from sweeper.record.workspace import open_stored
+from sweeper.record.damage import Damage
+from sweeper.record.locations import redact, tracking_location
+from sweeper.record.trials import FORMAT, WEIGHTS
+from sweeper.record.workspace import open_stored, read_stored
 from sweeper.tracking.mirror import Mirror
 from sweeper.tracking.mlflow_client import connect
 from sweeper.tracking.sync import sync
@@ -172,7 +177,7 @@ def test_a_newer_format_is_refused(home, uri):
     mirrored(home, uri)
     client = MlflowClient(uri)
     client.set_experiment_tag(
-        client.get_experiment_by_name("tiny").experiment_id, "sweeper.format", 2
+        client.get_experiment_by_name("tiny").experiment_id, "sweeper.format", FORMAT + 1
     )
     with pytest.raises(SweeperError, match="newer Sweeper"):
         sweeper.load("tiny", home=home)
@@ -239,3 +244,85 @@ def test_a_redone_trial_shows_its_new_values_only(home, uri, torn):
 def test_a_database_uri_may_have_options(tmp_path):
     assert connect(f"sqlite:///{tmp_path / 'new.db'}?timeout=30").search_experiments()
     assert (tmp_path / "new.db").exists()
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, empty_database):
+    """A mirrored sweep of three trials. It is left as it is."""
+    home = tmp_path_factory.mktemp("finished")
+    mirrored(home, f"sqlite:///{shutil.copy(empty_database, home)}")
+    return home
+
+
+@pytest.mark.parametrize("torn", ["a checkpoint's record", "an end's record", "long ago"])
+def test_damage_does_not_excuse_an_old_backup(home, uri, torn):
+    mirrored(home, uri, tiny_spec(arms={"a": toy_arm()}))
+    journal = home / "sweeps/tiny/journal"
+    lines = journal.read_bytes().splitlines()
+    end = next(at for at, line in enumerate(lines) if b'"state":"complete"' in line)
+    if torn == "long ago":
+        journal.with_suffix(".damaged").write_bytes(b"\n".join([*lines[:3], b"torn", *lines[3:]]))
+        journal.write_bytes(b"\n".join(lines[:end]))
+    else:
+        journal.write_bytes(b"\n".join(lines[: end + (torn == "an end's record")])[:-9])
+    with open_stored(home, "tiny", print) as workspace, pytest.raises(InputError, match="lacks"):
+        sync(workspace, uri, print, thorough=True)
+    assert [run.data.tags["state"] for run in trial_runs(uri, "tiny")[0]] == ["complete"] * 3
+
+
+def test_damage_explains_the_trial_whose_end_it_hit_and_no_other(finished, tmp_path):
+    trials = read_stored(finished, "tiny").trials
+    lines = (finished / "sweeps/tiny/journal").read_bytes().splitlines()
+    for lost in trials:
+        at = next(at for at, line in enumerate(lines) if b'"ended":%r' % lost.ended in line)
+        line = lines[at]
+        remains = [line[:-9], b"\0" * 60 + line[60:]] + [b"\0" * 60] * (lost is not trials[-1])
+        for remnant in remains:
+            (tmp_path / "copy").write_bytes(b"\n".join([*lines[:at], remnant, *lines[at + 1 :]]))
+            damage = Damage(tmp_path / "copy")
+            ends = {trial.key: int(1000 * trial.ended) / 1000 for trial in trials}
+            assert [key for key in ends if damage.explains(key, ends[key])] == [lost.key]
+
+
+def test_mlflow_itself_follows_a_copy_to_a_folder_of_any_name(finished, tmp_path):
+    first = shutil.copytree(finished, tmp_path / "first")
+    client = connect(tracking_location(home=first))
+    run = client.get_run(sweeper.load("tiny", home=first).best().run_id).info
+    client.create_registered_model("best")
+    client.create_model_version("best", run.artifact_uri, run.run_id)
+    copy = shutil.copytree(first, tmp_path / "why? a%20b #1")
+    sweeper.load("tiny", home=copy)
+    shutil.rmtree(first)
+    client = MlflowClient(tracking_location(home=copy))
+    assert WEIGHTS in [file.path for file in client.list_artifacts(run.run_id)]
+    source = client.get_model_version_download_uri("best", "1")
+    assert source == (copy / "artifacts/tiny" / run.run_id / "artifacts").as_uri()
+    with open_stored(copy, "tiny", print) as workspace:
+        sync(workspace, tracking_location(home=copy), pytest.fail, thorough=True)
+    assert not sweeper.load("tiny", home=copy).best().load_model().training
+    assert list(tmp_path.iterdir()) == [copy]
+
+
+def with_schema(finished, folder, revision):
+    home = shutil.copytree(finished, folder)
+    with closing(sqlite3.connect(home / "mlflow.db")) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = ?", [revision])
+    return home
+
+
+def test_only_the_workspaces_own_database_is_upgraded(finished, tmp_path):
+    earlier = ScriptDirectory(db_migrations.__path__[0]).get_revision("head").down_revision
+    home = with_schema(finished, tmp_path / "home", earlier)
+    shared = shutil.copy(home / "mlflow.db", tmp_path / "shared.db")
+    assert len(sweeper.load("tiny", home=home).table()) == 3
+    assert (home / f"mlflow.db.{earlier}.backup").exists()
+    with pytest.raises(SweeperError, match="Back the database up and run `mlflow db upgrade`"):
+        sweeper.load("tiny", tracking_uri=f"sqlite:///{shared}")
+
+
+def test_a_database_of_a_later_mlflow_is_left_alone(finished, tmp_path):
+    home = with_schema(finished, tmp_path / "home", "unheard0f")
+    before = (home / "mlflow.db").read_bytes()
+    with pytest.raises(InputError, match="Install a later MLflow"):
+        sweeper.load("tiny", home=home)
+    assert (home / "mlflow.db").read_bytes() == before

@@ -1,0 +1,216 @@
+"""A real MLflow server behind a proxy that refuses, throttles or drops requests."""
+
+import re
+import shutil
+import time
+import uuid
+from itertools import count
+
+import mlflow
+import pytest
+
+import sweeper
+from sweeper.cli import main
+from sweeper.errors import InputError, SweeperError
+from sweeper.record.trials import PREDICTIONS, WEIGHTS
+from sweeper.tracking.background import BackgroundMirror
+from sweeper.tracking.sync import sync
+from tests.faults.proxy import Proxy
+from tests.faults.rig import Rig, free_port
+from tests.support import (
+    assert_mirrored_exactly,
+    opened,
+    run_in_process,
+    tiny_spec,
+    toy_arm,
+    trial_runs,
+    wait_until,
+)
+
+pytestmark = pytest.mark.cluster
+
+HTML, JSON = {"Content-Type": "text/html"}, {"Content-Type": "application/json"}
+RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+
+
+@pytest.fixture(scope="module")
+def server_port(tmp_path_factory):
+    rig, port = Rig(tmp_path_factory.mktemp("server")), free_port()
+    try:
+        rig.serve_mlflow(port)
+        yield port
+    finally:
+        rig.clean_up()
+
+
+@pytest.fixture
+def proxy(server_port):
+    with Proxy(server_port) as proxy:
+        yield proxy
+        proxy.shutdown()
+
+
+@pytest.fixture
+def name():
+    return f"sweep-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def workspace(tmp_path, name):
+    """A sweep of three trials that has not begun."""
+    with opened(tmp_path, tiny_spec(name, arms={"a": toy_arm()})) as workspace:
+        yield workspace
+
+
+def run_mirrored(workspace, uri):
+    """As the driver does. Returns the results and what was said."""
+    notes = []
+    with BackgroundMirror(workspace, uri, notes.append) as mirror:
+        mirror.await_admission(lambda: None)
+        run_in_process(workspace)
+        return mirror.results(), "\n".join(notes)
+
+
+def every(nth, answer):
+    requests = count(1)
+    return lambda request: answer(request) if next(requests) % nth == 0 else None
+
+
+@pytest.mark.parametrize(
+    ("status", "why"), [(413, "HTTP 413: Too large"), (500, "ResponseError: too many 500")]
+)
+def test_a_refused_file_holds_nothing_else_up(proxy, workspace, name, status, why, monkeypatch):
+    monkeypatch.setenv(RETRIES, "0")
+    refusal = status, b"<h1>Too large</h1>", HTML
+    proxy.rule = lambda r: refusal if r.command == "PUT" and WEIGHTS in r.path else None
+    snapshot, said = run_mirrored(workspace, proxy.uri)
+    assert f"{WEIGHTS} of a-0, a-1, a-2: {why}" in said
+    assert snapshot.read(snapshot.trials[0], WEIGHTS)
+    assert_mirrored_exactly(proxy.uri, name, 3)
+    for run in trial_runs(proxy.uri, name)[0]:
+        assert run.data.metrics == workspace.trials[run.info.run_name].metrics
+        assert run.data.tags["missing"].startswith(f"{WEIGHTS}: {why}")
+    results = sweeper.load(name, tracking_uri=proxy.uri)
+    assert (results.state, list(results.table().state)) == ("finished", ["complete"] * 3)
+    assert results._snapshot.read(snapshot.trials[0], PREDICTIONS)
+    with pytest.raises(SweeperError, match=f"did not take {WEIGHTS}: {why}"):
+        results.best().load_model(trust_code=True)
+
+    proxy.rule = lambda request: None
+    assert sync(workspace, proxy.uri, pytest.fail, thorough=False) == ""
+    assert {run.data.tags["missing"] for run in trial_runs(proxy.uri, name)[0]} == {""}
+    assert not results.best().load_model(trust_code=True).training
+
+
+def test_sync_fails_while_anything_is_missing(proxy, tmp_path, name, capsys):
+    with opened(tmp_path, tiny_spec(name, arms={"a": toy_arm()})) as workspace:
+        run_in_process(workspace)
+    proxy.rule = lambda request: (413, b"", {}) if len(request.body) > 30_000 else None
+    with pytest.raises(SystemExit, match="1"):
+        main(["sync", name, "--home", str(tmp_path), "--tracking-uri", proxy.uri])
+    assert f"{WEIGHTS} of a-0, a-1, a-2: HTTP 413" in capsys.readouterr().err
+
+
+def test_one_rejected_run_holds_no_other_up(proxy, workspace, name):
+    run_in_process(workspace)
+    rate = str(workspace.trials["a-0"].point["training.lr"]).encode()
+    rejection = 400, b'{"error_code": "INVALID_PARAMETER_VALUE", "message": "no"}', JSON
+    proxy.rule = lambda r: rejection if rate in r.body and b'"params"' in r.body else None
+    assert re.search("scores of a-0.*HTTP 400", sync(workspace, proxy.uri, print, thorough=True))
+    assert_mirrored_exactly(proxy.uri, name, 3)
+    assert list(sweeper.load(name, tracking_uri=proxy.uri).table().state) == ["complete"] * 3
+
+
+def test_a_rate_limit_is_waited_out(proxy, workspace, name):
+    run_in_process(workspace)
+    proxy.rule = every(5, lambda request: (429, b"slow down", {}))
+    assert sync(workspace, proxy.uri, pytest.fail, thorough=True) == ""
+    assert proxy.count("runs/create") == 4
+    assert_mirrored_exactly(proxy.uri, name, 3)
+
+
+def test_a_lost_answer_makes_no_run_twice(proxy, workspace, name):
+    run_in_process(workspace)
+    lose = every(3, lambda request: request.pass_on() and (502, b"", {}))
+    proxy.rule = lambda request: lose(request) if "runs/create" in request.path else None
+    assert sync(workspace, proxy.uri, pytest.fail, thorough=True) == ""
+    assert_mirrored_exactly(proxy.uri, name, 3)
+
+
+def test_the_users_retries_and_time_out_hold(proxy, name, monkeypatch):
+    monkeypatch.setenv(RETRIES, "1")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+    asked = []
+    proxy.rule = lambda request: asked.append(request.path) or time.sleep(3)
+    with pytest.raises(SweeperError, match="timed out"):
+        sweeper.load(name, tracking_uri=proxy.uri)
+    assert sum("get-by-name" in path for path in asked) == 2
+
+
+def test_a_sync_that_was_cut_off_goes_on_where_it_was(proxy, workspace, name, monkeypatch):
+    monkeypatch.setenv(RETRIES, "0")
+    run_in_process(workspace)
+    proxy.rule = lambda request: (503, b"", {}) if proxy.count(WEIGHTS) == 3 else None
+    with pytest.raises(SweeperError, match="503"):
+        sync(workspace, proxy.uri, pytest.fail, thorough=True)
+    proxy.rule, proxy.passed = lambda request: None, []
+    sync(workspace, proxy.uri, pytest.fail, thorough=True)
+    assert (proxy.count(WEIGHTS), proxy.count("get-history")) == (1, 0)
+    assert_mirrored_exactly(proxy.uri, name, 3)
+    proxy.passed = []
+    sync(workspace, proxy.uri, pytest.fail, thorough=True)
+    assert proxy.count(WEIGHTS) == 3
+
+
+def as_in_kubernetes(request):
+    request.headers.replace_header("Host", "mlflow:5000")
+
+
+REFUSALS = {
+    "no login": (lambda r: (401, b'{"message": "who?"}', JSON), "401.*\n.*_PASSWORD"),
+    "read only": (lambda r: (403, b"no", {}) if "/create" in r.path else None, "may write"),
+    "no artifacts": (lambda r: (403, b"no", {}) if r.command == "PUT" else None, "may write"),
+    "host": (as_in_kubernetes, "Invalid Host.*\n.*--allowed-hosts"),
+    "login page": (lambda r: (200, b"<p>Sign in</p>", HTML), "web page"),
+    "other service": (lambda r: (404, b"<p>Not found</p>", HTML), "address of MLflow"),
+}
+
+
+@pytest.mark.parametrize("kind", REFUSALS)
+def test_a_refusal_is_not_taken_for_an_outage(proxy, workspace, kind):
+    proxy.rule, advice = REFUSALS[kind]
+    with pytest.raises(InputError, match=advice):
+        run_mirrored(workspace, proxy.uri)
+    assert not workspace.trials
+
+
+def test_run_exits_before_training(proxy, rig):
+    proxy.rule, rig.uri = as_in_kubernetes, proxy.uri.replace("//", "//ada:s3cret@")
+    assert rig.start().wait(600) == 2, rig.log
+    assert "--allowed-hosts" in rig.log
+    assert "s3cret" not in rig.log
+    assert rig.steps == 0
+
+
+def test_a_login_that_expires_stops_no_trial_and_is_no_success(proxy, workspace, name):
+    notes = []
+    with BackgroundMirror(workspace, proxy.uri, notes.append) as mirror:
+        mirror.await_admission(lambda: None)
+        proxy.rule = lambda request: (401, b"expired", {})
+        run_in_process(workspace)
+        wait_until(lambda: notes, "the refusal is reported")
+        with pytest.raises(SweeperError, match="401"):
+            mirror.results()
+    assert notes[0].startswith("The sweep goes on without MLflow.")
+    assert f"`sweeper sync {name}`" in notes[-1]
+    assert [trial.state for trial in workspace.trials.values()] == ["complete"] * 3
+
+
+def test_a_registry_on_another_server_gets_the_model(proxy, trained_home, tmp_path, monkeypatch):
+    home = shutil.copytree(trained_home, tmp_path / "home")
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", proxy.uri)
+    exported = sweeper.load("tiny", home=home).export(tmp_path / "out", arm="cnn", register="far")
+    shutil.rmtree(home)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", proxy.uri)
+    folder = mlflow.artifacts.download_artifacts(exported.registered, dst_path=tmp_path / "got")
+    assert mlflow.models.Model.load(folder).metadata["sweep"] == "tiny"
