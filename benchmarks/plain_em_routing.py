@@ -9,7 +9,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from sweeper.layers.em_routing import BETA_A_SCALE, WEIGHT_FLOOR, Capsules, EMRouting
+from sweeper.layers.em_rounds import WEIGHT_FLOOR
+from sweeper.layers.em_routing import BETA_A_SCALE, Capsules, EMRouting
 from sweeper.models.model import Model
 
 

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +24,9 @@ from sweeper.record.workspace import open_stored
 from sweeper.spec.document import to_yaml
 
 SLOTS = 2
-_SECONDS_BETWEEN_MEMORY_READINGS = 3
+_SECONDS_BETWEEN_MEMORY_READINGS = 1
+_ROUNDS = 3
+_START_RAY = "import torch, ray; ray.init(include_dashboard=False)"
 _TIME_BEST = """
 import time, sweeper, sweeper.results, sweeper.tracking.reader
 began = time.perf_counter()
@@ -44,18 +46,31 @@ class Run:
         return f"{self.seconds:.1f} s, peak {self.peak_bytes / 2**20:,.0f} MiB"
 
 
+Command = Callable[[Path], Run]
+"""Runs in the given new folder."""
+
+
+def first_trial() -> None:
+    """A sweep of one empty trial in a new workspace, against importing torch and starting Ray."""
+    _in_turns("one trial", _empty_sweep(1), "starting Ray", lambda at: _run(at, "-c", _START_RAY))
+
+
+def check() -> None:
+    def ours(folder: Path) -> Run:
+        return _run(folder, "-m", "sweeper", "check", "capsules-vs-cnns")
+
+    _in_turns("`check`", ours, "importing torch", lambda at: _run(at, "-c", "import torch"))
+
+
 def overhead() -> None:
-    """100 empty trials, against the stock recipe. Sweeper runs between the two baselines."""
-    stock = {}
-    with _folder() as folder:
-        stock["with reuse_actors"] = _run(folder, "benchmarks.stock_tune", "100", "--reuse-actors")
-    with _folder() as folder:
-        ours = _sweep(folder, _empty_spec(100))[0]
-    with _folder() as folder:
-        stock["by default"] = _run(folder, "benchmarks.stock_tune", "100")
-    print(f"100 empty trials: {ours}")
-    for name, run in stock.items():
-        print(f"  stock {name}: {run}; Sweeper is {run.seconds / ours.seconds:.1f}× as fast")
+    """100 empty trials, against the stock recipe at its best."""
+    stock = _stock_sweep("--reuse-actors")
+    _in_turns("100 empty trials", _empty_sweep(100), "stock, with reuse_actors", stock)
+
+
+def default_overhead() -> None:
+    """The same against the stock recipe's defaults, which take minutes."""
+    _in_turns("100 empty trials", _empty_sweep(100), "stock", _stock_sweep(), rounds=1)
 
 
 def utilisation() -> None:
@@ -94,6 +109,30 @@ def start_up() -> None:
     print(f"`sweeper --help`: {statistics.median(seconds):.2f} s")
 
 
+def _in_turns(
+    name: str, ours: Command, other_name: str, other: Command, rounds: int = _ROUNDS
+) -> None:
+    ratios = []
+    for _ in range(rounds):
+        with _folder() as first, _folder() as second:
+            baseline, run = other(first), ours(second)
+        ratios.append(run.seconds / baseline.seconds)
+        print(f"{name}: {run}; {other_name}: {baseline}", flush=True)
+    ratio = statistics.median(ratios)
+    print(
+        f"  {ratio:.2f}× as long ({min(ratios):.2f} to {max(ratios):.2f}), "
+        f"or {1 / ratio:.2f}× as fast"
+    )
+
+
+def _empty_sweep(trials: int) -> Command:
+    return lambda folder: _sweep(folder, _empty_spec(trials))[0]
+
+
+def _stock_sweep(*flags: str) -> Command:
+    return lambda folder: _run(folder, "-m", "benchmarks.stock_tune", "100", *flags)
+
+
 def _empty_spec(trials: int) -> dict[str, Any]:
     return {
         "name": "bench",
@@ -107,7 +146,7 @@ def _empty_spec(trials: int) -> dict[str, Any]:
 
 def _sweep(folder: Path, spec: dict[str, Any]) -> tuple[Run, list[Trial]]:
     (folder / "spec.yaml").write_text(to_yaml(spec))
-    run = _run(folder, "sweeper", "run", "spec.yaml")
+    run = _run(folder, "-m", "sweeper", "run", "spec.yaml")
     with open_stored(folder / "sweeper-runs", spec["name"], print) as workspace:
         trials = list(workspace.trials.values())
     assert [trial.state for trial in trials] == ["complete"] * spec["search"]["trials"]
@@ -118,7 +157,7 @@ def _run(folder: Path, *command: str) -> Run:
     peak, began = 0, time.time()
     with (folder / "log").open("w") as log:
         process = psutil.Popen(
-            [sys.executable, "-m", *command],
+            [sys.executable, *command],
             cwd=folder,
             env=_settings(folder),
             stdout=log,
@@ -157,7 +196,8 @@ def _settings(folder: Path) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (overhead, utilisation, scale, start_up)}
+    every = (first_trial, check, overhead, default_overhead, utilisation, scale, start_up)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
     for name in parser.parse_args().only:

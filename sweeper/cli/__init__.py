@@ -8,6 +8,7 @@ import typer
 from sweeper.cli import conclusions, launch, queries, submission, tools
 from sweeper.cli.common import note
 from sweeper.errors import InputError, SweeperError
+from sweeper.runtime.garbage import collect_garbage_lazily
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Run": [launch.run, launch.check, launch.score, launch.sync],
@@ -32,6 +33,7 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    collect_garbage_lazily()
     try:
         build_app()(arguments, prog_name="sweeper")
     except SweeperError as error:

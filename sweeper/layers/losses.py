@@ -16,10 +16,15 @@ from sweeper.layers.squash import full_precision
 
 def margin_loss(lengths: Tensor, labels: Tensor) -> Tensor:
     """Sabour et al.'s loss: present classes above 0.9, absent ones below 0.1 at half weight."""
-    present = presence(labels, lengths.shape[1])
-    too_short = F.relu(0.9 - lengths).square()
-    too_long = F.relu(lengths - 0.1).square()
-    return (present * too_short + 0.5 * (1 - present) * too_long).sum(1).mean()
+    if labels.is_floating_point():
+        too_short, too_long = F.relu(0.9 - lengths).square(), F.relu(lengths - 0.1).square()
+        return (labels * too_short + 0.5 * (1 - labels) * too_long).sum(1).mean()
+    # Each class has only one of the two terms. Its slope holds the root of its weight in the mean.
+    lengths, root = full_precision(lengths), lengths.shape[0] ** -0.5
+    margins = torch.full_like(lengths, 0.1).scatter(1, labels, 0.9)
+    slopes = torch.full_like(lengths, root * 0.5**0.5).scatter(1, labels, -root)
+    misses = F.relu((lengths - margins) * slopes)
+    return F.mse_loss(misses, torch.zeros_like(misses), reduction="sum")
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:

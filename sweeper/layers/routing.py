@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sweeper.layers.squash import full_precision, squash
-from sweeper.layers.votes import SharedVotes, UnsharedVotes
+from sweeper.layers.votes import BuiltVotes, SharedVotes, UnsharedVotes, Votes
 
 RoutingName = Literal["dynamic", "uniform", "random"]
 
@@ -37,7 +37,7 @@ class RoutedCapsules(nn.Module):
         super().__init__()
         self.routing, self.squashed, self.none_slot = routing, squashed, none_slot
         self.iterations = iterations if routing == "dynamic" else 1
-        self.votes = SharedVotes if shared else UnsharedVotes
+        self.shared, self.child_count = shared, positions * types
         # One step on a shared matrix moves the votes of every position. The gain makes their
         # evenly coupled sum a mean, so that a learning rate suits every size of map.
         self.gain = parents / positions if shared else 1.0
@@ -60,28 +60,38 @@ class RoutedCapsules(nn.Module):
         return [votes.by_child(couplings) for couplings in history]
 
     def textbook_flops(self, children: Tensor) -> int:
+        return len(children) * self.flops_for_an_image()
+
+    def flops_for_an_image(self) -> int:
         """Every vote, a weighted sum for each iteration, and an agreement between iterations."""
         parents, _, child_dim, parent_dim = self.weight.shape
-        vote_entries = children.shape[:3].numel() * parents * parent_dim
+        vote_entries = self.child_count * parents * parent_dim
         return 2 * vote_entries * (child_dim + 2 * self.iterations - 1)
 
     @property
     def _even_share(self) -> float:
         return 1 / (len(self.weight) + self.none_slot)
 
-    def _votes_of(self, children: Tensor) -> SharedVotes | UnsharedVotes:
-        children = self._squash(self.votes.arrange(full_precision(children)), dim=-2)
-        return self.votes(children, self.weight if self.gain == 1 else self.weight * self.gain)
+    def _form(self, device: torch.device) -> type[Votes]:
+        if self.shared:
+            return SharedVotes
+        return BuiltVotes if device.type == "cuda" and self.iterations > 1 else UnsharedVotes
 
-    def _route(self, votes: SharedVotes | UnsharedVotes, history: list[Tensor]) -> Tensor:
+    def _votes_of(self, children: Tensor) -> Votes:
+        form = self._form(children.device)
+        children = self._squash(full_precision(form.arrange(children)), dim=-2)
+        return form(children, self.weight if self.gain == 1 else self.weight * self.gain)
+
+    def _route(self, votes: Votes, history: list[Tensor]) -> Tensor:
         if self.routing == "random" and self.training:
             noise = votes.children.new_empty(votes.coupling_shape()).uniform_(0.8, 1.2)
             return votes.weighted_total(noise) * self._even_share
         totals = votes.total() * self._even_share
         # Agreement is linear in the parents, so the sum of past parents gives the logits at once.
-        past_parents = torch.zeros_like(totals)
+        past_parents: Tensor | None = None
         for _ in range(self.iterations - 1):
-            past_parents = past_parents + self._squash(totals, dim=-1)
+            parents = self._squash(totals, dim=-1)
+            past_parents = parents if past_parents is None else past_parents + parents
             history.append(self._softmax(votes.agreement(past_parents)))
             totals = votes.weighted_total(history[-1])
         return totals

@@ -1,10 +1,11 @@
-"""The two things that routing asks of the votes, computed without building them.
+"""The two things that routing asks of the votes, which two of these forms never build.
 
 The vote of child n for parent j is `u[n] @ W[j, n]`. A weighted sum of votes is the weighted
 children times W; the votes' agreement with a parent is the children times W applied to the parent.
 
 Shapes: B images, P positions, T types, N = P·T children of dimension d, J parents of dimension D.
-Each class lays children out as suits it, but d, and the couplings' J, are always second to last.
+Parents are [B, J, D]. Each class lays children out as suits it, but d, and the couplings' J, are
+always second to last.
 """
 
 import torch
@@ -36,13 +37,16 @@ class SharedVotes:
         return *self.children.shape[:2], len(self.weight), self.children.shape[3]
 
     def total(self) -> Tensor:
-        return torch.einsum("btd,jtde->bje", self.children.sum(3), self.weight)
+        sums = self.children.sum(3).flatten(1).expand(len(self.weight), -1, -1)
+        return sums.bmm(self.weight.flatten(1, 2)).transpose(0, 1)
 
     def weighted_total(self, couplings: Tensor) -> Tensor:
-        return torch.einsum("btjd,jtde->bje", couplings @ self.children.mT, self.weight)
+        weighted = (couplings @ self.children.mT).permute(2, 0, 1, 3).flatten(2)
+        return weighted.bmm(self.weight.flatten(1, 2)).transpose(0, 1)
 
     def agreement(self, parents: Tensor) -> Tensor:
-        return torch.einsum("bje,jtde->btjd", parents, self.weight).contiguous() @ self.children
+        wanted = parents.transpose(0, 1).bmm(self.weight.flatten(1, 2).mT)
+        return wanted.unflatten(2, self.weight.shape[1:3]).permute(1, 2, 0, 3) @ self.children
 
 
 class UnsharedVotes:
@@ -81,3 +85,39 @@ class UnsharedVotes:
             return VoteAgreement.apply(parents.permute(1, 2, 0), self.children, self.weight)
         wanted = torch.einsum("jnde,bje->jndb", self.weight, parents)
         return (wanted * self.children).sum(2).transpose(0, 1)
+
+
+class BuiltVotes:
+    """The usual form: children [B, d, N], couplings [B, J, N] and weight [J, N, d, D].
+
+    A GPU was measured to be faster with it than with `UnsharedVotes`, over three iterations.
+    """
+
+    def __init__(self, children: Tensor, weight: Tensor) -> None:
+        self.children = children
+        self.votes = torch.einsum("bdn,jnde->bjne", children, weight).contiguous()
+
+    @staticmethod
+    def arrange(children: Tensor) -> Tensor:
+        """From [B, P, T, d]."""
+        return children.flatten(1, 2).mT
+
+    @staticmethod
+    def by_child(couplings: Tensor) -> Tensor:
+        """To [B, N, J]."""
+        return couplings.mT
+
+    def coupling_shape(self) -> tuple[int, ...]:
+        return self.votes.shape[:3]
+
+    def total(self) -> Tensor:
+        return self.votes.sum(2)
+
+    def weighted_total(self, couplings: Tensor) -> Tensor:
+        return (couplings.unsqueeze(2) @ self.votes).squeeze(2)
+
+    def agreement(self, parents: Tensor) -> Tensor:
+        return (self.votes @ parents.unsqueeze(3)).squeeze(3)
+
+
+Votes = SharedVotes | UnsharedVotes | BuiltVotes

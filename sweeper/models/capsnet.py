@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from sweeper.layers.losses import logits_of_lengths, loss_of_lengths
 from sweeper.layers.routing import RoutedCapsules, RoutingName, largest_coupling
-from sweeper.layers.squash import length, squash
+from sweeper.layers.squash import length, squash, squashed_length
 from sweeper.models.decoder import build_decoder
 from sweeper.models.model import Family
 from sweeper.models.stem import ConvLayer, LayerPlan, Stem, StemOptions
@@ -101,8 +101,8 @@ class CapsNet(VectorModel):
             positions, types, dim = 1, parents, parent_dim
         self.decoder = build_decoder(options, task, options.class_dim)
 
-    def _scores(self, vectors: Tensor) -> Tensor:
-        return length(vectors)
+    def _scores(self, outputs: Tensor) -> Tensor:
+        return squashed_length(outputs) if self.options.squash else length(outputs)
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_lengths(self.options.loss, scores, labels, self.options.squash)
@@ -110,14 +110,20 @@ class CapsNet(VectorModel):
     def logits(self, scores: Tensor) -> Tensor:
         return logits_of_lengths(scores, self.options.squash)
 
-    def _vectors(self, images: Tensor) -> Tensor:
-        vectors = self.routed[-1](self._children_of_classes(images))
-        return squash(vectors) if self.options.squash else vectors
+    def _outputs(self, images: Tensor) -> Tensor:
+        return self.routed[-1](self._children_of_classes(images))
+
+    def _vectors(self, outputs: Tensor) -> Tensor:
+        return squash(outputs) if self.options.squash else outputs
 
     def couplings(self, images: Tensor) -> list[Tensor]:
         last = self.routed[-1]
         assert isinstance(last, RoutedCapsules)
         return last.couplings(self._children_of_classes(images))
+
+    def flops_for_an_image(self) -> int:
+        layers = [self.stem, self.primary, *self.routed]
+        return sum(layer.flops_for_an_image() for layer in layers)  # type: ignore[operator]
 
     def diagnostics(self, batch: Batch) -> dict[str, float]:
         if self.options.routing != "dynamic":

@@ -63,9 +63,13 @@ class Cnn(VectorModel):
         return loss_of_logits(self.options.loss, scores, labels)
 
     def class_vectors(self, images: Tensor) -> Tensor | None:
-        return self._vectors(images) if self.options.class_dim else None
+        return self._outputs(images) if self.options.class_dim else None
 
-    def _vectors(self, images: Tensor) -> Tensor:
+    def flops_for_an_image(self) -> int:
+        dense = [layer for layer in (*self.dense, self.readout) if isinstance(layer, Linear)]
+        return self.stem.flops_for_an_image() + sum(2 * layer.weight.numel() for layer in dense)
+
+    def _outputs(self, images: Tensor) -> Tensor:
         """[B, classes, class_dim]; without `class_dim`, each logit as a vector of one."""
         maps = self.stem(images)
         match self.options.head:
@@ -77,10 +81,10 @@ class Cnn(VectorModel):
                 features = F.max_pool2d(maps, self.stem.size).flatten(1)
         return self.dense(features).unflatten(1, (self.classes, -1))
 
-    def _scores(self, vectors: Tensor) -> Tensor:
+    def _scores(self, outputs: Tensor) -> Tensor:
         if self.readout is None:
-            return vectors.sum(2)
-        return self.readout(F.relu(vectors.flatten(1)))
+            return outputs.sum(2)
+        return self.readout(F.relu(outputs.flatten(1)))
 
 
 _PAPER_STEM = {"first_kernel_size": None, "first_stride": 1, "padding": "none", "norm": "none"}

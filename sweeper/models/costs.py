@@ -7,6 +7,7 @@ from typing import Any
 
 import psutil
 import torch
+from torch.overrides import TorchFunctionMode
 
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.models import registry
@@ -50,20 +51,22 @@ def measure(
                 model = _own_model(name, options, task, max_params)
                 images = sample_images(task, 2) * every_product  # The other count is on blanks.
             else:
-                with torch.device("meta"):
+                with torch.device("meta"), _WithoutInitialValues():
                     model = registry.build(name, options, task)
                     images = torch.zeros(1, task.channels, task.image_size, task.image_size)
             params = sum(parameter.numel() for parameter in model.parameters())
             _check_limit(params, max_params)
-            with images.device, torch.no_grad():
-                # The built-in families state their own counts.
-                flops = count_flops(model.eval(), images, every_product and is_reference(name))
+            if (flops := model.flops_for_an_image()) is None:
+                with images.device, torch.no_grad():
+                    # The built-in families' layers state their own counts.
+                    total = count_flops(model.eval(), images, every_product and is_reference(name))
+                flops = total // len(images)
         except InputError:
             raise
         except Exception as error:
             raise UnbuildableError(f"torch can't make it: {describe_error(error):.300}") from error
     unused = sum(parameter.numel() for parameter in model.training_only_parameters())
-    return Costs(params, params - unused, flops // len(images))
+    return Costs(params, params - unused, flops)
 
 
 def lacking_memory(params: float) -> str | None:
@@ -75,6 +78,15 @@ def lacking_memory(params: float) -> str | None:
         f"{params:,.0f} parameters need at least {needed / 2**30:,.1f} GiB of memory to train, "
         f"and this machine has {memory / 2**30:,.1f} GiB."
     )
+
+
+class _WithoutInitialValues(TorchFunctionMode):
+    """Skips `nn.init`, which is slow on the meta device and has no values to set there."""
+
+    def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(call, "__module__", None) == torch.nn.init.__name__:
+            return kwargs["tensor"]
+        return call(*args, **kwargs or {})
 
 
 def _own_model(name: str, options: Mapping[str, Any], task: Task, max_params: int | None) -> Model:

@@ -89,8 +89,8 @@ class EfficientCapsNet(VectorModel):
         )
         self.decoder = build_decoder(options, task, options.class_dim)
 
-    def _scores(self, vectors: Tensor) -> Tensor:
-        return length(vectors)
+    def _scores(self, outputs: Tensor) -> Tensor:
+        return length(outputs)
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_lengths(self.options.loss, scores, labels, squashed=True)
@@ -98,7 +98,7 @@ class EfficientCapsNet(VectorModel):
     def logits(self, scores: Tensor) -> Tensor:
         return logits_of_lengths(scores, squashed=True)
 
-    def _vectors(self, images: Tensor) -> Tensor:
+    def _outputs(self, images: Tensor) -> Tensor:
         return self.classes(self._primary_capsules(images))
 
     def couplings(self, images: Tensor) -> list[Tensor]:

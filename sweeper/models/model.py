@@ -37,6 +37,10 @@ class Model(nn.Module):
         """Parameters that `forward` doesn't use, such as a decoder's."""
         return ()
 
+    def flops_for_an_image(self) -> int | None:
+        """What `count_flops` would find, if the model can say it without a slow forward pass."""
+        return None
+
     def diagnostics(self, batch: Batch) -> dict[str, float]:
         """Figures to log as `probe/NAME` at each evaluation. Called in eval mode.
 

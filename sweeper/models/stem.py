@@ -111,7 +111,8 @@ class ConvLayer(nn.Module):
         super().__init__()
         self.plan = plan
         padded, normalised = options.padding == "same", options.norm == "batch"
-        self.size = _size_after(plan, size, padded)
+        self.convolved_size = _convolved_size(plan, size, padded)
+        self.size = _pooled_size(plan, self.convolved_size)
         self.pads_far_side = padded and plan.kernel_size % 2 == 0
         self.conv = Conv2d(
             channels,
@@ -134,6 +135,10 @@ class ConvLayer(nn.Module):
             return F.relu(self.pool(maps)) if self.plan.relu else self.pool(maps)
         return self.pool(maps.relu_() if self.plan.relu else maps)
 
+    def flops_for_an_image(self) -> int:
+        blur = self.pool.window.numel() if isinstance(self.pool, BlurPool2d) else 0
+        return 2 * (self.conv.weight.numel() * self.convolved_size**2 + blur * self.size**2)
+
 
 class Stem(nn.Sequential):
     """Images to feature maps [B, channels, size, size]."""
@@ -145,6 +150,9 @@ class Stem(nn.Sequential):
             layer = ConvLayer(plan, options, self.channels, self.size)
             self.append(layer)
             self.channels, self.size = plan.channels, layer.size
+
+    def flops_for_an_image(self) -> int:
+        return sum(layer.flops_for_an_image() for layer in self if isinstance(layer, ConvLayer))
 
 
 def _pool(plan: LayerPlan) -> nn.Module:
@@ -158,14 +166,17 @@ def _pool(plan: LayerPlan) -> nn.Module:
     return nn.Identity()
 
 
-def _size_after(plan: LayerPlan, size: int, padded: bool) -> int:
+def _convolved_size(plan: LayerPlan, size: int, padded: bool) -> int:
     reach = 1 if padded else plan.kernel_size
     if reach > size:
         raise UnbuildableError(
             f"a {reach}×{reach} kernel is larger than the {size}×{size} map that reaches it. "
             "Lower kernel_size or depth, pool less, or set padding: same."
         )
-    size = (size - reach) // plan.stride + 1
+    return (size - reach) // plan.stride + 1
+
+
+def _pooled_size(plan: LayerPlan, size: int) -> int:
     if plan.pooling == "none":
         return size
     if size < 2:

@@ -34,12 +34,14 @@ class VectorModel(Model):
     decoder: Decoder | None
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._scores(self._vectors(images))
+        return self._scores(self._outputs(images))
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
-        vectors = self._vectors(batch.images)
-        loss = self._smoothed_loss(self._scores(vectors), batch.targets)
-        return loss if self.decoder is None else loss + self.decoder.loss(vectors, batch)
+        outputs = self._outputs(batch.images)
+        loss = self._smoothed_loss(self._scores(outputs), batch.targets)
+        if self.decoder is None:
+            return loss
+        return loss + self.decoder.loss(self._vectors(outputs), batch)
 
     def _smoothed_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         """For training only: an attack that climbed it could make a right answer surer."""
@@ -50,7 +52,7 @@ class VectorModel(Model):
         return loss.lerp(self.score_loss(scores, every_class), share)
 
     def class_vectors(self, images: Tensor) -> Tensor | None:
-        return self._vectors(images)
+        return self._vectors(self._outputs(images))
 
     def training_only_parameters(self) -> Iterable[nn.Parameter]:
         return () if self.decoder is None else self.decoder.parameters()
@@ -58,8 +60,12 @@ class VectorModel(Model):
     def reconstruct(self, vectors: Tensor, labels: Tensor) -> Tensor | None:
         return None if self.decoder is None else self.decoder(vectors, labels)
 
-    def _vectors(self, images: Tensor) -> Tensor:
+    def _outputs(self, images: Tensor) -> Tensor:
+        """[B, classes, D], from which both the scores and the class vectors follow."""
         raise NotImplementedError
 
-    def _scores(self, vectors: Tensor) -> Tensor:
+    def _vectors(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def _scores(self, outputs: Tensor) -> Tensor:
         raise NotImplementedError

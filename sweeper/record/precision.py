@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from statistics import variance
 from typing import NamedTuple
 
-from scipy import special
+import scipy
 
 from sweeper.record.selection import Candidate
 from sweeper.spec.contrasts import asked
@@ -43,7 +43,7 @@ def half_width(terms: Sequence[Term], comparisons: int = 1) -> float:
         (part / total) ** 2 / (len(term.spread_from) - 1)
         for part, term in zip(parts, terms, strict=True)
     )
-    return -float(special.stdtrit(freedom, ALPHA / comparisons / 2)) * math.sqrt(total)
+    return -float(scipy.special.stdtrit(freedom, ALPHA / comparisons / 2)) * math.sqrt(total)
 
 
 def seeds_needed(sweep: Sweep, winners: Mapping[str, Candidate]) -> int:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import optuna
+import scipy
 from optuna.samplers import BaseSampler
 from optuna.trial import TrialState
-from scipy import special, stats
 
 from sweeper.record.selection import Candidate
 from sweeper.search.encoding import decode, distribution, encode
@@ -72,4 +72,5 @@ def suggest_point(
 
 def _normal_scores(losses: list[tuple[float, ...]]) -> list[list[float]]:
     """From ranks, so that one hopeless config does not hide the small gaps between good ones."""
-    return list(special.ndtri((stats.rankdata(losses, axis=0) - 0.5) / len(losses)).tolist())
+    ranks = scipy.stats.rankdata(losses, axis=0)
+    return list(scipy.special.ndtri((ranks - 0.5) / len(losses)).tolist())

@@ -12,7 +12,7 @@ from functools import cache
 from itertools import chain
 
 import numpy as np
-from scipy.stats import qmc
+import scipy
 
 from sweeper.search.encoding import value_at
 from sweeper.seeds import derive_seed
@@ -69,5 +69,5 @@ class SobolPoints:
 
 @cache
 def _unscrambled(dimensions: int, log_count: int) -> np.ndarray:
-    shares = qmc.Sobol(dimensions, scramble=False, bits=_DIGITS).random_base2(log_count)
+    shares = scipy.stats.qmc.Sobol(dimensions, scramble=False, bits=_DIGITS).random_base2(log_count)
     return (shares * 2**_DIGITS).astype(int)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from scipy.optimize import minimize_scalar
+import scipy
 from torch import Tensor
 
 from sweeper.data.adversary import log_odds
@@ -68,7 +68,7 @@ def _fit(logits: Tensor, labels: Tensor) -> tuple[float, float]:
         temperature = scale * math.exp(log_temperature)
         return float((logits / temperature).logsumexp(1).mean()) - right / temperature
 
-    best = minimize_scalar(loss, bounds=(-12, 6), options={"xatol": 1e-4})
+    best = scipy.optimize.minimize_scalar(loss, bounds=(-12, 6), options={"xatol": 1e-4})
     return float(best.fun), scale * math.exp(best.x)
 
 

@@ -34,7 +34,7 @@ def assert_near(actual, exact):
     assert (actual - exact).norm() <= 2e-5 * exact.norm() + 1e-7
 
 
-@pytest.mark.parametrize("form", ["shared", "unshared", "blockwise"])
+@pytest.mark.parametrize("form", ["shared", "unshared", "blockwise", "built"])
 @given(
     batch=st.integers(1, 4),
     shape=st.tuples(*[st.integers(1, 5)] * 5),
@@ -48,6 +48,8 @@ def test_routing_has_the_textbook_values_couplings_and_gradients(
     torch.manual_seed(0)
     switches = {"iterations": iterations, "squashed": squashed, "none_slot": none_slot}
     layer = RoutedCapsules(*shape, shared=form == "shared", **switches)
+    if form == "built":
+        layer._form = lambda device: votes.BuiltVotes
     children = torch.randn(batch, *shape[:3], requires_grad=True)
     exact, exact_couplings = textbook_routing(layer, children)
     direction, leaves = torch.randn(exact.shape), (children, layer.weight)
@@ -62,6 +64,27 @@ def test_routing_has_the_textbook_values_couplings_and_gradients(
         [parents, *couplings, *gradients], [exact, *exact_couplings, *exact_gradients], strict=True
     ):
         assert_near(actual, expected)
+
+
+@pytest.mark.parametrize(
+    ("device", "options", "form"),
+    [
+        ("cuda", {}, votes.BuiltVotes),
+        ("cuda", {"routing": "uniform"}, votes.UnsharedVotes),
+        ("cuda", {"shared": True}, votes.SharedVotes),
+        ("cpu", {}, votes.UnsharedVotes),
+    ],
+)
+def test_votes_are_built_only_for_unshared_dynamic_routing_on_a_gpu(device, options, form):
+    assert RoutedCapsules(6, 3, 4, 5, 8, **options)._form(torch.device(device)) is form
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_routing_has_second_derivatives(shared):
+    torch.manual_seed(0)
+    layer = RoutedCapsules(2, 2, 2, 3, 2, shared=shared).double()
+    children = torch.randn(2, 2, 2, 2, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradgradcheck(layer, children)
 
 
 @pytest.mark.parametrize("shared", [False, True])

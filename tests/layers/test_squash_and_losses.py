@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -6,8 +7,8 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeper.layers.losses import loss_of_lengths, loss_of_logits, margin_loss
-from sweeper.layers.squash import length, squash
+from sweeper.layers.losses import loss_of_lengths, loss_of_logits, margin_loss, presence
+from sweeper.layers.squash import length, squash, squashed_length
 
 LOSSES = ["margin", "cross_entropy", "binary_cross_entropy"]
 
@@ -23,12 +24,28 @@ def test_squash_keeps_direction_and_maps_length(scale, dim):
 @pytest.mark.parametrize("dim", [-1, -2])
 def test_squashs_gradient_is_its_derivative(dim):
     vectors = torch.randn(2, 3, 4, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda values: squash(values, dim), vectors)
+    assert torch.autograd.gradcheck(partial(squash, dim=dim), vectors, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(partial(squash, dim=dim), vectors)
+
+
+@given(scale=st.floats(1e-4, 1e4))
+def test_squashs_written_gradient_is_that_of_torchs_own_transforms(scale):
+    vectors, direction = torch.randn(2, 3, 5, generator=torch.Generator().manual_seed(0))
+    vectors = (scale * vectors).requires_grad_()
+    [ours] = torch.autograd.grad(squash(vectors), vectors, direction)
+    [exact] = torch.func.vjp(squash, vectors.double())[1](direction.double())
+    assert (ours - exact).norm() <= 1e-5 * exact.norm()
+
+
+@given(scale=st.floats(1e-4, 1e4))
+def test_the_squashed_length_is_the_length_of_the_squash(scale):
+    vectors = scale * torch.randn(3, 4, 5, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(squashed_length(vectors), length(squash(vectors)), rtol=1e-5, atol=0)
 
 
 def test_squash_and_length_have_finite_gradients_at_zero():
     vectors = torch.zeros(2, 8, requires_grad=True)
-    (squash(vectors).sum() + length(vectors).sum()).backward()
+    (squash(vectors).sum() + length(vectors).sum() + squashed_length(vectors).sum()).backward()
     assert vectors.grad.isfinite().all()
 
 
@@ -42,6 +59,14 @@ def test_margin_loss_by_hand():
     two_labels = (0.4**2 + 0.6**2 + 0.3**2) / 2
     assert margin_loss(lengths, torch.tensor([[0], [0]])) == pytest.approx(one_label)
     assert margin_loss(lengths, torch.tensor([[0, 1], [1, 0]])) == pytest.approx(two_labels)
+
+
+def test_margin_loss_is_the_same_for_whole_and_for_soft_labels():
+    torch.manual_seed(0)
+    lengths, labels = torch.rand(7, 5, requires_grad=True), torch.randint(5, (7, 2))
+    losses = [margin_loss(lengths, each) for each in (labels, presence(labels, 5))]
+    torch.testing.assert_close(*losses)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, lengths) for loss in losses))
 
 
 def test_cross_entropy_of_a_pair_is_the_mean_over_its_labels():

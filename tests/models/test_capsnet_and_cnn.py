@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from sweeper.errors import UnbuildableError
 from sweeper.models.capsnet import CapsNetOptions
 from sweeper.models.cnn import CnnOptions
+from sweeper.models.costs import measure
+from sweeper.models.flops import count_flops
 from sweeper.models.registry import build, build_model, resolve
 from sweeper.task import Batch, Task
 from sweeper.trial.process import place
@@ -90,6 +92,15 @@ def test_canonical_options_are_stable_and_train_the_same_model(config, task):
     )
     assert all(value.isfinite().all() for value in first)
     assert all(torch.equal(*pair) for pair in zip(first, second, strict=True))
+
+
+@settings(max_examples=100)
+@given(any_config, any_task)
+def test_the_stated_flops_are_those_that_a_forward_pass_counts(config, task):
+    model = build_seeded(*config, task).eval()
+    # On the meta device, as a convolution's faster form would be counted by its own products.
+    counted = count_flops(model.to("meta"), random_batch(task, 1, "meta").images, False)
+    assert measure(*config, task).flops == counted
 
 
 @given(any_config, any_task)

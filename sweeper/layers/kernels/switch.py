@@ -1,9 +1,10 @@
-"""The one switch between the CPU's fast forms and torch's plain operations."""
+"""The switches between Sweeper's fast forms and torch's plain operations."""
 
 import os
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 _ARE_ON = os.environ.get("SWEEPER_FAST_KERNELS", "").lower() not in ("off", "0", "false", "no")
 
@@ -17,4 +18,15 @@ def fast_forms_apply(tensor: Tensor) -> bool:
         and not torch.compiler.is_compiling()
         and not torch.jit.is_tracing()
         and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def takes_written_gradient(tensor: Tensor) -> bool:
+    """Whether only an ordinary backward pass can follow, which a custom `Function` may serve."""
+    return (
+        tensor.requires_grad
+        and not torch.compiler.is_compiling()
+        and not torch.jit.is_tracing()
+        and not torch._C._are_functorch_transforms_active()
+        and unpack_dual(tensor).tangent is None
     )

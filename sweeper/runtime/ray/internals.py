@@ -1,11 +1,13 @@
 """Every use of a name that Ray keeps private. These are why its minor release is pinned."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import ray
 from ray._private import ray_constants, state, utils, worker
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
@@ -36,6 +38,15 @@ def keeping_stdout_clean() -> Iterator[None]:
     """Ray would print its own account of a dead worker among the results, addresses and all."""
     with patch("ray._private.worker.print_to_stdstream", _do_nothing):
         yield
+
+
+def actors_taking_idle_processes() -> AbstractContextManager[object]:
+    """Tune sends variables along with each actor, for which Ray starts a new process.
+
+    The processes of a private Ray inherit them from the driver anyway.
+    """
+    actor_class = staticmethod(cache(ray.remote))
+    return patch("ray.tune.execution.class_cache._ActorClassCache.get", actor_class)
 
 
 def forget_token() -> None:

@@ -27,6 +27,10 @@ _PRIVATE = {
     # Nothing reads Ray's own metrics and events, and they cost the trials' cores.
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
+    # Ray would start a process for each core, however few trials there are.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "PL_DISABLE_FORK": "1",  # as Tune sets it, for Lightning
 }
 _LONGEST_SCRATCH = 32
 """A socket's path may have 103 bytes, and Ray adds up to 70 to its scratch folder's."""
@@ -48,17 +52,22 @@ def ray_session(address: str | None, modules: list[Path]) -> Iterator[bool]:
         if ray.is_initialized():
             yield True
             return
-        address = address or os.environ.get("RAY_ADDRESS")
         stack.enter_context(internals.keeping_stdout_clean())
         try:
-            if address in (None, "", "local"):
+            if cluster := cluster_address(address):
+                _join(cluster, modules)
+            else:
                 stack.enter_context(_private_token())
                 _start_private(stack.enter_context(cleaning_up()))
-            else:
-                _join(address, modules)
             yield False
         finally:
             ray.shutdown()
+
+
+def cluster_address(address: str | None) -> str | None:
+    """None where Sweeper starts a Ray of its own."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    return None if address in ("", "local") else address
 
 
 @contextmanager

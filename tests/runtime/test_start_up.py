@@ -1,0 +1,46 @@
+"""What a command waits for before it does its work."""
+
+import gc
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import sweeper
+from tests.support import tiny_spec
+from tests.toy_models import Linear
+
+_CHECK = """
+import sys
+from sweeper.cli import main
+main(["check", "quick"])
+print(sorted({"mlflow", "ray", "scipy.optimize", "scipy.stats", "torch._dynamo"} & {*sys.modules}))
+"""
+
+
+class NotesItsProcess(Linear):
+    def forward(self, images):
+        if self.training:
+            with Path(self.note).open("a") as file:
+                print(os.getpid(), gc.get_threshold()[2], file=file)
+        return super().forward(images)
+
+
+def test_checking_built_in_models_imports_no_slow_library_but_torch(tmp_path):
+    output = subprocess.check_output([sys.executable, "-c", _CHECK], cwd=tmp_path, text=True)
+    assert "Fairness" in output
+    assert output.splitlines()[-1] == "[]"
+
+
+@pytest.mark.cluster
+def test_trials_run_in_the_processes_that_were_warmed_for_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
+    notes = tmp_path / "steps"
+    arm = {"model": f"{__name__}:NotesItsProcess", "note": str(notes)}
+    search = {"trials": 4, "confirm": 0, "pruner": "none"}
+    sweeper.run(tiny_spec(search=search, arms={"a": arm}), home=tmp_path)
+    steps = [line.split() for line in notes.read_text().splitlines()]
+    # Only the warming changes the garbage collector's setting.
+    assert {setting for process, setting in steps if int(process) != os.getpid()} == {"100"}
