@@ -21,6 +21,7 @@ from sweeper.trial.assignment import Assignment, Report
 from sweeper.trial.capture.stepping import Stepper
 from sweeper.trial.gradient_checks import check_attacks
 from sweeper.trial.learner import Learner
+from sweeper.trial.machine import has_compiler
 from sweeper.trial.scoring import Diverged, Scored, figures, pack_predictions, score
 from sweeper.trial.weights import build, serialise
 
@@ -48,6 +49,10 @@ class _Loop:
         self._options = TrainingOptions.parse(split_training(values)[1])
         if not job.may_capture:
             self._options = self._options.model_copy(update={"capture": False})
+        self._notice = ""
+        if self._options.compile and not has_compiler():
+            self._options = self._options.model_copy(update={"compile": False})
+            self._notice = "Training is not compiled, because the worker has no C++ compiler."
         self._epoch_steps = data.train.steps(self._options.batch_size)
         self._total_steps = self._epoch_steps * self._options.epochs
         model = build(job.sweep, job.trial)
@@ -65,7 +70,8 @@ class _Loop:
 
     def reports(self) -> Iterator[Report]:
         for report in self._reports():
-            yield replace(report, environment=self._stepper.paths(), notice=self._stepper.notice())
+            notice = self._notice or self._stepper.notice()
+            yield replace(report, environment=self._stepper.paths(), notice=notice)
 
     def _reports(self) -> Iterator[Report]:
         learner, stop_at = self._learner, self._options.stop_at

@@ -180,3 +180,11 @@ def test_every_trial_of_a_worker_is_compiled(digits, monkeypatch):
         learner = Learner(model, TrainingOptions(compile=True), 1, CPU)
         assert learner.step(next(digits.train.batches(4, 0))).isfinite()
         assert len(graphs) == trials
+
+
+def test_without_a_compiler_a_compiled_trial_trains_plainly_and_says_so(digits, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    *_, plain = job(epochs=1).run(digits, CPU)
+    *_, asked = job(epochs=1, compile=True).run(digits, CPU)
+    assert asked.state == "complete" and asked.files[WEIGHTS] == plain.files[WEIGHTS]
+    assert "no C++ compiler" in asked.notice and not plain.notice
