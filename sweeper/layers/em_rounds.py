@@ -70,14 +70,14 @@ class Round(NamedTuple):
 
     assignments: Tensor
     weights: Tensor
-    count: Tensor
+    total_weight: Tensor
     moments: Tensor
     """The mean of the votes beside that of their squares."""
     scatter: Tensor
     """The variance without its floor."""
     variance: Tensor
     cost: Tensor
-    """For each unit of `count`."""
+    """For each unit of `total_weight`."""
     logit: Tensor
     coefficients: Tensor | None = None
     """Of the E step that follows, if one does."""
@@ -115,10 +115,11 @@ def run_rounds(
         found = Round(assignments, weights, count, moments, scatter, variance, cost, logit)
         if len(rounds) + 1 < len(plan.sharpness):
             linear = mean / variance
-            found = found._replace(coefficients=torch.cat([linear, -0.5 / variance], -1))
+            coefficients = torch.cat([linear, -0.5 / variance], -1)
+            found = found._replace(coefficients=coefficients)
             distance = (linear * mean).sum(-1, keepdim=True).add_(log_volume)
             prior = logsigmoid(logit).sub_(distance, alpha=0.5)
-            fit = _row_times(found.coefficients, table.mT).add_(prior)  # type: ignore[arg-type]
+            fit = _row_times(coefficients, table.mT).add_(prior)
             assignments = _share_out(fit, plan.rivals)
         rounds.append(found)
     return rounds
@@ -155,15 +156,16 @@ class Rounds(torch.autograd.Function):
         by_fit = None
         for number, this in reversed(list(enumerate(rounds))):
             if by_fit is not None:
+                assert this.coefficients is not None
                 per_child.append(by_fit)
                 per_entry.append(this.coefficients)
                 by_mean, by_logit, by_log_spread = _back_through_e_step(by_fit, this, table)
             by_bonuses.append(by_logit * plan.sharpness[number])
             by_total_cost = by_bonuses[-1] * -plan.count_scale
-            by_costs.append(by_total_cost * this.count)
+            by_costs.append(by_total_cost * this.total_weight)
             by_spread = by_costs[-1] if by_fit is None else by_log_spread.add_(by_costs[-1])
 
-            by_sums = _by_moments(by_mean, by_spread, this).div_(this.count)
+            by_sums = _by_moments(by_mean, by_spread, this).div_(this.total_weight)
             per_child.append(this.weights)
             per_entry.append(by_sums)
             by_count = (by_total_cost * this.cost).sub_((by_sums * this.moments).sum(-1, True))
@@ -175,7 +177,7 @@ class Rounds(torch.autograd.Function):
                 by_fit = shared.mul_(activations).addcmul_(this.assignments, expected, value=-1)
 
         children = torch.stack(per_child, -2).mT
-        linear, square = torch.stack(per_entry, -2).chunk(2, -1)  # type: ignore[arg-type]
+        linear, square = torch.stack(per_entry, -2).chunk(2, -1)
         by_votes = (children @ linear).addcmul_(children @ square, table.chunk(2, -1)[0], value=2)
         by_cost, by_bonus = (torch.cat(each).sum((0, 1)) for each in (by_costs, by_bonuses))
         return by_votes, torch.stack(by_activations).sum(0), by_cost, by_bonus, None

@@ -92,8 +92,8 @@ class EMRouting(nn.Module):
         """The assignments [B, P, I, J] that each iteration starts from."""
         with _without_autocast(children):
             histories = [
-                [each.assignments.mT for each in run_rounds(tabulate(votes), *others)]
-                for votes, *others in self._chunks(children)
+                [each.assignments.mT for each in run_rounds(tabulate(inputs[0]), *inputs[1:])]
+                for inputs in self._chunks(children)
             ]
         return [torch.cat(step) for step in zip(*histories, strict=True)]
 

@@ -18,7 +18,8 @@ from sweeper.tracking import mlflow_client as mlflow
 from sweeper.tracking.reader import find_experiment, list_sweeps
 
 _HOST, _USUAL_PORT, _START_LIMIT_S = "127.0.0.1", 5000, 120
-_SERVER_SETTINGS = {
+SERVER_SETTINGS = {
+    "DOCKER_HOST": "unix:///dev/null",  # it would ask Docker to remove other servers' containers
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "DO_NOT_TRACK": "true",
     "MLFLOW_ENABLE_AI_GATEWAY": "false",
@@ -49,7 +50,7 @@ def serving(uri: str, port: int) -> Iterator[tuple[str, subprocess.Popen[bytes] 
     port = _free_port(port)
     command = [sys.executable, "-m", "mlflow", "server", "--workers", "1", "--no-serve-artifacts"]
     # The URI goes by the environment, where other users can't read its password.
-    settings = os.environ | _SERVER_SETTINGS | {"MLFLOW_BACKEND_STORE_URI": uri}
+    settings = os.environ | SERVER_SETTINGS | {"MLFLOW_BACKEND_STORE_URI": uri}
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(
             [*command, "--host", _HOST, "--port", str(port)],

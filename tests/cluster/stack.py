@@ -16,6 +16,7 @@ from tests.support import ROOT, wait_until
 DASHBOARD, MLFLOW = "http://127.0.0.1:8265", "http://127.0.0.1:5000"
 _AGENT_PORT = 52366
 _FOR_TESTS = {
+    "DOCKER_HOST": "unix:///dev/null",  # MLflow calls on a Docker that is on the PATH
     "OMP_NUM_THREADS": "1",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback
     "RAY_worker_niceness": "0",  # or any other work on the machine starves the trials

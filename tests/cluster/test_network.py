@@ -5,6 +5,7 @@ import json
 import pytest
 
 import sweeper
+from sweeper.tracking.ui import SERVER_SETTINGS
 from tests.cluster.gated_model import HELD_AT
 from tests.cluster.network import RAY, SWEEPER, bridged, obstacle
 from tests.cluster.users import EPOCHS, STEPS_PER_EPOCH
@@ -32,7 +33,7 @@ class Site:
         self.mlflow.boot(
             f"mlflow server --host {self.mlflow.address} --workers 1 "
             "--backend-store-uri sqlite:///db",
-            MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
+            **SERVER_SETTINGS,
         )
         self.head.boot(
             f"{RAY} start --block --head --num-cpus=0 --include-dashboard=false {_node(self.head)}",

@@ -15,6 +15,7 @@ from sweeper.record.journal import read_journal
 from sweeper.record.trials import WEIGHTS
 from sweeper.spec.document import to_yaml
 from sweeper.tracking.reader import read_sweep
+from sweeper.tracking.ui import SERVER_SETTINGS
 from tests.support import (
     ROOT,
     SWEEPER,
@@ -112,7 +113,7 @@ class Rig:
         server = subprocess.Popen(
             [sys.executable, "-m", "mlflow", "server", *options.split()],
             cwd=store,
-            env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+            env=os.environ | SERVER_SETTINGS,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
