@@ -104,7 +104,8 @@ def test_it_ends_with_a_leaderboard_a_verdict_and_what_to_try(swept):
 
 
 def test_a_log_has_plain_lines_and_none_of_rays(swept):
-    ours = r"\d\d:\d\d:\d\d (Sweep tiny|Each trial|Running: |\[\d/8\] (capsules|cnn)-\d complete)"
+    notes = "Sweep tiny|Each trial|The asha pruner will stop no trial|Running: "
+    ours = rf"\d\d:\d\d:\d\d ({notes}|\[\d/8\] (capsules|cnn)-\d complete)"
     assert [line for line in swept.stderr.splitlines() if not re.match(ours, line)] == []
     assert "[8/8]" in swept.stderr
 

@@ -22,7 +22,9 @@ def margin_loss(lengths: Tensor, labels: Tensor) -> Tensor:
     # Each class has only one of the two terms. Its slope holds the root of its weight in the mean.
     lengths, root = full_precision(lengths), lengths.shape[0] ** -0.5
     margins = torch.full_like(lengths, 0.1).scatter(1, labels, 0.9)
-    slopes = torch.full_like(lengths, root * 0.5**0.5).scatter(1, labels, -root)
+    absent, present = root * 0.5**0.5, -root
+    fall = (absent - present) / (0.9 - 0.1)
+    slopes = torch.rsub(margins, absent + 0.1 * fall, alpha=fall)  # one operation, not two
     misses = F.relu((lengths - margins) * slopes)
     return F.mse_loss(misses, torch.zeros_like(misses), reduction="sum")
 

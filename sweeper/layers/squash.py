@@ -26,7 +26,10 @@ def squash(vectors: Tensor, dim: int = -1) -> Tensor:
 
 def squashed_length(vectors: Tensor) -> Tensor:
     """`length(squash(vectors))`, in half the operations."""
-    return _squared_length(full_precision(vectors), -1).log().sigmoid().squeeze(-1)
+    vectors = full_precision(vectors)
+    if takes_written_gradient(vectors):
+        return _SquashedLength.apply(vectors)
+    return _squashed_length(vectors)[0]
 
 
 def full_precision(values: Tensor) -> Tensor:
@@ -43,6 +46,28 @@ def _divisors(vectors: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     squared = _squared_length(vectors, dim)
     inverse = squared.rsqrt()
     return inverse, inverse.addcmul(squared, inverse)
+
+
+def _squashed_length(vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """n² / (1 + n²), and its denominator."""
+    squared = vectors.square().sum(-1)
+    denominator = squared + 1
+    return squared / denominator, denominator
+
+
+class _SquashedLength(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor) -> Tensor:
+        lengths, denominator = _squashed_length(vectors)
+        ctx.save_for_backward(vectors, denominator)
+        return lengths
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        vectors, denominator = ctx.saved_tensors
+        if torch.is_grad_enabled():  # for a second derivative
+            denominator = _squashed_length(vectors)[1]
+        return vectors * (2 * gradient / denominator.square()).unsqueeze(-1)
 
 
 class _Squash(torch.autograd.Function):

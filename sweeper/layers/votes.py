@@ -26,7 +26,10 @@ class SharedVotes:
     @staticmethod
     def arrange(children: Tensor) -> Tensor:
         """From [B, P, T, d]."""
-        return children.permute(0, 2, 3, 1).contiguous()
+        # One copy both widens and reorders.
+        wide = torch.promote_types(children.dtype, torch.float32)
+        moved = children.permute(0, 2, 3, 1).to(wide, memory_format=torch.contiguous_format)
+        return moved.contiguous()
 
     @staticmethod
     def by_child(couplings: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ def _missing(reference: str, owner: str, found: Any, attribute: str) -> str:
         return (
             f"{reference} belongs to a notebook or a script, and this process doesn't have it. "
             "Use Python, and first define it again or, if it has no name of its own, pass it to "
-            "sweeper.run again. Code in a module works from anywhere."
+            "`sweeper.run` again. Code in a module works from anywhere."
         )
     local, file = Path(f"{owner}.py"), getattr(found, "__file__", None)
     if local.is_file() and not (file and local.samefile(file)):

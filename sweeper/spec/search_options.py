@@ -59,7 +59,7 @@ class Search(Options):
     max_failures: int = Field(10, ge=0)
     parallel: PositiveInt | None = None
     """The most trials of one contestant at a time. Its default follows the sampler."""
-    learn_from: Annotated[int, Field(ge=50, le=1_000_000)] | None = None
+    learn_from: int | None = Field(None, ge=50, le=1_000_000)
     """The most configs that the sampler considers for a proposal. Its default follows `trials`."""
     design: Design = "full"
     margin: Annotated[PositiveFloat, AfterValidator(_as_share)] | None = None

@@ -9,6 +9,7 @@ import torch
 
 from sweeper.data.augment import SWITCHES
 from sweeper.data.batches import TrainingSet
+from sweeper.data.objects import Objects
 from sweeper.data.operations import CORRUPTIONS
 from sweeper.data.views import Views
 from sweeper.models import registry
@@ -71,9 +72,9 @@ def test_every_other_part_of_a_step(options):
 
 
 def test_a_second_view_is_assembled_in_the_graph():
-    azimuths = torch.arange(16) % 4 * 20
-    views = Views.of(torch.arange(16) // 4, azimuths, torch.zeros(16))
-    images = torch.randint(256, (16, 1, 29, 29), dtype=torch.uint8)
+    images, rows = torch.randint(256, (16, 1, 29, 29), dtype=torch.uint8), torch.arange(16)
+    same = dict.fromkeys(("elevation", "instance", "lighting"), torch.zeros_like(rows))
+    views = Views.of(Objects(images, rows // 4, rows, {"azimuth": rows % 4 * 20, **same}))
     train = TrainingSet(images, torch.arange(16) // 4, 29, 29, 2, views=views).to(DEVICE)
     options = TrainingOptions(augment={"flip": True})
     name, losses = "viewpoint_autoencoder", []

@@ -40,7 +40,15 @@ def test_squashs_written_gradient_is_that_of_torchs_own_transforms(scale):
 @given(scale=st.floats(1e-4, 1e4))
 def test_the_squashed_length_is_the_length_of_the_squash(scale):
     vectors = scale * torch.randn(3, 4, 5, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(squashed_length(vectors), length(squash(vectors)), rtol=1e-5, atol=0)
+    exact = squash(vectors.double()).norm(dim=-1).float()
+    for each in (vectors, vectors.clone().requires_grad_()):
+        torch.testing.assert_close(squashed_length(each), exact, rtol=1e-5, atol=0)
+
+
+def test_the_squashed_lengths_gradient_is_its_derivative():
+    vectors = torch.randn(2, 3, 4, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(squashed_length, vectors, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(squashed_length, vectors)
 
 
 def test_squash_and_length_have_finite_gradients_at_zero():

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from sweeper.models import registry
+from sweeper.models.model import Model
 from sweeper.record.trials import WEIGHTS
 from sweeper.spec.shipped_losses import Adversarial, Mixup
 from sweeper.spec.training_options import TrainingOptions
@@ -54,7 +55,9 @@ def weights(*arguments, **training):
         *(("efficient_capsnet", 2), ("matrix_capsnet", 2), ("cnn", 2)),
     ],
 )
-def test_every_shipped_option_changes_a_step_of_every_family(name, labels):
+def test_every_shipped_option_changes_a_step_of_every_family(name, labels, monkeypatch):
+    # A user's loss gets this layout. The other rounds differently, which can tip a ReLU.
+    monkeypatch.setattr(Model, "takes_channels_last", False)
     task = replace(TASK, labels_per_image=labels)
     plain = after_a_step(name, task, lr=0.1)[1]
     for key, value in (*SHIPPED.items(), ("loss", {"use": "mixup", "alpha": 5})):

@@ -7,8 +7,9 @@ import sweeper
 from sweeper import data
 from sweeper.record.workspace import open_stored
 from sweeper.runtime.beginning import begin
+from sweeper.runtime.resuming import resolve_in
+from sweeper.spec.document import Written
 from sweeper.spec.rerun import check_continues
-from sweeper.spec.resolve import resolve
 from sweeper.tracking.sync import sync
 from tests.support import assert_mirrored_exactly, run_in_process
 
@@ -43,7 +44,7 @@ def test_stored_models_score_what_was_recorded(home, digits):
 
 
 def test_a_stored_sweep_resumes_from_its_checkpoint(home, digits, capsys):
-    sweep, uri = resolve(SPEC), f"sqlite:///{home / 'mlflow.db'}"
+    sweep, uri = resolve_in(home, Written(SPEC), print), f"sqlite:///{home / 'mlflow.db'}"
     with open_stored(home, "stored", print) as workspace:
         finished = [trial for trial in workspace.trials.values() if trial.is_over]
         check_continues(workspace.header.sweep, sweep)

@@ -13,10 +13,11 @@ from tests.support import tiny_spec
 from tests.toy_models import Linear
 
 _CHECK = """
-import sys
+import atexit, sys
 from sweeper.cli import main
+slow = {"mlflow", "ray", "scipy.optimize", "scipy.stats", "torch._dynamo"}
+atexit.register(lambda: print(sorted(slow & {*sys.modules})))
 main(["check", "quick"])
-print(sorted({"mlflow", "ray", "scipy.optimize", "scipy.stats", "torch._dynamo"} & {*sys.modules}))
 """
 
 

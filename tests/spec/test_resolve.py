@@ -149,7 +149,7 @@ def test_none_is_zero_where_an_amount_may_be_zero():
 
 def test_a_model_too_large_for_torch_is_unbuildable():
     with pytest.raises(InputError, match="no config can be built"):
-        resolve({"name": "a", "arms": {"a": {"model": "cnn", "width": 1e12}}})
+        resolve({"name": "a", "arms": {"a": {"model": "cnn", "width": 1e6, "growth": 1000}}})
 
 
 def test_a_family_may_be_typed_in_any_case():

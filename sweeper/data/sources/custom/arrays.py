@@ -27,7 +27,7 @@ from sweeper.data.sources.custom.pixels import channels_first, from_array, resiz
 
 
 @dataclass(frozen=True)
-class _Saved:
+class _Array:
     """One array of the file, which is read a few rows at a time."""
 
     archive: zipfile.ZipFile
@@ -88,7 +88,7 @@ def read_arrays(path: Path, options: Reading) -> Contents:
         raise ValueError("it is neither a whole .npz file nor a folder")
     with zipfile.ZipFile(path) as archive:
         members = (name for name in archive.namelist() if name.endswith(".npy"))
-        saved = {name.removesuffix(".npy"): _Saved.of(archive, name) for name in members}
+        saved = {name.removesuffix(".npy"): _Array.of(archive, name) for name in members}
         pairs = {
             split: (saved[keys["images"]].check(), saved[keys["labels"]].check())
             for split, keys in sorted(_keys_by_split(saved).items())
@@ -102,7 +102,7 @@ def read_arrays(path: Path, options: Reading) -> Contents:
 
 
 def _read_split(
-    split: str, saved: _Saved, saved_labels: _Saved, options: Reading, digest: "hashlib._Hash"
+    split: str, saved: _Array, saved_labels: _Array, options: Reading, digest: "hashlib._Hash"
 ) -> Labelled:
     labels = labels_as_text(saved_labels.whole())
     if saved.shape[0] != len(labels):
@@ -142,7 +142,7 @@ def _keys_by_split(keys: Iterable[str]) -> dict[str, dict[str, str]]:
     return found
 
 
-def _unread(saved: dict[str, _Saved], pairs: list[tuple[_Saved, _Saved]]) -> Iterator[str]:
+def _unread(saved: dict[str, _Array], pairs: list[tuple[_Array, _Array]]) -> Iterator[str]:
     read, shapes = [images for images, _ in pairs], {images.shape[1:] for images, _ in pairs}
     if unread := [
         key for key, each in saved.items() if each.shape[1:] in shapes and each not in read
