@@ -35,7 +35,7 @@ def test_each_fault_ends_its_own_trial_with_the_reason(rig):
     assert [file.path for file in files] == ["traceback.txt"]
     assert "SIGKILL" in runs["die"].data.tags["reason"]
     assert "b-0 resumes after 128 images" in rig.log
-    progress = rig.log.partition("Leaderboard")[0].splitlines()
+    progress = rig.log.partition("Verdict:")[0].splitlines()
     assert [line for line in progress if not re.match(r"\d\d:\d\d:\d\d ", line)] == []
     assert_mirrored_exactly(rig.uri, "tiny", 6)
 
@@ -52,7 +52,7 @@ def test_a_death_names_its_signal_and_its_log(rig):
 def test_a_hung_trial_fails_and_a_slow_one_does_not(rig):
     rig.spec = faulty(["hang", "hang-in-c"], stall_timeout=10)
     rig.spec["arms"]["slow"] = toy_arm(pause=3)
-    rig.finish()
+    assert rig.start().wait(600) == 1  # as a whole arm is lost
     runs = {run.data.params["fault"]: run.data.tags for run in trial_runs(rig.uri, "tiny")[0]}
     assert runs["none"]["state"] == "complete"
     assert runs["hang-in-c"]["reason"].startswith("it made no progress for 10 s")
@@ -63,13 +63,13 @@ def test_a_hung_trial_fails_and_a_slow_one_does_not(rig):
 def test_a_trial_that_keeps_stepping_still_times_out(rig):
     rig.spec = faulty(["none"], trial_timeout="10s")
     rig.spec["arms"]["slow"] = toy_arm(pause=3)
-    rig.finish()
+    assert rig.start().wait(600) == 1
     assert rig.recorded_states() == {("a", 0): "complete", ("slow", 0): "failed"}
     assert "ran past search.trial_timeout (10 s)" in rig.log
 
 
 def test_the_time_limit_does_not_wait_for_an_epoch(rig):
-    rig.spec = faulty(["none", "hang"], time_limit=5)
+    rig.spec = faulty(["none", "hang"], time_limit=30)
     rig.finish()
     assert rig.recorded_states()["a", 1] == "interrupted"
     assert "The time limit stopped a-1 while training step 6 of 8" in rig.log

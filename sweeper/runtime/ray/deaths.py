@@ -1,6 +1,5 @@
 """Why a worker died, from Ray's account of it and from its own log."""
 
-import re
 from pathlib import Path
 
 from sweeper.runtime.ray.nodes import ask
@@ -8,6 +7,13 @@ from sweeper.runtime.watch import Heartbeat
 
 _TAIL_BYTES, _PATIENCE_S = 20_000, 10
 _UNANNOUNCED = "Worker unexpectedly exits"
+_CRASHES = {
+    "SIGSEGV": "Segmentation fault",
+    "SIGABRT": "Aborted",
+    "SIGBUS": "Bus error",
+    "SIGILL": "Illegal instruction",
+    "SIGFPE": "Floating",
+}
 
 
 class Coroner:
@@ -26,8 +32,9 @@ class Coroner:
         if (log := ask(last.node, _tail, last.log, timeout=_PATIENCE_S)) is None:
             self._silent_nodes.add(last.node)  # Or each of its workers would cost the same wait.
             return None
-        if signals := re.findall(r"\*\*\* (SIG[A-Z]+) received", log):
-            return f"it was ended by {signals[0]} while {last.whereabouts}"
+        for name, words in _CRASHES.items():
+            if f"*** {name} received" in log or f"Fatal Python error: {words}" in log:
+                return f"it was ended by {name} while {last.whereabouts}"
         return (
             "it left no word, as after SIGKILL, which the system sends when memory runs out, "
             "or after `os._exit`"

@@ -1,6 +1,8 @@
 """Carries a worker's pulse to the driver, past the call that the worker may be stuck in."""
 
+import faulthandler
 import json
+import os
 import platform
 import sys
 import threading
@@ -23,6 +25,9 @@ def start_sending(channel: str) -> None:
     """Call in the thread that runs the worker's jobs."""
     context = ray.get_runtime_context()
     first = Heartbeat(node=context.get_node_id(), host=platform.node(), log=internals.own_log())
+    if first.log:
+        # While a trial runs, stderr goes to its transcript, which a crash would take with it.
+        faulthandler.enable(os.open(first.log, os.O_WRONLY | os.O_APPEND), all_threads=False)
     key = f"{channel}/{context.get_actor_id()}"
     internals.post(key, json.dumps(asdict(first)))
     threading.Thread(target=_send, args=(key, first, threading.get_ident()), daemon=True).start()
