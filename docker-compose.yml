@@ -57,7 +57,7 @@ services:
       - -c
       - >-
         mlflow db upgrade postgresql+psycopg2://postgres@postgres:5432/postgres &&
-        exec mlflow server --host=0.0.0.0 --port=5000 --workers=1
+        exec mlflow server --app-name=sweeper --host=0.0.0.0 --port=5000 --workers=1
         --backend-store-uri=postgresql+psycopg2://postgres@postgres:5432/postgres
         --artifacts-destination=/srv/artifacts '--allowed-hosts=mlflow:5000,localhost:*,127.0.0.1:*'
     environment:

@@ -34,11 +34,14 @@ def run(
 
     written = read_written(spec, overrides)
 
+    from sweeper.analysis.headline import headline
     from sweeper.runtime.driver import run_sweep
 
     uri = tracking_location(tracking_uri, home)
     folder = Path(data) if data else None
-    snapshot = run_sweep(written, workspace_path(home), uri, folder, address, retries=retry_failed)
+    snapshot = run_sweep(
+        written, workspace_path(home), uri, folder, address, headline, retries=retry_failed
+    )
 
     from sweeper.results import Results
 

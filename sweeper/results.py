@@ -13,25 +13,33 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from sweeper.analysis.audit.weak_attacks import flawed_attacks
+from sweeper.analysis.by_image import prediction_frame
 from sweeper.analysis.comparison import Comparison
 from sweeper.analysis.conditions import check_options, meets, option_names
 from sweeper.analysis.effects import effects
 from sweeper.analysis.ensemble import Ensemble, ensemble
 from sweeper.analysis.evidence import choose_metric
 from sweeper.analysis.judge import Judge
+from sweeper.analysis.predictions import read_predictions
+from sweeper.analysis.tables import html_paragraphs, in_notebook
 from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError, SweeperError
 from sweeper.export.winner import Export, export
+from sweeper.metrics import is_accuracy, split_of
 from sweeper.record.locations import PathLike, workspace_path
 from sweeper.record.selection import Candidate, pareto_front, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import WEIGHTS, Trial
+from sweeper.spec import wording
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import COSTS, check_selectable
 from sweeper.spec.user_code import check_trusted
 
 if TYPE_CHECKING:
-    from torch import nn
+    import optuna
+    from torch import Tensor, nn
+
+    from sweeper.models.model import Model
 
 _COLUMNS = ["arm", "number", "config_id", "stage", "seed", "state", "run_id", "has_weights"]
 _OTHER_COLUMNS = ["model", "data", "reason", "contestant"]
@@ -57,23 +65,19 @@ class Best:
     _snapshot: Snapshot = field(repr=False, compare=False)
     _trial: Trial = field(repr=False, compare=False)
 
-    def load_model(self, *, trust_code: bool = False) -> nn.Module:
-        """The trained model, on the CPU and in eval mode.
+    def load_model(self, run_id: str | None = None, *, trust_code: bool = False) -> nn.Module:
+        """The trained model, on the CPU and in eval mode. `run_id` picks one of `run_ids`.
 
         A model from `package.module:Name` imports that module, which takes `trust_code=True`.
         """
-        from sweeper.trial.weights import load_model
-
-        sweep = self._snapshot.sweep
-        if not self._trial.has_weights:
-            raise SweeperError(
-                f"The weights of config {self.config_id} were not kept (search.keep is "
-                f"{sweep.search.keep}). To retrain it, run a sweep whose arm is its `config`: "
-                f"sweeper.run({{'name': 'retrain', 'data': {sweep.data}, "
-                "'arms': {best.arm: best.config}})"
+        if run_id is None:
+            return _load_model(self._snapshot, self._trial, trust_code)
+        if run_id not in self.run_ids:
+            raise InputError(
+                f"run_id: {run_id!r:.80} is no run of config {self.config_id}, whose runs are "
+                f"{', '.join(self.run_ids)}."
             )
-        check_trusted([sweep.arms[self.contestant].model], trust_code)
-        return load_model(sweep, self._trial, self._snapshot.read(self._trial, WEIGHTS))
+        return _load_model(self._snapshot, _trial_of(self._snapshot, run_id), trust_code)
 
 
 class Results:
@@ -90,6 +94,10 @@ class Results:
     def __repr__(self) -> str:
         trials = f"{len(self._snapshot.trials)} trials on {self._sweep.training_set}"
         return f"<Results {self.name!r}: {self.state}, {trials}>"
+
+    def _repr_html_(self) -> str:
+        heading = html_paragraphs([repr(self)[1:-1]])
+        return in_notebook(heading, self.compare()._repr_html_())
 
     @property
     def name(self) -> str:
@@ -176,6 +184,63 @@ class Results:
         """A vote of the `size` best kept models; by default, as many as do best on validation."""
         return ensemble(self._snapshot, metric, arm=arm, size=size)
 
+    def predictions(self, metric: str | None = None) -> pd.DataFrame:
+        """A row for each image of `metric` and each run that kept its answers."""
+        metric = self._accuracy(metric)
+        runs = read_predictions(self._snapshot, self._snapshot.trials, metric)
+        if not runs:
+            raise SweeperError(f"No run of {self.name!r} has kept predictions for {metric} yet.")
+        frame = prediction_frame(self._snapshot, runs, split_of(metric))
+        if unsure := frame["run_id"][frame["confidence"].isna()].nunique(dropna=False):
+            print(
+                f"Warning: `confidence` is empty for {wording.counted(unsure, 'run')}, since "
+                "release 1 kept no confidences.",
+                file=sys.stderr,
+            )
+        return frame
+
+    def images(
+        self,
+        metric: str | None = None,
+        *,
+        run_id: str | None = None,
+        data: PathLike | None = None,
+        trust_code: bool = False,
+    ) -> tuple[Tensor, Tensor]:
+        """The images that `metric` was scored on, and their labels, as `predictions` numbers them.
+
+        An attack makes other images for each model, so it needs a `run_id`.
+        """
+        metric, suite = self._accuracy(metric), self._sweep.suite
+        parts = [f"{split_of(metric)}/{name}" for name in suite.behind(metric)]
+        if len(parts) > 1:
+            raise InputError(
+                f"metric: {metric} sums up {len(parts)} sets. Name one, such as {parts[0]}."
+            )
+        if suite.is_attack(parts[0]) != (run_id is not None):
+            raise InputError(
+                f"run_id: every run was shown the same images for {metric}, so leave it out."
+                if run_id is not None
+                else f"run_id: {metric} attacks each model with other images, so name the run."
+            )
+
+        from sweeper.trial.scored_images import scored_images
+
+        snapshot, folder = self._snapshot, Path(data) if data else None
+        model = _load_model(snapshot, _trial_of(snapshot, run_id), trust_code) if run_id else None
+        return scored_images(snapshot, parts[0], folder, trust_code, model)
+
+    def to_optuna(
+        self, arm: str | None = None, *, where: Mapping[str, Any] | None = None
+    ) -> optuna.Study:
+        """One arm's search as a study in memory, with a trial for each config that has ended."""
+        from sweeper.export.optuna_study import to_study
+
+        names = self._sweep.arm_names
+        if arm is None and len(names) > 1:
+            raise InputError(f"arm: a study holds one arm. Name {wording.listed(names, 'or')}.")
+        return to_study(self._snapshot, arm or names[0], self._select(arm, where=where))
+
     def report(self, out: PathLike | None = None) -> Path:
         """Write the HTML page and attach it in MLflow. Returns the page's path.
 
@@ -206,6 +271,12 @@ class Results:
         trial, folder = self.best(arm=arm)._trial, Path(out or f"{self.name}-export").expanduser()
         return export(self._snapshot, trial, folder, register=register, trust_code=trust_code)
 
+    def _accuracy(self, metric: str | None) -> str:
+        metric = choose_metric(self._snapshot, metric or self._sweep.tested_accuracy)
+        if not is_accuracy(metric):
+            raise InputError(f"metric: {metric} is no accuracy. Name one such as test/clean.")
+        return metric
+
     def _select(
         self,
         arm: str | None,
@@ -231,7 +302,7 @@ class Results:
             trials = config.tested if name.startswith("test/") else config.search
             if trials and all(name in trial.metrics for trial in trials):
                 metrics[name] = fmean(trial.metrics[name] for trial in trials)
-        shown = next((t for t in (*config.search, *confirmed) if t.has_weights), config.first)
+        shown = config.shown
         run_ids = self._snapshot.run_ids
         return Best(
             arm=arm_of(shown.arm),
@@ -261,6 +332,28 @@ class Results:
     def _metric_names(self) -> list[str]:
         measured = {name for trial in self._snapshot.trials for name in trial.metrics}
         return list(dict.fromkeys([*self._sweep.metrics, *COSTS, *sorted(measured)]))
+
+
+def _trial_of(snapshot: Snapshot, run_id: str) -> Trial:
+    for trial in snapshot.trials:
+        if snapshot.run_ids.get(trial.key) == run_id:
+            return trial
+    raise InputError(f"run_id: {snapshot.sweep.name!r} has no run {run_id!r:.80}.")
+
+
+def _load_model(snapshot: Snapshot, trial: Trial, trust_code: bool) -> Model:
+    from sweeper.trial.weights import load_model
+
+    sweep = snapshot.sweep
+    if not trial.has_weights:
+        raise SweeperError(
+            f"The weights of config {trial.config_id} were not kept (search.keep is "
+            f"{sweep.search.keep}). To retrain it, run a sweep whose arm is its `config`: "
+            f"sweeper.run({{'name': 'retrain', 'data': {sweep.data}, "
+            "'arms': {best.arm: best.config}})"
+        )
+    check_trusted([sweep.arms[trial.arm].model], trust_code)
+    return load_model(sweep, trial, snapshot.read(trial, WEIGHTS))
 
 
 def _column(option: str) -> str:

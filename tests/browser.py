@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
+from tests.support import wait_until
+
 _FLAGS = [
     *("--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage"),
     *("--disable-background-networking", "--disable-component-update", "--no-first-run"),
@@ -56,6 +58,31 @@ class Browser:
         """The expression's value for every element `e` that matches."""
         elements = f"[...document.querySelectorAll({json.dumps(selector)})]"
         return self.evaluate(f"{elements}.map(e => {expression})")
+
+    def click(self, selector, text=""):
+        """The first element that matches and holds the text, once there is one."""
+        elements = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        found = f"{elements}.find(e => e.innerText.includes({json.dumps(text)}))"
+        wait_until(lambda: self.evaluate(f"(e => (e?.click(), !!e))({found})"), f"{text} shows")
+
+    def wait_for(self, text):
+        wait_until(lambda: text in "".join(self.each("body")), f"the page shows {text!r}")
+
+    @contextmanager
+    def in_frame(self):
+        """Commands go to the page's sandboxed frame, which has a process of its own."""
+
+        def frames():
+            return [
+                t for t in self.send("Target.getTargets")["targetInfos"] if t["type"] == "iframe"
+            ]
+
+        frame, outer = wait_until(frames, "there is a frame")[0]["targetId"], self._session
+        self._session = self.send("Target.attachToTarget", targetId=frame, flatten=True)
+        try:
+            yield
+        finally:
+            self._session = outer
 
     def send(self, method, **params):
         command = {"id": next(self._ids), "method": method, "params": params, **self._session}

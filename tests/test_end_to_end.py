@@ -96,7 +96,8 @@ def command(swept, capsys, monkeypatch):
 
 
 def test_it_ends_with_a_leaderboard_a_verdict_and_what_to_try(swept):
-    assert swept.stdout.startswith("Leaderboard of tiny, trained on mnist-sample")
+    assert swept.stdout.startswith("Verdict:")
+    assert "\nLeaderboard of tiny, trained on mnist-sample" in swept.stdout
     assert "test/multimnist (zero-shot)" in swept.stdout
     assert re.search(r"Verdict:\n .*capsules", swept.stdout)
     assert f"Report: {swept.home / 'reports' / 'tiny.html'}\n" in swept.stdout
@@ -195,7 +196,7 @@ def test_score_adds_a_set_without_retraining(swept, command):
 def test_running_a_finished_sweep_again_trains_nothing(swept, command):
     status, text, notes = command("run", "spec.yaml")
     assert status == 0
-    assert text.startswith("Leaderboard")
+    assert text.startswith("Verdict:")
     assert "8 trials already done" in notes
     assert "Each trial takes" not in notes
 

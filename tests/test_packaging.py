@@ -31,5 +31,5 @@ def test_an_install_runs_quick_from_another_folder(tmp_path, source):
     assert places.startswith(str(site))
     overrides = [f"--set={change}" for change in SMALL]
     said = python(site / "bin" / "sweeper", "run", "quick", "--report", *overrides, **elsewhere)
-    assert said.startswith("Leaderboard of quick, trained on mnist-sample")
+    assert "Leaderboard of quick, trained on mnist-sample" in said
     assert (tmp_path / "sweeper-runs" / "reports" / "quick.html").exists()

@@ -1,8 +1,8 @@
-"""Results image by image: how far runs agree, and accuracy from each viewpoint."""
+"""Results image by image: each run's answers, their agreement, and accuracy by viewpoint."""
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from sweeper.analysis.evidence import Evidence, scored_sets
 from sweeper.analysis.predictions import Predictions, read_predictions, share_right
 from sweeper.record.snapshot import Snapshot
+from sweeper.spec.space import arm_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,36 @@ def agreement(runs: list[Predictions]) -> Agreement:
         pd.DataFrame({arm: share_right(own) for arm, own in arms.items()}),
         {arm: len(own) for arm, own in arms.items()},
     )
+
+
+def prediction_frame(snapshot: Snapshot, runs: list[Predictions], split: str) -> pd.DataFrame:
+    """A row for each run and image."""
+    frames = [
+        pd.DataFrame(
+            {
+                "run_id": snapshot.run_ids.get(run.trial.key),
+                "arm": arm_of(run.trial.arm),
+                "image": np.arange(rows.stop - rows.start),
+                "label": _as_labels(run.labels[rows]),
+                "predicted": _as_labels(run.predicted[rows]),
+                "confidence": run.confidence[rows],
+                "set": f"{split}/{name}",
+                "source": run.source[rows],
+                "contestant": run.trial.arm,
+                "config_id": run.trial.config_id,
+                "stage": run.trial.stage,
+            }
+        )
+        for run in runs
+        for name, rows in run.sets.items()
+    ]
+    return pd.concat(frames, ignore_index=True)
+
+
+def _as_labels(classes: np.ndarray) -> Any:
+    """Pairs are sorted, so that a right answer equals its label."""
+    named = classes[:, (classes >= 0).any(axis=0)]
+    return named[:, 0] if named.shape[1] == 1 else list(map(tuple, np.sort(named).tolist()))
 
 
 class Viewpoints(NamedTuple):

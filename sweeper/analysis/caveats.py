@@ -87,7 +87,8 @@ def notes(judge: Judge) -> Iterator[str]:
     count = judge.comparisons
     corrected = f", widened for {count:,} comparisons (Bonferroni)" if count > 1 else ""
     yield (
-        f"Intervals over seeds are Student's for an arm and Welch's for a difference{corrected}. "
+        f"Intervals over seeds are Student's for an arm and Welch's for a difference{corrected}, "
+        "cut off at what is possible. "
         "They leave out the luck of the search, the choice of space and the one training set: they "
         "compare these configs, not the architectures at their best."
     )

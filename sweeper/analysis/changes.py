@@ -69,6 +69,7 @@ def _changes(snapshot: Snapshot, configs: list[Candidate], metric: str) -> Chang
             row["config"], change = f"base: {wording.settings(point)}", Interval()
         else:
             change = welch_interval(_scores(config, metric), _scores(base, metric), len(others))
+            change = change.clipped(metric, (1, -1))
         row |= {"change": change.estimate, "low": change.low, "high": change.high}
         rows.append(row | {"significant": change.excludes_zero})
     frame = pd.DataFrame(rows)

@@ -1,16 +1,19 @@
 """What `compare` returns, as frames, text, Markdown, LaTeX and JSON."""
 
 import json
-import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
+from sweeper import terminal
+from sweeper.analysis.answer import answer
 from sweeper.analysis.changes import Changes
-from sweeper.analysis.tables import Table
-from sweeper.metrics import is_accuracy
+from sweeper.analysis.tables import Table, html_paragraphs, in_notebook
+from sweeper.metrics import is_accuracy, is_minimised
 from sweeper.spec import wording
+
+_MOST_SENTENCES, _MOST_ROWS = 6, 16
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,10 +43,34 @@ class Comparison:
     _changes: list[Changes] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        scope = [f"Among the configs{self._scope}:"] if self.where else []
-        blocks = [_paragraphs([*scope, *self.sentences]), *map(str, self.tables().values())]
-        blocks += [_paragraphs(self.warnings, "Warning: "), _paragraphs(self.notes)]
+        """A terminal gets what fits a screen or two. No warning is ever left out."""
+        is_brief = terminal.width() is not None
+        blocks = [terminal.paragraphs(self._lead(is_brief))]
+        for name, table in self.tables().items():
+            if is_brief and name != "arms" and len(table.rows) > _MOST_ROWS:
+                left_out = f"Its {len(table.rows):,} rows are printed to a pipe or a file."
+                blocks.append(terminal.paragraphs([f"{table.caption} {left_out}"], indent=""))
+            else:
+                blocks.append(str(table))
+        blocks += [terminal.paragraphs(self.warnings, "Warning: "), terminal.paragraphs(self.notes)]
         return "\n\n".join(filter(None, blocks))
+
+    def _repr_html_(self) -> str:
+        return in_notebook(
+            html_paragraphs([answer(self)], "h4"),
+            html_paragraphs(self._lead(is_brief=False)),
+            html_paragraphs([f"Warning: {warning}" for warning in self.warnings], "blockquote"),
+            *(table.to_html() for table in self.tables().values()),
+            f"<details><summary>Method</summary>{html_paragraphs(self.notes)}</details>",
+        )
+
+    def _lead(self, is_brief: bool) -> list[str]:
+        scope = [f"Among the configs{self._scope}:"] if self.where else []
+        if not is_brief or len(self.sentences) <= _MOST_SENTENCES:
+            return [*scope, *self.sentences]
+        more = len(self.sentences) - _MOST_SENTENCES
+        left_out = f"`sweeper compare` prints {wording.counted(more, 'more verdict')} to a pipe."
+        return [*scope, f"{answer(self)}.", *self.sentences[:_MOST_SENTENCES], left_out]
 
     @property
     def changes(self) -> dict[str, pd.DataFrame]:
@@ -102,7 +129,7 @@ class Comparison:
                 wording.span(pair.sampling_low, pair.sampling_high, self.metric, "+"),
                 _answer(pair.significant, pair.equal),
             ]
-            for pair in self.pairs.itertuples()
+            for pair in leader_first(self.pairs, self.metric).itertuples()
         ]
         unit = ", in points" if is_accuracy(self.metric) else ""
         columns = ["Pair", "Difference", "95% over seeds", "95% over images", "Significant"]
@@ -130,14 +157,17 @@ class Comparison:
         return Table(caption, columns, rows, text_columns=3)
 
 
+def leader_first(pairs: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """As the sentences have them, so that a gap has the same sign wherever it is shown."""
+    turned = pairs.assign(a=pairs["b"], b=pairs["a"], difference=-pairs["difference"])
+    for low, high in (("low", "high"), ("sampling_low", "sampling_high")):
+        turned[low], turned[high] = -pairs[high], -pairs[low]
+    return pairs.mask((pairs["difference"] < 0) != is_minimised(metric), turned, axis=0)
+
+
 def _answer(significant: bool, equal: bool) -> str:
     return ("yes" if significant else "no") + (", within the margin" if equal else "")
 
 
 def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     return json.loads(frame.to_json(orient="records", double_precision=15))
-
-
-def _paragraphs(texts: list[str], lead: str = "") -> str:
-    wrapper = textwrap.TextWrapper(100, lead, "  ", break_long_words=False, break_on_hyphens=False)
-    return "\n".join(map(wrapper.fill, texts))

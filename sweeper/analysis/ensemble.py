@@ -1,12 +1,12 @@
 """A majority vote over a sweep's kept models, whose members are chosen on validation."""
 
-import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from sweeper import terminal
 from sweeper.analysis.by_image import Agreement, agreement
 from sweeper.analysis.evidence import choose_metric, validation_metric
 from sweeper.analysis.intervals import Interval
@@ -37,7 +37,7 @@ class Ensemble:
     def __repr__(self) -> str:
         missed = wording.counted(len(self.agreement.always_wrong), "image")
         members = f"Members: {', '.join(self.members)}."
-        blocks = [textwrap.fill(text, 100) for text in (self.sentence, members)]
+        blocks = [terminal.paragraphs([text], indent="") for text in (self.sentence, members)]
         return "\n\n".join([*blocks, str(self.table()), f"Every run gets {missed} wrong."])
 
     def table(self) -> Table:

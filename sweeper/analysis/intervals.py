@@ -1,12 +1,13 @@
 """Confidence intervals: over seeds, and over the images that were scored."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean, variance
 from typing import NamedTuple
 
 import numpy as np
 
+from sweeper.metrics import is_accuracy, is_calibration
 from sweeper.record.precision import ALPHA, Term, half_width
 
 _RESAMPLES = 10_000
@@ -33,6 +34,17 @@ class Interval(NamedTuple):
 
     def is_within(self, margin: float | None) -> bool:
         return margin is not None and -margin < self.low and self.high < margin
+
+    def clipped(self, metric: str, weights: Iterable[float] = (1,)) -> "Interval":
+        """To the values that this weighted sum of the metric's means can have."""
+        signs = list(weights)
+        taken, added = sum(w for w in signs if w < 0), sum(w for w in signs if w > 0)
+        if is_accuracy(metric):
+            least, most = round(taken, 9), round(added, 9)
+        else:
+            is_never_negative = metric.startswith("cost/") or is_calibration(metric)
+            least, most = 0 if is_never_negative and not taken else -math.inf, math.inf
+        return Interval(self.estimate, *np.clip([self.low, self.high], least, most).tolist())
 
     def negated(self) -> "Interval":
         return Interval(-self.estimate, -self.high, -self.low)

@@ -50,7 +50,8 @@ class Judge:
             comparisons,
         )
         is_wider = stein > plain.high - plain.estimate
-        return Interval.around(plain.estimate, stein) if is_wider else plain
+        widest = Interval.around(plain.estimate, stein) if is_wider else plain
+        return widest.clipped(self.metric, weights.values())
 
     def _first_stage(self, name: str) -> list[float]:
         search = self.snapshot.rules(name).search

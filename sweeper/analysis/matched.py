@@ -50,7 +50,7 @@ def matched_accuracy(snapshot: Snapshot, metric: str) -> pd.DataFrame:
         for arm, seeds in tracks.items():
             scores = [y for points in seeds if (y := shifted_at(points, level)) is not None]
             if len(scores) == len(seeds):
-                at_level.append((level, arm, *mean_interval(scores), len(scores)))
+                at_level.append((level, arm, *mean_interval(scores).clipped(metric), len(scores)))
         if len(at_level) > 1:
             rows += at_level
     return pd.DataFrame(rows, columns=["clean", "arm", "mean", "low", "high", "seeds"])

@@ -80,10 +80,12 @@ def of_one(judge: Judge, name: str) -> str:
         return f"The winner of {name} has no complete confirmation, so it has no score."
     if not scores:
         return f"The winner of {name} was not scored on {label}."
-    mean = mean_interval(scores)
+    mean = mean_interval(scores).clipped(metric)
     interval = (
         f"95% interval {wording.span(mean.low, mean.high, metric)}, " if mean.is_known else ""
     )
+    if is_accuracy(metric) and mean[1:] == (0, 1):
+        interval = "too uncertain to tell from "
     is_alone = len(judge.scores) > 1 and sum(map(bool, judge.scores.values())) == 1
     if evidence.is_checkpoint:
         return f"The checkpoint of {name} scores {wording.level(mean.estimate, metric)} on {label}."
@@ -121,9 +123,9 @@ def _still_equal(judge: Judge) -> str:
 
 def _largest_gap(interval: Interval, metric: str) -> str:
     reach = max(abs(interval.low), abs(interval.high))
-    is_boundless = is_accuracy(metric) and reach >= 1
-    size = "of any size" if is_boundless else f"as large as {wording.gap(reach, metric)}"
-    return f"the true gap may be {size}"
+    if is_accuracy(metric) and reach >= 1:
+        return "the true gap may be of any size: there are too few seeds to tell"
+    return f"the true gap may be as large as {wording.gap(reach, metric)}"
 
 
 def _left_out(judge: Judge, names: Iterable[str]) -> str:

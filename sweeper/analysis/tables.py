@@ -1,10 +1,12 @@
-"""Tables as text, Markdown, LaTeX and CSV. Whatever a cell holds stays text in each."""
+"""Tables as text, HTML, Markdown, LaTeX and CSV. Whatever a cell holds stays text in each."""
 
 import re
-import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pandas as pd
+
+from sweeper import terminal
 
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
@@ -25,9 +27,8 @@ _LATEX = str.maketrans(
         "–": "--",
     }
 )
-_MARKDOWN = str.maketrans(
-    {char: f"\\{char}" for char in "\\`*_[]|~$"} | {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
-)
+_HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_MARKDOWN = str.maketrans({char: f"\\{char}" for char in "\\`*_[]|~$"}) | _HTML
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -40,11 +41,23 @@ class Table:
     """How many columns, from the left, hold words; the rest hold numbers."""
 
     def __str__(self) -> str:
-        lines = self._cells({})
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        formats = [f"{side}{width}" for side, width in zip(self._sides(*"<>"), widths, strict=True)]
-        padded = ("  ".join(map(format, line, formats)).rstrip() for line in lines)
-        return "\n".join([textwrap.fill(self.caption, 100), *padded])
+        is_text = [at < self.text_columns for at in range(len(self.columns))]
+        body = terminal.table(self.columns, self.rows, is_text)
+        return f"{terminal.paragraphs([self.caption], indent='')}\n{body}"
+
+    def to_html(self) -> str:
+        sides = self._sides("left", "right")
+
+        def row(tag: str, cells: list[str]) -> str:
+            return "".join(
+                f'<{tag} style="text-align: {side}">{cell}</{tag}>'
+                for side, cell in zip(sides, cells, strict=True)
+            )
+
+        head, *rows = self._cells(_HTML)
+        body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in rows)
+        table = f"<table><thead><tr>{row('th', head)}</tr></thead><tbody>{body}</tbody></table>"
+        return html_paragraphs([self.caption]) + table
 
     def to_markdown(self) -> str:
         head, *rows = self._cells(_MARKDOWN)
@@ -78,9 +91,20 @@ def to_csv(frame: pd.DataFrame) -> str:
     return frame.map(_defuse).rename(columns=_defuse).to_csv(index=False, lineterminator="\n")
 
 
+def html_paragraphs(texts: Iterable[str], tag: str = "p") -> str:
+    return "".join(f"<{tag}>{_escape(text, _HTML)}</{tag}>" for text in texts)
+
+
+def in_notebook(*parts: str) -> str:
+    """Without these classes, a notebook would typeset what stands between two dollar signs."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
 def _escape(text: str, escapes: dict[int, str]) -> str:
-    return re.sub(r"[\s\x00-\x1f]+", " ", text).translate(escapes)
+    return terminal.printable(re.sub(r"[\s\x00-\x1f]+", " ", text)).translate(escapes)
 
 
 def _defuse(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    if not isinstance(cell, str):
+        return cell
+    return "'" * bool(_FORMULA.match(cell)) + terminal.printable(cell)

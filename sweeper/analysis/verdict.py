@@ -73,7 +73,7 @@ def compare(
 
 def _arm_row(evidence: Evidence, metric: str) -> dict[str, Any]:
     scores = evidence.scores(metric)
-    mean, low, high = mean_interval(scores)
+    mean, low, high = mean_interval(scores).clipped(metric)
     first = evidence.winner.first if evidence.winner else None
     # A winner's size is known before it is confirmed.
     costed = evidence.complete() or ([first] if first else [])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,10 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sweeper import terminal
 from sweeper.record.locations import redact, tracking_location
 
 if TYPE_CHECKING:
     from sweeper.record.snapshot import Snapshot
+
+_NUMBER = re.compile(r"[\d.,%−–e+]*")
 
 Name = Annotated[str, typer.Argument(help="The sweep's name.", show_default=False)]
 Spec = Annotated[str, typer.Argument(help="A YAML file, or a shipped sweep's name.")]
@@ -45,8 +49,12 @@ TrustCode = Annotated[
 ]
 
 
+def say(text: object = "") -> None:
+    print(terminal.printable(text), flush=True)
+
+
 def note(message: str) -> None:
-    print(redact(message), file=sys.stderr)
+    print(terminal.printable(redact(message)), file=sys.stderr)
 
 
 def parse_conditions(where: list[str] | None) -> dict[str, Any]:
@@ -77,19 +85,10 @@ def print_json(value: Any) -> None:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: str = "") -> None:
-    """Cells are shown as text. Outside a terminal, no line is wrapped or cut."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 10_000
+    cells = [list(map(str, row)) for row in rows]
+    is_text = [
+        not at or not all(_NUMBER.fullmatch(row[at]) for row in cells) for at in range(len(columns))
+    ]
     if title:
-        console.print(title, style="bold", soft_wrap=True)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for column in columns:
-        table.add_column(column, overflow="fold")
-    for row in rows:
-        table.add_row(*map(str, row))
-    console.print(table)
+        say(title)
+    print(terminal.table(columns, cells, is_text))

@@ -19,6 +19,7 @@ from sweeper.cli.common import (
     note,
     parse_conditions,
     print_json,
+    say,
 )
 from sweeper.errors import InputError
 
@@ -97,7 +98,7 @@ def export(
     if as_json:
         print_json(asdict(written))
     else:
-        print("\n".join(f"{key}: {value}" for key, value in asdict(written).items() if value))
+        say("\n".join(f"{key}: {value}" for key, value in asdict(written).items() if value))
 
 
 def ensemble(

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sweeper.cli.common import print_table
+from sweeper.cli.common import print_table, say
 from sweeper.data import DataOptions
 from sweeper.data.survey import Portion, survey
 from sweeper.spec import wording
@@ -19,10 +19,10 @@ def print_data(sweep: Sweep, data_folder: Path | None) -> list[str]:
     traits, canvas = found.traits, options.canvas
     names = ", ".join(traits.class_names[:_NAMED_CLASSES])
     ending = ", ..." if traits.classes > _NAMED_CLASSES else "."
-    print(f"\n{traits.classes:,} classes: {names}{ending}")
+    say(f"\n{traits.classes:,} classes: {names}{ending}")
     colour = _CHANNELS.get(traits.channels, f"with {traits.channels} channels")
     moved = f"moved by up to {wording.counted(options.shift, 'pixel')}"
-    print(
+    say(
         f"Images are {traits.size}×{traits.size}, {colour}, on a canvas of {canvas}×{canvas}, and "
         f"{moved if options.shift else 'centred'}."
     )
@@ -32,7 +32,7 @@ def print_data(sweep: Sweep, data_folder: Path | None) -> list[str]:
         shown = len(columns) - (not any(portion.origin for portion in found.portions))
         print_table(columns[:shown], [row[:shown] for row in rows])
     for name in found.missing:
-        print(f"{name} is not in the data folder yet. `sweeper data {name}` downloads it.")
+        say(f"{name} is not in the data folder yet. `sweeper data {name}` downloads it.")
     return found.warnings
 
 

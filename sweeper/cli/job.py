@@ -22,7 +22,9 @@ def main() -> int:
         note(STARTED)
 
     try:
-        snapshot = run_request(note, announce)
+        from sweeper.analysis.headline import headline
+
+        snapshot = run_request(note, announce, headline)
 
         from sweeper.cli.leaderboard import print_conclusion
         from sweeper.results import Results

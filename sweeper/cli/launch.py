@@ -105,6 +105,7 @@ def score(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Score a sweep's kept models on a further set, without retraining."""
+    from sweeper.analysis.headline import headline
     from sweeper.cli.leaderboard import print_further_scores
     from sweeper.record.workspace import open_stored
     from sweeper.spec.document import parse_yaml
@@ -116,18 +117,19 @@ def score(
         metrics = score_kept_models(workspace, entry, data, trust_code, note)
         print_further_scores(workspace.snapshot({}), metrics)
         uri = tracking_location(tracking_uri, home)
-        if missing := sync_workspace(workspace, uri, note, thorough=False):
+        if missing := sync_workspace(workspace, uri, note, thorough=False, conclude=headline):
             note(f"Warning: {missing}")
 
 
 def sync(name: Name, home: Home = None, tracking_uri: TrackingUri = None) -> None:
     """Bring MLflow up to date with the workspace, or fill a new server from it."""
+    from sweeper.analysis.headline import headline
     from sweeper.record.workspace import open_stored
     from sweeper.tracking.sync import sync as sync_workspace
 
     uri = tracking_location(tracking_uri, home)
     with open_stored(workspace_path(home), name, note) as workspace:
-        if missing := sync_workspace(workspace, uri, note, thorough=True):
+        if missing := sync_workspace(workspace, uri, note, thorough=True, conclude=headline):
             raise SweeperError(missing)
     print(f"MLflow at {redact(uri)} holds all {len(workspace.trials)} trials of {name}.")
 

@@ -2,7 +2,9 @@
 
 from statistics import fmean
 
-from sweeper.cli.common import note, print_table
+from sweeper import terminal
+from sweeper.analysis.comparison import Comparison
+from sweeper.cli.common import note, print_table, say
 from sweeper.errors import SweeperError
 from sweeper.record.failures import failed_arms
 from sweeper.record.selection import Candidate, ranked
@@ -28,6 +30,7 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
         raise SweeperError(f"No config of {sweep.name!r} completed.{''.join(reasons[-1:])}")
     tests = [metric for metric in sweep.suite.overview(sweep.metrics) if metric.startswith("test/")]
     metrics = list(dict.fromkeys([*sweep.objectives, *tests, "cost/params"]))
+    _print_verdict(results.compare())
     title = f"Leaderboard of {sweep.name}, trained on {sweep.training_set}"
     _print_configs(snapshot, ranked(leaders, sweep.objective, sweep.search.repeats), metrics, title)
     failed = failed_arms(snapshot)
@@ -35,10 +38,10 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
         if arm not in failed and (loss := _loss(snapshot, arm)):
             note(f"Warning: {loss}")
     if with_report:
-        _print_verdict(results)
+        say(f"\nReport: {results.report()}")
     print("\nNext:")
     for command in ("compare", "export" if with_report else "report", "best", "trials", "ui"):
-        print(f"  sweeper {command} {sweep.name}{location_flags}")
+        say(f"  sweeper {command} {sweep.name}{location_flags}")
     if failed:
         advice = "To look into it, use `sweeper run --debug`; then `sweeper run --retry-failed`."
         raise SweeperError("\n".join([*failed.values(), advice]))
@@ -52,12 +55,10 @@ def _loss(snapshot: Snapshot, arm: str) -> str:
     return ""
 
 
-def _print_verdict(results: Results) -> None:
-    comparison = results.compare()
-    print("\nVerdict:")
-    for line in (*comparison.sentences, *(f"Warning: {text}" for text in comparison.warnings)):
-        print(f"  {line}")
-    print(f"\nReport: {results.report()}")
+def _print_verdict(comparison: Comparison) -> None:
+    warnings = (f"Warning: {text}" for text in comparison.warnings)
+    lines = [*comparison._lead(is_brief=True), *warnings]
+    say(f"Verdict:\n{terminal.paragraphs(lines, '  ', '    ')}\n")
 
 
 def print_further_scores(snapshot: Snapshot, metrics: list[str]) -> None:

@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 from sweeper.analysis.audit import audit_spec
-from sweeper.cli.common import print_table
+from sweeper.cli.common import print_table, say
 from sweeper.cli.data_summary import print_data
 from sweeper.errors import UnbuildableError
 from sweeper.models.costs import lacking_memory
@@ -27,26 +27,26 @@ def print_preview(sweep: Sweep, data_folder: Path | None = None) -> None:
         + (f" ({len(suite.singles_of(name))} parts)" if name in suite.parts else "")
         for name in dict.fromkeys(suite.listed_as.values())
     )
-    print(f"{sweep.name}: trains on {sweep.training_set}; scores {scored}.")
-    print(
+    say(f"{sweep.name}: trains on {sweep.training_set}; scores {scored}.")
+    say(
         f"Objective {', '.join(sweep.objectives)}; sampler {search.sampler}; pruner "
         f"{search.pruner}; repeats {search.repeats}; confirmations {search.confirm}."
     )
     for note in search_notes(sweep):
-        print(note)
+        say(note)
     if search.margin:
         margin = wording.gap(search.margin, sweep.tested_accuracy)
-        print(f"To decide gaps of {margin}, up to {search.max_confirm} confirmations may run.")
+        say(f"To decide gaps of {margin}, up to {search.max_confirm} confirmations may run.")
     doubts = print_data(sweep, data_folder)
     for name in sweep.arm_names:
         _print_arm(sweep, name)
     notes, failures = rehearse_trials(sweep)
     if notes:
-        print("", *notes, sep="\n")
+        say("\n".join(["", *notes]))
     warnings = [*failures, *doubts, *model_warnings(sweep), *audit_spec(sweep)]
-    print("\nFairness:" if warnings else "\nFairness: nothing to warn of.")
+    say("\nFairness:" if warnings else "\nFairness: nothing to warn of.")
     for warning in warnings:
-        print(f"  warning: {warning}")
+        say(f"  warning: {warning}")
 
 
 def _print_arm(sweep: Sweep, name: str) -> None:
@@ -58,10 +58,10 @@ def _print_arm(sweep: Sweep, name: str) -> None:
         (key, wording.axis_values(axis) + (" (varied)" if isinstance(axis, Varied) else ""))
         for key, axis in arm.searched.items()
     ]
-    print(f"\n{name} ({arm.model}): {budget}")
+    say(f"\n{name} ({arm.model}): {budget}")
     if rows:
         print_table(["option", "values"], rows)
-    print(_describe_sizes(sweep, contestants))
+    say(_describe_sizes(sweep, contestants))
 
 
 def print_duration(sweep: Sweep, data_folder: Path | None) -> None:
@@ -69,10 +69,10 @@ def print_duration(sweep: Sweep, data_folder: Path | None) -> None:
 
     samples = {name: list(_buildable(sweep, name)[0].values()) for name in sweep.arms}
     found = estimate(sweep, {name: [p for p, _ in s] for name, s in samples.items()}, data_folder)
-    print()
+    say()
     for name, seconds in found.trial_seconds.items():
-        print(f"{name}: about {wording.duration(seconds)} a trial.")
-    print(
+        say(f"{name}: about {wording.duration(seconds)} a trial.")
+    say(
         f"Estimated duration: {wording.duration(found.total_seconds)} on this machine "
         f"({found.device}, {found.slots} at a time), before pruning and early stops."
     )

@@ -17,8 +17,10 @@ from sweeper.cli.common import (
     note,
     print_json,
     print_table,
+    say,
 )
 from sweeper.errors import SweeperError
+from sweeper.terminal import printable
 
 if TYPE_CHECKING:
     from sweeper.cluster.client import Cluster
@@ -103,7 +105,7 @@ def status(
     print_table(["sweep", "state", "submitted (UTC)", "ended (UTC)", "job"], rows)
     for job in jobs:
         if job.reason:
-            print(f"\n{job.name} failed: {job.reason}")
+            say(f"\n{job.name} failed: {job.reason}")
 
 
 def logs(name: Name, address: Address = None, follow: Follow = False) -> None:
@@ -112,7 +114,7 @@ def logs(name: Name, address: Address = None, follow: Follow = False) -> None:
     if follow:
         _follow(cluster, name, address)
     else:
-        print(cluster.logs(name), end="")
+        print(printable(cluster.logs(name)), end="")
 
 
 def stop(name: Name, address: Address = None) -> None:
@@ -132,7 +134,7 @@ def _connect(address: str | None) -> Cluster:
 def _follow(cluster: Cluster, name: str, address: str | None) -> None:
     try:
         for line in cluster.follow(name):
-            print(line, flush=True)
+            say(line)
     except KeyboardInterrupt:
         note(f"The sweep goes on. To end it: {_command('stop', name, address)}")
         raise typer.Exit(1) from None

@@ -20,16 +20,19 @@ def ui(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Open MLflow on a sweep's runs, serving it on loopback if there is no server."""
-    from sweeper.tracking.ui import runs_page, serving
+    from sweeper.tracking.ui import link_to, runs_page, serving
 
     uri = tracking_location(tracking_uri, home)
     page = runs_page(name, uri)
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, lambda *details: sys.exit(0))
     with serving(uri, port) as (address, server):
-        print(redact(address) + page, flush=True)
+        link, advice = link_to(address, page)
+        print(redact(address) + link.removeprefix(address), flush=True)
+        if advice:
+            note(advice)
         if browser:
-            webbrowser.open(address + page)
+            webbrowser.open(link)
         if server:
             note("Ctrl-C stops the server.")
             with suppress(KeyboardInterrupt):

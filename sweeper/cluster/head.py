@@ -13,9 +13,12 @@ from sweeper.errors import InputError
 
 if TYPE_CHECKING:
     from sweeper.record.snapshot import Snapshot
+    from sweeper.tracking.description import Conclude
 
 
-def run_request(notify: Callable[[str], None], started: Callable[[], None]) -> "Snapshot":
+def run_request(
+    notify: Callable[[str], None], started: Callable[[], None], conclude: "Conclude"
+) -> "Snapshot":
     fields = json.loads(Path(REQUEST_FILE).read_text(encoding="utf-8"))
     if fields["version"] != (installed := version("robustness-sweeper")):
         raise InputError(
@@ -38,7 +41,7 @@ def run_request(notify: Callable[[str], None], started: Callable[[], None]) -> "
         pickle.loads(Path(OBJECTS_FILE).read_bytes()).open()
     written = Written(request.spec, request.overrides, request.shipped)
     data_folder = _lasting(data) if data else None
-    return run_sweep(written, home, uri, data_folder, None, started, request.retry_failed)
+    return run_sweep(written, home, uri, data_folder, None, conclude, started, request.retry_failed)
 
 
 def _lasting(folder: str) -> Path:

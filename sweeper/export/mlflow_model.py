@@ -18,9 +18,12 @@ from sweeper.tracking import mlflow_client as tracking
 # isort: split
 import mlflow
 import numpy as np
+from mlflow.entities import LoggedModel, LoggedModelOutput, Metric, Param, Run
 from mlflow.models import Model, ModelSignature
 from mlflow.types import Schema, TensorSpec
+from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
+from sweeper.errors import SweeperError
 from sweeper.export import predictor
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import WEIGHTS, Trial
@@ -74,36 +77,70 @@ def save_model(snapshot: Snapshot, trial: Trial, path: Path) -> None:
 
 
 def register_model(snapshot: Snapshot, trial: Trial, path: Path, name: str) -> str:
-    """Attach the saved model to the sweep's summary run, and return its `models:/` URI."""
-    uri, run_id, folder = snapshot.tracking_uri, snapshot.summary_run_id, f"exports/{trial.key}"
-    assert uri and run_id
+    """Log the saved model as an output of the trial's run, and return its `models:/` URI."""
+    uri = snapshot.tracking_uri
+    assert uri
     registry = os.environ.get("MLFLOW_REGISTRY_URI") or uri
-    if registry != uri and tracking.is_server(registry):
-        # A server registers only what one of its own runs holds.
-        uri, run_id = registry, _new_run(registry, f"{snapshot.sweep.name}/{trial.key}")
     with tracking.reaching(uri):
-        client = mlflow.MlflowClient(uri)
-        run = client.get_run(run_id).info
-        store = tracking.artifacts(uri, client.get_experiment(run.experiment_id), run_id)
-        store.log_artifacts(str(path), folder)
+        client = tracking.connect(uri)
+        run = client.get_run(snapshot.run_ids[trial.key])
+        if run.info.lifecycle_stage == "deleted":
+            raise SweeperError(
+                f"The run {trial.key} was deleted in MLflow. "
+                f"`sweeper sync {snapshot.sweep.name}` restores it."
+            )
+        model = _log_model(client, run, path, name)
     with tracking.reaching(registry):
-        if tracking.is_database(registry):
+        if registry != uri and tracking.is_server(registry):
+            # A server registers only what one of its own runs holds.
+            uri, client = registry, tracking.connect(registry)
+            run = _copy_run(client, run, f"{snapshot.sweep.name}/{trial.key}")
+            model = _log_model(client, run, path, name)
+        elif tracking.is_database(registry):
             tracking.connect(registry)
         client = mlflow.MlflowClient(uri, registry_uri=registry)
         if not client.search_registered_models(f"name = '{name}'"):
             client.create_registered_model(name)
-        version = client.create_model_version(name, f"{run.artifact_uri}/{folder}", run_id)
-    return f"models:/{name}/{version.version}"
+        version = client.create_model_version(
+            name, model.artifact_location, run.info.run_id, model_id=model.model_id
+        ).version
+        if registry == uri:  # A server links the two by itself, but a database does not.
+            link = json.dumps([{"name": name, "version": version}])
+            client.set_logged_model_tags(model.model_id, {MLFLOW_MODEL_VERSIONS: link})
+    return f"models:/{name}/{version}"
 
 
-def _new_run(server: str, name: str) -> str:
-    with tracking.reaching(server):
-        client = tracking.connect(server)
-        found = client.get_experiment_by_name(_EXPORTS)
-        experiment_id = found.experiment_id if found else client.create_experiment(_EXPORTS)
-        run_id = client.create_run(experiment_id, run_name=name).info.run_id
-        client.set_terminated(run_id)
-    return run_id
+def _log_model(client: mlflow.MlflowClient, run: Run, path: Path, name: str) -> LoggedModel:
+    """The experiment's Models tab then lists it, with the run's options and last scores."""
+    info, label = run.info, name.replace(".", "_")  # only the registry allows dots
+    model = client.create_logged_model(
+        info.experiment_id, label, info.run_id, params=run.data.params
+    )
+    client.log_model_artifacts(model.model_id, str(path))
+    client.log_outputs(info.run_id, [LoggedModelOutput(model.model_id, step=0)])
+    # The very points that the run has, so that its curves gain none.
+    points = run.data.to_proto().metrics
+    scores = [Metric(p.key, p.value, p.timestamp, p.step, model.model_id) for p in points]
+    client.log_batch(info.run_id, scores)
+    return client.finalize_logged_model(model.model_id, "READY")
+
+
+def _copy_run(client: mlflow.MlflowClient, run: Run, name: str) -> Run:
+    """With its options, last scores and data, and the id of the original."""
+    found = client.get_experiment_by_name(_EXPORTS)
+    experiment_id = (
+        found.experiment_id
+        if found
+        else client.create_experiment(_EXPORTS, tags=tracking.NOT_GENAI)
+    )
+    tags = {"copy_of": run.info.run_id}
+    run_id = client.create_run(experiment_id, run.info.start_time, tags, name).info.run_id
+    data = run.data.to_proto()
+    scores, params = map(Metric.from_proto, data.metrics), map(Param.from_proto, data.params)
+    client.log_batch(run_id, list(scores), list(params))
+    client.log_inputs(run_id, run.inputs.dataset_inputs if run.inputs else [])
+    client.set_terminated(run_id, end_time=run.info.end_time)
+    return client.get_run(run_id)
 
 
 def _signature(task: Task) -> ModelSignature:

@@ -5,8 +5,9 @@ import torch
 from sweeper.probes.subject import Results, Subject
 
 ROTATIONS = (-180, -150, -120, -90, -60, -45, -30, -15, 0, 15, 30, 45, 60, 90, 120, 150, 180)
-SCALES = (0.4, 0.55, 0.7, 0.85, 1.0, 1.15, 1.3, 1.5, 1.75)
-SHEARS = (-1.0, -0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75, 1.0)
+SCALES = (0.4, 0.55, 0.7, 0.85, 1.0, 1.15, 1.3, 1.5, 1.75, 2.0, 2.5, 3.0, 4.0)
+SHEARS = (-2.0, -1.5, -1.0, -0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)
+SHIFT_STEPS = (-8, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 8)
 MAP_ROTATIONS = (-60, -45, -30, -15, 0, 15, 30, 45, 60)
 MAP_SCALES = (0.6, 0.8, 1.0, 1.2, 1.4)
 
@@ -16,7 +17,7 @@ def curves(subject: Subject) -> Results:
     step = max(1, subject.margin // 2)
     factors = {
         "rotation": ("rotation", ROTATIONS),
-        "shift": ("shift_x", range(-4 * step, 4 * step + 1, step)),
+        "shift": ("shift_x", [step * steps for steps in SHIFT_STEPS]),
         "scale": ("scale", SCALES),
         "shear": ("shear_x", SHEARS),
     }

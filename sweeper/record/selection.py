@@ -19,6 +19,12 @@ class Candidate:
     def first(self) -> Trial:
         return self.search[0]
 
+    @property
+    def shown(self) -> Trial:
+        """The trial that stands for it: the first whose weights were kept, if any were."""
+        confirmed = [trial for trial in self.confirmations if trial.state == "complete"]
+        return next((t for t in (*self.search, *confirmed) if t.has_weights), self.first)
+
     def is_complete(self, repeats: int) -> bool:
         return sum(trial.state == "complete" for trial in self.search) >= repeats
 

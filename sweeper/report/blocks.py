@@ -1,19 +1,29 @@
 """What a report is made of. Every string here is plain text, which the template escapes."""
 
-from collections.abc import Container
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import cycle
+from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from sweeper.analysis.tables import Table
-from sweeper.spec.sweep import Sweep
 
-# The first six stay apart for readers with the common kinds of colour blindness.
-_PALETTE = (
-    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
-    *("#56b4e9", "#6a3d9a", "#7f7f7f", "#8c564b", "#17202a"),
-)
+Mark = dict[str, Any]
+"""A kind of line or dot, as the keywords of `Axes.plot`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    """Drawn, with all that it needs to be read away from the page."""
+
+    axes: Axes
+    frame: pd.DataFrame
+    """What is drawn, with accuracies from 0 to 1."""
+    legend: Mapping[str, str] = field(default_factory=dict)
+    """The colour of each name."""
+    marks: Mapping[str, Mark] = field(default_factory=dict)
+    """What each kind of line or dot means."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +39,7 @@ class Panel:
 
     title: str
     caption: str = ""
-    chart: str | None = None
-    """A `data:` URI."""
+    chart: Chart | None = None
     pictures: list[Picture] = field(default_factory=list)
     style: str = ""
     """CSS classes: `wide` takes a whole row, `small` a third, and `sheet` fills its width."""
@@ -62,8 +71,3 @@ class Section:
     @property
     def is_empty(self) -> bool:
         return not (self.panels or self.sheets)
-
-
-def arm_colours(sweep: Sweep, only: Container[str] | None = None) -> dict[str, str]:
-    colours = zip(sweep.arms, cycle(_PALETTE))
-    return {arm: colour for arm, colour in colours if only is None or arm in only}

@@ -1,57 +1,37 @@
-"""Charts as SVG, in one style. Matplotlib's global state is left as it was."""
+"""The kinds of chart that several sections draw."""
 
-import io
-import math
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
+from matplotlib.cm import ScalarMappable
+from matplotlib.colorbar import Colorbar
+from matplotlib.figure import Figure, SubplotParams
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import FixedLocator
 from scipy.special import expit, logit
 
 from sweeper.analysis.intervals import Interval
 from sweeper.metrics import is_accuracy
-from sweeper.report.pictures import data_uri
+from sweeper.report.blocks import Chart, Mark
+from sweeper.report.labels import extent, fitted, wrapped
+from sweeper.report.theme import CHARACTER, INK, LINE, PAPER
 
-INK, GREY = "#1c2530", "#66707c"
-WIDTH, HEIGHT = 5.4, 2.8
-_LOGIT_TICKS = (0, 1, 5, 20, 50, 70, 80, 90, 95, 98, 99, 99.5, 100)
-_FRAME = "#f0a500"
-_LONGEST_LABEL = 36
-_LEGEND_CHARACTERS = 70
-_STYLE: dict[Any, Any] = {
-    "font.size": 9.5,
-    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
-    "text.parse_math": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "sweeper",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#b9c0c8",
-    "axes.labelcolor": GREY,
-    "axes.formatter.useoffset": False,
-    "axes.axisbelow": True,
-    "axes.grid": True,
-    "grid.color": "#eceff2",
-    "xtick.color": "#b9c0c8",
-    "ytick.color": "#b9c0c8",
-    "xtick.labelcolor": INK,
-    "ytick.labelcolor": INK,
-    "legend.frameon": False,
-    "legend.borderpad": 0,
-    "legend.borderaxespad": 0.1,
-    "legend.handletextpad": 0,
-    "legend.columnspacing": 0.8,
-    "lines.markersize": 3.5,
-}
+WIDTH, HEIGHT = 5.0, 2.6
+"""In inches. At this width a chart fits a phone, and a column of a paper."""
+FILLED: Mark = {"marker": "o", "markersize": 6, "linestyle": ""}
+HOLLOW: Mark = FILLED | {"markerfacecolor": "none"}
+DOTTED: Mark = {"linestyle": ":", "linewidth": 1}
+# The roundest first, as later ones are left out where they would crowd.
+_LOGIT_TICKS = (50, 90, 99, 100, 0, 10, 95, 80, 98, 70, 30, 1, 99.5, 97, 85, 60, 20, 5, 99.8)
+_FRAME: Mark = {"color": "#f0a500", "linewidth": 1.5}
+# On a cell, text keeps its colour in the dark.
+_ON_PALE, _ON_DEEP = "#101010", "#fefefe"
+_ROW_LABEL = 29
+_SHADES = 25
 
 
 class Row(NamedTuple):
@@ -60,37 +40,13 @@ class Row(NamedTuple):
     label: str
     interval: Interval
     colour: str
-    seeds: Sequence[float] = ()
-
-
-@contextmanager
-def style() -> Iterator[None]:
-    """Charts are made and rendered inside this."""
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)
-        # Text stays text in the SVG, so the browser finds the glyphs.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
+    dots: Sequence[float] = ()
 
 
 def new(xlabel: str = "", ylabel: str = "", width: float = WIDTH, height: float = HEIGHT) -> Axes:
-    return Figure((width, height), layout="constrained").add_subplot(xlabel=xlabel, ylabel=ylabel)
-
-
-def render(axes: Axes, legend: Mapping[str, str] | None = None) -> str:
-    """`legend` gives each name's colour, so that a chart can be read on a slide of its own."""
-    figure = axes.get_figure(root=True)
-    assert figure is not None
-    if legend:
-        dots = [Line2D([], [], color=c, marker="o", markersize=6, ls="") for c in legend.values()]
-        room = _LEGEND_CHARACTERS * min(1, figure.get_figwidth() / WIDTH)
-        across = max(1, int(room / (max(map(len, legend)) + 5)))
-        figure.legend(dots, legend, loc="outside upper right", ncols=across)
-        figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(legend) / across))
-    blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-    figure.savefig(content := io.BytesIO(), format="svg", metadata=blank, transparent=True)
-    return data_uri(content.getvalue(), "image/svg+xml")
+    # The layout then only shrinks the axes, so that whatever overhangs them still fits.
+    figure = Figure((width, height), subplotpars=SubplotParams(0.1, 0.1, 0.9, 0.9))
+    return figure.add_subplot(xlabel=xlabel, ylabel=ylabel)
 
 
 def shown(values: Any, metric: str) -> np.ndarray:
@@ -98,35 +54,81 @@ def shown(values: Any, metric: str) -> np.ndarray:
     return np.asarray(values, dtype=float) * (100 if is_accuracy(metric) else 1)
 
 
-def spread_out_the_top(axes: Axes) -> None:
+def spread_out_the_top(axes: Axes, which: str = "xy") -> None:
     """Give a logit scale to each axis of percentages that runs from far below 100 to near it."""
     # Padded, so that 0 and 100 stay on the chart.
     scale = (lambda p: logit((p + 0.1) / 100.2), lambda z: 100.2 * expit(z) - 0.1)
     for name, (low, high) in zip("xy", axes.dataLim.get_points().T, strict=True):
-        if high > 90 and 100 - low > 5 * (100.1 - high):
+        if name in which and high > 90 and 100 - low > 5 * (100.1 - high):
             getattr(axes, f"set_{name}scale")("function", functions=scale)
+            room, ticks = (scale[0](high) - scale[0](low)) / 10, list[float]()
+            for tick in _LOGIT_TICKS:
+                if all(abs(scale[0](tick) - scale[0](other)) > room for other in ticks):
+                    ticks.append(tick)
             axis = getattr(axes, f"{name}axis")
-            axis.set_major_locator(FixedLocator(_LOGIT_TICKS))
+            axis.set_major_locator(FixedLocator(sorted(ticks)))
             axis.set_major_formatter("{x:g}")
+            axis.set_label_text(f"{axis.get_label_text()}, logit scale")
 
 
-def intervals(rows: Sequence[Row], metric: str, xlabel: str, *, mark_zero: bool = False) -> str:
+def name_the_columns(axes: Axes, places: Sequence[float], names: Sequence[str]) -> None:
+    """Label the x axis with words: level where they fit, and otherwise upright."""
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    room = int((figure.get_figwidth() - 1.4) / CHARACTER / len(names))
+    is_level = room >= min(8, extent(names)[0])
+    labels = fitted(names, room if is_level else _ROW_LABEL)
+    axes.set_xticks(places, labels, rotation=0 if is_level else 90)
+    across, down = extent(labels)
+    added = (down - 1) * LINE if is_level else across * CHARACTER
+    figure.set_figheight(figure.get_figheight() + added)
+    if not is_level:
+        figure.set_figwidth(max(figure.get_figwidth(), 2 + 1.1 * LINE * down * len(names)))
+
+
+def colour_bar(axes: Axes, colours: ScalarMappable, label: str, left: float = 1.02) -> Colorbar:
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    bar = figure.colorbar(colours, axes.inset_axes((left, 0, 0.15 / figure.get_figwidth(), 1)))
+    bar.set_label(wrapped(label, int(figure.get_figheight() / CHARACTER) - 6))
+    bar.ax.spines[:].set_visible(False)
+    return bar
+
+
+def intervals(rows: Sequence[Row], metric: str, xlabel: str, dot: str = "seed") -> Chart:
+    """`dot` is what a small dot stands for."""
     axes = _by_row([row.label for row in rows], xlabel)
     for place, row in enumerate(rows):
         estimate, low, high = shown(row.interval, metric)
         axes.plot([low, high], [place, place], color=row.colour, linewidth=2.5)
-        axes.plot(estimate, place, "o", color=row.colour, markersize=9, markeredgecolor="white")
-        beneath = [place + 0.24] * len(row.seeds)
-        axes.plot(shown(row.seeds, metric), beneath, "o", color=row.colour, alpha=0.45)
-    if mark_zero:
-        axes.axvline(0, color=INK, linewidth=0.8, linestyle="--")
-    return render(axes)
+        axes.plot(estimate, place, "o", color=row.colour, markersize=9, markeredgecolor=PAPER)
+        beneath = [place + 0.24] * len(row.dots)
+        axes.plot(shown(row.dots, metric), beneath, "o", color=row.colour, alpha=0.6)
+    axes.locator_params("x", nbins=5)
+    frame = pd.DataFrame(
+        {"label": row.label, "metric": metric, **row.interval._asdict()}
+        | {f"{dot} {at}": score for at, score in enumerate(row.dots, 1)}
+        for row in rows
+    )
+    marks: dict[str, Mark] = {}
+    if any(row.interval.is_known for row in rows):
+        marks["95% interval"] = {"linewidth": 2.5}
+    if any(row.dots for row in rows):
+        marks |= {"mean": FILLED | {"markersize": 8}, f"one {dot}": FILLED | {"markersize": 3.5}}
+    return Chart(axes, frame, marks=marks)
 
 
-def bars(shares: dict[str, float], colour: str, xlabel: str) -> str:
+def differences(rows: Sequence[Row], metric: str, xlabel: str, dot: str = "seed") -> Chart:
+    chart = intervals(rows, metric, f"{xlabel} (points)" if is_accuracy(metric) else xlabel, dot)
+    chart.axes.axvline(0, color=INK, linewidth=0.8, linestyle="--")
+    return chart
+
+
+def bars(shares: dict[str, float], colour: str, xlabel: str, if_zero: str) -> Chart:
     axes = _by_row(list(shares), xlabel)
-    axes.barh(range(len(shares)), [100 * share for share in shares.values()], 0.6, color=colour)
-    return render(axes)
+    drawn = axes.barh(range(len(shares)), [100 * s for s in shares.values()], 0.6, color=colour)
+    axes.bar_label(drawn, ["" if share else if_zero for share in shares.values()], padding=4)
+    return Chart(axes, pd.DataFrame({"label": list(shares), "share": list(shares.values())}))
 
 
 def heat_map(
@@ -135,44 +137,62 @@ def heat_map(
     ylabel: str,
     width: float = WIDTH,
     framed: pd.DataFrame | None = None,
-) -> str:
-    """Each cell shows its percentage, on one scale of colour for all maps."""
+) -> Chart:
+    """Each cell shows its percentage, on one scale of colour for all maps.
+
+    `framed` marks the cells that were in training.
+    """
     percent = 100 * accuracy.to_numpy(dtype=float)
-    axes = new(xlabel, ylabel, width, height=max(2.4 * bool(ylabel), 1 + 0.28 * len(percent)))
-    axes.pcolormesh(percent, cmap="Blues", vmin=0, vmax=100, edgecolors="white", linewidth=0.6)
+    rows, columns = (
+        [v if isinstance(v, str) else f"{v:g}".replace("-", "−") for v in values]
+        for values in accuracy.axes
+    )
+    rows = fitted(rows, _ROW_LABEL if width > WIDTH else _ROW_LABEL - 8)
+    beside, lines = extent(rows)
+    width = max(width, (beside + 3.6 * len(columns)) * CHARACTER + 1.1)
+    axes = new(xlabel, ylabel, width, max(1.8, 0.8 + (0.1 + lines * LINE) * len(rows)))
+    cells = axes.pcolormesh(
+        percent, cmap=_shades("Blues"), vmin=0, vmax=100, edgecolors=PAPER, linewidth=0.6
+    )
     for (row, column), value in np.ndenumerate(percent):
         if not np.isnan(value):
-            ink = "white" if value > 55 else INK
+            ink = _ON_DEEP if value >= 64 else _ON_PALE
             text: dict[str, Any] = {"ha": "center", "va": "center", "in_layout": False}
-            axes.text(column + 0.5, row + 0.5, f"{value:.0f}", color=ink, size=9, **text)
-    for row, column in np.argwhere(framed.to_numpy()) if framed is not None else ():
-        axes.add_patch(Rectangle((column, row), 1, 1, fill=False, color=_FRAME, clip_on=False))
-    for axis, values in ((axes.xaxis, accuracy.columns), (axes.yaxis, accuracy.index)):
-        labels = [_short(v) if isinstance(v, str) else f"{v:g}".replace("-", "−") for v in values]
-        axis.set_ticks(np.arange(len(values)) + 0.5, labels, size=9)
-    if max(map(len, map(str, accuracy.columns))) * accuracy.shape[1] > 11 * width:
-        for label in axes.get_xticklabels():
-            label.set(rotation=30, ha="right", rotation_mode="anchor")
-    _unframe(axes)
-    return render(axes)
+            axes.text(column + 0.5, row + 0.5, f"{value:.0f}", color=ink, **text)
+    axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
+    name_the_columns(axes, list(np.arange(len(columns)) + 0.5), columns)
+    colour_bar(axes, cells, "accuracy (%)").set_ticks([0, 50, 100])
+    unframe(axes)
+    names = [ylabel or "arm", xlabel or "part"]
+    frame = accuracy.stack().rename_axis(names).reset_index(name="accuracy")
+    if framed is None:
+        return Chart(axes, frame)
+    for row, column in np.argwhere(framed.to_numpy()):
+        axes.add_patch(Rectangle((column, row), 1, 1, fill=False, clip_on=False, **_FRAME))
+    frame["in training"] = framed.stack().to_numpy()
+    return Chart(axes, frame, marks={"in training": HOLLOW | _FRAME | {"marker": "s"}})
 
 
-def stripes(shares: pd.DataFrame, xlabel: str) -> str:
+def stripes(shares: pd.DataFrame, xlabel: str, meaning: str) -> Chart:
     """A stripe for each column of `shares`, darker where the share is larger."""
     axes = _by_row(list(shares.columns), xlabel, width=2 * WIDTH)
-    extent = (0, len(shares), shares.shape[1] - 0.5, -0.5)
-    axes.imshow(
-        shares.T, "Reds", aspect="auto", interpolation="none", vmin=0, vmax=1, extent=extent
+    placed: dict[str, Any] = {"extent": (0, len(shares), shares.shape[1] - 0.5, -0.5)}
+    image = axes.imshow(
+        100 * shares.T, _shades("Reds"), aspect="auto", interpolation="none", **placed
     )
-    axes.hlines(np.arange(1, shares.shape[1]) - 0.5, 0, len(shares), "white", linewidth=3)
+    image.set_clim(0, 100)
+    axes.hlines(np.arange(1, shares.shape[1]) - 0.5, 0, len(shares), PAPER, linewidth=3)
     axes.locator_params("x", integer=True)
-    _unframe(axes)
-    return render(axes)
+    colour_bar(axes, image, meaning, 1.01).set_ticks([0, 50, 100])
+    unframe(axes)
+    return Chart(axes, shares.reset_index(names="image", allow_duplicates=True))
 
 
-def _by_row(labels: list[str], xlabel: str, width: float = WIDTH) -> Axes:
-    axes = new(xlabel, width=width, height=max(1.6, 0.6 + 0.27 * len(labels)))
-    axes.set_yticks(range(len(labels)), list(map(_short, labels)))
+def _by_row(names: list[str], xlabel: str, width: float = WIDTH) -> Axes:
+    labels = fitted(names, _ROW_LABEL)
+    height = max(1.6, 0.8 + (0.12 + LINE * extent(labels)[1]) * len(labels))
+    axes = new(xlabel, width=width, height=height)
+    axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.grid(False, axis="y")
     axes.spines["left"].set_visible(False)
@@ -180,13 +200,12 @@ def _by_row(labels: list[str], xlabel: str, width: float = WIDTH) -> Axes:
     return axes
 
 
-def _short(label: str) -> str:
-    short = label if len(label) <= _LONGEST_LABEL else f"{label[:_LONGEST_LABEL]}…"
-    # A control character would make the SVG invalid.
-    return "".join(filter(str.isprintable, short))
+def _shades(name: str) -> Any:
+    """With so few, a colour bar is drawn as shapes and not as pixels."""
+    return matplotlib.colormaps[name].resampled(_SHADES)
 
 
-def _unframe(axes: Axes) -> None:
+def unframe(axes: Axes) -> None:
     axes.grid(False)
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)

@@ -1,5 +1,9 @@
-"""A sweep as one HTML page that opens offline, with its tables beside it for a paper."""
+"""A sweep as one HTML page that opens offline, with its tables and figures beside it."""
 
+import base64
+import hashlib
+import re
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,8 +16,8 @@ from sweeper.errors import InputError
 from sweeper.record.locations import PathLike, redact
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
-from sweeper.report import charts
-from sweeper.report.blocks import Sheet, arm_colours
+from sweeper.report.blocks import Chart, Section, Sheet
+from sweeper.report.figures import Rendered, render
 from sweeper.report.sections import run_record
 from sweeper.report.sections.above_the_line import effective_robustness
 from sweeper.report.sections.breaking_points import where_it_breaks
@@ -26,35 +30,62 @@ from sweeper.report.sections.search_results import search_results
 from sweeper.report.sections.severity import levels_and_groups
 from sweeper.report.sections.vote import voting
 from sweeper.report.sections.winners import calibration, winners
+from sweeper.report.theme import arm_colours, style
 from sweeper.spec import wording
 from sweeper.spec.document import to_yaml
+
+_OTHER_FORMATS = re.compile(
+    r"\.(pdf|e?ps|svg|png|jpe?g|gif|tiff?|webp|md|markdown|rst|tex|txt|csv|tsv|json|ya?ml|xml"
+    r"|[xm]html|docx?|pptx?|xlsx?|odt|rtf|ipynb|zip|tar|t?gz)",
+    re.IGNORECASE,
+)
+_LONGEST_FILE_NAME = 100
+# MLflow shows the page from a blob, in a sandbox that may not load it again. A link to `#part`
+# counts as loading it.
+_SCRIPT = """
+for (const link of document.querySelectorAll("nav a")) link.onclick = event => {
+  if (location.protocol != "blob:") return;
+  event.preventDefault();
+  document.getElementById(link.hash.slice(1)).scrollIntoView();
+};
+"""
 
 
 def write_report(snapshot: Snapshot, path: PathLike) -> Path:
     """Write the page to `path`, or to `report.html` in it unless it ends in `.html`.
 
-    Its tables go beside it, in the folder `STEM-tables`, as Markdown, LaTeX and CSV.
+    Beside it, the folder `STEM-tables` gets its tables as Markdown, LaTeX and CSV, and
+    `STEM-figures` its charts as PDF, SVG and CSV.
     """
-    path = Path(path).expanduser()
-    page = path if path.suffix.lower() in (".html", ".htm") else path / "report.html"
-    tables = page.with_name(f"{page.stem}-tables")
-    html, sheets = _compose(_fetching_once(snapshot))
+    page = _page_at(Path(path).expanduser())
+    html, folders = _compose(_fetching_once(snapshot))
     try:
-        tables.mkdir(parents=True, exist_ok=True)
+        for kind, files in folders.items():
+            (folder := page.with_name(f"{page.stem}-{kind}")).mkdir(parents=True, exist_ok=True)
+            for name, content in files.items():
+                (folder / name).write_bytes(content)
         page.write_text(html, encoding="utf-8")
-        for sheet in sheets:
-            table = sheet.table
-            texts = {"md": table.to_markdown(), "tex": table.to_latex(), "csv": to_csv(sheet.frame)}
-            for suffix, text in texts.items():
-                (tables / f"{sheet.name}.{suffix}").write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"{page}: can't write the report here: {error.strerror}.") from None
     return page
 
 
-def _compose(snapshot: Snapshot) -> tuple[str, list[Sheet]]:
+def _page_at(path: Path) -> Path:
+    if path.suffix.lower() in (".html", ".htm"):
+        return path
+    if _OTHER_FORMATS.fullmatch(path.suffix) and not path.is_dir():
+        raise InputError(
+            f"out: the report is an HTML page, so it can't be {path.name!r}. Name a folder, or "
+            f"{path.with_suffix('.html').name!r}, which a browser can print. Its charts are then "
+            f"in {f'{path.stem}-figures'!r}, as PDF and SVG."
+        )
+    return path / "report.html"
+
+
+def _compose(snapshot: Snapshot) -> tuple[str, dict[str, dict[str, bytes]]]:
+    """The page, and the files of each folder beside it."""
     comparison, probes = compare(snapshot), read_probes(snapshot)
-    with charts.style():
+    with style():
         top = verdict(snapshot, comparison)
         sections = [
             winners(snapshot),
@@ -69,6 +100,7 @@ def _compose(snapshot: Snapshot) -> tuple[str, list[Sheet]]:
             inside(snapshot, probes),
             curves(snapshot),
         ]
+        figures = _figures([top, *sections])
     trials = run_record.trial_counts(snapshot)
     templates = Environment(
         loader=PackageLoader("sweeper.report", ""),
@@ -79,6 +111,9 @@ def _compose(snapshot: Snapshot) -> tuple[str, list[Sheet]]:
     )
     html = templates.get_template("page.html.jinja").render(
         counted=wording.counted,
+        script=_SCRIPT,
+        script_hash=base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode(),
+        figures=figures,
         snapshot=snapshot,
         sweep=snapshot.sweep,
         reason=redact(snapshot.header.reason),
@@ -91,7 +126,37 @@ def _compose(snapshot: Snapshot) -> tuple[str, list[Sheet]]:
         environment=run_record.environment(snapshot),
         spec=redact(to_yaml(snapshot.sweep.as_spec())),
     )
-    return html, [*(sheet for section in (top, *sections) for sheet in section.sheets), trials]
+    sheets = [*(sheet for section in (top, *sections) for sheet in section.sheets), trials]
+    drawings = {
+        f"{name}.{suffix}": content
+        for name, rendered in figures.values()
+        for suffix, content in rendered.files.items()
+    }
+    return html, {"tables": _table_files(sheets), "figures": drawings}
+
+
+def _table_files(sheets: list[Sheet]) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
+    for sheet in sheets:
+        table = sheet.table
+        texts = {"md": table.to_markdown(), "tex": table.to_latex(), "csv": to_csv(sheet.frame)}
+        files |= {f"{sheet.name}.{suffix}": text.encode() for suffix, text in texts.items()}
+    return files
+
+
+def _figures(sections: list[Section]) -> dict[Chart, tuple[str, Rendered]]:
+    """Each chart with a file name of its own, which LaTeX and every file system can take."""
+    figures, names = {}, set()
+    for section in sections:
+        for panel in section.panels:
+            if panel.chart:
+                words = re.findall(r"[a-z0-9]+", panel.title.lower().replace("'", ""))
+                name = "-".join([section.anchor, *words])[:_LONGEST_FILE_NAME]
+                if name in names or len(name) == _LONGEST_FILE_NAME:
+                    name = f"{name}-{zlib.crc32(panel.title.encode()):08x}"
+                names.add(name)
+                figures[panel.chart] = name, render(panel.chart, panel.title)
+    return figures
 
 
 def _fetching_once(snapshot: Snapshot) -> Snapshot:

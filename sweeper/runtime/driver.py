@@ -21,6 +21,7 @@ from sweeper.runtime.workers_code import code_for_workers, with_sources
 from sweeper.spec import wording
 from sweeper.spec.document import Written
 from sweeper.spec.user_code import user_modules
+from sweeper.tracking.description import Conclude
 from sweeper.tracking.environment import silenced
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ def run_sweep(
     tracking_uri: str,
     data_folder: Path | None,
     address: str | None,
+    conclude: Conclude,
     started: Callable[[], None] = lambda: None,
     retries: bool = False,
 ) -> Snapshot:
@@ -71,7 +73,7 @@ def run_sweep(
         # Imported only now, so that mistakes in the input are reported without the wait.
         from sweeper.tracking.background import BackgroundMirror
 
-        with BackgroundMirror(workspace, tracking_uri, progress.notify) as mirror:
+        with BackgroundMirror(workspace, tracking_uri, progress.notify, conclude) as mirror:
             try:
                 _search(workspace, data, address, progress, stop, mirror, started)
                 stop.defer(False)

@@ -12,6 +12,7 @@ from sweeper.record.trials import Evaluation, Trial
 from sweeper.spec import wording
 from sweeper.spec.search_notes import search_notes
 from sweeper.spec.sweep import Sweep
+from sweeper.terminal import printable
 
 _STYLES = {"complete": "green", "pruned": "dim", "interrupted": "yellow"}
 
@@ -43,7 +44,7 @@ class Progress:
     def notify(self, message: str, style: str = "") -> None:
         """Safe to call from any thread."""
         stamp = "" if self._console.is_terminal else time.strftime("%H:%M:%S ")
-        self._console.print(Text(stamp + redact(message), style), soft_wrap=True)
+        self._console.print(Text(stamp + printable(redact(message)), style), soft_wrap=True)
 
     def say_in_log(self, message: str) -> None:
         """For what the live display shows anyway."""

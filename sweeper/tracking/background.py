@@ -11,6 +11,7 @@ from typing import Self
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.workspace import Workspace
+from sweeper.tracking.description import Conclude
 from sweeper.tracking.mirror import Mirror
 from sweeper.tracking.mlflow_client import check_uri, mlflow_settings
 from sweeper.tracking.reader import read_sweep
@@ -22,9 +23,16 @@ _ADMISSION_WAIT_S = 5
 
 
 class BackgroundMirror:
-    def __init__(self, workspace: Workspace, uri: str, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        uri: str,
+        notify: Callable[[str], None],
+        conclude: Conclude | None = None,
+    ) -> None:
         check_uri(uri)
         self._workspace, self._uri, self._notify = workspace, uri, notify
+        self._conclude = conclude
         self._mirror: Mirror | None = None
         self._error: Exception | None = None
         self._answered, self._finishing = threading.Event(), threading.Event()
@@ -99,7 +107,9 @@ class BackgroundMirror:
 
     def _try_to_catch_up(self, is_last: bool) -> bool:
         try:
-            self._mirror = self._mirror or Mirror(self._workspace, self._uri, self._notify)
+            self._mirror = self._mirror or Mirror(
+                self._workspace, self._uri, self._notify, conclude=self._conclude
+            )
             for _ in self._mirror.catch_up(retry=is_last):
                 self._answered.set()
                 if self._abandoned:

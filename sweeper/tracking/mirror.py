@@ -9,18 +9,21 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
 from mlflow.entities import Experiment, Run
 
 from sweeper.errors import InputError
-from sweeper.record.snapshot import Header
+from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import FORMAT, UNFINISHED, Trial, check_format
 from sweeper.record.workspace import Workspace
 from sweeper.spec.document import to_yaml
 from sweeper.tracking import mlflow_client as mlflow
 from sweeper.tracking import runs
+from sweeper.tracking.description import Conclude
+from sweeper.tracking.front_page import FrontPage
 from sweeper.tracking.index import IndexWriter
 from sweeper.tracking.run_writer import RunWriter
 
@@ -30,10 +33,18 @@ _NAMED_TRIALS = 5
 
 
 class Mirror:
-    """Raises InputError if the experiment is deleted or belongs to another sweep."""
+    """Raises InputError if the experiment is deleted or belongs to another sweep.
+
+    With `conclude`, the experiment shows the verdict once the sweep has ended.
+    """
 
     def __init__(
-        self, workspace: Workspace, uri: str, notify: Callable[[str], None], thorough: bool = False
+        self,
+        workspace: Workspace,
+        uri: str,
+        notify: Callable[[str], None],
+        thorough: bool = False,
+        conclude: Conclude | None = None,
     ) -> None:
         self._workspace, self._uri, self._notify = workspace, uri, notify
         self._client = mlflow.connect(uri)
@@ -54,6 +65,8 @@ class Mirror:
             self._experiment = self._client.get_experiment(self._experiment.experiment_id)
         self._summary_store = mlflow.artifacts(uri, self._experiment, self._summary_id)
         self._index = IndexWriter(self._summary_store, tags.get(mlflow.INDEX), rewrite=thorough)
+        self._conclude, experiment_id = conclude, self._experiment.experiment_id
+        self._front_page = FrontPage(self._client, experiment_id, self._summary_id, notify)
         self._summarised: Header | None = None
         self._tagged_at = time.monotonic()
         # Dicts serve as ordered sets of trials' keys.
@@ -81,6 +94,11 @@ class Mirror:
         while True:
             # Read before the trials, so that a sweep never shows as finished without some of them.
             header = self._workspace.header
+            if header is not self._summarised:
+                # First, so that a verdict never stands over trials that it has not seen.
+                self._front_page.withdraw_verdict(header)
+                if header.state == "running":
+                    self._mark_winners({})
             yield from self._write_scores()
             yield from self._write_files()
             self._write_summary(header)
@@ -106,7 +124,7 @@ class Mirror:
         name = header.sweep.name
         tags = {
             mlflow.FORMAT_TAG: str(FORMAT),
-            "mlflow.experimentKind": "custom_model_development",
+            **mlflow.NOT_GENAI,
             mlflow.SWEEP_ID: header.id,
         }
         experiment = client.get_experiment_by_name(name)
@@ -242,15 +260,25 @@ class Mirror:
             mlflow.upload(
                 self._summary_store, "spec.yaml", to_yaml(header.sweep.as_spec()).encode()
             )
-            view = f"mlflow.sharedViewState.{mlflow.VIEW}", runs.table_view(header.sweep)
-            self._client.set_experiment_tag(self._experiment.experiment_id, *view)
+            self._front_page.save_view(header.sweep)
             tags |= runs.sweep_tags(header) | {"sweep_state": header.state, "reason": header.reason}
         if tags:
             self._tag_summary(tags)
         if is_news:
             mlflow.set_status(self._client, self._summary_id, runs.STATUS[header.state])
+        if is_news and header.state != "running":
+            self._write_outcome(replace(self._workspace.snapshot(self.run_ids), header=header))
         self._summarised = header
         self._keep_lease()
+
+    def _write_outcome(self, snapshot: Snapshot) -> None:
+        self._mark_winners(runs.winner_marks(snapshot))
+        if self._conclude and snapshot.header.state in ("finished", "out of time"):
+            self._front_page.show_verdict(snapshot, self._conclude)
+
+    def _mark_winners(self, marks: dict[str, str]) -> None:
+        for key, run in self._runs.items():
+            run.mark(marks.get(key))
 
     def _keep_lease(self) -> None:
         if time.monotonic() - self._tagged_at > HEARTBEAT_S:

@@ -29,8 +29,11 @@ ROLE, TRIAL_KEY, DIGEST = "sweeper.role", "sweeper.trial", "sweeper.digest"
 INDEX, SYNCED_AT, OWNER = "sweeper.index", "sweeper.synced_at", "sweeper.owner"
 SCORES_DIGEST, AUDIT, MISSING = "sweeper.scores_digest", "sweeper.audit", "missing"
 PROGRESS_TAGS = DIGEST, SCORES_DIGEST, MISSING
-VIEW = "sweeper"
+WINNER = "winner"
+VIEW, VIEW_NAME = "sweeper", "Best first"
 """The saved view of the runs table that `sweeper ui` opens."""
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+NOT_GENAI = {"mlflow.experimentKind": "custom_model_development"}
 
 _MAX_TAG = 5000
 _DEFAULTS = {

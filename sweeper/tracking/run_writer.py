@@ -3,8 +3,8 @@
 Each of the two ends with a digest of the trial, by which a later mirror knows that it is done.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Self
 
@@ -19,7 +19,7 @@ from sweeper.tracking import runs
 from sweeper.tracking.refusals import is_rejection, summarise
 
 _MAX_METRICS, _MAX_PARAMS = 800, 100
-_SCORES = "scores"
+_SCORES, _DATASET = "scores", "dataset"
 
 
 class RunWriter:
@@ -32,6 +32,8 @@ class RunWriter:
         self._files: dict[str, int | None] | None = None
         """The checksum of each file that the run holds, once they have been listed."""
         self._has_params = False
+        self._has_dataset = bool(run.inputs and run.inputs.dataset_inputs)
+        self._mark = run.data.tags.get(mlflow.WINNER)
         self.scored: Trial | None = None
         self.filed: Trial | None = None
         self.missing: dict[str, str] = {}
@@ -48,6 +50,8 @@ class RunWriter:
 
     def recognise(self, trial: Trial) -> None:
         """Take note of how much of the trial an earlier mirror wrote."""
+        if not self._has_dataset:  # as in release 1's runs
+            return
         digest = self._digest(trial)
         if self._tags[mlflow.DIGEST].startswith(digest):
             self.scored = self.filed = trial
@@ -62,17 +66,19 @@ class RunWriter:
         if self._status != runs.STATUS[trial.state]:
             self._status = runs.STATUS[trial.state]
             mlflow.set_status(self._client, self.run_id, self._status, trial.ended)
+        if not self._has_dataset:
+            with self._noting_rejection(_DATASET):
+                self._client.log_inputs(self.run_id, [runs.training_data(header)])
+                self._has_dataset = True
         tags = runs.tags(header, trial)
         # With no file to write, this saves a request.
         is_all = self._files == _lasting_files(trial) and not self._tags[mlflow.MISSING]
+        is_all &= self._has_dataset
         digests = [mlflow.SCORES_DIGEST, mlflow.DIGEST] if is_all else [mlflow.SCORES_DIGEST]
-        try:
+        with self._noting_rejection(_SCORES):
             self._log(header, trial, tags | dict.fromkeys(digests, self._digest(trial)))
-            self.missing.pop(_SCORES, None)
-        except Exception as error:
-            if not is_rejection(error):
-                raise
-            self.missing[_SCORES], is_all = summarise(error), False
+        if _SCORES in self.missing:
+            is_all = False
             self._tag(tags)
         self.scored, self.filed = trial, trial if is_all else None
 
@@ -83,7 +89,9 @@ class RunWriter:
         if self._files is None:
             listed = [entry.path for entry in store.list_artifacts()]
             self._files = dict.fromkeys(filter(runs.is_trial_file, listed))
-        self.missing = {name: why for name, why in self.missing.items() if name == _SCORES}
+        self.missing = {
+            name: why for name, why in self.missing.items() if name in (_SCORES, _DATASET)
+        }
         for name in self._files.keys() - trial.files.keys():
             if runs.is_trial_file(name):
                 with suppress(Exception):  # a store that forbids deleting just keeps the file
@@ -102,6 +110,24 @@ class RunWriter:
         self._tag(news | {mlflow.DIGEST: "" if said else self._digest(trial)})
         self._tags |= news
         self.filed = trial
+
+    def mark(self, part: str | None) -> None:
+        """Say what part the run plays in a winning config, or that it plays none."""
+        if part and part != self._mark:
+            self._tag({mlflow.WINNER: part})
+        elif self._mark and not part:
+            self._client.delete_tag(self.run_id, mlflow.WINNER)
+        self._mark = part
+
+    @contextmanager
+    def _noting_rejection(self, what: str) -> Iterator[None]:
+        try:
+            yield
+            self.missing.pop(what, None)
+        except Exception as error:
+            if not is_rejection(error):
+                raise
+            self.missing[what] = summarise(error)
 
     @cached_property
     def _points(self) -> set[tuple[str, int]]:

@@ -6,14 +6,12 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from mlflow.entities import Metric, Param
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 
-from sweeper.metrics import is_minimised
 from sweeper.record.locations import redact
-from sweeper.record.snapshot import Header
+from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import PREDICTIONS, PROBES, WEIGHTS, Trial
 from sweeper.spec.space import arm_of
-from sweeper.spec.sweep import Sweep
 from sweeper.suite import Suite
 from sweeper.tracking.mlflow_client import ROLE, TRIAL_KEY
 
@@ -27,7 +25,7 @@ STATUS = {
     "diverged": "FAILED",
     "failed": "FAILED",
 }
-_MAX_TEXT, _MAX_COLUMNS = 5000, 30
+_MAX_TEXT, _MAX_DATASET_NAME = 5000, 500
 
 
 def digest(trial: Trial) -> str:
@@ -65,17 +63,22 @@ def sweep_tags(header: Header) -> dict[str, str]:
     return tags
 
 
-def table_view(sweep: Sweep) -> str:
-    """MLflow's runs table, best first, with the columns that matter to this sweep."""
-    metrics = [*sweep.objectives, sweep.objective.replace("val/", "test/")]
-    columns = [
-        *(f"metrics.`{metric}`" for metric in metrics),
-        *(f"tags.`{tag}`" for tag in ("arm", "stage", "state")),
-        *(f"params.`{key}`" for options in sweep.varied.values() for key in options),
-        *(f"params.`{key}`" for arm in sweep.arms.values() for key in arm.searched),
-    ]
-    view = {"orderByKey": columns[0], "orderByAsc": is_minimised(sweep.objective)}
-    return json.dumps(view | {"selectedColumns": list(dict.fromkeys(columns))[:_MAX_COLUMNS]})
+def training_data(header: Header) -> DatasetInput:
+    """For MLflow's Dataset column."""
+    source = json.dumps({"tags": {"data_fingerprint": header.fingerprint}})
+    name, digest = header.sweep.training_set[:_MAX_DATASET_NAME], header.fingerprint[:8]
+    context = InputTag("mlflow.data.context", "training")
+    return DatasetInput(Dataset(name, digest, "code", source), [context])
+
+
+def winner_marks(snapshot: Snapshot) -> dict[str, str]:
+    """The part that each trial of a winning config plays, by the trial's key."""
+    marks: dict[str, str] = {}
+    for winner in filter(None, map(snapshot.winner, snapshot.sweep.arms)):
+        marks |= {trial.key: "repeat" for trial in winner.search}
+        marks |= {trial.key: "confirmation" for trial in winner.confirmations}
+        marks[winner.shown.key] = "best"
+    return marks
 
 
 @cache

@@ -4,11 +4,18 @@ from collections.abc import Callable
 from math import inf
 
 from sweeper.record.workspace import Workspace
+from sweeper.tracking.description import Conclude
 from sweeper.tracking.mirror import Mirror
 from sweeper.tracking.mlflow_client import reaching
 
 
-def sync(workspace: Workspace, uri: str, notify: Callable[[str], None], thorough: bool) -> str:
+def sync(
+    workspace: Workspace,
+    uri: str,
+    notify: Callable[[str], None],
+    thorough: bool,
+    conclude: Conclude | None = None,
+) -> str:
     """Returns a message about what MLflow did not take, if there was anything.
 
     `thorough` checks every run's metrics and writes its files again, trusting no earlier digest.
@@ -17,7 +24,7 @@ def sync(workspace: Workspace, uri: str, notify: Callable[[str], None], thorough
     backlog = inf
     with reaching(uri):
         while True:
-            mirror = Mirror(workspace, uri, notify, thorough)
+            mirror = Mirror(workspace, uri, notify, thorough, conclude)
             try:
                 for _ in mirror.catch_up():
                     pass

@@ -10,12 +10,14 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
-from urllib.parse import urlencode
+
+import requests
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.locations import redact
 from sweeper.tracking import mlflow_client as mlflow
 from sweeper.tracking.reader import find_experiment, list_sweeps
+from sweeper.tracking.server_app import APP_NAME, SCRIPT_TAG
 
 _HOST, _USUAL_PORT, _START_LIMIT_S = "127.0.0.1", 5000, 120
 SERVER_SETTINGS = {
@@ -26,10 +28,16 @@ SERVER_SETTINGS = {
     "MLFLOW_MODEL_CATALOG_URI": "",  # a list of language models, fetched from the internet
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # gigabytes of workers that nothing here needs
 }
+_WHAT_TO_CLICK = f"""\
+MLflow keeps its columns and layout in your browser, where a link can't set them. To keep them:
+  1. Click "Override saved view" above the table, once for each sweep.
+  2. Open a run and click "Model training" at the top left, once for this server.
+Whenever the columns are gone, "Views" and then "{mlflow.VIEW_NAME}" brings them back.
+A server that is started with `--app-name {APP_NAME}` needs none of this."""
 
 
 def runs_page(name: str | None, uri: str) -> str:
-    """The path of the runs table, best first, with the columns that matter to this sweep."""
+    """The path of the sweep's runs table."""
     if name is None:
         sweeps = list_sweeps(uri)
         if not sweeps:
@@ -37,8 +45,16 @@ def runs_page(name: str | None, uri: str) -> str:
         name = max(sweeps, key=lambda sweep: sweep["synced_at"] or "")["name"]
     with mlflow.reaching(uri):
         experiment = find_experiment(name, uri)[1]
-    query = {"workflowType": "machine_learning", "viewStateShareKey": mlflow.VIEW}
-    return f"/#/experiments/{experiment.experiment_id}/runs?{urlencode(query)}"
+    return f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
+
+
+def link_to(address: str, page: str) -> tuple[str, str]:
+    """A link that opens the page best first, and what to click so that it stays so."""
+    # Where the page can't be read, the advice does no harm.
+    with suppress(requests.RequestException):
+        if SCRIPT_TAG in requests.get(f"{address}/", timeout=5).text:
+            return address + page, ""
+    return f"{address}{page}&viewStateShareKey={mlflow.VIEW}", _WHAT_TO_CLICK
 
 
 @contextmanager
@@ -53,7 +69,7 @@ def serving(uri: str, port: int) -> Iterator[tuple[str, subprocess.Popen[bytes] 
     settings = os.environ | SERVER_SETTINGS | {"MLFLOW_BACKEND_STORE_URI": uri}
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(
-            [*command, "--host", _HOST, "--port", str(port)],
+            [*command, "--app-name", APP_NAME, "--host", _HOST, "--port", str(port)],
             env=settings,
             stdout=log,
             stderr=log,

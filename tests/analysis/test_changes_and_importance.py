@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 
@@ -6,7 +7,9 @@ import pytest
 from scipy import stats
 
 from sweeper.analysis.changes import best_by_budget
-from sweeper.analysis.importance import importance, is_association
+from sweeper.analysis.grid_effects import grid_effects
+from sweeper.analysis.importance import NoImportanceError, importance, is_association
+from sweeper.analysis.tried import configs_tried
 from sweeper.analysis.verdict import compare
 from tests.analysis.builders import Study, arm, sweep
 
@@ -31,6 +34,10 @@ def searched(outcome, configs=60, objective="val/affnist"):
     return study.snapshot()
 
 
+def shares_in(snapshot):
+    return importance(snapshot.sweep, "a", configs_tried(snapshot))
+
+
 def ablated(confirm=0):
     space = arm(k=[3, 9], pooling=["max", "avg"])
     study = Study(sweep({"a": space}, sampler="ablation", confirm=confirm, repeats=3))
@@ -51,7 +58,7 @@ def ablated(confirm=0):
     ],
 )
 def test_the_option_that_decides_comes_first(option, outcome, capfd):
-    shares = importance(searched(outcome), "a")
+    shares = shares_in(searched(outcome))
     assert next(iter(shares)) == option
     assert shares[option] > 0.6
     assert sum(shares.values()) == pytest.approx(1)
@@ -59,8 +66,30 @@ def test_the_option_that_decides_comes_first(option, outcome, capfd):
 
 
 def test_no_importance_is_made_up():
-    assert importance(searched(lambda point: {}, configs=5), "a") == {}
-    assert importance(searched(lambda point: {"score": 0.5}), "a") == {}
+    with pytest.raises(NoImportanceError, match="at least 32 finished configs"):
+        shares_in(searched(lambda point: {}, configs=31))
+    for outcome in ({}, {"score": 0.5}):
+        with pytest.raises(NoImportanceError, match="no option stands out"):
+            shares_in(searched(lambda point, outcome=outcome: outcome))
+
+
+def test_an_option_that_never_varied_gets_no_share():
+    def outcome(point):
+        return {"point": point | {"shape": [1]}, "score": point["depth"] / 10}
+
+    assert shares_in(searched(outcome)) == {"depth": 1, "lr": 0}
+
+
+def test_a_grid_gives_effects_in_points_and_no_importance():
+    study = Study(sweep({"a": arm(x=[0, 1], y=[0, 1], z=[0, 1])}, sampler="grid", repeats=2))
+    for x, y, z, repeat in itertools.product((0, 1), repeat=4):
+        score = 0.5 + 0.18 * x + 0.02 * y + 0.001 * repeat
+        study.add("a", score, {"x": x, "y": y, "z": z}, repeat=repeat)
+    found = grid_effects(study.snapshot(), "a", "val/affnist")
+    assert [each.interval.estimate for each in found] == pytest.approx([0.18, 0.02, 0])
+    assert [each.interval.excludes_zero for each in found] == [True, True, False]
+    with pytest.raises(NoImportanceError, match="grid"):
+        shares_in(study.snapshot())
 
 
 @pytest.mark.parametrize(

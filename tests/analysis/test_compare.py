@@ -176,3 +176,11 @@ def test_queries_know_which_way_a_metric_is_better(metric, better):
     assert results.best(metric).arm == better
     assert list(results.pareto(metric)["arm"]) == [better]
     assert results.compare(metric).sentences[0].startswith(f"The best {better} config is better")
+
+
+def test_intervals_end_at_what_is_possible():
+    comparison = compare(confirmed(a=[0.2, 0.9], b=[0.1, 0.2], c=[0.97, 0.99, 1.0]))
+    assert comparison.arms[["low", "high"]].iloc[0].tolist() == [0, 1]
+    assert comparison.arms["high"].iloc[2] == 1
+    assert comparison.pairs[["low", "high"]].iloc[0].tolist() == [-1, 1]
+    assert "too few seeds to tell" in comparison.pairs["sentence"][0]

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from sweeper.analysis.answer import answer
 from sweeper.analysis.audit import audit_results, audit_spec
 from sweeper.analysis.verdict import compare
-from sweeper.report.sections.headline import headline
 from sweeper.results import Results
 from tests.analysis.builders import Study, arm, sweep, vary, varying
 
@@ -41,7 +41,7 @@ def test_a_full_design_averages_over_the_other_options_and_corrects_for_its_effe
     assert list(effects.depends_on) == [[], []]
     assert comparison.pairs.empty
     assert "on average over y" in comparison.sentences[0]
-    assert headline(comparison) == "x and y make a difference on test/affnist"
+    assert answer(comparison) == "x and y make a difference on test/affnist"
 
 
 def test_effects_that_cancel_on_average_are_not_called_absent_or_equal():

@@ -54,3 +54,14 @@ def test_a_stored_sweep_resumes_from_its_checkpoint(home, digits, capsys):
     assert "resumes after 1,000 images" in capsys.readouterr().err
     assert [workspace.trials[trial.key] for trial in finished] == finished
     assert_mirrored_exactly(uri, "stored", trials=6)
+
+
+def test_stored_predictions_and_their_images_come_out_without_confidences(home, capsys):
+    results = sweeper.load("stored", home=home)
+    best, frame = results.best(), results.predictions("val/affnist")
+    assert "release 1 kept no confidences" in capsys.readouterr().err
+    assert frame["confidence"].isna().all()
+    images, labels = results.images("val/affnist")
+    own = frame[frame["run_id"] == best.run_id]
+    assert labels.tolist() == own["label"].tolist()
+    assert (best.load_model()(images).argmax(1).numpy() == own["predicted"]).mean() > 0.99

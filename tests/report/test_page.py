@@ -4,6 +4,7 @@ import csv
 import io
 from contextlib import redirect_stdout
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -75,6 +76,31 @@ def test_the_page_fits_a_phone(browser, page):
     assert browser.evaluate("document.documentElement.scrollWidth") <= 400
 
 
+def test_charts_keep_their_size_on_a_phone_and_follow_dark_mode(browser, page):
+    dark = [{"name": "prefers-color-scheme", "value": "dark"}]
+    browser.send("Emulation.setEmulatedMedia", features=dark)
+    browser.open(page.as_uri(), width=400)
+    background = browser.each("body", "getComputedStyle(e).backgroundColor")
+    browser.send("Emulation.setEmulatedMedia", features=[])
+    assert background == ["rgb(20, 24, 29)"]
+    assert (
+        min(browser.each(".chart", "e.width / parseInt(e.style.getPropertyValue('--width'))")) >= 1
+    )
+    assert all(browser.each(".chart", "atob(e.src.split(',')[1]).includes('color-scheme: dark')"))
+
+
+def test_every_chart_lies_beside_the_page_with_its_title_and_data(browser, page):
+    show(browser, page)
+    folder, titles = page.with_name("tiny-figures"), browser.each(".chart", "[e.title, e.alt]")
+    assert len(list(folder.iterdir())) == 3 * len(titles) > 40
+    for name, title in titles:
+        pdf = folder / name
+        assert pdf.read_bytes().startswith(b"%PDF")
+        words = " ".join(ElementTree.parse(pdf.with_suffix(".svg")).getroot().itertext()).split()
+        assert title.removeprefix("Chart: ") in " ".join(words)
+        assert len(pd.read_csv(pdf.with_suffix(".csv")))
+
+
 def test_the_page_is_attached_to_the_summary_run(page, trained_home, tmp_path):
     uri = f"sqlite:///{trained_home}/mlflow.db"
     run_id = trial_runs(uri, "tiny")[1].info.run_id
@@ -117,7 +143,8 @@ def test_names_from_a_spec_and_from_data_stay_text(browser, tmp_path):
         arms={"a_1": toy_arm(note=[SCRIPT, FORMULA]), "b": toy_arm(note=FORMULA)},
     )
     show(browser, report_of(tmp_path, spec))
-    assert browser.each("script, figure b, img:not([src^='data:'])") == []
+    assert browser.each("main script, figure b, img:not([src^='data:'])") == []
+    assert browser.evaluate("document.title") != "ran"
     assert f"base: note={SCRIPT}" in browser.each("td")
     assert any("<b>cat" in text and "&amp;" in text for text in browser.each(".pictures span"))
 
@@ -141,5 +168,8 @@ def test_viewpoints_and_branch_weights(browser, turntable, tmp_path, monkeypatch
     show(browser, report_of(tmp_path, spec))
     charts = dict(browser.each(".chart", "[e.alt, atob(e.src.split(',')[1])]"))
     assert all(f">branch {n}<" in charts["Chart: Branch weights of hvc"] for n in (1, 2, 3))
-    cells, labels = 18 * 9, 18 + 9 + 2
-    assert charts["Chart: Azimuth × elevation: hvc"].count("</text>") == cells + labels
+    cells, labels, colour_bar, legend = 18 * 9, 18 + 9 + 2, 4, 1
+    assert (
+        charts["Chart: Azimuth × elevation: hvc"].count("</text>")
+        == cells + labels + colour_bar + legend
+    )

@@ -3,13 +3,15 @@
 import math
 
 import matplotlib
+import pandas as pd
 import pytest
 
+from sweeper.analysis.answer import answer
 from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError
 from sweeper.report import charts
+from sweeper.report.labels import fitted
 from sweeper.report.page import write_report
-from sweeper.report.sections.headline import headline
 from sweeper.results import Results
 from tests.analysis.builders import Study, arm, confirmed, sweep
 
@@ -24,11 +26,12 @@ HIGH, LOW = [0.90, 0.91, 0.92], [0.70, 0.72, 0.71]
         ({"a": HIGH, "b": HIGH}, "No difference detected"),
         ({"a": [0.9], "b": [0.1]}, "No verdict"),
         ({"a": HIGH, "b": LOW, "c": [0.1]}, "No single winner"),
+        ({"a": [0.2, 0.9], "b": [0.1, 0.2]}, "No verdict: there are too few seeds"),
         ({"a": HIGH, "b": []}, "a scores 91.00%"),
     ],
 )
 def test_the_headline_claims_no_more_than_the_pairs(scores, wanted):
-    assert headline(compare(confirmed(**scores))).startswith(wanted)
+    assert answer(compare(confirmed(**scores))).startswith(wanted)
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "grid"])
@@ -41,9 +44,9 @@ def test_a_sweep_with_nothing_complete(states, sampler, tmp_path):
 
 
 def test_an_adaptive_search_is_called_an_association(tmp_path):
-    study = Study(sweep({"a": arm(k=[0, 1], width={"min": 0, "max": 7})}))
-    for width in range(8):
-        study.add("a", width / 10, {"k": width % 2, "width": width})
+    study = Study(sweep({"a": arm(k=[0, 1], width={"min": 0, "max": 23})}))
+    for width in range(24):
+        study.add("a", width / 30, {"k": width % 2, "width": width})
     settings = dict(matplotlib.rcParams)
     page = write_report(study.snapshot("running"), tmp_path).read_text()
     assert all(words in page for words in ("Options of a", "An association", "against budget"))
@@ -59,6 +62,45 @@ def test_accuracies_near_100_get_room_and_stay_on_the_chart():
     assert axes.bbox.x0 < x[0] < x[-1] < axes.bbox.x1
     assert x[3] - x[2] > 0.04 * axes.bbox.width
     assert axes.get_yscale() == "linear"
+    assert ("logit" in axes.get_xlabel(), "logit" in axes.get_ylabel()) == (True, False)
+
+
+def test_a_small_search_shows_what_it_tried_and_no_importance(tmp_path):
+    space = arm(k=[3, 5], training__lr={"min": 1e-3, "max": 1e-1, "log": True})
+    study = Study(sweep({"a": space, "b": space}))
+    for name in "ab":
+        for k, lr, state in ((3, 0.002, "complete"), (5, 0.02, "complete"), (5, 0.09, "diverged")):
+            study.add(name, k / 10, {"k": k, "training.lr": lr}, state=state)
+    page = write_report(study.snapshot(), tmp_path).read_text()
+    for words in ("Score against k", "Parallel coordinates of b", "Importance is not shown"):
+        assert words in page
+    drawn = pd.read_csv(tmp_path / "report-figures/what-mattered-score-against-training-lr.csv")
+    drawn = drawn.sort_values(["arm", "training.lr"])
+    assert drawn["training.lr"].tolist() == [0.002, 0.02, 0.09] * 2
+    assert drawn["val/affnist"].tolist() == pytest.approx([0.3, 0.5, math.nan] * 2, nan_ok=True)
+
+
+def test_a_gap_has_one_sign_all_over_the_page(tmp_path):
+    page = write_report(confirmed(a=LOW, b=HIGH), tmp_path).read_text()
+    assert "b − a" in page
+    assert "+20.00" in page
+    assert "−20.00" not in page
+    assert "−20.00" not in str(compare(confirmed(a=LOW, b=HIGH)))
+
+
+def test_long_names_stay_distinct_in_a_chart():
+    names = [f"capsules[{'routing=dynamic,' * 30}{at}{',squash=on' * 30}]" for at in (1, 2)]
+    names += [f"capsules[routing=dynamic,transforms={kind}]" for kind in ("shared", "unshared")]
+    labels = fitted(names, 29)
+    assert len(set(labels)) == 4
+    assert labels[3].replace("\n", "") == names[3]
+
+
+@pytest.mark.parametrize("name", ["x.pdf", "x.PNG", "x.tex"])
+def test_another_format_is_refused_and_makes_no_folder(name, tmp_path):
+    with pytest.raises(InputError, match="the report is an HTML page"):
+        write_report(Study(sweep()).snapshot(), tmp_path / name)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_credentials_stay_out_of_the_page(tmp_path):

@@ -11,8 +11,11 @@ from sweeper.analysis.tables import Table
 from sweeper.metrics import is_worst, split_of
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
-from sweeper.report.blocks import Panel, Section, Sheet, arm_colours
+from sweeper.report.blocks import Chart, Mark, Panel, Section, Sheet
+from sweeper.report.theme import GREY, arm_colours
 from sweeper.spec import wording
+
+_LINE: Mark = {"linestyle": "--", "linewidth": 1}
 
 
 def effective_robustness(snapshot: Snapshot) -> Section:
@@ -39,15 +42,20 @@ def _scatter(snapshot: Snapshot, line: Trend) -> Panel:
     axes = charts.new(wording.heading(CLEAN, CLEAN), wording.heading(label, line.metric))
     colours = arm_colours(snapshot.sweep, {trial.arm for trial in line.trials})
     winning = {trial.key for each in gather(snapshot) for trial in each.complete()}
-    for trial in line.trials:
-        point = charts.shown([trial.metrics[CLEAN], trial.metrics[line.metric]], CLEAN)
-        face = colours[trial.arm] if trial.key in winning else "none"
-        axes.plot(*point, "o", color=colours[trial.arm], markerfacecolor=face, markersize=6)
+    frame = pd.DataFrame(
+        {"arm": trial.arm, "trial": trial.number, "is_winner": trial.key in winning}
+        | {name: trial.metrics[name] for name in (CLEAN, line.metric)}
+        for trial in line.trials
+    )
+    frame["expected"] = line.expected(frame[CLEAN])
+    for (arm, is_winner), own in frame.groupby(["arm", "is_winner"]):
+        dots = charts.FILLED if is_winner else charts.HOLLOW
+        axes.plot(100 * own[CLEAN], 100 * own[line.metric], color=colours[arm], **dots)
     clean = np.linspace(axes.dataLim.x0, axes.dataLim.x1, 100)
-    axes.plot(clean, 100 * line.expected(clean / 100), "--", color=charts.GREY, linewidth=1)
+    axes.plot(clean, 100 * line.expected(clean / 100), color=GREY, **_LINE)
     charts.spread_out_the_top(axes)
-    caption = "Filled: the winners' seeds. Hollow: every other trial."
-    return Panel(f"Above the line on {label}", caption, charts.render(axes, colours))
+    marks = {"a winner's seed": charts.FILLED, "another trial": charts.HOLLOW, "fitted line": _LINE}
+    return Panel(f"Above the line on {label}", "", Chart(axes, frame, colours, marks))
 
 
 def _heights(snapshot: Snapshot, trends: list[Trend]) -> Sheet:
@@ -55,7 +63,9 @@ def _heights(snapshot: Snapshot, trends: list[Trend]) -> Sheet:
         (
             snapshot.sweep.label(line.metric),
             each.arm,
-            *mean_interval([line.height(trial) for trial in each.complete(line.metric)]),
+            *mean_interval([line.height(trial) for trial in each.complete(line.metric)]).clipped(
+                CLEAN, (1, -1)
+            ),
             sum(line.height(trial) > 0 for trial in own),
             len(own),
         )

@@ -7,16 +7,17 @@ from sweeper.analysis.evidence import gather
 from sweeper.analysis.probe_results import Probes, having
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
-from sweeper.report.blocks import Panel, Section, arm_colours
+from sweeper.report.blocks import Chart, Panel, Section
 from sweeper.report.pictures import picture
+from sweeper.report.theme import arm_colours
 
 _MAX_PICTURES = 9
 # A probe's title, its axis, and how a value on that axis is written.
 _CURVES = {
-    "rotation": ("Rotation", "degrees anticlockwise", "{:g}°"),
-    "shift": ("Shift", "pixels to the right", "{:g}"),
+    "rotation": ("Rotation", "rotation (degrees anticlockwise)", "{:g}°"),
+    "shift": ("Shift", "shift (pixels to the right)", "{:g}"),
     "scale": ("Scale", "size, as a multiple of the original", "{:g}×"),
-    "shear": ("Shear", "horizontal shear", "{:g}"),
+    "shear": ("Shear", "shear (pixels across for each pixel down)", "{:g}"),
     "overlap": ("Overlap", "overlap of the two objects' frames (%)", "{:.0f}%"),
     "shuffle": ("Part-whole test", "patches along each side", "{0}×{0}"),
 }
@@ -32,8 +33,8 @@ def where_it_breaks(snapshot: Snapshot, probes: Probes) -> Section:
     section.panels += [_curve(snapshot, probes, n) for n in _CURVES if having(probes, f"{n}/x")]
     for arm, arrays in probes.items():
         cells = pd.DataFrame(arrays["map/accuracy"], arrays["map/scale"], arrays["map/rotation"])
-        chart = charts.heat_map(cells, "rotation (degrees)", "scale")
-        section.panels.append(Panel(f"Rotation × scale: {arm}", "Accuracy in %.", chart))
+        chart = charts.heat_map(cells, "rotation (degrees)", "size (multiple)")
+        section.panels.append(Panel(f"Rotation × scale: {arm}", "", chart))
     for each in gather(snapshot):
         if views := viewpoint_accuracy(snapshot, each):
             section.panels.append(_viewpoints(each.arm, views))
@@ -53,24 +54,28 @@ def _curve(snapshot: Snapshot, probes: Probes, name: str) -> Panel:
         title += " (zero-shot)"
     axes = charts.new(xlabel, "label kept (%)" if name == "shuffle" else "accuracy (%)", height=2.3)
     colours = arm_colours(snapshot.sweep, having(probes, f"{name}/x"))
-    for arm, colour in colours.items():
-        values, images = probes[arm][f"{name}/x"], probes[arm][f"{name}/pictures"]
-        axes.plot(values, 100 * probes[arm][f"{name}/accuracy"], "o-", color=colour)
+    lines = {
+        arm: pd.DataFrame({"arm": arm, name: own[f"{name}/x"], "accuracy": own[f"{name}/accuracy"]})
+        for arm, own in having(probes, f"{name}/x").items()
+    }
+    for arm, line in lines.items():
+        axes.plot(line[name], 100 * line["accuracy"], "o-", color=colours[arm])
     axes.set_ylim(0, 103)
-    if name in ("rotation", "shift", "shuffle"):
-        axes.set_xticks(range(-180, 181, 45) if name == "rotation" else values)
+    values, images = (probes[next(iter(lines))][f"{name}/{part}"] for part in ("x", "pictures"))
+    if name in ("rotation", "shuffle"):
+        axes.set_xticks(range(-180, 181, 60) if name == "rotation" else values)
     step = -(-len(values) // _MAX_PICTURES)
     pictures = [
         picture(image, written.format(value).replace("-", "−"))
         for image, value in zip(images[::step], values[::step], strict=True)
     ]
-    return Panel(title, _CAPTIONS.get(name, ""), charts.render(axes, colours), pictures)
+    chart = Chart(axes, pd.concat(lines.values()), colours)
+    return Panel(title, _CAPTIONS.get(name, ""), chart, pictures)
 
 
 def _viewpoints(arm: str, views: Viewpoints) -> Panel:
-    caption, framed = "Test accuracy in %, over all the winner's seeds.", None
-    if not views.familiar.all(axis=None):
-        caption, framed = f"{caption} Framed viewpoints were in training.", views.familiar
+    caption = "Test accuracy, over all the winner's seeds."
+    framed = None if views.familiar.all(axis=None) else views.familiar
     chart = charts.heat_map(
         views.accuracy, "azimuth (degrees)", "elevation (degrees)", 2 * charts.WIDTH, framed
     )

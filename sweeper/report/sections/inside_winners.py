@@ -7,8 +7,9 @@ from sweeper.analysis.probe_results import Probes, having
 from sweeper.analysis.tables import Table
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
-from sweeper.report.blocks import Panel, Section, Sheet, arm_colours
+from sweeper.report.blocks import Chart, Panel, Section, Sheet
 from sweeper.report.pictures import contact_sheet
+from sweeper.report.theme import GREY, arm_colours
 
 
 def inside(snapshot: Snapshot, probes: Probes) -> Section:
@@ -35,20 +36,23 @@ def inside(snapshot: Snapshot, probes: Probes) -> Section:
 
 
 def _polarisation(snapshot: Snapshot, routed: Probes) -> Panel:
-    axes = charts.new("routing iteration", "largest coupling", height=2.1)
-    colours = arm_colours(snapshot.sweep, routed)
+    axes = charts.new("routing iteration", "mean largest coupling", height=2.3)
+    colours, lines = arm_colours(snapshot.sweep, routed), []
     for arm, arrays in routed.items():
         largest = arrays["couplings/largest"]
-        axes.plot(np.arange(1, len(largest) + 1), largest, "o-", color=colours[arm])
+        iterations = np.arange(1, len(largest) + 1)
+        axes.plot(iterations, largest, "o-", color=colours[arm])
+        lines.append(pd.DataFrame({"arm": arm, "iteration": iterations, "coupling": largest}))
     undecided = 1 / snapshot.sweep.task.classes
-    axes.axhline(undecided, color=charts.GREY, linewidth=0.8, linestyle=":")
+    axes.axhline(undecided, color=GREY, **charts.DOTTED)
     axes.set_ylim(0, min(1.02, max(2 * undecided, 1.1 * axes.dataLim.y1)))
     axes.locator_params("x", integer=True, min_n_ticks=1)
     caption = (
         "This is a child capsule's largest coupling, on average. At the dotted line, a child "
         "shares its output equally among the classes. At 1, it sends all of it to one."
     )
-    return Panel("Polarisation of routing", caption, charts.render(axes, colours))
+    chart = Chart(axes, pd.concat(lines), colours, {"equal shares": charts.DOTTED})
+    return Panel("Polarisation of routing", caption, chart)
 
 
 def _compactness(probes: Probes) -> Sheet:

@@ -1,5 +1,6 @@
 """The section with each winner's learning curves."""
 
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
@@ -7,11 +8,12 @@ from sweeper.analysis.evidence import Evidence, gather, validation_metric
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.report import charts
-from sweeper.report.blocks import Panel, Section, arm_colours
+from sweeper.report.blocks import Chart, Panel, Section
+from sweeper.report.theme import INK, arm_colours
 from sweeper.spec import wording
 
 _BRANCH = "probe/branch_weight_"
-_BRANCH_COLOURS = ("#c9a227", "#8e5bb5", charts.INK)
+_BRANCH_COLOURS = ("#c9a227", "#8e5bb5", INK)
 
 
 def curves(snapshot: Snapshot) -> Section:
@@ -27,13 +29,13 @@ def curves(snapshot: Snapshot) -> Section:
     for metric in (validation_metric(sweep), "train/loss", *diagnostics):
         if metric in names:
             axes = _against_images(wording.heading(sweep.label(metric), metric))
-            for arm, trials in seeds.items():
-                _draw_curves(axes, trials, metric, colours[arm])
+            frames = [_draw_curves(axes, own, metric, colours[arm]) for arm, own in seeds.items()]
             caption = (
                 "Losses of different kinds can't be compared." if metric == "train/loss" else ""
             )
             drawn = arm_colours(sweep, [arm for arm in logged if metric in logged[arm]])
-            section.panels.append(Panel(sweep.label(metric), caption, charts.render(axes, drawn)))
+            chart = Chart(axes, pd.concat(frames), drawn)
+            section.panels.append(Panel(sweep.label(metric), caption, chart))
     for arm, trials in seeds.items():
         if branches := [name for name in logged[arm] if name.startswith(_BRANCH)]:
             section.panels.append(_branch_weights(arm, trials, branches))
@@ -41,12 +43,12 @@ def curves(snapshot: Snapshot) -> Section:
 
 
 def _branch_weights(arm: str, trials: list[Trial], branches: list[str]) -> Panel:
-    axes, legend = _against_images("weight"), {}
+    axes, legend, frames = _against_images("weight in the merge"), {}, []
     for name, colour in zip(branches, _BRANCH_COLOURS, strict=False):
-        _draw_curves(axes, trials, name, colour)
+        frames.append(_draw_curves(axes, trials, name, colour))
         legend[f"branch {name.removeprefix(_BRANCH)}"] = colour
     caption = "Each branch's weight in the merge. Branch 1 is the shallowest."
-    return Panel(f"Branch weights of {arm}", caption, charts.render(axes, legend))
+    return Panel(f"Branch weights of {arm}", caption, Chart(axes, pd.concat(frames), legend))
 
 
 def _shown_seeds(evidence: Evidence) -> list[Trial]:
@@ -59,8 +61,12 @@ def _against_images(ylabel: str) -> Axes:
     return axes
 
 
-def _draw_curves(axes: Axes, trials: list[Trial], metric: str, colour: str) -> None:
+def _draw_curves(axes: Axes, trials: list[Trial], metric: str, colour: str) -> pd.DataFrame:
+    """Returns the points that it drew."""
+    rows = []
     for trial in trials:
         points = [point for point in trial.curve if metric in point.metrics]
         values = charts.shown([point.metrics[metric] for point in points], metric)
         axes.plot([point.images for point in points], values, ".-", color=colour, linewidth=1.1)
+        rows += [(trial.arm, trial.number, p.images, metric, p.metrics[metric]) for p in points]
+    return pd.DataFrame(rows, columns=["arm", "trial", "images", "metric", "value"])

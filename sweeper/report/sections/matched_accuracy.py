@@ -1,6 +1,6 @@
 """The section on robustness at equal clean accuracy."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
@@ -13,10 +13,12 @@ from sweeper.analysis.tables import Table
 from sweeper.metrics import is_worst
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
-from sweeper.report.blocks import Panel, Section, Sheet, arm_colours
+from sweeper.report.blocks import Chart, Mark, Panel, Section, Sheet
+from sweeper.report.theme import GREY, arm_colours
 from sweeper.spec import wording
 from sweeper.spec.sweep import Sweep
 
+_FAINT: Mark = {"alpha": 0.4, "linewidth": 0.8}
 _NO_EXTRAPOLATION = (
     "Nothing is extrapolated; a smaller training.eval_every gives the curves earlier points."
 )
@@ -57,22 +59,33 @@ def _with_curves(sweep: Sweep) -> list[str]:
     return [m for m in sweep.metrics if m in (*sweep.objectives, *curves) and m != CLEAN]
 
 
-def _tracks(snapshot: Snapshot, metric: str, levels: Iterable[float]) -> Panel:
+def _tracks(snapshot: Snapshot, metric: str, levels: Collection[float]) -> Panel:
     label, colours = snapshot.sweep.label(metric), arm_colours(snapshot.sweep)
     axes = charts.new(wording.heading(CLEAN, CLEAN), wording.heading(label, metric))
     for each in gather(snapshot):
         own = (track(trial, metric) for trial in snapshot.trials if trial.arm == each.arm)
         lines = [charts.shown(points, metric) for points in own if points]
-        faint: dict[str, Any] = {"color": colours[each.arm], "alpha": 0.25}
-        axes.add_collection(LineCollection(lines, linewidth=0.8, **faint))
+        faint: dict[str, Any] = {"color": colours[each.arm], **_FAINT}
+        axes.add_collection(LineCollection(lines, **faint))
         axes.plot([line[-1, 0] for line in lines], [line[-1, 1] for line in lines], ".", **faint)
         for points in filter(None, (track(trial, metric) for trial in each.complete())):
             axes.plot(*charts.shown(points, metric).T, "o-", color=colours[each.arm], zorder=3)
     charts.spread_out_the_top(axes)
     for level in levels:
-        axes.axvline(100 * level, color=charts.GREY, linewidth=0.8, linestyle=":")
-    caption = "Bold: the winners' seeds. Faint: every other trial. Dotted: where arms are matched."
-    return Panel(f"{label} against {CLEAN}", caption, charts.render(axes, colours))
+        axes.axvline(100 * level, color=GREY, **charts.DOTTED)
+    marks: dict[str, Mark] = {"a winner's seed": {"marker": "o"}, "another trial": _FAINT}
+    marks |= {"arms matched": charts.DOTTED} if len(levels) else {}
+    winning = {trial.key for each in gather(snapshot) for trial in each.complete()}
+    frame = pd.DataFrame(
+        [
+            (t.arm, t.number, t.key in winning, *p)
+            for t in snapshot.trials
+            for p in track(t, metric)
+        ],
+        columns=["arm", "trial", "is_winner", CLEAN, metric],
+    )
+    caption = "Each line follows one trial through its training."
+    return Panel(f"{label} against {CLEAN}", caption, Chart(axes, frame, colours, marks))
 
 
 def _matched_sheet(snapshot: Snapshot, frame: pd.DataFrame) -> Sheet:

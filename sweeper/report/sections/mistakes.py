@@ -37,7 +37,7 @@ def _missed(found: Agreement, probes: Probes) -> list[Panel]:
         f"of {wording.counted(runs, 'run')}."
     )
     chart = charts.stripes(
-        1 - found.by_arm.loc[missed.index], f"{_CLEAN} images, most missed first"
+        1 - found.by_arm.loc[missed.index], f"{_CLEAN} images, most missed first", "seeds wrong (%)"
     )
     panels = [Panel("Do the winners miss the same images?", caption, chart, style="wide")]
     if not probes:

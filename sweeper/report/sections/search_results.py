@@ -1,96 +1,201 @@
-"""The section on the search: which options mattered, and what tuning and size bought."""
+"""The section on the search: what was tried, which options mattered, and what tuning bought."""
+
+import math
+from collections import defaultdict
 
 import numpy as np
+import pandas as pd
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from sweeper.analysis.changes import Changes, best_by_budget, changes_from_base
 from sweeper.analysis.evidence import validation_metric
-from sweeper.analysis.importance import MIN_CONFIGS, importance, is_association
+from sweeper.analysis.grid_effects import GridEffect, grid_effects
+from sweeper.analysis.importance import NoImportanceError, importance, is_association
 from sweeper.analysis.intervals import Interval
+from sweeper.analysis.tables import Table
+from sweeper.analysis.tried import Tried, configs_tried
+from sweeper.metrics import is_minimised
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
-from sweeper.report.blocks import Panel, Section, Sheet, arm_colours
+from sweeper.report.blocks import Chart, Panel, Section, Sheet
+from sweeper.report.labels import of_change
+from sweeper.report.option_charts import against_option, frame_of, parallel_coordinates
+from sweeper.report.theme import arm_colours
 from sweeper.spec import wording
+from sweeper.spec.space import arm_of
+from sweeper.spec.sweep import Sweep
 
 _MAX_CHANGES_DRAWN = 20
+_MAX_CONFIGS_LISTED = 50
+_LONGEST_OPEN_TABLE = 15
 
 
 def search_results(snapshot: Snapshot, metric: str) -> Section:
-    sweep, colours = snapshot.sweep, arm_colours(snapshot.sweep)
-    section = Section("What mattered", "What the search found out about each arm's options.")
-    searched = [name for name, arm in sweep.arms.items() if arm.searched]
-    if not searched or not any(map(snapshot.winner, sweep.arms)):
-        return section
-    if sweep.search.runs_in_full:
-        for changes in changes_from_base(snapshot, metric):
-            section.sheets.append(Sheet(f"changes-{changes.arm}", changes.table, changes.frame))
-            if changes.frame["change"].notna().any():
-                section.panels.append(_changes(snapshot, changes))
-    else:
-        section.panels += [_budget(snapshot), _sizes(snapshot)]
-    if sweep.search.sampler == "ablation":
-        return section
-
-    caption = (
-        f"Optuna's PED-ANOVA: what sets the best configs by {sweep.label(sweep.objective)} apart."
+    sweep, tried = snapshot.sweep, configs_tried(snapshot)
+    section = Section(
+        "What mattered", "What the search tried, and how each option moved the score."
     )
-    if is_association(sweep):
-        caption += " An association, not an effect: the search adapted or pruned as it went."
-    shares = {arm: importance(snapshot, arm) for arm in searched}
-    for arm in filter(shares.get, searched):
-        chart = charts.bars(shares[arm], colours[arm], "importance (%)")
-        section.panels.append(Panel(f"Options of {arm}", caption, chart))
-    if without := [arm for arm in searched if not shares[arm]]:
-        section.notes.append(
-            f"No importances for {wording.listed(without, 'or')}: they need two searched options "
-            f"and {MIN_CONFIGS} finished configs whose scores differ."
-        )
+    if not any(config.point for config in tried):
+        return section
+    section.sheets.append(_configs(sweep, tried))
+    ended = [config for config in tried if config.state not in ("running", "interrupted")]
+    if all(math.isnan(config.score) for config in ended):
+        return section
+    for changes in changes_from_base(snapshot, metric):
+        section.sheets.append(Sheet(f"changes-{changes.arm}", changes.table, changes.frame))
+        if effects := grid_effects(snapshot, changes.arm, changes.metric):
+            section.panels.append(_effects(sweep, changes, effects))
+        if changes.frame["change"].notna().any():
+            section.panels.append(_changes(sweep, changes))
+    section.panels += [*_by_option(sweep, ended), *_all_options(sweep, ended)]
+    if not sweep.search.runs_in_full and any(config.is_winner for config in tried):
+        _add_importance(section, sweep, tried)
+        section.panels += [_budget(snapshot), _sizes(snapshot)]
     return section
 
 
-def _changes(snapshot: Snapshot, changes: Changes) -> Panel:
-    colour = arm_colours(snapshot.sweep)[changes.arm]
+def _configs(sweep: Sweep, tried: list[Tried]) -> Sheet:
+    sign = 1 if is_minimised(sweep.objective) else -1
+
+    def standing(config: Tried) -> tuple[bool, bool, float]:
+        loss = math.inf if math.isnan(config.score) else sign * config.score
+        return not config.is_winner, config.state != "complete", loss
+
+    by_arm = [sorted((c for c in tried if c.arm == arm), key=standing) for arm in sweep.arms]
+    rows = [
+        [
+            *(config.arm, wording.settings(config.point) or wording.MISSING),
+            "winner" if config.is_winner else config.state,
+            wording.score(config.score, sweep.objective),
+        ]
+        for own in by_arm
+        for config in own[:_MAX_CONFIGS_LISTED]
+    ]
+    caption = f"The configs that were tried, best first, trained on {sweep.training_set}."
+    if len(rows) < len(tried):
+        caption += f" Each arm's first {_MAX_CONFIGS_LISTED} are here, and all are in configs.csv."
+    score = wording.heading(sweep.label(sweep.objective), sweep.objective)
+    table = Table(caption, ["Arm", "Config", "Outcome", score], rows, 3)
+    frame = frame_of(sweep, [config for own in by_arm for config in own], _options(tried))
+    return Sheet("configs", table, frame, is_folded=len(rows) > _LONGEST_OPEN_TABLE)
+
+
+def _options(tried: list[Tried]) -> list[str]:
+    return list(dict.fromkeys(option for config in tried for option in config.point))
+
+
+def _by_option(sweep: Sweep, ended: list[Tried]) -> list[Panel]:
+    panels = []
+    for option in _options(ended):
+        own = [c for c in ended if option in c.point and option in sweep.arms[c.arm].searched]
+        if any(not math.isnan(config.score) for config in own):
+            caption = "Each mark is a config, scored during the search."
+            if any(len(config.point) > 1 for config in own):
+                caption += " Its other options differ too."
+            chart = against_option(sweep, own, option)
+            panels.append(Panel(f"Score against {option}", caption, chart))
+    return panels
+
+
+def _all_options(sweep: Sweep, ended: list[Tried]) -> list[Panel]:
+    panels = []
+    for arm in sweep.arm_names:
+        own = [c for c in ended if arm_of(c.arm) == arm and not math.isnan(c.score)]
+        if len(own) > 1 and len(sweep.unexpanded(arm).searched) > 1:
+            caption = "Each line is a config. It runs down through its values to its score."
+            chart = parallel_coordinates(sweep, arm, own)
+            panels.append(Panel(f"Parallel coordinates of {arm}", caption, chart))
+    return panels
+
+
+def _add_importance(section: Section, sweep: Sweep, tried: list[Tried]) -> None:
+    caption = "Each option's share of what the options explain of the configs' order."
+    if is_association(sweep):
+        caption += " An association, not an effect: the search adapted or pruned as it went."
+    without = defaultdict(list)
+    for arm, colour in arm_colours(sweep).items():
+        if len(sweep.arms[arm].searched) < 2:
+            continue
+        try:
+            shares = importance(sweep, arm, tried)
+        except NoImportanceError as reason:
+            without[str(reason)].append(arm)
+        else:
+            xlabel = f"importance for {sweep.label(sweep.objective)} (%)"
+            chart = charts.bars(shares, colour, xlabel, "not detected")
+            section.panels.append(Panel(f"Options of {arm}", caption, chart))
+    section.notes += [
+        f"Importance is not shown for {wording.listed(arms, 'or')}, because {reason}."
+        for reason, arms in without.items()
+    ]
+
+
+def _effects(sweep: Sweep, changes: Changes, effects: list[GridEffect]) -> Panel:
+    colour = arm_colours(sweep)[changes.arm]
+    rows = [
+        charts.Row(of_change(e.option, e.value, e.base), e.interval, colour, e.differences)
+        for e in effects
+    ]
+    caption = (
+        "Each value minus the option's first, between complete configs that are otherwise alike. "
+        "The large dot is the mean. If the small dots are far apart, the effect depends on the "
+        "other options."
+    )
+    if not any(effect.interval.is_known for effect in effects):
+        caption += " There are no intervals, so luck may explain any of this: raise search.repeats."
+    xlabel = f"change in {sweep.label(changes.metric)}"
+    chart = charts.differences(rows, changes.metric, xlabel, dot="pair")
+    return Panel(f"Effects in the grid of {changes.arm}", caption, chart)
+
+
+def _changes(sweep: Sweep, changes: Changes) -> Panel:
+    colour = arm_colours(sweep)[changes.arm]
     known = changes.frame.dropna(subset="change")
     largest = known.loc[known["change"].abs().nlargest(_MAX_CHANGES_DRAWN).index].sort_index()
     rows = [
         charts.Row(row.config, Interval(row.change, row.low, row.high), colour)
         for row in largest.itertuples()
     ]
-    xlabel = f"change in {snapshot.sweep.label(changes.metric)} (points)"
-    caption = "Each config's score minus the base's, with its corrected 95% interval."
+    caption = "Each config's score minus the base's. Intervals are corrected for their number."
     if len(largest) < len(known):
         caption += f" These are the {len(largest)} largest of {len(known)} changes."
-    chart = charts.intervals(rows, changes.metric, xlabel, mark_zero=True)
+    chart = charts.differences(rows, changes.metric, f"change in {sweep.label(changes.metric)}")
     return Panel(f"Changes to {changes.arm}", caption, chart)
 
 
 def _budget(snapshot: Snapshot) -> Panel:
     objective = snapshot.sweep.objective
     label = wording.heading(snapshot.sweep.label(objective), objective)
-    axes = charts.new("configs tried", f"best {label}")
-    colours = arm_colours(snapshot.sweep)
+    axes = charts.new("configs tried", f"best {label}", height=2.4)
+    colours, lines = arm_colours(snapshot.sweep), []
     for arm, colour in colours.items():
-        best = charts.shown(best_by_budget(snapshot, arm), objective)
-        axes.plot(np.arange(1, len(best) + 1), best, ".-", color=colour, drawstyle="steps-post")
-    axes.locator_params("x", integer=True)
+        best = best_by_budget(snapshot, arm)
+        spent = np.arange(1, len(best) + 1)
+        axes.plot(spent, charts.shown(best, objective), ".-", color=colour, drawstyle="steps-post")
+        lines.append(pd.DataFrame({"arm": arm, "configs": spent, objective: np.array(best)}))
+    axes.locator_params("x", integer=True, min_n_ticks=1)
     caption = "If a curve is still improving at its end, more trials may find a better config."
-    return Panel("Best score against budget", caption, charts.render(axes, colours))
+    return Panel("Best score against budget", caption, Chart(axes, pd.concat(lines), colours))
 
 
 def _sizes(snapshot: Snapshot) -> Panel:
     sweep, metric = snapshot.sweep, validation_metric(snapshot.sweep)
-    axes = charts.new("parameters", wording.heading(sweep.label(metric), metric))
-    complete = [each for each in snapshot.candidates if each.is_complete(sweep.search.repeats)]
-    for arm, colour in arm_colours(sweep).items():
-        own = [config for config in complete if config.first.arm == arm]
-        scores = charts.shown([config.mean(metric) for config in own], metric)
-        sizes = [config.mean("cost/params") for config in own]
-        axes.plot(sizes, scores, "o", color=colour, markersize=6, alpha=0.75)
+    axes = charts.new("parameters", wording.heading(sweep.label(metric), metric), height=2.4)
+    frame = pd.DataFrame(
+        {"arm": arm, "config_id": config.first.config_id}
+        | {name: config.mean(name) for name in ("cost/params", metric)}
+        for arm in sweep.arms
+        for config in snapshot.ranking(arm)
+    )
+    colours = arm_colours(sweep, set(frame["arm"]))
+    for arm, own in frame.groupby("arm", sort=False):
+        scores = charts.shown(own[metric], metric)
+        axes.plot(own["cost/params"], scores, color=colours[str(arm)], alpha=0.75, **charts.FILLED)
     low, high = axes.dataLim.intervalx
-    if high > 10 * low:
-        axes.set_xscale("log")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    if high > 10 * low > 0:
+        axes.set(xscale="log", xlabel="parameters, log scale")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 1000 * low else (1,)))
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    chart = charts.render(axes, arm_colours(sweep))
-    return Panel("Score against size", "Each dot is a config that trained to the end.", chart)
+    caption = "Each dot is a config that trained to the end."
+    return Panel("Score against size", caption, Chart(axes, frame, colours))

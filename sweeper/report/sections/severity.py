@@ -10,14 +10,17 @@ from sweeper.analysis.intervals import mean_interval
 from sweeper.analysis.probe_results import Probes
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
-from sweeper.report.blocks import Panel, Section, arm_colours
+from sweeper.report.blocks import Chart, Mark, Panel, Section
 from sweeper.report.pictures import picture
 from sweeper.report.sections.winners import score_sheet
+from sweeper.report.theme import arm_colours
 from sweeper.suite import Suite
 
 _CLEAN_AT_ZERO = ("severity", "epsilon")
 _MANY_CURVES = 4
 _MAX_PICTURES = 5
+_SMALL_WIDTH = 4.0
+_BAND: Mark = {"linewidth": 7, "alpha": 0.25, "solid_capstyle": "butt"}
 
 
 def levels_and_groups(snapshot: Snapshot, probes: Probes) -> Section:
@@ -29,9 +32,8 @@ def levels_and_groups(snapshot: Snapshot, probes: Probes) -> Section:
     levelled = [name for name in metrics if suite.level_option(name)]
     for name in filter(suite.is_group, metrics):
         section.panels.append(_map(snapshot, arms, metrics[name], _parts(suite, metrics[name])))
-    for name in levelled:
-        panel = _curve(snapshot, arms, metrics[name], next(iter(probes.values()), {}))
-        section.panels.append(replace(panel, style="small" * (len(levelled) > _MANY_CURVES)))
+    stored, is_small = next(iter(probes.values()), {}), len(levelled) > _MANY_CURVES
+    section.panels += [_curve(snapshot, arms, metrics[name], stored, is_small) for name in levelled]
     parts = dict.fromkeys(part for metric in metrics.values() for part in _parts(suite, metric))
     if parts:
         section.sheets.append(replace(score_sheet("parts", snapshot, parts), is_folded=True))
@@ -66,12 +68,16 @@ def _map(snapshot: Snapshot, arms: list[Evidence], metric: str, parts: list[str]
     )
     is_wide = len(parts) > 6
     chart = charts.heat_map(cells[::-1], "", "", (1 + is_wide) * charts.WIDTH)
-    caption = "Accuracy in %, as the mean over seeds and over any levels."
+    caption = "Each cell is the mean over seeds and over any levels."
     return Panel(f"Parts of {label(metric)}", caption, chart, style="wide" * is_wide)
 
 
 def _curve(
-    snapshot: Snapshot, arms: list[Evidence], metric: str, stored: dict[str, np.ndarray]
+    snapshot: Snapshot,
+    arms: list[Evidence],
+    metric: str,
+    stored: dict[str, np.ndarray],
+    is_small: bool,
 ) -> Panel:
     suite, (split, name) = snapshot.sweep.suite, metric.split("/")
     option, levels = suite.level_option(name) or "", _parts(suite, metric)
@@ -83,20 +89,24 @@ def _curve(
     order = sorted(places, key=places.__getitem__)
     at = [places[level] for level in order]
 
-    axes = charts.new(option, "accuracy (%)", width=4, height=2.1)
+    width = _SMALL_WIDTH if is_small else charts.WIDTH
+    axes, lines = charts.new(option, "accuracy (%)", width, height=2.1), []
     colours = arm_colours(snapshot.sweep, [each.arm for each in arms if each.scores(metric)])
     for each in (each for each in arms if each.arm in colours):
-        mean, low, high = charts.shown([mean_interval(each.scores(m)) for m in order], metric).T
+        line = pd.DataFrame(mean_interval(each.scores(level)).clipped(level) for level in order)
+        lines.append(line.assign(arm=each.arm, metric=order)[["arm", "metric", *line]])
+        mean, low, high = charts.shown(line, metric).T
         # Seeds that tie give no interval, and the band then narrows to the line.
-        low, high = np.where(np.isnan(low), mean, [low, high]).clip(0, 100)
+        low, high = np.where(np.isnan(low), mean, [low, high])
         axes.fill_between(at, low, high, color=colours[each.arm], alpha=0.15, linewidth=0)
         axes.plot(at, mean, "o-", color=colours[each.arm])
     axes.set_ylim(-3, 103)
     if not is_numeric or len(at) < 8:
-        axes.set_xticks(at, [level.rpartition("/")[2] for level in order])
+        charts.name_the_columns(axes, at, [level.rpartition("/")[2] for level in order])
     examples = [level for level in order if level in levels and f"examples/{level}" in stored]
     pictures = [
         picture(stored[f"examples/{level}"][0], level.rpartition("/")[2])
         for level in examples[:: -(-len(examples) // _MAX_PICTURES) or 1]
     ]
-    return Panel(snapshot.sweep.label(metric), "", charts.render(axes, colours), pictures)
+    chart = Chart(axes, pd.concat(lines), colours, {"95% interval": _BAND})
+    return Panel(snapshot.sweep.label(metric), "", chart, pictures, "small" * is_small)

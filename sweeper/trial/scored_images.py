@@ -1,0 +1,40 @@
+"""The very images that a set was scored on, made again and checked against the record."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from sweeper import data as datasets
+from sweeper.data.digests import image_digests
+from sweeper.errors import InputError
+from sweeper.models.model import Model
+from sweeper.record.snapshot import Snapshot
+from sweeper.spec.user_code import check_trusted, references_in
+from sweeper.trial.scoring import in_batches_that_fit
+
+
+def scored_images(
+    snapshot: Snapshot, metric: str, folder: Path | None, trust_code: bool, attacked: Model | None
+) -> tuple[Tensor, Tensor]:
+    """float32 images [N, C, H, W], and labels [N] or, for pairs, [N, K]."""
+    header, sweep = snapshot.header, snapshot.sweep
+    later = [] if metric in sweep.metrics else sweep.later_sets
+    check_trusted(references_in([sweep.data, *later]), trust_code)
+    data = datasets.load(datasets.DataOptions.parse(sweep.data), folder)
+    is_same = data.fingerprint == header.fingerprint
+    if later:
+        entries = [*sweep.data["score"], *later]
+        data = datasets.load(datasets.DataOptions.parse(sweep.data | {"score": entries}), folder)
+    digest = image_digests(data)[metric]
+    if not is_same or header.image_digests.get(metric, digest) != digest:
+        raise InputError(
+            f"data: these files don't give the images that {sweep.name!r} was scored on for "
+            f"{metric}. Give the folder that the sweep read as `data`."
+        )
+    scored = data.scored[metric]
+    with torch.no_grad():
+        images = in_batches_that_fit(
+            lambda size: torch.cat(list(scored.batches(size, attacked))), torch.device("cpu")
+        )
+    return images, scored.labels.squeeze(1)

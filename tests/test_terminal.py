@@ -1,0 +1,81 @@
+"""What a terminal is shown."""
+
+import re
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sweeper import terminal
+from sweeper.analysis.verdict import compare
+from sweeper.cli.common import note
+from sweeper.cli.leaderboard import print_conclusion
+from sweeper.results import Results
+from tests.analysis.builders import METRICS, Study, arm, confirmed, sweep
+
+ESCAPE = "\x1b]0;title\x07\x9b2J\r\u202e"
+
+
+@pytest.fixture
+def in_80_columns(capsys, monkeypatch):
+    """Returns a function that gives the lines which a call prints."""
+    monkeypatch.setenv("COLUMNS", "80")
+
+    def lines(call):
+        monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+        call()
+        return capsys.readouterr().out.splitlines()
+
+    return lines
+
+
+def test_many_arms_lead_with_the_answer_and_fit_two_screens(in_80_columns):
+    scores = {f"arm{at}": [at / 20, at / 20 + 0.001, at / 20 + 0.002] for at in range(1, 19)}
+    comparison = compare(confirmed(**scores))
+    whole = str(comparison)
+    lines = in_80_columns(lambda: print(comparison))
+    assert lines[0].startswith("arm18 beats arm1, ")
+    assert max(map(len, lines)) <= 80
+    assert len(lines) < 60 < len(whole.splitlines())
+    assert whole.count("The best") == 18 * 17 / 2
+
+
+def test_the_leaderboard_leads_with_the_verdict_and_splits_no_number(in_80_columns):
+    metrics = [*METRICS, *(f"test/a_long_name_of_a_set_{at}" for at in range(9))]
+    study = Study(sweep({name: arm(note=["x" * 90]) for name in "ab"}, metrics=metrics))
+    for name, scores in {"a": [0.7, 0.71, 0.72], "b": [0.9, 0.91, 0.92]}.items():
+        study.confirm(name, scores, {"note": "x" * 90})
+    lines = in_80_columns(lambda: print_conclusion(Results(study.snapshot()), False, ""))
+    assert lines[0] == "Verdict:"
+    assert lines[1].startswith("  The best b config is better")
+    assert max(map(len, lines)) <= 80
+    assert "\n".join(lines).count("91.00%") == 11
+
+
+@given(
+    rows=st.lists(
+        st.lists(st.integers(0, 10**9), min_size=12, max_size=12), min_size=1, max_size=3
+    ),
+    room=st.integers(30, 200),
+)
+def test_a_table_fits_any_width_and_keeps_every_number(rows, room):
+    cells = [["a name of several words", *map(str, row)] for row in rows]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(terminal, "width", lambda: room)
+        text = terminal.table(["name", *["some heading"] * 12], cells, [True] + [False] * 12)
+    assert max(map(len, text.splitlines())) <= room
+    assert sorted(map(int, re.findall(r"\d+", text))) == sorted(n for row in rows for n in row)
+
+
+def test_control_characters_are_spelled_out(capsys):
+    study = Study(sweep({"a": arm(note=[ESCAPE, "plain"])}, sampler="grid"))
+    study.add("a", 0.5, {"note": "plain"})
+    study.confirm("a", [0.7, 0.8, 0.9], {"note": ESCAPE})
+    results = Results(study.snapshot())
+    print_conclusion(results, False, "")
+    print(results.compare(), results.compare().to_markdown(), results.compare().to_latex())
+    note(ESCAPE)
+    shown = "".join(capsys.readouterr())
+    assert shown.replace("\n", "").isprintable()
+    assert r"\x1b]0;title\x07\x9b2J\r\u202e" in shown
