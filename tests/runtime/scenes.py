@@ -60,7 +60,7 @@ def _the_autoscaler_lists_gpu_nodes():
 
 def ray_client():
     with (
-        ray_start_client_server(include_dashboard=False),
+        ray_start_client_server(ray_init_kwargs={"include_dashboard": False}),
         pytest.raises(sweeper.InputError, match=r"Ray Client.*submit"),
     ):
         sweeper.run(tiny_spec())

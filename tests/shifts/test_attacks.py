@@ -78,6 +78,8 @@ class Through(nn.Module):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_pgd_is_as_strong_as_foolbox(name, norm, epsilon):
     model, (_, images, labels) = trained(name), digits()
+    if (name, norm) == ("matrix_capsnet", "l2"):
+        epsilon /= 2  # Briefly trained, it would have no image left.
     # Foolbox climbs cross-entropy, so it is given logits, which is its best case.
     target = foolbox.PyTorchModel(Through(model, model.logits).eval(), (0, 1), device="cpu")
     rival = (foolbox.attacks.LinfPGD if norm == "linf" else foolbox.attacks.L2PGD)(rel_stepsize=0.1)
