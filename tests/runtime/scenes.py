@@ -1,7 +1,6 @@
 """Checks that need a Ray of their own. Each is run by name, in a process without a network."""
 
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,7 @@ from ray.util.client.ray_client_helpers import ray_start_client_server
 
 import sweeper
 from sweeper.runtime.ray import capacity
+from sweeper.runtime.ray.dispatcher import Dispatcher
 from sweeper.spec.sweep import Resources
 from tests.support import tiny_spec, toy_arm
 
@@ -30,16 +30,15 @@ def autoscaling():
 
 def _a_gpu_node_joins(cluster):
     capacity.has_usable_gpu = lambda: True  # The node only claims a card.
-    waiting, count = threading.Event(), capacity.Capacity.slots
-    capacity.Capacity.slots = lambda self: (count(self), waiting.set())[0]
-    late = {"num_cpus": 2, "num_gpus": 1}
+    opening = Dispatcher.open_slot
 
-    def join():
-        waiting.wait()
-        cluster.add_node(**late)
-        threading.Event().wait()  # A node ends with the thread that started it.
+    def open_slot(self, trial_id):
+        # The node joins once a trial has asked for room without a GPU.
+        if self._slots and not cluster.worker_nodes:
+            cluster.add_node(num_cpus=2, num_gpus=1)
+        return opening(self, trial_id)
 
-    threading.Thread(target=join, daemon=True).start()
+    Dispatcher.open_slot = open_slot
     notes = Path("steps").absolute()
     spec = tiny_spec(resources={"wait": True}, arms={"a": toy_arm("Witness", note=str(notes))})
     assert set(sweeper.run(spec).table().state) == {"complete"}
