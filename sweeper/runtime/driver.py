@@ -103,8 +103,7 @@ def _search(
     started: Callable[[], None],
 ) -> None:
     from sweeper.runtime.ray.capacity import Capacity
-    from sweeper.runtime.ray.session import cluster_address, ray_session
-    from sweeper.runtime.ray.warming import start_warming, warmed
+    from sweeper.runtime.ray.session import ray_session
     from sweeper.runtime.watch import Watch
     from sweeper.search.scheduler import Scheduler
 
@@ -113,22 +112,21 @@ def _search(
         scheduler = Scheduler(workspace, progress)
         if not scheduler.is_finished():
             code = code_for_workers(sweep)
-            with ray_session(address, user_modules(code.modules)) as borrowed:
+            modules = user_modules(code.modules)
+            with ray_session(address, modules, sweep.resources, scheduler.demand) as borrowed:
                 code = with_sources(code) if borrowed else code
                 stop.defer()
                 capacity = Capacity(sweep.resources, progress.notify)
-                is_private = not (borrowed or cluster_address(address) or sweep.resources.wait)
-                workers = min(capacity.slots(), scheduler.demand) if is_private else 0
-                warming = start_warming(workers, capacity.request)
+
+                # Imported only now, while a private Ray's workers import their own libraries.
+                from sweeper.runtime.ray.dispatcher import Dispatcher
+                from sweeper.runtime.ray.placement import run_on_ray
+
                 mirror.await_admission(stop.check)
                 started()
-                with warmed(warming, stop.check):
-                    from sweeper.runtime.ray.dispatcher import Dispatcher
-                    from sweeper.runtime.ray.placement import run_on_ray
-
-                    watch = Watch(sweep.search, progress.say_in_log)
-                    dispatcher = Dispatcher(scheduler, capacity, watch, (code, data), stop.check)
-                    run_on_ray(dispatcher, workspace.folder / "tune", tidy=borrowed)
+                watch = Watch(sweep.search, progress.say_in_log)
+                dispatcher = Dispatcher(scheduler, capacity, watch, (code, data), stop.check)
+                run_on_ray(dispatcher, workspace.folder / "tune", tidy=borrowed)
     workspace.update_header(state="out of time" if scheduler.out_of_time else "finished")
     for sentence in failed_arms(workspace.snapshot({})).values():
         progress.notify(f"Warning: {sentence}", "red")

@@ -1,14 +1,15 @@
 """What a command waits for before it does its work."""
 
-import gc
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 import sweeper
+from sweeper.runtime.ray import placement
 from tests.support import tiny_spec
 from tests.toy_models import Linear
 
@@ -25,7 +26,7 @@ class NotesItsProcess(Linear):
     def forward(self, images):
         if self.training:
             with Path(self.note).open("a") as file:
-                print(os.getpid(), gc.get_threshold()[2], file=file)
+                print(os.getpid(), file=file)
         return super().forward(images)
 
 
@@ -38,10 +39,15 @@ def test_checking_built_in_models_imports_no_slow_library_but_torch(tmp_path):
 @pytest.mark.cluster
 def test_trials_run_in_the_processes_that_were_warmed_for_them(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
+    before_tune, run_on_ray = {os.getpid()}, placement.run_on_ray
+
+    def noting_processes(*args, **kwargs):
+        before_tune.update(child.pid for child in psutil.Process().children(recursive=True))
+        run_on_ray(*args, **kwargs)
+
+    monkeypatch.setattr(placement, "run_on_ray", noting_processes)
     notes = tmp_path / "steps"
     arm = {"model": f"{__name__}:NotesItsProcess", "note": str(notes)}
     search = {"trials": 4, "confirm": 0, "pruner": "none"}
     sweeper.run(tiny_spec(search=search, arms={"a": arm}), home=tmp_path)
-    steps = [line.split() for line in notes.read_text().splitlines()]
-    # Only the warming changes the garbage collector's setting.
-    assert {setting for process, setting in steps if int(process) != os.getpid()} == {"100"}
+    assert {os.getpid()} < {os.getpid(), *map(int, notes.read_text().split())} <= before_tune

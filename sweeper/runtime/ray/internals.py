@@ -8,7 +8,7 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, state, utils, worker
+from ray._private import ray_constants, services, state, utils, worker
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.experimental import internal_kv
@@ -38,6 +38,17 @@ def keeping_stdout_clean() -> Iterator[None]:
     """Ray would print its own account of a dead worker among the results, addresses and all."""
     with patch("ray._private.worker.print_to_stdstream", _do_nothing):
         yield
+
+
+def starting_idle_processes(count: int) -> AbstractContextManager[object]:
+    """Ray would start one for each core, however few trials there are."""
+    flag, start = "--num_prestart_python_workers=", services.start_ray_process
+
+    def start_with_count(command: list[str], *args: Any, **kwargs: Any) -> Any:
+        command = [f"{flag}{count}" if word.startswith(flag) else word for word in command]
+        return start(command, *args, **kwargs)
+
+    return patch.object(services, "start_ray_process", start_with_count)
 
 
 def actors_taking_idle_processes() -> AbstractContextManager[object]:

@@ -15,6 +15,8 @@ from sweeper.errors import InputError, SweeperError
 from sweeper.record.locations import redact
 from sweeper.runtime.ray import internals
 from sweeper.runtime.ray.cleanup import cleaning_up
+from sweeper.runtime.ray.warming import warming
+from sweeper.spec.sweep import Resources
 from sweeper.tracking.environment import environment, silenced
 from sweeper.trial.machine import allowed_cores
 
@@ -27,9 +29,6 @@ _PRIVATE = {
     # Nothing reads Ray's own metrics and events, and they cost the trials' cores.
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
-    # Ray would start a process for each core, however few trials there are.
-    "RAY_enable_worker_prestart": "0",
-    "RAY_prestart_worker_first_driver": "0",
     "PL_DISABLE_FORK": "1",  # as Tune sets it, for Lightning
 }
 _LONGEST_SCRATCH = 32
@@ -37,10 +36,13 @@ _LONGEST_SCRATCH = 32
 
 
 @contextmanager
-def ray_session(address: str | None, modules: list[Path]) -> Iterator[bool]:
+def ray_session(
+    address: str | None, modules: list[Path], resources: Resources, demand: int
+) -> Iterator[bool]:
     """Yields whether the connection is the caller's, and so outlives the sweep.
 
-    `modules` are the user's own models, which a cluster's workers are sent.
+    `modules` are the user's own models, which a cluster's workers are sent. `demand` is the number
+    of trials that could start now.
     """
     with silenced("ray", "ray.tune", "ray.train"), ExitStack() as stack:
         if ray.util.client.ray.is_connected():
@@ -52,22 +54,18 @@ def ray_session(address: str | None, modules: list[Path]) -> Iterator[bool]:
         if ray.is_initialized():
             yield True
             return
+        address = address or os.environ.get("RAY_ADDRESS")
         stack.enter_context(internals.keeping_stdout_clean())
         try:
-            if cluster := cluster_address(address):
-                _join(cluster, modules)
+            if address and address != "local":
+                _join(address, modules)
             else:
                 stack.enter_context(_private_token())
-                _start_private(stack.enter_context(cleaning_up()))
+                _start_private(stack.enter_context(cleaning_up()), resources, demand)
+                stack.enter_context(internals.actors_taking_idle_processes())
             yield False
         finally:
             ray.shutdown()
-
-
-def cluster_address(address: str | None) -> str | None:
-    """None where Sweeper starts a Ray of its own."""
-    address = address or os.environ.get("RAY_ADDRESS")
-    return None if address in ("", "local") else address
 
 
 @contextmanager
@@ -81,12 +79,16 @@ def _private_token() -> Iterator[None]:
             internals.forget_token()
 
 
-def _start_private(marks: dict[str, str]) -> None:
+def _start_private(marks: dict[str, str], resources: Resources, demand: int) -> None:
     scratch = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "")
     moved = {"RAY_TMPDIR": "/tmp"} if len(os.fsencode(scratch)) > _LONGEST_SCRATCH else {}
     # Ray knows of a container's quota, but would count the cores that this process is kept off.
     cores = min(allowed_cores(), internals.counted_cores())
-    with environment(_PRIVATE | moved | marks), internals.starting_privately():
+    with (
+        environment(_PRIVATE | moved | marks),
+        internals.starting_privately(),
+        warming(resources, cores, demand),
+    ):
         ray.init(
             address="local",
             num_cpus=cores,

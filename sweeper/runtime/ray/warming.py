@@ -1,49 +1,33 @@
 """On a private Ray, the workers import their libraries while the driver imports its own.
 
-Tune would start them only afterwards. Here a task warms each process, which Ray then keeps idle
-and hands to the next actor.
+Tune would start them only afterwards. Here Ray starts them with itself, keeps them idle, and hands
+them to the first actors. A task can't warm them, as a process that ran one is given no actor.
 """
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 
-import ray
-
-from sweeper.runtime.garbage import collect_garbage_lazily
 from sweeper.runtime.ray import internals
+from sweeper.spec.sweep import Resources
+from sweeper.tracking.environment import environment
+from sweeper.trial.machine import has_usable_gpu
 
-# The last two are imported by any optimiser, and by the first scoring.
-_FOR_WORKERS = ("sweeper.runtime.ray.worker", "torch._dynamo", "scipy.optimize")
-_FOR_THE_DRIVER = ("sweeper.runtime.ray.placement", "scipy.stats")
-_LONGEST_WAIT_S = 60
-
-
-def start_warming(workers: int, request: dict[str, float]) -> list[ray.ObjectRef]:
-    """None for GPU trials: a process that has looked for cards can't be given another one."""
-    if "GPU" in request:
-        return []
-    task = ray.remote(num_cpus=request["CPU"], max_retries=0)(_warm)
-    return [task.remote() for _ in range(workers)]
+# Not Sweeper itself: an idle process lacks the driver's import path, and might find another copy.
+_LIBRARIES = ("torch", "torch._dynamo", "ray.tune", "scipy.optimize")
 
 
 @contextmanager
-def warmed(tasks: list[ray.ObjectRef], check: Callable[[], None]) -> Iterator[None]:
-    """Tune's actors go to the warm processes in this block. A failed import is left to them."""
-    if not tasks:
+def warming(resources: Resources, cores: int, demand: int) -> Iterator[None]:
+    """For a Ray that is started in this block, and that has `demand` trials waiting."""
+    # A process that has looked for cards can't be given another one.
+    takes_gpu = has_usable_gpu() if resources.gpu == "auto" else resources.gpu not in (0, "none")
+    workers = 0 if takes_gpu else min(int(cores / resources.cpu), demand)
+    settings = {
+        "RAY_enable_worker_prestart": "1",
+        "RAY_prestart_worker_first_driver": "0",
+        # Otherwise they would be ended just as Tune reserves the cores for their trials.
+        "RAY_num_workers_soft_limit": str(workers),
+        "RAY_preload_python_modules": ",".join(_LIBRARIES if workers else ()),
+    }
+    with environment(settings), internals.starting_idle_processes(workers):
         yield
-        return
-    for name in _FOR_THE_DRIVER:
-        import_module(name)
-    deadline = time.monotonic() + _LONGEST_WAIT_S
-    while ray.wait(tasks, num_returns=len(tasks), timeout=0.1)[1] and time.monotonic() < deadline:
-        check()
-    with internals.actors_taking_idle_processes():
-        yield
-
-
-def _warm() -> None:
-    collect_garbage_lazily()
-    for name in _FOR_WORKERS:
-        import_module(name)

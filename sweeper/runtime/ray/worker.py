@@ -14,6 +14,7 @@ from ray import tune
 from sweeper import pulse
 from sweeper.data import Data
 from sweeper.runtime.edition import edition
+from sweeper.runtime.garbage import collect_garbage_lazily
 from sweeper.runtime.ray import heartbeats
 from sweeper.trial import process
 from sweeper.trial.assignment import Assignment, Report, describe_environment, failure
@@ -34,6 +35,7 @@ class Worker(tune.Trainable):
                 f"{config['edition']}. Install the same copy on every node."
             )
         request = config["request"]
+        collect_garbage_lazily()
         process.configure(max(1, int(request["CPU"])))
         self._device = torch.device("cuda" if "GPU" in request and has_usable_gpu() else "cpu")
         self._environment = describe_environment(self._device)
