@@ -110,7 +110,8 @@ def _search(
     sweep = workspace.header.sweep
     with silenced("optuna"):
         scheduler = Scheduler(workspace, progress)
-        if not scheduler.is_finished():
+        # A new sweep isn't asked, so that its first proposal is made while the workers start.
+        if not (workspace.trials and scheduler.is_finished()):
             code = code_for_workers(sweep)
             modules = user_modules(code.modules)
             with ray_session(address, modules, sweep.resources, scheduler.demand) as borrowed:

@@ -1,5 +1,6 @@
 """Checks that need a Ray of their own. Each is run by name, in a process without a network."""
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,7 +9,6 @@ import ray
 from ray.cluster_utils import Cluster
 from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 from ray.experimental import internal_kv
-from ray.util.client.ray_client_helpers import ray_start_client_server
 
 import sweeper
 from sweeper.runtime.ray import capacity
@@ -58,11 +58,18 @@ def _the_autoscaler_lists_gpu_nodes():
 
 
 def ray_client():
-    with (
-        ray_start_client_server(ray_init_kwargs={"include_dashboard": False}),
-        pytest.raises(sweeper.InputError, match=r"Ray Client.*submit"),
-    ):
-        sweeper.run(tiny_spec())
+    # Not Ray's own helper, which serves from this process and sometimes hangs.
+    cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False})
+    serving = ["-m", "ray.util.client.server", "--mode=legacy", f"--address={cluster.address}"]
+    server = subprocess.Popen([sys.executable, *serving, "--host=127.0.0.1", "--port=10001"])
+    try:
+        ray.init("ray://127.0.0.1:10001")
+        with pytest.raises(sweeper.InputError, match=r"Ray Client.*submit"):
+            sweeper.run(tiny_spec())
+    finally:
+        ray.shutdown()
+        server.kill()
+        cluster.shutdown()
 
 
 if __name__ == "__main__":
