@@ -34,7 +34,7 @@ def run(
 
     written = read_written(spec, overrides)
 
-    from sweeper.analysis.headline import headline
+    from sweeper.analysis.mlflow_headline import headline
     from sweeper.runtime.driver import run_sweep
 
     uri = tracking_location(tracking_uri, home)

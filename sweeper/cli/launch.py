@@ -105,7 +105,7 @@ def score(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Score a sweep's kept models on a further set, without retraining."""
-    from sweeper.analysis.headline import headline
+    from sweeper.analysis.mlflow_headline import headline
     from sweeper.cli.leaderboard import print_further_scores
     from sweeper.record.workspace import open_stored
     from sweeper.spec.document import parse_yaml
@@ -123,7 +123,7 @@ def score(
 
 def sync(name: Name, home: Home = None, tracking_uri: TrackingUri = None) -> None:
     """Bring MLflow up to date with the workspace, or fill a new server from it."""
-    from sweeper.analysis.headline import headline
+    from sweeper.analysis.mlflow_headline import headline
     from sweeper.record.workspace import open_stored
     from sweeper.tracking.sync import sync as sync_workspace
 

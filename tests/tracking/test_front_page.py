@@ -4,7 +4,7 @@ import pytest
 from mlflow import MlflowClient
 
 import sweeper
-from sweeper.analysis.headline import headline
+from sweeper.analysis.mlflow_headline import headline
 from sweeper.tracking import description
 from sweeper.tracking.sync import sync
 from tests.analysis.builders import Study, arm, sweep

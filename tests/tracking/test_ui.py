@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import sweeper
-from sweeper.analysis.headline import headline
+from sweeper.analysis.mlflow_headline import headline
 from sweeper.tracking.sync import sync
 from tests.browser import started
 from tests.faults.rig import Rig, free_port
