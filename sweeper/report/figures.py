@@ -58,7 +58,9 @@ def _lay_out(figure: Figure, chart: Chart, title: str) -> float:
     height += title_height
     figure.text(0.06, height - 0.04, title, **placed)
     figure.set_figheight(height)
-    TightLayoutEngine(pad=0.6, rect=(0, 0, 1, body / height)).execute(figure)
+    layout = TightLayoutEngine(pad=0.6, rect=(0, 0, 1, body / height))
+    layout.execute(figure)
+    layout.execute(figure)  # Resized axes may get other ticks, whose labels are wider.
     return title_height
 
 

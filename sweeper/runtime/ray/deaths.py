@@ -1,11 +1,9 @@
 """Why a worker died, from Ray's account of it and from its own log."""
 
-from pathlib import Path
-
-from sweeper.runtime.ray.nodes import ask
+from sweeper.runtime.ray.nodes import end_of_file
 from sweeper.runtime.watch import Heartbeat
 
-_TAIL_BYTES, _PATIENCE_S = 20_000, 10
+_PATIENCE_S = 10
 _UNANNOUNCED = "Worker unexpectedly exits"
 _CRASHES = {
     "SIGSEGV": "Segmentation fault",
@@ -29,7 +27,7 @@ class Coroner:
             return "it was ended by SIGTERM"
         if _UNANNOUNCED not in error or last.node in self._silent_nodes:
             return None
-        if (log := ask(last.node, _tail, last.log, timeout=_PATIENCE_S)) is None:
+        if (log := end_of_file(last.node, last.log, _PATIENCE_S)) is None:
             self._silent_nodes.add(last.node)  # Or each of its workers would cost the same wait.
             return None
         for name, words in _CRASHES.items():
@@ -46,9 +44,3 @@ def summarise(error: str) -> str:
     if "running low on memory" in error or "OOM" in lines[0]:
         return f"out of memory. {lines[0]}"[:300]
     return (lines[-1] if "Traceback" in error or "File " in error else lines[0])[:300]
-
-
-def _tail(path: str) -> str:
-    with Path(path).open("rb") as log:
-        log.seek(max(0, Path(path).stat().st_size - _TAIL_BYTES))
-        return log.read().decode(errors="replace")
