@@ -1,4 +1,4 @@
-# Are capsules more robust than a CNN, and does sharing their vote transforms matter?
+# Are capsules more robust than a CNN, and how much does the CNN owe to pooling over positions?
 # A first sweep, sized for two CPU cores. It needs no download.
 name: quick
 data:
@@ -11,12 +11,12 @@ training:
   epochs: 3
   batch_size: 64
   schedule: one_cycle
-  lr: {min: 3e-3, max: 5e-2, log: true}
+  lr: {min: 2e-3, max: 2e-2, log: true}
 arms:
   capsules:
     model: capsnet
     routing_iterations: 2
     primary_dim: 4
-    transforms: {vary: [shared, unshared]}
   cnn:
     model: cnn
+    head: {vary: [global_avg, flatten]}
