@@ -1,4 +1,4 @@
-"""One epoch of `quick`'s winners, with scoring. Run as `python -m benchmarks.epoch`.
+"""One epoch of two small tuned models, with scoring. Run as `python -m benchmarks.epoch`.
 
 Both sides train on 10,000 shifted digits, then score 2,000 images each of three ready-made sets.
 """

@@ -53,7 +53,7 @@ def rows(is_tiny: bool) -> dict[str, Row]:
         for name, batch in matrix_capsules.BATCH_SIZES.items()
     ]
     epochs = {
-        f"an epoch and scoring, `quick`'s `{f}`": _epoch_row(f, epoch.DATA) for f in epoch.WINNERS
+        f"an epoch and scoring, a tuned `{f}`": _epoch_row(f, epoch.DATA) for f in epoch.WINNERS
     }
     layers = {
         f"routing alone, {kind}": _routing_row(kind == "shared", routing.BATCH)

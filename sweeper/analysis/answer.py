@@ -41,7 +41,7 @@ def _of_pairs(comparison: Comparison) -> str:
     if pairs["equal"].all():
         return f"Equal within the margin on {on}"
     if not pairs["significant"].any():
-        return f"No difference detected on {on}"
+        return f"No difference detected between the arms on {on}"
     arm_of = dict(zip(comparison.arms["contestant"], comparison.arms["arm"], strict=True))
     is_lower_better = is_minimised(comparison.metric)
     for arm in (arms := dict.fromkeys(arm_of[name] for name in (*pairs["a"], *pairs["b"]))):
