@@ -56,9 +56,11 @@ def test_every_run_names_its_data_and_a_registered_model_its_run(trained_home, t
     results.export(tmp_path, arm="cnn", register="traced")
     version, best = client.get_model_version("traced", "1"), results.best(arm="cnn")
     assert version.run_id == best.run_id
-    (output,) = client.get_run(best.run_id).outputs.model_outputs[-1:]
-    model = client.get_logged_model(output.model_id)
-    assert (model.name, model.params["width"]) == ("traced", str(best.config["width"]))
+    # Other tests register models from this run too, and MLflow lists them in no fixed order.
+    outputs = client.get_run(best.run_id).outputs.model_outputs
+    models = [client.get_logged_model(output.model_id) for output in outputs]
+    (model,) = [model for model in models if model.name == "traced"]
+    assert model.params["width"] == str(best.config["width"])
 
 
 @pytest.mark.parametrize("arms", [2, 40])
