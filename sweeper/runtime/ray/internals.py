@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -58,6 +59,23 @@ def actors_taking_idle_processes() -> AbstractContextManager[object]:
     """
     actor_class = staticmethod(cache(ray.remote))
     return patch("ray.tune.execution.class_cache._ActorClassCache.get", actor_class)
+
+
+def shut_down() -> None:
+    """`ray.shutdown`, made safe for a process with other threads.
+
+    Freeing an object reference calls Ray's core, which ends the process if it is shutting down.
+    The garbage collector may do that in any thread, so the core is first put out of their reach.
+    """
+    disconnect, driver = worker.disconnect, worker.global_worker
+
+    def disconnect_and_hide_core(*args: Any) -> None:
+        disconnect(*args)
+        if hasattr(driver, "core_worker"):
+            driver.core_worker = SimpleNamespace(shutdown_driver=driver.core_worker.shutdown_driver)
+
+    with patch.object(worker, "disconnect", disconnect_and_hide_core):
+        ray.shutdown()
 
 
 def forget_token() -> None:

@@ -65,7 +65,7 @@ def ray_session(
                 stack.enter_context(internals.actors_taking_idle_processes())
             yield False
         finally:
-            ray.shutdown()
+            internals.shut_down()
 
 
 @contextmanager
