@@ -8,14 +8,17 @@ import argparse
 import heapq
 import math
 import random
+import statistics
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from functools import partial
 from itertools import count
 from pathlib import Path
 
+from benchmarks.harness import Settings, Work, compare
 from sweeper.record.selection import Candidate
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation, Trial
 from sweeper.record.workspace import Workspace, open_workspace
@@ -33,7 +36,7 @@ from sweeper.tracking.mlflow_client import mlflow_settings
 from sweeper.tracking.reader import read_sweep
 from sweeper.trial.assignment import Assignment, Report
 
-EPOCHS, FILE_BYTES, PROPOSALS = 4, 4096, 30
+EPOCHS, FILE_BYTES, PROPOSALS, ROUNDS = 4, 4096, 30, 9
 PARTS = ("scheduler", "journal", "mirror")
 
 
@@ -109,16 +112,27 @@ def simulate(workspace: Workspace, slots: int, costs: Costs) -> Iterator[None]:
             yield
 
 
+@contextmanager
+def mirrored(home: Path, sweep: Sweep) -> Iterator[tuple[Workspace, Mirror]]:
+    with (
+        (home / "log").open("w") as log,
+        redirect_stderr(log),
+        open_workspace(home, "bench", print) as workspace,
+        mlflow_settings(),
+        silenced("optuna"),
+    ):
+        begin(workspace, sweep, "simulated")
+        yield workspace, Mirror(workspace, f"sqlite:///{home}/mlflow.db", print)
+
+
 def drive(home: Path, trials: int, slots: int, every: int, sampler: str) -> list[Counter[str]]:
     """The seconds spent by the end of each tenth of the sweep.
 
     The mirror takes a turn after `every` trials, in this thread, so that its cost can be told.
     """
     costs, tenths, uri = Costs(), [], f"sqlite:///{home}/mlflow.db"
-    with open_workspace(home, "bench", print) as workspace, mlflow_settings(), silenced("optuna"):
-        begin(workspace, sweep_of(trials, sampler), "simulated")
+    with mirrored(home, sweep_of(trials, sampler)) as (workspace, mirror):
         workspace.save = costs.of("journal")(workspace.save)
-        mirror = Mirror(workspace, uri, print)
         cpu_before = time.process_time()
         for ended, _ in enumerate(simulate(workspace, slots, costs), start=1):
             ends_tenth = ended % (trials // 10) == 0
@@ -136,8 +150,7 @@ def whole(options: argparse.Namespace) -> None:
     """What a trial costs in each tenth of one sweep, and in all of it."""
     with tempfile.TemporaryDirectory() as folder:
         home, size = Path(folder), options.trials // 10
-        with (home / "log").open("w") as log, redirect_stderr(log):
-            tenths = drive(home, options.trials, options.slots, options.every, options.sampler)
+        tenths = drive(home, options.trials, options.slots, options.every, options.sampler)
         began = time.perf_counter()
         read_sweep("bench", f"sqlite:///{home}/mlflow.db").winner("cnn")
         query = time.perf_counter() - began
@@ -150,6 +163,39 @@ def whole(options: argparse.Namespace) -> None:
         cells = " | ".join(f"{cost:.1f}" for cost in (*each, sum(each), cpu, 1000 / sum(each)))
         print(f"| {first * size + 1:,} to {last * size:,} | {cells} |")
     print(f"\nReading the sweep from MLflow and finding its winner: {query:.1f} s")
+
+
+def rounds(home: Path, length: int, options: argparse.Namespace) -> Iterator[None]:
+    """Runs a sweep, yielding each time that `length` more trials have ended and are in MLflow."""
+    # The budget is never spent, so that every slot is busy in every round.
+    with mirrored(home, sweep_of(2 * options.trials, options.sampler)) as (workspace, mirror):
+        for ended, _ in enumerate(simulate(workspace, options.slots, Costs()), start=1):
+            if ended % length == 0:
+                list(mirror.catch_up())
+                yield
+
+
+def nearing(
+    size: int, length: int, folder: str, options: argparse.Namespace, settings: Settings
+) -> Work:
+    """A contender whose last timed round ends with trial number `size`."""
+    coming = rounds(Path(tempfile.mkdtemp(dir=folder)), length, options)
+    for _ in range(size // length - settings.rounds - 1):  # the harness warms up with one more
+        next(coming)
+    return partial(next, coming)
+
+
+def growth(options: argparse.Namespace) -> None:
+    """A trial's cost in a long sweep and in one a tenth as long. Taking turns cancels drift."""
+    sizes, length = (options.trials, options.trials // 10), options.trials // 200
+    with tempfile.TemporaryDirectory() as folder:
+        long, short = (partial(nearing, size, length, folder, options) for size in sizes)
+        result = compare(long, short, Settings(rounds=ROUNDS))
+    for size, measured in zip(sizes, (result.baseline, result.product), strict=True):
+        each = 1000 * statistics.median(measured.seconds) / length
+        print(f"Nearing {size:,} trials: {each:.1f} ms a trial, {measured.peak_bytes >> 20} MiB")
+    ratios = result.ratios
+    print(f"Ratio: {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
 
 
 def proposals(options: argparse.Namespace) -> None:
@@ -178,10 +224,10 @@ def proposals(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (whole, proposals)}
+    parts = {part.__name__: part for part in (whole, growth, proposals)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
-    parser.add_argument("--trials", type=int, default=20_000, help="a multiple of 10")
+    parser.add_argument("--trials", type=int, default=20_000, help="a multiple of 200")
     parser.add_argument("--slots", type=int, default=256)
     parser.add_argument("--every", type=int, default=500, help="trials between the mirror's turns")
     parser.add_argument("--sampler", default="random")
