@@ -19,6 +19,7 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks.harness import Settings, Work, compare
+from sweeper.record.locations import sqlite_uri
 from sweeper.record.selection import Candidate
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation, Trial
 from sweeper.record.workspace import Workspace, open_workspace
@@ -112,6 +113,10 @@ def simulate(workspace: Workspace, slots: int, costs: Costs) -> Iterator[None]:
             yield
 
 
+def tracking_uri(home: Path) -> str:
+    return sqlite_uri(home / "mlflow.db")
+
+
 @contextmanager
 def mirrored(home: Path, sweep: Sweep) -> Iterator[tuple[Workspace, Mirror]]:
     with (
@@ -122,7 +127,7 @@ def mirrored(home: Path, sweep: Sweep) -> Iterator[tuple[Workspace, Mirror]]:
         silenced("optuna"),
     ):
         begin(workspace, sweep, "simulated")
-        yield workspace, Mirror(workspace, f"sqlite:///{home}/mlflow.db", print)
+        yield workspace, Mirror(workspace, tracking_uri(home), print)
 
 
 def drive(home: Path, trials: int, slots: int, every: int, sampler: str) -> list[Counter[str]]:
@@ -130,7 +135,7 @@ def drive(home: Path, trials: int, slots: int, every: int, sampler: str) -> list
 
     The mirror takes a turn after `every` trials, in this thread, so that its cost can be told.
     """
-    costs, tenths, uri = Costs(), [], f"sqlite:///{home}/mlflow.db"
+    costs, tenths, uri = Costs(), [], tracking_uri(home)
     with mirrored(home, sweep_of(trials, sampler)) as (workspace, mirror):
         workspace.save = costs.of("journal")(workspace.save)
         cpu_before = time.process_time()
@@ -152,7 +157,7 @@ def whole(options: argparse.Namespace) -> None:
         home, size = Path(folder), options.trials // 10
         tenths = drive(home, options.trials, options.slots, options.every, options.sampler)
         began = time.perf_counter()
-        read_sweep("bench", f"sqlite:///{home}/mlflow.db").winner("cnn")
+        read_sweep("bench", tracking_uri(home)).winner("cnn")
         query = time.perf_counter() - began
     print(f"| Trials | {' | '.join(PARTS)} | ms a trial | CPU ms | Trials a second |")
     print("| --- " * 7 + "|")
