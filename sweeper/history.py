@@ -11,6 +11,15 @@ from typing import Any
 
 ADDED: dict[str, dict[str, Any]] = {
     "model.own": {"scores_are": "logits"},
+    "priors": {
+        "normalise": "none",
+        "width_exponent": 0.4,
+        "size": None,
+        "poses": 1,
+        "degrees": 14.0,
+        "pooling": "max",
+        "pool_in_training": False,
+    },
     "training": {
         "loss": None,
         "transform": None,
@@ -37,7 +46,7 @@ ADDED: dict[str, dict[str, Any]] = {
     "score.fgsm": {"norm": "linf", "climbs": "training_loss"},
     "score.bim": {"norm": "linf", "climbs": "training_loss"},
 }
-"""By part of the spec: `search`, `resources`, `data`, `training`, `training.augment`,
+"""By part of the spec: `search`, `resources`, `data`, `training`, `training.augment`, `priors`,
 `model.FAMILY` (`model.own` for users' models), `train.SET` or `score.SET`."""
 
 
@@ -51,9 +60,10 @@ def completed(stored: dict[str, Any]) -> dict[str, Any]:
     _shorten(sweep["data"])
     for arm in sweep["arms"].values():
         added = ADDED.get(f"model.{'own' if ':' in arm['model'] else arm['family']}", {}).copy()
-        for part in ("training", "training.augment"):
-            added |= {f"{part}.{key}": value for key, value in ADDED.get(part, {}).items()}
         present = arm["fixed"].keys() | arm["searched"].keys()
+        # A user's model may have a keyword of the same name as the block.
+        for part in ("training", "training.augment", *({"priors"} - present)):
+            added |= {f"{part}.{key}": value for key, value in ADDED.get(part, {}).items()}
         arm["fixed"] |= {key: value for key, value in added.items() if key not in present}
     return sweep
 

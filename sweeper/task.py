@@ -44,3 +44,7 @@ class Batch:
     def targets(self) -> Tensor:
         """What the classification loss aims at."""
         return self.labels if self.soft_labels is None else self.soft_labels
+
+    def pooled(self, scores: Tensor) -> Tensor:
+        """The scores to take that loss of. Rows that are poses of one image share theirs."""
+        return scores

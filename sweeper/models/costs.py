@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
@@ -15,6 +15,7 @@ from sweeper.models.flops import count_flops
 from sweeper.models.model import Model
 from sweeper.models.own.allowance import construct_within
 from sweeper.models.own.blueprint import Blueprint, sample_images
+from sweeper.models.priors.block import split_priors
 from sweeper.own_code import describe_error, is_reference
 from sweeper.own_code.generators import forked_generators
 from sweeper.own_code.rehearsing import quietly
@@ -44,6 +45,14 @@ def measure(
 
     `every_product` is off for a stored sweep whose FLOPs were counted without it.
     """
+    options, priors = split_priors(registry.resolve(name)[0], options)
+    costs = _without_priors(name, options, priors.inner_task(task), max_params, every_product)
+    return replace(costs, flops=priors.flops(costs.flops, task))
+
+
+def _without_priors(
+    name: str, options: Mapping[str, Any], task: Task, max_params: int | None, every_product: bool
+) -> Costs:
     with forked_generators(seed=0), quietly():
         try:
             # A user's module may read values, which the meta device lacks.

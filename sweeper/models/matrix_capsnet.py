@@ -86,9 +86,9 @@ class MatrixCapsNet(Model):
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
         if self.options.loss != "spread":
-            return self.score_loss(self(batch.images), batch.targets)
+            return self.score_loss(batch.pooled(self(batch.images)), batch.targets)
         margin = _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * progress
-        return spread_loss(self(batch.images), batch.targets, margin)
+        return spread_loss(batch.pooled(self(batch.images)), batch.targets, margin)
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         if self.options.loss == "spread":

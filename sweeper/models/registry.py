@@ -15,6 +15,8 @@ from sweeper.models import (
 )
 from sweeper.models.model import Family, Model
 from sweeper.models.own.blueprint import custom_family
+from sweeper.models.priors.block import split_priors
+from sweeper.models.priors.wrapper import WithPriors
 from sweeper.own_code import is_reference
 from sweeper.task import Task
 
@@ -46,9 +48,13 @@ def resolve(name: str) -> tuple[Family, Mapping[str, Any]]:
 def build(name: str, options: Mapping[str, Any], task: Task) -> Model:
     """A new model, in which `options` override the preset's values."""
     family, preset = resolve(name)
-    model = family.build(family.options.parse({**preset, **options}), task)
-    model.task = task
-    return model
+    others, priors = split_priors(family, options)
+    parsed, inner_task = family.options.parse({**preset, **others}), priors.inner_task(task)
+    model = family.build(parsed, inner_task)
+    model.task = inner_task
+    if priors.are_off:
+        return model
+    return WithPriors(model, priors, task, getattr(parsed, "loss", None) == "cross_entropy")
 
 
 def build_model(

@@ -40,7 +40,7 @@ class ResNet18(Model):
         return self.network(images)
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
-        return self.score_loss(self(batch.images), batch.targets)
+        return self.score_loss(batch.pooled(self(batch.images)), batch.targets)
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_logits(self.options.loss, scores, labels)

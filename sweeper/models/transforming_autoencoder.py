@@ -120,7 +120,7 @@ class TransformingAutoencoder(Model):
         error = self._squared_errors(parts, self._pairs(batch)).sum(1).mean()
         if not self.options.supervised:
             parts = Parts(parts.poses.detach(), parts.presence.detach())
-        return error + self.score_loss(self._scores(parts), batch.targets)
+        return error + self.score_loss(batch.pooled(self._scores(parts)), batch.targets)
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_logits(self.options.loss, scores, labels)

@@ -38,7 +38,7 @@ class VectorModel(Model):
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
         outputs = self._outputs(batch.images)
-        loss = self._smoothed_loss(self._scores(outputs), batch.targets)
+        loss = self._smoothed_loss(batch.pooled(self._scores(outputs)), batch.targets)
         if self.decoder is None:
             return loss
         return loss + self.decoder.loss(self._vectors(outputs), batch)

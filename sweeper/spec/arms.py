@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from sweeper.errors import InputError
 from sweeper.models import registry
+from sweeper.models.priors.block import options_with_priors
 from sweeper.options import Options
 from sweeper.own_code import is_reference
 from sweeper.spec.axes import Axes, read_axis, settle_axis
@@ -38,10 +39,11 @@ def resolve_arm(body: Any, shared_training: Axes, path: str) -> Arm:
             raise InputError(f"{path}.{key}: unknown key. Did you mean 'training.{key}'?")
 
     from_preset: Axes = {key: Choice(values=[value]) for key, value in preset.items()}
-    model_axes = from_preset | _read_axes(written, family.options, path)
+    options = options_with_priors(family, written)
+    model_axes = from_preset | _read_axes(written, options, path)
     own_training = _read_axes(body.get("training"), TrainingOptions, f"{path}.training")
     training = _settle_training(overridden(shared_training, own_training), f"{path}.training")
-    axes = _settle(model_axes, family.options, path)
+    axes = _settle(model_axes, options, path)
     axes |= {f"training.{key}": axis for key, axis in training.items()}
     return Arm(
         model=model,

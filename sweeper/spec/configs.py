@@ -12,6 +12,7 @@ from typing import Any
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.models import registry
 from sweeper.models.costs import measure
+from sweeper.models.priors.block import options_with_priors
 from sweeper.seeds import derive_seed
 from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.space import Choice, Point, Range, split_training
@@ -28,6 +29,7 @@ class Configs:
     def __init__(self, sweep: Sweep, arm: str) -> None:
         self._sweep, self._name, self._arm = sweep, arm, sweep.arms[arm]
         self._family = registry.resolve(self._arm.model)[0]
+        self._options = options_with_priors(self._family, self._arm.body())
         self._costs: dict[str, dict[str, float] | str] = {}
 
     def identify(self, point: Point) -> str:
@@ -37,7 +39,7 @@ class Configs:
         """
         model, training = split_training(self._arm.values(point))
         try:
-            groups = self._family.options.parse(model), TrainingOptions.parse(training)
+            groups = self._options.parse(model), TrainingOptions.parse(training)
         except InputError as error:
             raise UnbuildableError(str(error)) from None
         parts = [

@@ -33,7 +33,7 @@ class CustomModel(Model):
         return scores.reshape(1, -1) if len(images) == 1 else scores
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
-        return self.score_loss(self(batch.images), batch.targets)
+        return self.score_loss(batch.pooled(self(batch.images)), batch.targets)
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_logits(self.loss_name, self.logits(scores), labels)

@@ -1,0 +1,1 @@
+"""Geometric priors, which stand in front of a model of any family."""
