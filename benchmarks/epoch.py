@@ -79,18 +79,18 @@ def _right(scores: Tensor, labels: Tensor) -> int:
 
 
 def sweeper_epoch(
-    family: str, settings: Settings, digits: dict = DATA, capture: bool = True
+    family: str, settings: Settings, digits: dict = DATA, capture: bool = True, epochs: int = 1
 ) -> Work:
     """A whole trial, as a worker runs it. The work returns the path that its training took."""
     configure(settings.threads)
-    training = {"epochs": 1, "batch_size": BATCH, "capture": capture}
+    training = {"epochs": epochs, "batch_size": BATCH, "capture": capture}
     arm = {"model": family, **WINNERS[family], "training": training}
     sweep, device = resolve({"name": "bench", "data": digits, "arms": {"a": arm}}), settings.device
     loaded = data.load(data.DataOptions.parse(digits)).to(device)
     job = Training(sweep, Trial("a", 0, "search", "", {}, repeat=0, seed=0))
 
     def epoch() -> str:
-        (report,) = job.run(loaded, torch.device(device))
+        *_, report = job.run(loaded, torch.device(device))
         assert report.state == "complete", report.reason
         return report.environment["capture.training"]
 

@@ -7,18 +7,19 @@ Ray, Optuna and MLflow are not needed. `make carried` puts the small libraries b
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
 from benchmarks.gpu import tables
 
 ROOT = Path(__file__).parents[2]
-SECONDS = 570
 RESUMING = "test_resuming_is_exact and matrix_capsnet"
 TESTS = {
     "EM routing resumes exactly": ["tests/capture/test_replays.py", "-k", RESUMING],
@@ -35,19 +36,23 @@ def main() -> int:
     parser.add_argument(
         "--rehearse", action="store_true", help="a tiny run on the CPU, whose times mean nothing"
     )
+    parser.add_argument("--seconds", type=float, default=570, help="the time for everything")
     arguments = parser.parse_args()
     page = arguments.page or (None if arguments.rehearse else ROOT / "docs" / "performance.md")
     if page and not (page.is_file() and tables.has_place(page.read_text(encoding="utf-8"))):
         parser.error(f"{page} should be a file with the lines {tables.START} and {tables.END}")
     with tempfile.TemporaryDirectory() as scratch:
-        stages = Stages(arguments.logs.resolve(), Path(scratch), arguments.rehearse)
+        stages = Stages(
+            arguments.logs.resolve(), Path(scratch), arguments.rehearse, arguments.seconds
+        )
         if not stages.measure("machine", 60):
             print(stages.log("machine").read_text(encoding="utf-8"), file=sys.stderr)
             return 1
         stages.test(180)
         stages.measure("eager", 150)
+        stages.measure("sharing", 90)
         stages.measure("streams", 40)
-        stages.measure("compiled", SECONDS)
+        stages.measure("compiled", arguments.seconds)
     text = tables.results(stages.results)
     print(text)
     if page:
@@ -58,11 +63,11 @@ def main() -> int:
 
 
 class Stages:
-    def __init__(self, logs: Path, scratch: Path, rehearse: bool) -> None:
+    def __init__(self, logs: Path, scratch: Path, rehearse: bool, seconds: float) -> None:
         self.results: dict[str, dict] = {"tests": {}}
         self.failed: list[str] = []
         self._logs, self._scratch, self._rehearse = logs, scratch, rehearse
-        self._deadline = time.monotonic() + SECONDS
+        self._deadline = time.monotonic() + seconds
         logs.mkdir(parents=True, exist_ok=True)
         paths = [os.environ.get("PYTHONPATH"), str(ROOT), str(ROOT / ".carried")]
         self._environment = os.environ | {
@@ -114,17 +119,23 @@ class Stages:
         """The exit status, or None if the time ran out."""
         print(f"Running {name}", file=sys.stderr, flush=True)
         with self.log(name).open("wb") as log:
-            try:
-                return subprocess.run(
-                    [sys.executable, "-m", *command],
-                    cwd=ROOT,
-                    env=self._environment,
-                    stdout=log,
-                    stderr=log,
-                    timeout=min(seconds, self._deadline - time.monotonic()),
-                ).returncode
-            except subprocess.TimeoutExpired:
-                return None
+            stage = subprocess.Popen(
+                [sys.executable, "-m", *command],
+                cwd=ROOT,
+                env=self._environment,
+                stdout=log,
+                stderr=log,
+                process_group=0,
+            )
+        try:
+            return stage.wait(min(seconds, self._deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            # With any processes of its own, which would otherwise keep their share of the card.
+            with suppress(ProcessLookupError):
+                os.killpg(stage.pid, signal.SIGKILL)
+            stage.wait()
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from statistics import median
 import torch
 
 from benchmarks.gpu.rows import Row, TrialSteps, rows
+from benchmarks.gpu.sharing import processes, shared
 from benchmarks.harness import Settings, Work, hardware
 from sweeper.task import Task
 from sweeper.trial.capture.cuda_graph import GRAPHS
@@ -112,6 +113,15 @@ def compiled(bench: Bench) -> Measurements:
         yield name, partial(_race, row, bench, makers)
 
 
+def sharing(bench: Bench) -> Measurements:
+    counts = (2,) if bench.is_tiny else (4, 8)
+    with processes(max(counts)) as workers:
+        for name in ("cnn",) if bench.is_tiny else ("cnn", "capsnet"):
+            for count in reversed(counts):  # so that all the processes start together
+                measure = partial(shared, workers[:count], name, bench.device.type, bench.rounds)
+                yield f"{count} trials of a tuned `{name}`", measure
+
+
 def streams(bench: Bench) -> Measurements:
     """An experiment: Sweeper itself gives each trial a process."""
     for name in ("cnn",) if bench.is_tiny else ("cnn", "capsnet"):
@@ -154,7 +164,7 @@ def _side_by_side(name: str, count: int, bench: Bench) -> dict:
 
 
 def main() -> int:
-    stages = {stage.__name__: stage for stage in (machine, eager, compiled, streams)}
+    stages = {stage.__name__: stage for stage in (machine, eager, compiled, sharing, streams)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stage", choices=stages)
     parser.add_argument("file", type=Path)

@@ -24,6 +24,7 @@ def results(found: dict[str, dict]) -> str:
         'In the next table, the baseline runs through `torch.compile(mode="reduce-overhead")`.',
         _table(_COMPILED, found["compiled"], _against_compiled),
         left_out and f"The time ran out before these were compiled: {'; '.join(left_out)}.",
+        _table(_SHARING, found["sharing"], _sharing),
         _table(_STREAMS, found["streams"], _on_streams),
     ]
     return "\n\n".join(filter(None, parts))
@@ -33,6 +34,7 @@ _EAGER = ["Work", "Baseline", "Sweeper, capture off", "Sweeper", "Speed-up (rang
 _EAGER += ["MiB: baseline, off, on"]
 _COMPILED = ["Work", "Compiled", "Sweeper", "Speed-up (range)", "First calls: compiled, Sweeper"]
 _COMPILED += ["Speed-up of a trial"]
+_SHARING = ["In processes that share the card", "Trials an hour: one at a time, together", "Gain"]
 _STREAMS = ["On streams of one process", "Steps a second, against one at a time", "Same weights"]
 
 
@@ -48,6 +50,10 @@ def _against_compiled(row: dict) -> list[str]:
     first = ", ".join(f"{each['first']:.2f} s" for each in both)
     times = [_time(row["usual"]), _captured(row["on"])]
     return [*times, _speed_up(row), first, f"{usual / ours:.1f}×"]
+
+
+def _sharing(row: dict) -> list[str]:
+    return [f"{row['alone']:,.0f}, {row['together']:,.0f}", f"{row['ratio']:.1f}×"]
 
 
 def _on_streams(row: dict) -> list[str]:

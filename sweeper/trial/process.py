@@ -1,7 +1,9 @@
 """Settings of the process that trains: threads, memory and the layout of weights."""
 
 import ctypes
+import gc
 import platform
+from functools import cache
 
 import torch
 
@@ -20,6 +22,21 @@ def configure(threads: int) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def free_memory(device: torch.device) -> None:
+    """Call between trials. Raises after a fault that spoiled the CUDA context."""
+    if device.type == "cuda":
+        gc.collect()
+        _spare_the_survivors()
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+
+
+@cache
+def _spare_the_survivors() -> None:
+    """What outlives the first trial is the libraries', and walking it takes as long as an epoch."""
+    gc.freeze()
 
 
 def auto_precision(device: torch.device) -> str:

@@ -35,6 +35,7 @@ def test_a_rehearsal_fills_every_table_without_the_large_libraries(tmp_path):
     assert "| EM routing resumes exactly | 2 passed, 0 failed, 0 skipped |" in page
     for row in ("step", "EM step", "routing", "epoch"):
         assert done.stdout.count(f"\n| {row} | ") == 2
+    assert "\n| 2 trials of a tuned `cnn` | " in done.stdout and "failed with" not in done.stdout
     assert "× | yes |" in done.stdout and "(eager" not in done.stdout
 
 
@@ -50,7 +51,9 @@ def test_the_tables_hide_no_failure_and_count_the_time_of_compiling():
     row = {"usual": usual, "off": ours, "on": ours, "first_calls": 0, "calls_in_a_trial": 1000}
     eager = {"a": row, "b": {"error": "OutOfMemoryError"}}
     found = {"machine": {"name": "M"}, "tests": {}, "streams": {}, "compiled": {"a": row}}
-    text = tables.results(found | {"eager": eager})
+    sharing = {"c": {"alone": 1000.0, "together": 2600.0, "ratio": 2.6}}
+    text = tables.results(found | {"eager": eager, "sharing": sharing})
+    assert "| c | 1,000, 2,600 | 2.6× |" in text
     assert (
         "| a | 4.00 ms | 2.00 ms (eager: why) | 2.0× (2.0–2.0) | 60.00 s, 2.00 s | 16.0× |" in text
     )

@@ -1,6 +1,5 @@
 """The Ray actor that runs jobs, one Tune trial each. It reads no files and never sees MLflow."""
 
-import gc
 import platform
 import time
 from collections.abc import Generator
@@ -72,9 +71,5 @@ class Worker(tune.Trainable):
         if self._reports is not None:
             self._reports.close()
             self._reports = None
-        if self._device.type == "cuda":
-            gc.collect()
-            # Raises after a fault that spoiled the CUDA context, and Tune then replaces the actor.
-            torch.cuda.synchronize()
-            torch.cuda.empty_cache()
+        process.free_memory(self._device)  # If this raises, Tune replaces the actor.
         return True

@@ -1,0 +1,51 @@
+"""Whole trials in several processes that share a card, as `resources.gpu: 0.25` runs them."""
+
+import multiprocessing
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from statistics import median
+
+import torch
+
+from benchmarks import epoch
+from benchmarks.harness import Settings, Work
+from sweeper.runtime.garbage import collect_garbage_lazily
+from sweeper.trial.process import free_memory
+
+_DEMO_EPOCHS = 3
+_TINY = epoch.DATA | {"train_size": 2 * epoch.BATCH, "score_size": 8}
+
+
+@contextmanager
+def processes(count: int) -> Iterator[list[ProcessPoolExecutor]]:
+    spawn = multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        yield [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in range(count)]
+
+
+def shared(workers: list[ProcessPoolExecutor], family: str, device: str, rounds: int) -> dict:
+    def trials_an_hour(busy: list[ProcessPoolExecutor]) -> float:
+        start = time.perf_counter()
+        for trial in [worker.submit(_run_a_trial, family, device) for worker in busy]:
+            trial.result()
+        return 3600 * len(busy) / (time.perf_counter() - start)
+
+    trials_an_hour(workers)  # imports the libraries and loads the data
+    turns = [(trials_an_hour(workers[:1]), trials_an_hour(workers)) for _ in range(rounds)]
+    alone, together = (median(rates) for rates in zip(*turns, strict=True))
+    return {"alone": alone, "together": together, "ratio": median(b / a for a, b in turns)}
+
+
+def _run_a_trial(family: str, device: str) -> None:
+    _trial(family, device)()
+    free_memory(torch.device(device))
+
+
+@cache
+def _trial(family: str, device: str) -> Work:
+    collect_garbage_lazily()
+    digits = _TINY if device == "cpu" else epoch.DATA
+    return epoch.sweeper_epoch(family, Settings(device, 1), digits, epochs=_DEMO_EPOCHS)
