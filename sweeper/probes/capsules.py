@@ -42,7 +42,9 @@ def reconstructions(subject: Subject) -> Results:
     redrawn = subject.model.reconstruct(nudged, label.expand(len(nudged)))
     assert redrawn is not None
     return {
-        "reconstruction/pictures": torch.stack([images, _as_pictures(drawn)]),
+        "reconstruction/pictures": torch.stack(
+            [images, _as_pictures(centre(drawn, subject.canvas))]
+        ),
         "nudge/pictures": _as_pictures(redrawn).unflatten(0, (_STEPS, -1)),
     }
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from sweeper.data.geometry import centre
+from sweeper.layers.squash import full_precision
 from sweeper.models.model import Model
 from sweeper.models.priors.frames import frames_of
 from sweeper.models.priors.prior_options import Priors
@@ -72,9 +72,8 @@ class WithPriors(Model):
         return self.model.class_vectors(self.normalised(images))
 
     def reconstruct(self, vectors: Tensor, labels: Tensor) -> Tensor | None:
-        """The normalised object, in the middle of the canvas."""
-        drawn = self.model.reconstruct(vectors, labels)
-        return None if drawn is None else centre(drawn, self.task.image_size)
+        """The normalised object, at the normalised size."""
+        return self.model.reconstruct(vectors, labels)
 
     def couplings(self, images: Tensor) -> list[Tensor]:
         return self.model.couplings(self.normalised(images))
@@ -91,7 +90,7 @@ class WithPriors(Model):
     def _pool(self, scores: Tensor) -> Tensor:
         if self._has_softmax and self.model.logits(scores) is scores:
             # A softmax leaves each pose's logits free to rise or fall together.
-            scores = scores.log_softmax(1)
+            scores = full_precision(scores).log_softmax(1)
         poses = scores.unflatten(0, (-1, self.priors.poses))
         return poses.amax(1) if self.priors.pooling == "max" else poses.mean(1)
 
@@ -117,6 +116,10 @@ class WithPriors(Model):
             None if soft is None else _repeated(soft, poses),
         )
         return Batch(*fields) if poses == 1 else _PosedBatch(*fields, pool=self._pool)
+
+
+def without_priors(model: Model) -> Model:
+    return model.model if isinstance(model, WithPriors) else model
 
 
 def _repeated(rows: Tensor, times: int) -> Tensor:
