@@ -1,12 +1,14 @@
 """What keeps a trial's cost level however many came before it."""
 
 import random
+from argparse import Namespace
 
 import optuna
 import pytest
 from optuna.trial import TrialState
 
 from benchmarks import driver
+from benchmarks.harness import Settings
 from sweeper import history
 from sweeper.record.selection import Candidate
 from sweeper.record.trials import Evaluation, Trial
@@ -17,6 +19,7 @@ from sweeper.search.recall import Recall
 from sweeper.spec.pruners import GRACE_CONFIGS
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep
+from sweeper.tracking.reader import read_sweep
 from tests.search.test_samplers import peaked, search, sweep_of
 from tests.support import tiny_spec, toy_arm
 
@@ -96,3 +99,14 @@ def test_the_simulation_mirrors_every_trial(tmp_path):
     tenths = driver.drive(tmp_path, trials=40, slots=4, every=15, sampler="random")
     assert len(tenths) == 10
     assert all(tenths[-1][part] > tenths[0][part] > 0 for part in driver.PARTS)
+
+
+@pytest.mark.cluster
+def test_a_growing_sweep_ends_its_last_timed_round_at_the_size_asked_for(tmp_path):
+    options, settings = Namespace(trials=40, slots=4, sampler="random"), Settings(rounds=2)
+    work = driver.nearing(20, 4, str(tmp_path), options, settings)
+    for _ in range(1 + settings.rounds):
+        work()
+    [home] = tmp_path.iterdir()
+    assert sum(trial.is_over for trial in read_sweep("bench", tracking_uri(home)).trials) == 20
+    work.args[0].close()
