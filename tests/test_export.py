@@ -69,6 +69,19 @@ def test_a_new_process_gets_the_same_scores(results, capsules, trained_home, tmp
     assert_served(tmp_path, f"sqlite:///{trained_home}/mlflow.db", models)
 
 
+def test_the_priors_go_with_the_model(tmp_path):
+    priors = {"normalise": "moments", "size": 20, "poses": 3}
+    arms = {"cnn": {"model": "cnn", "depth": 2, "width": 4, "priors": priors}}
+    with opened(tmp_path, tiny_spec(arms=arms, search={"trials": 1, "confirm": 0})) as workspace:
+        run_in_process(workspace)
+        sync(workspace, uri := f"sqlite:///{tmp_path}/mlflow.db", print, thorough=False)
+    found = sweeper.load("tiny", home=tmp_path)
+    exported, model = found.export(tmp_path / "out"), found.best().load_model()
+    assert model.normalised(torch.rand(1, 1, 40, 40)).shape == (1, 1, 20, 20)
+    assert_served(tmp_path, uri, {exported.model: model})
+    assert read_spec(exported.retrain, ())["arms"]["cnn"]["priors"].items() >= priors.items()
+
+
 @pytest.mark.cluster
 def test_a_server_holds_the_report_and_the_registered_model(trained_home, tmp_path, request):
     rig, port = Rig(tmp_path), free_port()

@@ -22,7 +22,10 @@ class Model(nn.Module):
     """What it was built for. The registry sets this."""
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
-        """The scalar training loss. `progress` runs from 0 to 1 over the whole training."""
+        """The scalar training loss. `progress` runs from 0 to 1 over the whole training.
+
+        Scores go through `batch.pooled` before they are compared with `batch.targets`.
+        """
         raise NotImplementedError
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:

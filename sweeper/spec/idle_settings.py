@@ -16,6 +16,7 @@ from sweeper.spec.space import Arm, Choice, Point, Range
 from sweeper.spec.sweep import Sweep
 
 _POINTS_TRIED = 40
+_OF_ANY_MODEL = ("training.", "priors.")
 _LEAVE_THE_WEIGHTS_ALONE = {"training.capture", "training.compile", "training.eval_every"}
 
 
@@ -73,8 +74,8 @@ def _of_arm(spec: dict[str, Any], sweep: Sweep, name: str) -> Iterator[str]:
     """An option is idle if no other value of it makes another config, wherever in the space."""
     arm, body = sweep.unexpanded(name), spec["arms"].get(name)
     if arm.is_users_own:
-        defaults = resolve_arm({"model": "cnn"}, {}, "").fixed  # for the training options
-        defaults = {key: value for key, value in defaults.items() if key.startswith("training.")}
+        defaults = resolve_arm({"model": "cnn"}, {}, "").fixed
+        defaults = {key: value for key, value in defaults.items() if key.startswith(_OF_ANY_MODEL)}
     else:
         defaults = resolve_arm({"model": arm.model}, {}, "").fixed
     axes = dict(arm.searched)

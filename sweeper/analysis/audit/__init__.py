@@ -10,6 +10,7 @@ from sweeper.analysis.audit import (
     lost_trials,
     origins,
     own_models,
+    priors,
     seen_shifts,
     sizes,
     spaces,
@@ -23,6 +24,7 @@ from sweeper.spec.sweep import Sweep
 _OF_SPECS: list[Callable[[Sweep], Iterable[str]]] = [
     spaces.unequal_options,
     spaces.unequal_augmentation,
+    priors.unequal_priors,
     spaces.autoencoders,
     seen_shifts.shifts_seen_in_training,
     weak_attacks.flawed_attacks,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from sweeper.analysis.audit.priors import trains_on_poses
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
 from sweeper.spec.space import Arm, Choice, arm_of
@@ -11,6 +12,7 @@ from sweeper.spec.sweep import Sweep
 
 _AUGMENT = "training.augment."
 _CANVAS_SHIFT = "data.shift"
+_POSES = "priors.pool_in_training"
 # Training with one of a row makes the scored sets of that row less new to a model. affNIST's
 # benchmark trains on moved digits, so it is not in the row of translation.
 ALIKE = (
@@ -20,7 +22,7 @@ ALIKE = (
     {"jitter", "contrast", "fog"},
     {"erasure", "occlusion", "spatter"},
     {"spatter", "mnist-c"},
-    {"rotation", "rotate", "rotated", "affnist", "affnist-official", "mnist-c"},
+    {"rotation", _POSES, "rotate", "rotated", "affnist", "affnist-official", "mnist-c"},
     {"shear", "affnist", "affnist-official", "mnist-c"},
     {"width", "scale", "affnist", "affnist-official", "mnist-c"},
     {"shift", "pad_crop", "translate", "mnist-c"},
@@ -46,6 +48,7 @@ def shifts_seen_in_training(sweep: Sweep) -> Iterator[str]:
     for name, arm in sweep.arms.items():
         trained = [*_augmentations(arm), *([_CANVAS_SHIFT] if sweep.data.get("shift") else [])]
         trained += [part.partition(":")[2] for kind, part in arm.parts if kind == "transform"]
+        trained += [_POSES] if trains_on_poses(arm) else []
         pairs = [
             (operation, shift)
             for operation in trained

@@ -9,7 +9,7 @@ from sweeper.spec.space import PARTS, Arm, Choice, Range, arm_of
 from sweeper.spec.sweep import Sweep
 
 _AUGMENT = "training.augment."
-_COMPARED_WHOLE = (_AUGMENT, "training.weights", *(f"training.{kind}" for kind in PARTS))
+_COMPARED_WHOLE = (_AUGMENT, "priors.", "training.weights", *(f"training.{kind}" for kind in PARTS))
 _BUDGETS = {"training.epochs", "training.stop_at"}
 _WITHOUT_EFFECT = {"training.capture", "training.compile", "training.eval_every"}
 # Each family has its own loss and output, so these are compared within a family only.

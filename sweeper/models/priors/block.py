@@ -15,24 +15,27 @@ _OF_AN_AXIS = {"value", "vary", "min", "max"}
 
 def split_priors(family: Family, given: Mapping[str, Any]) -> tuple[dict[str, Any], Priors]:
     """The family's own options, and the priors."""
-    others = dict(given)
-    if _is_a_keyword(family, given):
+    others, value = dict(given), given.get(KEY)
+    keys = value.keys() if isinstance(value, Mapping) else set()
+    if _is_a_keyword(family, given) and not (keys and keys <= Priors.model_fields.keys()):
         return others, Priors()
     return others, Priors.parse(others.pop(KEY, None), KEY)
 
 
 def options_with_priors(family: Family, written: Mapping[str, Any]) -> type[Options]:
     """All that an arm may set outside `training`. `written` is the arm, as a spec has it."""
-    return family.options if _is_a_keyword(family, written) else _extended(family.options)
+    value = written.get(KEY)
+    if _is_a_keyword(family, written) and (not isinstance(value, dict) or _OF_AN_AXIS & set(value)):
+        return family.options
+    return _extended(family.options)
 
 
 def _is_a_keyword(family: Family, given: Mapping[str, Any]) -> bool:
-    """Whether `priors` is for the user's constructor, which names it or takes any keyword."""
+    """Whether the user's constructor takes `priors`. It then gets any value but a block of ours."""
     if not issubclass(family.options, CustomOptions):
         return False
-    signature, value = family.options._signature, given.get(KEY, {})
-    is_block = isinstance(value, Mapping) and not value.keys() & _OF_AN_AXIS
-    return KEY in signature.names or (signature.takes_any and not is_block)
+    signature = family.options._signature
+    return KEY in signature.names or (signature.takes_any and KEY in given)
 
 
 @functools.cache
@@ -42,5 +45,9 @@ def _extended(options: type[Options]) -> type[Options]:
 
         def canonical(self) -> Self:
             return super().canonical().model_copy(update={KEY: self.priors.canonical()})
+
+        def _is_field(self, key: str) -> bool:
+            """Beside the block, a constructor's own `priors` goes under `options`."""
+            return key != KEY and super()._is_field(key)
 
     return Extended

@@ -55,8 +55,9 @@ def frames_of(images: Tensor, priors: Priors, poses: int) -> Frames:
         middle = zero + (side - 1) / 2
         return Frames((zero, zero), (middle, middle), (cos, sin), (-sin, cos))
 
-    # Sums of 8-bit pixels are exact in float64, in whichever order they are added.
-    ink = images.clamp_min(0).sum(1, dtype=torch.float64)
+    # Not `clamp`, which would hide the blank pixels' gradient from an attack. Sums of 8-bit pixels
+    # are exact in float64, in whichever order they are added.
+    ink = (images * (images >= 0)).sum(1, dtype=torch.float64)
     in_rows = ink.sum(2)
     mass = in_rows.sum(1, keepdim=True).clamp_min(_LEAST_INK)
     rows, columns = _along(in_rows, mass), _along(ink.sum(1), mass)

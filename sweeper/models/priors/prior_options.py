@@ -29,15 +29,14 @@ class Priors(Options):
         False, description="Train on the pooled scores, and not on the unrotated pose alone."
     )
 
+    def idle(self) -> list[str]:
+        """The options that have no effect beside the others."""
+        names = {"none": ["width_exponent", "size"], "position": ["width_exponent"], "moments": []}
+        of_poses = ["poses", "degrees", "pooling", "pool_in_training"]
+        return names[self.normalise] + (of_poses if self.poses == 1 or self.degrees == 0 else [])
+
     def canonical(self) -> Self:
-        options = self
-        if self.normalise != "moments":
-            options = options.reset("width_exponent")
-        if self.normalise == "none":
-            options = options.reset("size")
-        if self.poses == 1 or self.degrees == 0:
-            options = options.reset("poses", "degrees", "pooling", "pool_in_training")
-        return options
+        return self.reset(*self.idle())
 
     @property
     def are_off(self) -> bool:

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from sweeper.models.model import Model
 from sweeper.models.own.adapter import CustomModel
+from sweeper.models.own.blueprint import sample_images
+from sweeper.models.priors.wrapper import without_priors
 from sweeper.spec.space import Arm
 from sweeper.trial.rehearsal.stage import SEED, Staged, scores_of, shake
 
@@ -15,8 +18,9 @@ _NEVER_CALLED = ("configure_optimizers", "training_step")
 def habits(arm: Arm, configs: list[Staged]) -> Iterator[str]:
     config = configs[0]
     with config.built() as model:
-        assert isinstance(model, CustomModel)
-        found = [*_of_structure(model.module), *_of_chance(config, model)]
+        own = without_priors(model)
+        assert isinstance(own, CustomModel)
+        found = [*_of_structure(own.module), *_of_chance(config, model)]
     for each in configs:
         if _is_bounded(each):
             found.append(
@@ -49,7 +53,7 @@ def _of_structure(module: nn.Module) -> Iterator[str]:
                 return
 
 
-def _of_chance(config: Staged, model: CustomModel) -> Iterator[str]:
+def _of_chance(config: Staged, model: Model) -> Iterator[str]:
     images = config.images(3)
     shake(model, 0.02)
     scores = scores_of(model, images)
@@ -88,12 +92,13 @@ def _agree(one: Tensor, other: Tensor) -> bool:
 
 def _is_bounded(config: Staged) -> bool:
     """Whether scores that are read as logits stay from 0 to 1, whatever the weights."""
-    with config.built() as model:
+    with config.built() as built:
+        model = without_priors(built)
         if model.scores_are != "logits":
             return False
         for scale in (0, 0.3, -0.6):
             shake(model, scale)
-            scores = scores_of(model, config.images(3))
+            scores = scores_of(model, sample_images(model.task, 3))
             if not ((scores >= 0) & (scores <= 1)).all():
                 return False
     return bool(scores.any())

@@ -29,7 +29,7 @@ def doubtful_keywords(
 ) -> Iterator[str]:
     signature = Keywords(import_reference(arm.model))
     for key in (*arm.searched, *arm.fixed):
-        if key.startswith("training.") or key in _NOT_THE_CONSTRUCTORS:
+        if key.startswith(("training.", "priors.")) or key in _NOT_THE_CONSTRUCTORS:
             continue
         name, axis = key.removeprefix("options."), arm.axis(key)
         assert axis is not None

@@ -7,6 +7,8 @@ import torch
 
 from sweeper.errors import InputError
 from sweeper.models.own.adapter import CustomModel
+from sweeper.models.own.blueprint import sample_images
+from sweeper.models.priors.wrapper import without_priors
 from sweeper.own_code import describe_error, is_reference
 from sweeper.spec import wording
 from sweeper.spec.sweep import Sweep
@@ -70,10 +72,11 @@ def _rehearse(config: Staged) -> Iterator[str]:
         for count in (smallest, smallest + 1) if config.training.epochs else ():
             learner.step(config.batch(count))
         learner.restore(safetensors.torch.load(serialise(learner.state())))
+        own = without_priors(model)
         returns_several = (
-            isinstance(model, CustomModel)
+            isinstance(own, CustomModel)
             and config.training.epochs
-            and isinstance(model.module(config.images(2)), tuple | list)
+            and isinstance(own.module(sample_images(own.task, 2)), tuple | list)
         )
         for count in (3, 1):
             shape = list(scores_of(learner.scored_model, config.images(count)).shape)
@@ -87,5 +90,5 @@ def _rehearse(config: Staged) -> Iterator[str]:
             f"{config.model} returns several outputs in training. Unless training.loss reads "
             "the others, only the first is trained on."
         )
-    if isinstance(model, CustomModel) and model.scores_are == "probabilities":
+    if isinstance(own, CustomModel) and own.scores_are == "probabilities":
         yield f"{config.model} returns probabilities, so the loss takes their logarithms as logits."
