@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 ADDED: dict[str, dict[str, Any]] = {
+    "model.capsnet": {"vote_gain": None, "vote_std": None},
     "model.own": {"scores_are": "logits"},
     "priors": {
         "normalise": "none",

@@ -18,6 +18,8 @@ class RoutedCapsules(nn.Module):
 
     A child's vote for parent j is `gain * child @ weight[j, n]`, where n is the child's type if
     the matrices are shared between positions, and its place among all children if they are not.
+    `vote_std` is the standard deviation with which the entries of `gain * weight` start. Setting
+    either of the two leaves the other at its default.
     """
 
     def __init__(
@@ -33,6 +35,8 @@ class RoutedCapsules(nn.Module):
         iterations: int = 3,
         squashed: bool = True,
         none_slot: bool = False,
+        gain: float | None = None,
+        vote_std: float | None = None,
     ) -> None:
         super().__init__()
         self.routing, self.squashed, self.none_slot = routing, squashed, none_slot
@@ -40,12 +44,14 @@ class RoutedCapsules(nn.Module):
         self.shared, self.child_count = shared, positions * types
         # One step on a shared matrix moves the votes of every position. The gain makes their
         # evenly coupled sum a mean, so that a learning rate suits every size of map.
-        self.gain = parents / positions if shared else 1.0
+        usual_gain = parents / positions if shared else 1.0
+        self.gain = gain or usual_gain
         matrices = types if shared else types * positions
         self.weight = nn.Parameter(torch.empty(parents, matrices, child_dim, parent_dim))
         # Evenly coupled children of unit length start the parents at a length of about a half.
         spread = (1 if shared else 1 / parents) * (matrices * parent_dim) ** 0.5
-        nn.init.normal_(self.weight, std=0.5 / spread)
+        std = vote_std / self.gain if vote_std else 0.5 / spread * (usual_gain / self.gain)
+        nn.init.normal_(self.weight, std=std)
 
     def forward(self, children: Tensor) -> Tensor:
         with _without_autocast(children):

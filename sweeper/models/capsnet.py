@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from sweeper.layers.losses import logits_of_lengths, loss_of_lengths
@@ -27,6 +27,16 @@ class CapsNetOptions(VectorOptions, StemOptions):
         "shared",
         description="Vote matrices for each primary capsule, for each type at all positions, "
         "or one for all primary capsules.",
+    )
+    vote_gain: PositiveFloat | None = Field(
+        None,
+        description="Factor on the primary capsules' vote matrices, which sets how far a step "
+        "moves the votes; none is 1 if they are unshared, and parents / positions otherwise.",
+    )
+    vote_std: PositiveFloat | None = Field(
+        None,
+        description="Initial standard deviation of those matrices, gain included; none starts "
+        "the parents at a length of about a half.",
     )
     routing: RoutingName = Field(
         "dynamic", description="Couplings by agreement, all equal, or equal with training noise."
@@ -88,14 +98,17 @@ class CapsNet(VectorModel):
         self.routed = nn.ModuleList()
         hidden = [(options.hidden_capsules, options.hidden_dim)] * (options.capsule_layers - 1)
         for parents, parent_dim in [*hidden, (task.classes, options.class_dim)]:
+            is_first = not self.routed
             layer = RoutedCapsules(
                 *(positions, types, dim),
                 *(parents, parent_dim),
-                shared=options.transforms != "unshared" and not self.routed,
+                shared=options.transforms != "unshared" and is_first,
                 routing=options.routing,
                 iterations=options.routing_iterations,
                 squashed=options.squash,
                 none_slot=options.none_of_the_above,
+                gain=options.vote_gain if is_first else None,
+                vote_std=options.vote_std if is_first else None,
             )
             self.routed.append(layer)
             positions, types, dim = 1, parents, parent_dim

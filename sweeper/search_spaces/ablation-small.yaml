@@ -4,19 +4,32 @@ data:
   train: mnist
   score: [affnist]
 search:
-  sampler: ablation
-  repeats: 5
+  design: one_at_a_time
+  trials: 4
+  confirm: 4
 training:
-  epochs: 1
-  batch_size: 64
+  lr: [3e-3, 1e-2, 3e-2, 1e-1]
+  epochs: 2
+  batch_size: 256
   schedule: one_cycle
-  lr: 1e-2
 arms:
   capsules:
     model: capsnet
     decoder: {value: [128, 256]}
-    routing: [uniform, dynamic]
-    transforms: [shared, unshared]
-    squash: [true, false]
-    reconstruction: [conditional, plain, none]
-    loss: [margin, cross_entropy]
+    routing: {vary: [uniform, dynamic]}
+    transforms: {vary: [shared, unshared]}
+    # Each is the default of shared matrices, and then that of unshared ones.
+    vote_gain: {vary: [0.1, 1]}
+    vote_std: {vary: [0.0044, 0.044]}
+    squash: {vary: [true, false]}
+    reconstruction: {vary: [conditional, plain, none]}
+    loss: {vary: [margin, cross_entropy]}
+  # Those three changes at once, which is what `transforms: unshared` does by default.
+  unshared:
+    model: capsnet
+    decoder: {value: [128, 256]}
+    routing: uniform
+    transforms: unshared
+    vote_gain: 1
+    vote_std: 0.044
+    reconstruction: conditional

@@ -16,6 +16,15 @@ arms:
     model: aff_capsnet
     routing: {vary: [uniform, dynamic]}
     transforms: {vary: [single, unshared]}
+    # Each is the default of a single matrix, and then that of unshared ones.
+    vote_gain: {vary: [0.0022, 1]}
+    vote_std: {vary: [0.00027, 0.018]}
     squash: {vary: [true, false]}
     reconstruction: {vary: [conditional, plain, none]}
     loss: {vary: [margin, cross_entropy]}
+  # Those three changes at once, which is what `transforms: unshared` does by default.
+  unshared:
+    model: aff_capsnet
+    transforms: unshared
+    vote_gain: 1
+    vote_std: 0.018

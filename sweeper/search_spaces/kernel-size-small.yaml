@@ -1,17 +1,18 @@
-# At equal kernel size and clean accuracy, does the gap close? Sized for two CPU cores.
+# At equal kernel size and clean accuracy, does the gap close? `kernel-size` on a small stem, sized
+# for two CPU cores.
 name: kernel-size-small
 data:
   train: mnist
   score: [affnist]
 search:
-  sampler: grid
-  repeats: 3
+  trials: 4
+  confirm: 3
 training:
-  epochs: 4
-  batch_size: 64
-  lr: 1e-2
+  lr: [1e-3, 3e-3, 1e-2, 3e-2]
+  epochs: 6
+  batch_size: 128
   weight_averaging: 0.98
-  eval_every: 150
+  eval_every: 100
   stop_at: 0.98
 arms:
   capsules:
@@ -20,7 +21,7 @@ arms:
     <<: &stem
       depth: 4
       first_kernel_size: none
-      kernel_size: [3, 5, 9]
+      kernel_size: {vary: [3, 5, 9]}
   flatten:
     model: cnn
     head: flatten
@@ -28,14 +29,4 @@ arms:
   average:
     model: cnn
     head: global_avg
-    <<: *stem
-  max:
-    model: cnn
-    head: global_max
-    <<: *stem
-  # With large kernels the capsules prefer a lower rate, so they get both.
-  capsules_slow:
-    model: capsnet
-    transforms: unshared
-    training: {lr: 3e-3}
     <<: *stem

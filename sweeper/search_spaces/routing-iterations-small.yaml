@@ -1,19 +1,23 @@
-# Do more routing iterations, or larger capsules, help? Sized for two CPU cores.
+# Do more routing iterations help, where capsules route and where they don't? For two CPU cores.
 name: routing-iterations-small
 data:
   train: mnist
   score: [affnist]
 search:
-  sampler: grid
-  repeats: 3
+  trials: 4
+  confirm: 5
 training:
-  epochs: 1
-  batch_size: 64
+  lr: [3e-3, 1e-2, 3e-2, 1e-1]
+  epochs: 2
+  batch_size: 256
   schedule: one_cycle
-  lr: 2e-2
 arms:
   capsules:
     model: capsnet
     transforms: unshared
-    routing_iterations: {min: 1, max: 5}
-    class_dim: [8, 16, 32]
+    primary_dim: 16
+    primary_kernel_size: 5
+    primary_stride: 5
+    routing_iterations: {vary: [1, 3, 5]}
+    # That makes 128 primary capsules, or 4. Only a few have votes large enough to move couplings.
+    primary_types: {vary: [32, 1]}

@@ -14,3 +14,5 @@ arms:
     model: sabour_capsnet
     routing_iterations: {vary: [1, 2, 3, 4, 5]}
     class_dim: {vary: [8, 16, 32]}
+    # The fewer the primary capsules, the larger their votes, and the further couplings move.
+    primary_types: {vary: [32, 1]}

@@ -236,3 +236,53 @@ def test_a_step_through_every_fast_path_repeats_to_the_bit():
         for _ in range(2)
     )
     assert all(torch.equal(*pair) for pair in zip(first, second, strict=True))
+
+
+def seeded_capsnet(**options):
+    torch.manual_seed(0)
+    return build_model("capsnet", routing="uniform", **options)
+
+
+def vote_matrices(model):
+    return model.routed[0].weight.detach() * model.routed[0].gain
+
+
+@pytest.mark.parametrize(
+    ("transforms", "gain", "std"), [("shared", 0.1, 0.0044), ("unshared", 1, 0.044)]
+)
+def test_the_votes_default_gain_and_scale_depend_on_sharing(transforms, gain, std):
+    model = seeded_capsnet(transforms=transforms)
+    assert model.routed[0].gain == gain
+    assert vote_matrices(model).std() == pytest.approx(std, rel=0.03)
+
+
+@pytest.mark.parametrize("transforms", ["single", "shared", "unshared"])
+@pytest.mark.parametrize("std", [None, 0.01])
+def test_the_gain_sets_how_far_a_step_moves_the_votes_and_not_where_they_start(transforms, std):
+    batch, starts = random_batch(Task(image_size=40, channels=1, classes=10)), []
+    for gain in (None, 0.03, 2):
+        model = seeded_capsnet(transforms=transforms, vote_gain=gain, vote_std=std)
+        starts.append(vote_matrices(model))
+        torch.testing.assert_close(starts[-1], starts[0])
+        if std:
+            assert starts[-1].std() == pytest.approx(std, rel=0.05)
+        if gain:
+            model.loss(batch, torch.zeros(())).backward()
+            torch.optim.Adam(model.parameters(), lr=0.01).step()
+            moved = (vote_matrices(model) - starts[-1]).abs().max()
+            assert moved == pytest.approx(0.01 * gain, rel=0.01)
+
+
+def test_at_equal_gain_an_unshared_network_with_tied_matrices_is_the_shared_one():
+    shared, unshared = (seeded_capsnet(transforms=t, vote_gain=0.3) for t in ("shared", "unshared"))
+    tied = {"routed.0.weight": shared.routed[0].weight.repeat(1, 100, 1, 1)}
+    unshared.load_state_dict(shared.state_dict() | tied)
+    images = torch.rand(3, 1, 40, 40)
+    torch.testing.assert_close(unshared(images), shared(images))
+
+
+def test_the_votes_options_leave_later_routed_layers_alone():
+    usual = seeded_capsnet(capsule_layers=2).routed[1]
+    later = seeded_capsnet(capsule_layers=2, vote_gain=3, vote_std=1).routed[1]
+    assert later.gain == usual.gain
+    assert torch.equal(later.weight, usual.weight)

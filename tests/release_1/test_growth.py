@@ -37,7 +37,17 @@ def test_a_spec_file_of_release_1_continues_its_sweep(name):
     assert check_continues(stored(name), resolve_again(written, stored(name), {}, print)) == []
 
 
-@pytest.mark.parametrize("name", ["quick", "ablation", "attacks"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "quick",
+        "ablation",
+        "attacks",
+        "ablation-small",
+        "kernel-size-small",
+        "routing-iterations-small",
+    ],
+)
 def test_a_shipped_name_continues_the_sweep_that_an_earlier_spec_began(name, capsys):
     assert (
         check_continues(stored(name), resolve_again(read_written(name), stored(name), {}, print))

@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from sweeper.analysis.audit import audit_spec
@@ -18,17 +19,16 @@ from sweeper.spec.resolve import resolve
 
 SHIPPED = shipped_specs()
 UNEQUAL_ON_PURPOSE = {
+    "ablation",
+    "ablation-small",
     "enhanced-cnns",
     "multimnist",
     "kernel-size",
     "multimnist-small",
     "kernel-size-small",
 }
-# The first four are as their findings were measured; the last asks about a vote, not a gap.
-AT_ONE_RATE = {
-    *("ablation-small", "kernel-size-small", "routing-iterations-small", "hvc-merge-small"),
-    "ensemble",
-}
+# The first is as its findings were measured; the second asks about a vote, not a gap.
+AT_ONE_RATE = {"hvc-merge-small", "ensemble"}
 every_sweep = pytest.mark.parametrize("name", SHIPPED)
 
 
@@ -87,3 +87,22 @@ def test_every_family_and_data_set_is_in_some_sweep(resolved):
     used |= {*CORRUPTIONS} - {*SUITE}  # one class serves every corruption
     # One is a stand-in for small machines; the other's files must be fetched by hand.
     assert {*TRAINING_SETS, *SCORED_SETS} - used <= {"multimnist-sample", "affnist-official"}
+
+
+@pytest.mark.parametrize("name", ["ablation", "ablation-small"])
+def test_the_ablation_varies_the_votes_between_the_defaults_of_sharing_and_not(name, resolved):
+    sweep = resolved(name)
+    model, varied = sweep.arms["unshared"].model, sweep.varied["capsules"]
+    axes = (varied[option].values for option in ("transforms", "vote_gain", "vote_std"))
+    for transforms, gain, std in zip(*axes, strict=True):
+        torch.manual_seed(0)
+        layer = registry.build_model(model, transforms=transforms).routed[0]
+        assert layer.gain == pytest.approx(gain, rel=0.05)
+        assert layer.gain * layer.weight.std().item() == pytest.approx(std, rel=0.05)
+
+
+def test_the_contestants_under_corruptions_and_attacks_are_equal_in_size(resolved):
+    sweep = resolved("corruptions-and-attacks")
+    spaces = [Configs(sweep, arm) for arm in sweep.arms]
+    sizes = [each.costs(point)["cost/params"] for each in spaces for point in each.points()]
+    assert max(sizes) < 1.1 * min(sizes)
