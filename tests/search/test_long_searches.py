@@ -108,5 +108,6 @@ def test_a_growing_sweep_ends_its_last_timed_round_at_the_size_asked_for(tmp_pat
     for _ in range(1 + settings.rounds):
         work()
     [home] = tmp_path.iterdir()
-    assert sum(trial.is_over for trial in read_sweep("bench", tracking_uri(home)).trials) == 20
+    mirrored = read_sweep("bench", driver.tracking_uri(home))
+    assert sum(trial.is_over for trial in mirrored.trials) == 20
     work.args[0].close()
