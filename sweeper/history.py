@@ -21,6 +21,7 @@ ADDED: dict[str, dict[str, Any]] = {
         "pooling": "max",
         "pool_in_training": False,
     },
+    "model.transforming_autoencoder": {"both_ways": False},
     "training": {
         "loss": None,
         "transform": None,

@@ -63,6 +63,10 @@ class Model(nn.Module):
         """The last routed layer's couplings [B, children, parents], one for each iteration."""
         return []
 
+    def part_positions(self, images: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Each part's (x, y) in pixels [B, parts, 2], and its presence [B, parts, 1], if known."""
+        return None
+
 
 @dataclass(frozen=True)
 class Family:

@@ -6,6 +6,7 @@ matrices are written element-wise, which autocast leaves in float32.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -20,6 +21,8 @@ class Pairs(NamedTuple):
     """[B, C, H, W]."""
     move: Callable[[Tensor], Tensor]
     """From the images' poses [B, capsules, D] to those that the targets should have."""
+    move_back: Callable[[Tensor], Tensor]
+    """The inverse of `move`."""
 
 
 def shifted_pairs(images: Tensor, max_shift: int, generator: Generator | None) -> Pairs:
@@ -29,7 +32,8 @@ def shifted_pairs(images: Tensor, max_shift: int, generator: Generator | None) -
     )
     transforms = torch.eye(3, device=images.device).repeat(len(images), 1, 1)
     transforms[:, :2, 2] = shifts
-    return Pairs(_warp(images, transforms), lambda poses: poses + shifts[:, None])
+    moves = shifts[:, None]
+    return Pairs(_warp(images, transforms), lambda at: at + moves, lambda at: at - moves)
 
 
 def affine_pairs(
@@ -50,12 +54,16 @@ def affine_pairs(
     distortion[:, :2, 2] = max_shift * draws[:, 3:5]
     transforms = _times(distortion, _rotation(math.radians(max_rotation) * draws[:, 5], 0, 1))
 
-    def move(poses: Tensor) -> Tensor:
+    def move(matrices: Tensor, poses: Tensor) -> Tensor:
         entries = poses.shape[2]
         whole = poses if entries == 9 else F.pad(F.pad(poses, (0, 2)), (0, 1), value=1.0)
-        return _times(transforms[:, None], whole.unflatten(2, (3, 3))).flatten(2)[..., :entries]
+        return _times(matrices[:, None], whole.unflatten(2, (3, 3))).flatten(2)[..., :entries]
 
-    return Pairs(_warp(images, transforms), move)
+    return Pairs(
+        _warp(images, transforms),
+        partial(move, transforms),
+        lambda poses: move(torch.linalg.inv_ex(transforms).inverse, poses),
+    )
 
 
 def viewpoint_pairs(batch: Batch) -> Pairs:
@@ -68,10 +76,10 @@ def viewpoint_pairs(batch: Batch) -> Pairs:
     turn = _rotation(batch.view_change[:, 0], 2, 0)[:, None]
     tilt = _rotation(batch.view_change[:, 1], 1, 2)[:, None]
 
-    def move(poses: Tensor) -> Tensor:
-        return _times(_times(tilt, poses.unflatten(2, (3, 3))), turn).flatten(2)
+    def move(left: Tensor, right: Tensor, poses: Tensor) -> Tensor:
+        return _times(_times(left, poses.unflatten(2, (3, 3))), right).flatten(2)
 
-    return Pairs(batch.other_view, move)
+    return Pairs(batch.other_view, partial(move, tilt, turn), partial(move, tilt.mT, turn.mT))
 
 
 def _rotation(angles: Tensor, axis: int, towards: int) -> Tensor:

@@ -40,6 +40,11 @@ class TransformingAutoencoderOptions(Options):
         description="Learn all nine entries of an affine pose. No transform moves the last row, "
         "so a capsule can store the image there and ignore its pose.",
     )
+    both_ways: bool = Field(
+        False,
+        description="Also draw each image from its transformed copy. Otherwise the recognition "
+        "units are never trained on transformed images.",
+    )
     supervised: bool = Field(
         False, description="Let the read-out's loss train the recognition units too."
     )
@@ -116,11 +121,16 @@ class TransformingAutoencoder(Model):
         return self._scores(self.recognise(images))
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
-        parts = self.recognise(batch.images)
-        error = self._squared_errors(parts, self._pairs(batch)).sum(1).mean()
+        parts, pairs = self.recognise(batch.images), self._pairs(batch)
+        errors = self._squared_errors(parts, pairs)
+        if self.options.both_ways:
+            back = Pairs(batch.images, pairs.move_back, pairs.move)
+            errors = (errors + self._squared_errors(self.recognise(pairs.targets), back)) / 2
         if not self.options.supervised:
             parts = Parts(parts.poses.detach(), parts.presence.detach())
-        return error + self.score_loss(batch.pooled(self._scores(parts)), batch.targets)
+        return errors.sum(1).mean() + self.score_loss(
+            batch.pooled(self._scores(parts)), batch.targets
+        )
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_logits(self.options.loss, scores, labels)
@@ -142,6 +152,15 @@ class TransformingAutoencoder(Model):
             "pose_error": ((found - wanted).norm() / wanted.norm().clamp(min=1e-12)).item(),
             "pose_correlation": F.cosine_similarity(found, wanted, dim=0).item(),
         }
+
+    def part_positions(self, images: Tensor) -> tuple[Tensor, Tensor] | None:
+        if self.options.transform == "shift":
+            return self.recognise(images)
+        # A shift moves the last column of a free matrix by a multiple that is itself learned.
+        if self.options.transform == "viewpoint" or self.options.free_last_row:
+            return None
+        poses, presence = self.recognise(images)
+        return poses[..., 2::3], presence
 
     def recognise(self, images: Tensor) -> Parts:
         units = self.activation(self.recognition(images.flatten(1)))

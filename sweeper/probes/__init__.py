@@ -17,6 +17,7 @@ _PROBES = (
     capsules.reconstructions,
     capsules.polarisation,
     capsules.compactness,
+    capsules.pose_against_shift,
 )
 
 

@@ -1,4 +1,6 @@
-"""Probes of class vectors, decoders and routing. Each skips a model that lacks its part."""
+"""Probes of class vectors, decoders, routing and poses. Each skips a model that lacks its part."""
+
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -14,6 +16,7 @@ NUDGE = 0.25
 _ROUTED_OBJECTS = 32
 _COMPACTNESS_OBJECTS = 50
 _STEPS = 7
+_SHIFTS = 17
 
 COMPACTNESS_RANGES = {
     "rotation": (-20.0, 20.0),
@@ -81,6 +84,35 @@ def compactness_score(vectors: Tensor) -> Tensor:
     variances = vectors.double().var(0) + 1e-30
     shares = variances / variances.sum(1, keepdim=True)
     return torch.xlogy(shares, shares * shares.shape[1]).sum(1).mean()
+
+
+def pose_against_shift(subject: Subject) -> Results:
+    """How far each capsule's position moves along the axis that the objects are shifted on.
+
+    `capsules` [2, shifts, capsules] has each capsule's mean over the objects. `mean` and `sd`
+    [2, shifts] are over objects and capsules. All are weighted by presence, and x precedes y.
+    """
+    before = subject.model.part_positions(to_float(subject.transformed(subject.objects)))
+    if before is None:
+        return {}
+    shifts = (2 * subject.margin * torch.linspace(-1, 1, _SHIFTS)).round().unique()
+    by_capsule, means, spreads = [], [], []
+    for (axis, factor), shift in product(enumerate(("shift_x", "shift_y")), shifts.tolist()):
+        images = subject.transformed(subject.objects, **{factor: shift})
+        after = subject.model.part_positions(to_float(images))
+        assert after is not None
+        moved = (after[0] - before[0])[..., axis]
+        weights = (before[1] * after[1])[..., 0].clamp(min=1e-30)
+        shares = weights / weights.sum()
+        by_capsule.append((weights * moved).sum(0) / weights.sum(0))
+        means.append((shares * moved).sum())
+        spreads.append((shares * (moved - means[-1]).square()).sum().sqrt())
+    return {
+        "pose/shift": shifts,
+        "pose/capsules": torch.stack(by_capsule).unflatten(0, (2, -1)),
+        "pose/mean": torch.stack(means).view(2, -1),
+        "pose/sd": torch.stack(spreads).view(2, -1),
+    }
 
 
 def _as_pictures(images: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ def test_every_optimiser_and_schedule(optimizer, schedule):
             "arm": CAPSULES | {"reconstruction": "conditional", "decoder": 8},
             "data": DATA | {"train": "multimnist-sample", "canvas": 36},
         },
-        {"arm": thin("affine_autoencoder")},
+        {"arm": thin("affine_autoencoder") | {"both_ways": True}},
     ],
     ids=["mixup", "attack", "augment", "bfloat16", "often", "random", "pairs", "affine"],
 )

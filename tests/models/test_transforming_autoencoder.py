@@ -66,6 +66,44 @@ def test_a_change_of_viewpoint_gives_the_second_views_orientation_from_any_first
     torch.testing.assert_close(pairs.move(orientations(first)), expected)
 
 
+@pytest.mark.parametrize(
+    ("transform", "entries"), [("shift", 2), ("affine", 6), ("affine", 9), ("viewpoint", 9)]
+)
+def test_moving_back_undoes_a_move(transform, entries):
+    batch = random_batch(TASK, size=8)
+    pairs, poses = small(transform=transform)._pairs(batch), torch.randn(8, 3, entries)
+    assert not pairs.move(poses).allclose(poses, atol=0.1)
+    torch.testing.assert_close(pairs.move_back(pairs.move(poses)), poses)
+
+
+def test_both_ways_a_model_that_finds_and_draws_spots_is_shown_the_targets_and_makes_no_error():
+    model, images, shown = small(capsules=1, max_shift=3, both_ways=True), spots(), []
+
+    def recognise(seen):
+        shown.append(seen)
+        return Parts(centroids(seen), torch.ones(len(seen), 1, 1))
+
+    def draw(parts):
+        x, y = torch.arange(28) - 13.5 - parts.poses.permute(2, 0, 1)
+        return (-(x[:, None] ** 2 + y[..., None] ** 2) / 4).exp().flatten(1)
+
+    model.recognise, model.generator.forward, model.score_loss = recognise, draw, lambda *_: 0
+    loss = model.loss(Batch(images, torch.zeros(32, 1), images[:, None]), torch.tensor(0.0))
+    assert loss < 1e-6
+    assert (centroids(shown[1]) - centroids(images)).abs().max() == pytest.approx(3, abs=1e-3)
+
+
+def test_an_affine_poses_position_is_what_a_shift_moves():
+    model, images = small(transform="affine", max_rotation=0, max_distortion=0), spots()
+    pairs, parts = affine_pairs(images, 2, 0, 0, None), model.recognise(images)
+    before, _ = model.part_positions(images)
+    model.recognise = lambda _: Parts(pairs.move(parts.poses), parts.presence)
+    shifts = (centroids(pairs.targets) - centroids(images)).expand_as(before)
+    torch.testing.assert_close(model.part_positions(images)[0] - before, shifts, atol=1e-3, rtol=0)
+    assert small(transform="affine", free_last_row=True).part_positions(images) is None
+    assert small(transform="viewpoint").part_positions(images) is None
+
+
 def test_viewpoints_need_a_training_set_that_has_them():
     assert small(transform="viewpoint").needs_other_view and not small().needs_other_view
     with pytest.raises(UnbuildableError, match="like smallnorb"):

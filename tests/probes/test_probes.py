@@ -11,7 +11,7 @@ from sweeper.data.geometry import centre, to_float
 from sweeper.models import registry
 from sweeper.models.model import Model
 from sweeper.probes import run_probes
-from sweeper.probes.capsules import compactness_score
+from sweeper.probes.capsules import compactness_score, pose_against_shift
 from sweeper.probes.parts import shuffle
 from sweeper.probes.subject import Subject
 
@@ -54,7 +54,7 @@ def test_a_memoriser_is_right_only_where_nothing_changed(canvas):
         assert found[f"{name}/accuracy"].tolist() == (found[f"{name}/x"] == unchanged).tolist()
     untouched = np.outer(found["map/scale"] == 1, found["map/rotation"] == 0)
     assert found["map/accuracy"].tolist() == untouched.tolist()
-    assert not any(name.startswith(("compactness", "couplings", "nudge")) for name in found)
+    assert not any(name.startswith(("compactness", "couplings", "nudge", "pose")) for name in found)
 
 
 def test_transforms_go_the_way_they_are_named(digits):
@@ -88,6 +88,29 @@ def test_capsule_probes_repeat_and_can_be_stored(digits):
     wrong = model(to_float(clean.images)).argmax(1) != clean.labels[:, 0]
     assert found["missed/rows"].tolist() == wrong.nonzero()[:, 0].tolist()
     np.testing.assert_equal(found["missed/pictures"], clean.images[wrong].numpy())
+
+
+class InkFollower(Model):
+    """Three parts, at 1, 0 and -1 times the centre of the ink. The last is absent."""
+
+    def part_positions(self, images):
+        ink, axis = images / images.sum((2, 3), keepdim=True), torch.arange(images.shape[-1]) * 1.0
+        middle = torch.stack([ink.sum(2) @ axis, ink.sum(3) @ axis], -1)
+        presence = torch.tensor([1.0, 1.0, 0.0]).expand(len(images), 3)
+        return middle * torch.tensor([1.0, 0.0, -1.0])[:, None], presence[..., None]
+
+
+def test_poses_are_followed_along_each_axis_and_absent_parts_do_not_count(digits):
+    found = pose_against_shift(Subject.of(InkFollower(), digits, 0))
+    whole = found["pose/shift"].abs() <= 6  # Beyond this, ink leaves the canvas.
+    shifts = found["pose/shift"][whole].expand(2, -1)
+    assert shifts.min() == -6 and shifts.max() == 6
+    for name, wanted in {
+        "capsules": shifts[..., None] * torch.tensor([1, 0, -1]),
+        "mean": shifts / 2,
+        "sd": shifts.abs() / 2,
+    }.items():
+        torch.testing.assert_close(found[f"pose/{name}"][:, whole], wanted, atol=0.01, rtol=0)
 
 
 def test_a_model_trained_on_pairs():

@@ -1,4 +1,4 @@
-"""The section on what routing, class vectors and decoders have learned."""
+"""The section on what routing, class vectors, decoders and poses have learned."""
 
 import numpy as np
 import pandas as pd
@@ -9,12 +9,14 @@ from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Panel, Section, Sheet
 from sweeper.report.pictures import contact_sheet
-from sweeper.report.theme import GREY, arm_colours
+from sweeper.report.theme import GREY, INK, arm_colours
+
+_DIRECTIONS = {"horizontal": "#0072b2", "vertical": "#d55e00"}
 
 
 def inside(snapshot: Snapshot, probes: Probes) -> Section:
     section = Section(
-        "Inside the winners", "What routing, class vectors and decoders have learned."
+        "Inside the winners", "What routing, class vectors, decoders and poses have learned."
     )
     if routed := having(probes, "couplings/largest"):
         section.panels.append(_polarisation(snapshot, routed))
@@ -30,6 +32,7 @@ def inside(snapshot: Snapshot, probes: Probes) -> Section:
         )
         title = f"Nudged dimensions: {arm}"
         section.panels.append(Panel(title, caption, None, [nudged], "sheet wide"))
+    section.panels += [_poses(arm, arrays) for arm, arrays in having(probes, "pose/shift").items()]
     if scored := having(probes, "compactness/rotation"):
         section.sheets.append(_compactness(scored))
     return section
@@ -53,6 +56,28 @@ def _polarisation(snapshot: Snapshot, routed: Probes) -> Panel:
     )
     chart = Chart(axes, pd.concat(lines), colours, {"equal shares": charts.DOTTED})
     return Panel("Polarisation of routing", caption, chart)
+
+
+def _poses(arm: str, arrays: dict[str, np.ndarray]) -> Panel:
+    axes = charts.new("shift of the image (pixels)", "change of pose (pixels)", height=3.4)
+    shifts, lines = arrays["pose/shift"], []
+    for axis, (direction, colour) in enumerate(_DIRECTIONS.items()):
+        capsules, mean, sd = (arrays[f"pose/{name}"][axis] for name in ("capsules", "mean", "sd"))
+        axes.fill_between(shifts, mean - sd, mean + sd, color=colour, alpha=0.15, linewidth=0)
+        axes.plot(shifts, capsules, color=colour, linewidth=0.6)
+        columns = {"arm": arm, "direction": direction, "shift": shifts, "mean": mean, "sd": sd}
+        lines.append(
+            pd.DataFrame(columns | {f"capsule {n}": c for n, c in enumerate(capsules.T, 1)})
+        )
+    axes.plot(shifts, shifts, color=INK, **charts.DOTTED)
+    caption = (
+        "Centred test objects are shifted along one axis, and each line is the mean change in one "
+        "capsule's position along it. A band is one standard deviation either side of the mean of "
+        "all objects and capsules. Both are weighted by presence."
+    )
+    marks = {"one capsule": {"linewidth": 0.6}, "pose equals shift": charts.DOTTED}
+    chart = Chart(axes, pd.concat(lines), _DIRECTIONS, marks)
+    return Panel(f"Pose against shift: {arm}", caption, chart)
 
 
 def _compactness(probes: Probes) -> Sheet:

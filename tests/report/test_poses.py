@@ -1,0 +1,24 @@
+import torch
+
+from sweeper import data
+from sweeper.models.registry import build
+from sweeper.probes import run_probes
+from sweeper.report.figures import render
+from sweeper.report.sections.inside_winners import inside
+from sweeper.report.theme import style
+
+
+def test_an_autoencoders_probes_become_a_chart_with_a_line_for_each_capsule_and_direction():
+    block = {"train": "mnist-sample", "canvas": 28, "train_size": 10, "score_size": 8}
+    digits = data.load(data.DataOptions.parse(block))
+    torch.manual_seed(0)
+    model = build("transforming_autoencoder", {"capsules": 3}, digits.task).eval()
+    arrays = run_probes(model, digits, 0)
+    with style():
+        (panel,) = inside(None, {"poses": arrays}).panels
+        render(panel.chart, panel.title)
+    assert panel.title == "Pose against shift: poses"
+    assert len(panel.chart.axes.lines) == 2 * 3 + 1
+    vertical = panel.chart.frame.query("direction == 'vertical'")
+    assert vertical["shift"].tolist() == list(range(-8, 9))
+    assert vertical["capsule 3"].tolist() == arrays["pose/capsules"][1, :, 2].tolist()
