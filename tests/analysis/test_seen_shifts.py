@@ -48,4 +48,4 @@ def test_unrelated_or_idle_augmentation_passes():
 def test_every_operation_but_mirroring_resembles_a_scored_set():
     named = set().union(*ALIKE)
     assert set(OPERATIONS) - named == {"flip"}
-    assert named - {*OPERATIONS, *SCORED_SETS} == {"data.shift"}
+    assert named - {*OPERATIONS, *SCORED_SETS} == {"data.shift", "priors.pool_in_training"}

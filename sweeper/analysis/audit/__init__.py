@@ -6,11 +6,11 @@ Each kind of warning is a function in one of the two lists. A warning says what 
 from collections.abc import Callable, Iterable
 
 from sweeper.analysis.audit import (
+    arm_priors,
     hardware,
     lost_trials,
     origins,
     own_models,
-    priors,
     seen_shifts,
     sizes,
     spaces,
@@ -24,7 +24,7 @@ from sweeper.spec.sweep import Sweep
 _OF_SPECS: list[Callable[[Sweep], Iterable[str]]] = [
     spaces.unequal_options,
     spaces.unequal_augmentation,
-    priors.unequal_priors,
+    arm_priors.unequal_priors,
     spaces.autoencoders,
     seen_shifts.shifts_seen_in_training,
     weak_attacks.flawed_attacks,

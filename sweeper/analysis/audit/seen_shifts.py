@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sweeper.analysis.audit.priors import trains_on_poses
+from sweeper.analysis.audit.arm_priors import trains_on_poses
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
 from sweeper.spec.space import Arm, Choice, arm_of

@@ -18,7 +18,7 @@ class Priors(Options):
         0.4, ge=0, le=1, description="0 scales the width as the height; 1 makes all widths equal."
     )
     size: PositiveInt | None = Field(
-        None, description="Side of the normalised image; none makes it the canvas's."
+        None, le=1024, description="Side of the normalised image; none makes it the canvas's."
     )
     poses: int = Field(1, ge=1, le=64, description="Evenly spaced rotations that are scored.")
     degrees: float = Field(14.0, ge=0, le=180, description="The largest rotation, either way.")
