@@ -1,0 +1,1 @@
+"""Stores sweeps' results beside docs/findings.md, and makes that page's tables from them."""

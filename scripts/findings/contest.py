@@ -1,0 +1,136 @@
+"""The contestants of one table, and what a cell can show of them:
+
+    METRIC           The mean ± sd over the winner's fresh seeds. A cost has no sd.
+    interval METRIC  The 95% interval of that mean.
+    change METRIC    The difference from the table's first row.
+    OPTION           The winner's value, as of `training.lr`.
+    seeds, device    How many seeds there were, and what they ran on.
+
+A difference is in bold if its interval excludes zero. For each metric, intervals are corrected for
+the comparisons that `sweeper compare` makes, and for any others that the table shows.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from sweeper.analysis.across_sweeps import combine
+from sweeper.analysis.conditions import option_names
+from sweeper.analysis.evidence import choose_metric, gather
+from sweeper.analysis.intervals import Interval, mean_interval, standard_deviation
+from sweeper.analysis.judge import Judge
+from sweeper.errors import InputError, suggest
+from sweeper.metrics import is_accuracy
+from sweeper.record.snapshot import Snapshot
+from sweeper.spec import wording
+from sweeper.spec.contrasts import asked, mean_difference
+
+MINUS = " minus "
+
+
+class Contestant(NamedTuple):
+    sweep: str
+    name: str
+
+
+class Contest:
+    def __init__(self, snapshots: list[Snapshot]) -> None:
+        self._snapshots = {snapshot.sweep.name: snapshot for snapshot in snapshots}
+        self._pairs: dict[str, list[tuple[Contestant, Contestant]]] = defaultdict(list)
+
+    def find(self, subject: str) -> Contestant:
+        path, *settings = subject.split() or [""]
+        name, _, arm = path.rpartition("/")
+        name = name or next(iter(self._snapshots))
+        if name not in self._snapshots:
+            raise InputError(f"rows: {name!r} is not among the table's sweeps.")
+        sweep = self._snapshots[name].sweep
+        found = sweep.contestants(arm)
+        for key, _, value in (setting.partition("=") for setting in settings):
+            if key not in sweep.varied.get(arm, {}):
+                raise InputError(f"rows: {path} doesn't vary {key!r}.")
+            found = [c for c in found if wording.option_value(sweep.arms[c].fixed[key]) == value]
+        if not found:
+            raise InputError(f"rows: {name!r} has no contestant {subject!r}.")
+        return Contestant(name, found[0])
+
+    def ask(self, what: str, sides: list[Contestant], first: Contestant) -> Callable[[], str]:
+        """A cell, to be read once all are asked for, since each difference widens the others."""
+        form, _, metric = what.rpartition(" ")
+        if form not in ("", "interval", "change"):
+            raise InputError(f"columns: {what!r} should start with `interval` or `change`.")
+        if len(sides) == 1 and form != "change":
+            return partial(self._of_one, sides[0], form, metric) if what else str
+        a, b = (*sides, first)[:2]
+        is_difference = "/" in metric and form == ("change" if len(sides) == 1 else "")
+        if a == b or not is_difference:
+            return str
+        self._pairs[metric].append((a, b))
+        return partial(self._difference, a, b, metric)
+
+    def _of_one(self, contestant: Contestant, form: str, what: str) -> str:
+        snapshot = self._snapshots[contestant.sweep]
+        evidence = next(each for each in gather(snapshot) if each.arm == contestant.name)
+        seeds = evidence.complete()
+        if what == "seeds":
+            return wording.seeds(len(seeds), evidence.count("diverged"))
+        if what == "device":
+            return ", ".join(sorted({trial.environment["device"] for trial in seeds}))
+        # A table of several sweeps may show what only some of them have.
+        if "/" not in what:
+            known = [key for each in self._snapshots.values() for key in option_names(each.sweep)]
+            if what not in known:
+                raise InputError(f"columns: no option {what!r}. {suggest(what, known)}")
+            arm = snapshot.sweep.arms[contestant.name]
+            values = arm.values(evidence.winner.first.point) if evidence.winner else {}
+            return wording.option_value(values[what]) if what in values else wording.MISSING
+        if not any(what in t.metrics for each in self._snapshots.values() for t in each.trials):
+            choose_metric(snapshot, what)
+        scores = evidence.scores(what)
+        mean, low, high = mean_interval(scores).clipped(what)
+        if form:
+            return wording.span(low, high, what)
+        if what.startswith("cost/"):
+            return wording.size(mean) if what == "cost/flops" else wording.score(mean, what)
+        return _with_losses(
+            _level(mean, standard_deviation(scores), what), evidence.count("diverged")
+        )
+
+    def _difference(self, a: Contestant, b: Contestant, metric: str) -> str:
+        pairs = self._pairs[metric]
+        sweeps = {contestant.sweep for pair in pairs for contestant in pair}
+        involved = [snapshot for name, snapshot in self._snapshots.items() if name in sweeps]
+        judge = Judge(*combine(involved, metric))
+
+        def named(contestant: Contestant) -> str:
+            return "/".join(contestant) if len(sweeps) > 1 else contestant.name
+
+        shown = [mean_difference([(named(one), named(other))]) for one, other in pairs]
+        # A difference and its reverse are one comparison.
+        distinct = {
+            frozenset(frozenset(n for n in each if each[n] * sign > 0) for sign in (1, -1)): each
+            for each in (*asked(judge.sweep), *shown)
+        }
+        interval = judge.interval(shown[pairs.index((a, b))], judge.count(distinct.values()))
+        return difference_text(interval, metric)
+
+
+def difference_text(interval: Interval, metric: str) -> str:
+    estimate = re.sub(r"^[+−](?=[0.]+$)", "", wording.score(interval.estimate, metric, "+"))
+    if not interval.is_known:
+        return estimate
+    span = wording.span(interval.low, interval.high, metric, "+")
+    return f"**{estimate}** ({span})" if interval.excludes_zero else f"{estimate} ({span})"
+
+
+def _level(mean: float, sd: float, metric: str) -> str:
+    if is_accuracy(metric) or math.isnan(sd):
+        return wording.mean_and_sd(mean, sd, metric)
+    return f"{mean:.3f} ± {sd:.3f}".replace("-", "−")
+
+
+def _with_losses(text: str, diverged: int) -> str:
+    return f"{text} ({diverged} diverged)" if diverged else text
