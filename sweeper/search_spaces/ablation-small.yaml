@@ -6,11 +6,11 @@ data:
 search:
   design: one_at_a_time
   trials: 4
-  confirm: 4
+  confirm: 5
 training:
   lr: [3e-3, 1e-2, 3e-2, 1e-1]
-  epochs: 2
-  batch_size: 256
+  epochs: 1
+  batch_size: 64
   schedule: one_cycle
 arms:
   capsules:

@@ -17,8 +17,8 @@ search:
   confirm: 5
 training:
   lr: [3e-3, 1e-2, 3e-2, 1e-1]
-  epochs: 3
-  batch_size: 256
+  epochs: 2
+  batch_size: 64
   schedule: one_cycle
 arms:                           # one stem under three heads, within 10% of each other in size
   capsules:

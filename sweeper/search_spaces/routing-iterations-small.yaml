@@ -9,7 +9,7 @@ search:
 training:
   lr: [3e-3, 1e-2, 3e-2, 1e-1]
   epochs: 2
-  batch_size: 256
+  batch_size: 128
   schedule: one_cycle
 arms:
   capsules:
