@@ -42,7 +42,7 @@ class PlainEMRouting(nn.Module):
             if iteration < settings.iterations - 1:
                 log_density = -deviation / (2 * variance) - 0.5 * (2 * math.pi * variance).log()
                 assignments = self._normalise(nn.functional.logsigmoid(logit) + log_density.sum(-1))
-        return Capsules(mean.flatten(1, 3), logit.sigmoid().flatten(1))
+        return Capsules(mean.flatten(1, 3), layer.norm(logit.flatten(1)).sigmoid())
 
     def _normalise(self, logits: Tensor) -> Tensor:
         """Softmax of [B, P, I, J] in a table of every child against every parent."""

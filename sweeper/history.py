@@ -11,6 +11,7 @@ from typing import Any
 
 ADDED: dict[str, dict[str, Any]] = {
     "model.capsnet": {"vote_gain": None, "vote_std": None},
+    "model.matrix_capsnet": {"norm": "none", "transform_init": "random"},
     "model.own": {"scores_are": "logits"},
     "priors": {
         "normalise": "none",

@@ -35,6 +35,8 @@ class EMSettings:
     iterations: int
     inverse_temperature: float
     variance_floor: float
+    near_identity: bool = False
+    """Whether the transforms start near the identity, or near zero."""
 
     def sharpness(self, iteration: int) -> float:
         return self.inverse_temperature * (1 - 0.95 ** (iteration + 1))
@@ -44,7 +46,8 @@ class EMRouting(nn.Module):
     """Routes children to the parents whose `windows` [P, I] list them.
 
     `transforms` 4×4 matrices serve each parent type, repeating along the window. `offsets`
-    [I, 16] are added to the votes. No child is in more than `overlap` windows.
+    [I, 16] are added to the votes. No child is in more than `overlap` windows. The parents'
+    logits [B, parents] pass through `norm` once the routing is over.
     """
 
     windows: Tensor
@@ -62,15 +65,19 @@ class EMRouting(nn.Module):
         settings: EMSettings,
         offsets: Tensor | None = None,
         overlap: int = 1,
+        norm: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.settings = settings
         self.child_count = children
         self.count_scale = TYPICAL_COUNT * len(windows) * parent_types / children
+        noise = torch.randn(transforms, parent_types, POSE_SIDE, POSE_SIDE)
         # Votes that start inside the variance floor keep the first E steps soft enough to learn.
+        # But random votes cancel in their mean, so only the identity carries poses through depth.
         self.weight = nn.Parameter(
-            0.2 * torch.randn(transforms, parent_types, POSE_SIDE, POSE_SIDE)
+            torch.eye(POSE_SIDE) + 0.1 * noise if settings.near_identity else 0.2 * noise
         )
+        self.norm = norm or nn.Identity()
         self.beta_u = nn.Parameter(torch.zeros(parent_types))
         self.beta_a = nn.Parameter(torch.zeros(parent_types))
         self.register_buffer("windows", windows, persistent=False)
@@ -85,7 +92,7 @@ class EMRouting(nn.Module):
         with _without_autocast(children):
             chunks = [Rounds.apply(*inputs) for inputs in self._chunks(children)]
         means, logits = chunks[0] if len(chunks) == 1 else map(torch.cat, zip(*chunks, strict=True))
-        return Capsules(means.flatten(1, 2), logits.sigmoid().flatten(1))
+        return Capsules(means.flatten(1, 2), self.norm(logits.flatten(1)).sigmoid())
 
     @torch.no_grad()
     def assignments(self, children: Capsules) -> list[Tensor]:
@@ -165,7 +172,12 @@ def convolutional_capsules(
 
 
 def class_capsules(
-    grid: int, types: int, classes: int, centres: Tensor | None, settings: EMSettings
+    grid: int,
+    types: int,
+    classes: int,
+    centres: Tensor | None,
+    settings: EMSettings,
+    norm: nn.Module | None = None,
 ) -> EMRouting:
     """Parents that see every child, through matrices shared over positions.
 
@@ -179,4 +191,5 @@ def class_capsules(
         offsets[..., 0, -1] = centres[:, None, None]
         offsets[..., 1, -1] = centres[None, :, None]
         offsets = offsets.view(children, POSE_DIM)
-    return EMRouting(torch.arange(children)[None], children, types, classes, settings, offsets)
+    everyone = torch.arange(children)[None]
+    return EMRouting(everyone, children, types, classes, settings, offsets, norm=norm)

@@ -46,6 +46,12 @@ class MatrixCapsNetOptions(Options):
         0.01, gt=0, description="Round t sharpens activations by this times 1 − 0.95^t."
     )
     variance_floor: float = Field(0.1, ge=1e-6, description="Added to the votes' variances.")
+    norm: Literal["none", "batch"] = Field(
+        "none", description="Batch normalisation of the first convolution and the class logits."
+    )
+    transform_init: Literal["random", "identity"] = Field(
+        "random", description="Start the 4×4 transforms near zero, or near the identity."
+    )
     loss: Literal["spread", LossName] = Field(  # type: ignore[valid-type]
         "spread", description="The classification loss."
     )
@@ -63,9 +69,16 @@ class MatrixCapsNet(Model):
         super().__init__()
         self.options = options
         settings = EMSettings(
-            options.routing_iterations, options.inverse_temperature, options.variance_floor
+            options.routing_iterations,
+            options.inverse_temperature,
+            options.variance_floor,
+            near_identity=options.transform_init == "identity",
         )
-        self.stem = Conv2d(task.channels, options.width, options.kernel_size, stride=2)
+        normalised = options.norm == "batch"
+        self.stem = Conv2d(
+            task.channels, options.width, options.kernel_size, stride=2, bias=not normalised
+        )
+        self.stem_norm = nn.BatchNorm2d(options.width) if normalised else nn.Identity()
         self.primary = Conv2d(options.width, options.primary_types * (POSE_DIM + 1), 1)
         pixels = (torch.arange(task.image_size) + 0.5) / task.image_size
         centres = _window_centres(pixels, options.kernel_size, stride=2)
@@ -79,7 +92,11 @@ class MatrixCapsNet(Model):
             )
             types = options.capsule_types
         coordinates = centres if options.coordinate_addition else None
-        self.classes = class_capsules(len(centres), types, task.classes, coordinates, settings)
+        # Without it the activations all start high and alike, and move too little to meet a margin.
+        norm = nn.BatchNorm1d(task.classes) if normalised else None
+        self.classes = class_capsules(
+            len(centres), types, task.classes, coordinates, settings, norm
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classes(self._children_of_classes(images)).activations
@@ -105,7 +122,7 @@ class MatrixCapsNet(Model):
         return [step[:, 0] for step in self.classes.assignments(self._children_of_classes(images))]
 
     def _children_of_classes(self, images: Tensor) -> Capsules:
-        maps = full_precision(self.primary(F.relu(self.stem(images))))
+        maps = full_precision(self.primary(F.relu(self.stem_norm(self.stem(images)))))
         capsules = maps.permute(0, 2, 3, 1).reshape(len(images), -1, POSE_DIM + 1)
         return self.hidden(Capsules(capsules[..., :-1], capsules[..., -1].sigmoid()))
 

@@ -44,6 +44,11 @@ def test_every_family(name):
     assert checked_path(training) == "graph"
 
 
+def test_matrix_capsules_with_batch_norm():
+    arm = thin("matrix_capsnet") | {"norm": "batch", "transform_init": "identity"}
+    assert checked_path(job(arm, epochs=1, lr=1e-3)) == "graph"
+
+
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_every_optimiser_and_schedule(optimizer, schedule):

@@ -12,6 +12,7 @@ from sweeper.task import Task
 from tests.models.support import backpropagate, random_batch
 
 TASK = Task(image_size=28)
+STEADIED = {"norm": "batch", "transform_init": "identity"}
 
 
 def small(**options):
@@ -27,8 +28,9 @@ def test_the_grids_are_the_published_ones():
     assert [layer.child_count for layer in layers] == [grid**2 * 32 for grid in (14, 6, 4)]
 
 
-def test_the_benchmarks_two_sides_take_the_same_step():
-    model, batch = small().double(), random_batch(TASK)
+@pytest.mark.parametrize("options", [{}, STEADIED])
+def test_the_benchmarks_two_sides_take_the_same_step(options):
+    model, batch = small(**options).double(), random_batch(TASK, size=4)
     batch = dataclasses.replace(batch, images=batch.images.double())
     plain = with_plain_routing(model)
     torch.testing.assert_close(backpropagate(model, batch), backpropagate(plain, batch))
@@ -49,6 +51,31 @@ def test_fits_real_digits_at_any_number_of_iterations(iterations):
     assert all(parameter.isfinite().all() for parameter in model.parameters())
     assert losses[-1] < 0.9 * losses[0]
     assert len(model.couplings(batch.images)) == iterations
+
+
+def test_only_transforms_near_the_identity_carry_poses_to_the_classes():
+    images = random_batch(TASK, size=8).images
+    random, identity = (
+        small(transform_init=start).class_vectors(images).std(0).mean()
+        for start in ("random", "identity")
+    )
+    assert identity > 20 * random
+
+
+def test_batch_norm_centres_each_class_in_training_and_scores_images_alone():
+    model, images = small(**STEADIED), random_batch(TASK, size=8).images
+    torch.testing.assert_close(model(images).logit().mean(0), torch.zeros(10), atol=1e-3, rtol=0)
+    model.eval()
+    torch.testing.assert_close(model(images[:1]), model(images)[:1])
+
+
+def test_normalised_activations_are_float32_under_autocast():
+    model, batch = small(**STEADIED), random_batch(TASK, size=4)
+    with torch.autocast("cpu", torch.bfloat16):
+        scores = model(batch.images)
+    assert scores.dtype == torch.float32
+    model.score_loss(scores, batch.labels).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
 def test_coordinates_are_the_centres_of_the_receptive_fields():
