@@ -70,10 +70,12 @@ def _poses(arm: str, arrays: dict[str, np.ndarray]) -> Panel:
             pd.DataFrame(columns | {f"capsule {n}": c for n, c in enumerate(capsules.T, 1)})
         )
     axes.plot(shifts, shifts, color=INK, **charts.DOTTED)
+    axes.locator_params(integer=True, steps=[1, 2, 5, 10])
     caption = (
         "Centred test objects are shifted along one axis, and each line is the mean change in one "
         "capsule's position along it. A band is one standard deviation either side of the mean of "
-        "all objects and capsules. Both are weighted by presence."
+        "all objects and capsules. Both are weighted by presence. The largest shifts push part of "
+        "an object off the canvas."
     )
     marks = {"one capsule": {"linewidth": 0.6}, "pose equals shift": charts.DOTTED}
     chart = Chart(axes, pd.concat(lines), _DIRECTIONS, marks)
