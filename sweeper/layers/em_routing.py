@@ -73,7 +73,7 @@ class EMRouting(nn.Module):
         self.count_scale = TYPICAL_COUNT * len(windows) * parent_types / children
         noise = torch.randn(transforms, parent_types, POSE_SIDE, POSE_SIDE)
         # Votes that start inside the variance floor keep the first E steps soft enough to learn.
-        # But random votes cancel in their mean, so only the identity carries poses through depth.
+        # But random votes cancel in their mean, so without the identity poses fade with depth.
         self.weight = nn.Parameter(
             torch.eye(POSE_SIDE) + 0.1 * noise if settings.near_identity else 0.2 * noise
         )

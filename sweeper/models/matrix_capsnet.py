@@ -92,7 +92,7 @@ class MatrixCapsNet(Model):
             )
             types = options.capsule_types
         coordinates = centres if options.coordinate_addition else None
-        # Without it the activations all start high and alike, and move too little to meet a margin.
+        # Without it the classes' activations all start high, and alike for every image.
         norm = nn.BatchNorm1d(task.classes) if normalised else None
         self.classes = class_capsules(
             len(centres), types, task.classes, coordinates, settings, norm
