@@ -13,6 +13,8 @@ training:
 arms:
   matrix:
     model: em_capsnet_small
+    norm: batch                 # as the CNN has
+    transform_init: identity
     width: [16, 32, 64]
     kernel_size: [3, 5]
     routing_iterations: {min: 1, max: 3}
