@@ -5,10 +5,10 @@ data:
   score: [affnist]
 search:
   design: one_at_a_time
-  trials: 4
+  trials: 5
   confirm: 5
 training:
-  lr: [3e-3, 1e-2, 3e-2, 1e-1]
+  lr: [3e-3, 1e-2, 3e-2, 1e-1, 3e-1]
   epochs: 1
   batch_size: 64
   schedule: one_cycle

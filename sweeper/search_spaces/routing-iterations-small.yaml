@@ -4,10 +4,10 @@ data:
   train: mnist
   score: [affnist]
 search:
-  trials: 4
+  trials: 5
   confirm: 5
 training:
-  lr: [3e-3, 1e-2, 3e-2, 1e-1]
+  lr: [3e-3, 1e-2, 3e-2, 1e-1, 3e-1]
   epochs: 2
   batch_size: 128
   schedule: one_cycle
