@@ -35,7 +35,7 @@ def free_memory(device: torch.device) -> None:
 
 @cache
 def _spare_the_survivors() -> None:
-    """What outlives the first trial is the libraries', and walking it takes as long as an epoch."""
+    """What outlives the first trial is the libraries', which no later collection need walk."""
     gc.freeze()
 
 
