@@ -10,8 +10,8 @@ search:
   trials: 8
   confirm: 5
 training:
-  epochs: 8
-  batch_size: 128
+  epochs: 6
+  batch_size: 64
   optimizer: adamw
   schedule: one_cycle
   lr: {min: 3e-3, max: 3e-2, log: true}
