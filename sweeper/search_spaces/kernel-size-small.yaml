@@ -4,6 +4,7 @@ name: kernel-size-small
 data:
   train: mnist
   score: [affnist]
+  score_size: 2500
 search:
   trials: 4
   confirm: 3
