@@ -11,6 +11,7 @@ from sweeper.record.locations import redact
 from sweeper.record.trials import Evaluation, Trial
 from sweeper.spec import wording
 from sweeper.spec.search_notes import search_notes
+from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.terminal import printable
 
@@ -90,7 +91,8 @@ class Progress:
         self._count()
         outcome = self._score(trial.metrics) if trial.state in ("complete", "pruned") else ""
         about = "confirmation" if trial.stage == "confirm" else wording.settings(trial.point)
-        parts = [f"[{self._over}/{self._total}] {trial.key} {trial.state}", outcome, about]
+        varied = trial.arm.removeprefix(arm_of(trial.arm))
+        parts = [f"[{self._over}/{self._total}] {trial.key} {trial.state}", outcome, varied, about]
         message = "  ".join(filter(None, [*parts, trial.reason]))
         self.notify(message, _STYLES.get(trial.state, "red"))
 

@@ -37,6 +37,7 @@ class ArmSearch:
         for config in candidates(trials):
             self._replay(config)
         self._release_weights()
+        self._confirm_once_searched()
 
     @property
     def configs(self) -> int:
@@ -59,8 +60,7 @@ class ArmSearch:
     def has_next(self) -> bool:
         if not self._planned and self._proposing:
             self._plan_search()
-        if not (self._planned or self._undecided or self._confirming):
-            self._plan_confirmations()
+        self._confirm_once_searched()
         return bool(self._planned)
 
     def take_next(self) -> Trial:
@@ -85,6 +85,7 @@ class ArmSearch:
     def ended(self, trial: Trial) -> None:
         if trial.stage == "search" and self._decide(self._candidate(trial.config_id)):
             self._release_weights()
+            self._confirm_once_searched()
 
     def end_search(self, at_rest: bool) -> bool:
         """Plan no more search trials, and once none runs, choose among the complete configs.
@@ -143,7 +144,9 @@ class ArmSearch:
         self._undecided.add(proposal.config_id)
         self._planned.extend((proposal, "search", r) for r in range(self._search.repeats))
 
-    def _plan_confirmations(self) -> None:
+    def _confirm_once_searched(self) -> None:
+        if self.configs < self.budget or self._planned or self._undecided or self._confirming:
+            return
         self._confirming = True
         if winner := self.winner():
             self._plan_missing(winner, "confirm", self._search.confirm)

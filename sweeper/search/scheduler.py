@@ -58,6 +58,11 @@ class Scheduler:
         return len(self._running) + len(self._waiting) + unstarted + self._probes_to_come
 
     @property
+    def _trials_to_come(self) -> int:
+        probing = sum(isinstance(job, Probing) for job in self._running.values())
+        return self.outstanding - self._probes_to_come - probing
+
+    @property
     def _probes_to_come(self) -> int:
         return len(self._unprobed) + len(self._probes) + self._owes_transfers * len(self._arms)
 
@@ -85,9 +90,7 @@ class Scheduler:
             job = self._probes.popleft()
         self._running[job.trial.key] = job
         self._progress.started(job.trial, probing=isinstance(job, Probing))
-        if isinstance(job, Training):
-            probing = sum(isinstance(other, Probing) for other in self._running.values())
-            self._progress.expect(self.outstanding - self._probes_to_come - probing)
+        self._progress.expect(self._trials_to_come)
         return job
 
     def report(self, job: Assignment, report: Report) -> bool:
@@ -240,6 +243,7 @@ class Scheduler:
         trial = self._workspace.save(replace(trial, state=state, reason=reason), files)
         del self._running[trial.key], self._unsaved[trial.key]
         self._arms[trial.arm].ended(trial)
+        self._progress.expect(self._trials_to_come + 1)
         self._progress.ended(trial)
         if TRACEBACK in trial.files:
             path = self._workspace.path(trial, TRACEBACK)

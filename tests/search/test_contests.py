@@ -110,6 +110,17 @@ def test_a_widened_range_keeps_its_trials_finds_the_optimum_and_is_reported(tmp_
     assert [warning[:32] for warning in comparison.warnings] == ["The contest was extended once af"]
 
 
+@pytest.mark.parametrize("slots", [1, 3])
+def test_progress_names_contestants_and_ends_at_its_total_after_an_extension(
+    tmp_path, capsys, slots
+):
+    for overrides in ((), ("training.lr.min=1e-5", "search.trials=4")):
+        trials = play(tmp_path, *overrides, slots=slots)[0].trials
+        lines = [line for line in capsys.readouterr().err.splitlines() if " complete " in line]
+        assert f"[{len(trials)}/{len(trials)}]" in lines[-1]
+        assert all("  [dropout=0.0]  " in line or "  [dropout=0.5]  " in line for line in lines)
+
+
 @pytest.mark.parametrize("sampler", ["qmc", "tpe", "random"])
 def test_searching_what_was_fixed_and_adding_a_value_reach_mlflow(tmp_path, sampler):
     uri = f"sqlite:///{tmp_path}/mlflow.db" if sampler == "qmc" else None
