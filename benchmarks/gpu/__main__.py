@@ -66,6 +66,7 @@ class Stages:
     def __init__(self, logs: Path, scratch: Path, rehearse: bool, seconds: float) -> None:
         self.results: dict[str, dict] = {"tests": {}}
         self.failed: list[str] = []
+        self._running: set[subprocess.Popen] = set()
         self._logs, self._scratch, self._rehearse = logs, scratch, rehearse
         self._deadline = time.monotonic() + seconds
         logs.mkdir(parents=True, exist_ok=True)
@@ -112,8 +113,12 @@ class Stages:
             )
 
         with ThreadPoolExecutor() as pool:
-            outcomes = pool.map(outcome, range(len(claims)))
-            self.results["tests"] = dict(zip(claims, outcomes, strict=True))
+            try:
+                outcomes = pool.map(outcome, range(len(claims)))
+                self.results["tests"] = dict(zip(claims, outcomes, strict=True))
+            finally:  # Ctrl-C reaches this thread alone
+                for stage in list(self._running):
+                    stage.kill()
 
     def _run(self, name: str, command: list[str], seconds: float) -> int | None:
         """The exit status, or None if the time ran out."""
@@ -127,6 +132,7 @@ class Stages:
                 stderr=log,
                 process_group=0,
             )
+        self._running.add(stage)
         try:
             return stage.wait(min(seconds, self._deadline - time.monotonic()))
         except subprocess.TimeoutExpired:
@@ -136,6 +142,7 @@ class Stages:
             with suppress(ProcessLookupError):
                 os.killpg(stage.pid, signal.SIGKILL)
             stage.wait()
+            self._running.remove(stage)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from benchmarks.gpu import tables
+from benchmarks.gpu.__main__ import Stages
 from tests.support import ROOT
 
 MANUAL = (ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
@@ -43,6 +44,21 @@ def test_a_rehearsal_fills_every_table_without_the_large_libraries(tmp_path):
 def test_without_a_gpu_it_says_so_and_leaves_the_manual_alone(tmp_path):
     done, page = command(tmp_path)
     assert (done.returncode, page) == (1, MANUAL) and "finds no CUDA device" in done.stderr
+
+
+def test_ctrl_c_ends_the_tests_that_are_running(tmp_path, monkeypatch):
+    waiting = tmp_path / "test_waiting.py"
+    waiting.write_text(
+        "import os, signal, time\n"
+        "def test_waiting():\n"
+        "    os.kill(os.getppid(), signal.SIGINT)\n"
+        "    time.sleep(30)\n"
+    )
+    monkeypatch.setattr("benchmarks.gpu.__main__.TESTS", {"It waits": [str(waiting)]})
+    stages = Stages(tmp_path, tmp_path, rehearse=True, seconds=100)
+    with pytest.raises(KeyboardInterrupt):
+        stages.test(100)
+    assert stages.failed == ["tests-0"] and "PASSED" not in stages.log("tests-0").read_text()
 
 
 def test_the_tables_hide_no_failure_and_count_the_time_of_compiling():
