@@ -1,6 +1,6 @@
 # What is each geometric prior worth on affNIST, and what does it cost on other shifts? Sized for
 # two CPU cores.
-name: priors
+name: geometric-priors
 data:
   train: mnist
   shift: 0
