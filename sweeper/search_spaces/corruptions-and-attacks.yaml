@@ -13,10 +13,10 @@ objective: val/clean            # no winner is chosen for its robustness
 search:
   sampler: qmc                  # all arms try the same learning rates
   pruner: none
-  trials: 4
+  trials: 5
   confirm: 5
 training:
-  lr: [3e-3, 1e-2, 3e-2, 1e-1]
+  lr: [1e-3, 3e-3, 1e-2, 3e-2, 1e-1]
   epochs: 2
   batch_size: 64
   schedule: one_cycle
