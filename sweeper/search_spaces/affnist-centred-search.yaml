@@ -1,4 +1,4 @@
-# Trained on centred digits with no augmentation, how far do geometric priors get on affNIST? Sized
+# Trained on centred digits with no geometric augmentation, how far do priors get on affNIST? Sized
 # for two CPU cores.
 name: affnist-centred-search
 data:
@@ -8,16 +8,31 @@ data:
 search:
   sampler: qmc
   pruner: none
-  trials: 6
+  trials: 7
   confirm: 5
+  start_from:
+    - arm: cnn
+      priors: &priors {width_exponent: 0.6, degrees: 19}
+      training: &training
+        epochs: 6
+        lr: 1e-2
+        label_smoothing: 0.15
+        augment: {corruption: gaussian-blur, severity: 0.8, erasure: false}
+    - arm: cnn
+      priors: *priors
+      training:
+        <<: *training
+        epochs: 9
+        augment: {corruption: gaussian-blur, severity: 0.8, erasure: true}
 training:
-  epochs: 6
+  epochs: [6, 9]
   batch_size: 64
   optimizer: adamw
   schedule: one_cycle
   lr: {min: 5e-3, max: 2e-2, log: true}
   weight_decay: 0.03
   label_smoothing: {min: 0.05, max: 0.25}
+  augment: {corruption: [none, gaussian-blur], severity: {min: 0, max: 3}, erasure: [false, true]}
 arms:
   cnn:
     model: cnn
