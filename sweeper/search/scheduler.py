@@ -243,7 +243,7 @@ class Scheduler:
         trial = self._workspace.save(replace(trial, state=state, reason=reason), files)
         del self._running[trial.key], self._unsaved[trial.key]
         self._arms[trial.arm].ended(trial)
-        self._progress.expect(self._trials_to_come + 1)
+        self._progress.expect(self._trials_to_come + 1)  # `ended` has yet to count this one
         self._progress.ended(trial)
         if TRACEBACK in trial.files:
             path = self._workspace.path(trial, TRACEBACK)

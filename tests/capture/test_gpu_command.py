@@ -1,6 +1,7 @@
 """A GPU is seldom at hand, so the command that uses one must not fail for a reason of its own."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -46,7 +47,10 @@ def test_without_a_gpu_it_says_so_and_leaves_the_manual_alone(tmp_path):
     assert (done.returncode, page) == (1, MANUAL) and "finds no CUDA device" in done.stderr
 
 
-def test_ctrl_c_ends_the_tests_that_are_running(tmp_path, monkeypatch):
+def test_ctrl_c_ends_the_tests_that_are_running(tmp_path, monkeypatch, request):
+    # A shell starts its background jobs with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     waiting = tmp_path / "test_waiting.py"
     waiting.write_text(
         "import os, signal, time\n"
