@@ -54,17 +54,14 @@ class Scheduler:
     @property
     def outstanding(self) -> int:
         """The most jobs that are running or may yet run."""
-        unstarted = sum(arm.unstarted for arm in self._arms.values())
-        return len(self._running) + len(self._waiting) + unstarted + self._probes_to_come
+        probing = sum(isinstance(job, Probing) for job in self._running.values())
+        transfers = self._owes_transfers * len(self._arms)
+        return self._trials_to_come + probing + len(self._unprobed) + len(self._probes) + transfers
 
     @property
     def _trials_to_come(self) -> int:
-        probing = sum(isinstance(job, Probing) for job in self._running.values())
-        return self.outstanding - self._probes_to_come - probing
-
-    @property
-    def _probes_to_come(self) -> int:
-        return len(self._unprobed) + len(self._probes) + self._owes_transfers * len(self._arms)
+        training = sum(not isinstance(job, Probing) for job in self._running.values())
+        return training + len(self._waiting) + sum(arm.unstarted for arm in self._arms.values())
 
     @property
     def demand(self) -> int:
