@@ -1,4 +1,4 @@
-# Trained on overlapping pairs, does routing help? One stem under three heads, for two CPU cores.
+# Trained on overlapping pairs, does routing help? One stem under three heads of equal size, for two CPU cores.
 name: multimnist-small
 data:
   train: multimnist
@@ -10,21 +10,23 @@ search:
 training:
   epochs: 3
   batch_size: 64
+  optimizer: adamw
   schedule: one_cycle
   lr: [3e-3, 1e-2, 3e-2]
+  weight_decay: 0.03
 arms:
-  routed:
+  capsules:
     model: capsnet
-    width: 24
+    <<: &stem {depth: 7, width: 32, pool_after: {value: [3]}, residual: true}
+    # Few primary capsules have large votes, so that routing moves their couplings.
+    primary_types: 2
+    primary_dim: 16
+    primary_kernel_size: 3
+    primary_stride: 3
     transforms: unshared
-  unrouted:
-    model: capsnet
-    width: 24
-    transforms: unshared
-    routing: uniform
+    routing: {vary: [uniform, dynamic]}
   cnn:
     model: cnn
-    width: 24
-    head: flatten
-    dense: 210
+    <<: *stem
+    dense: {value: [860]}
     loss: binary_cross_entropy

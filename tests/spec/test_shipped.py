@@ -24,7 +24,6 @@ UNEQUAL_ON_PURPOSE = {
     "enhanced-cnns",
     "multimnist",
     "kernel-size",
-    "multimnist-small",
     "kernel-size-small",
 }
 # The first is as its findings were measured; the second asks about a vote, not a gap.
