@@ -11,10 +11,10 @@ search:
 resources:
   cpu: 2
 training:
-  epochs: 10
+  epochs: 18
   batch_size: 128
   schedule: one_cycle
-  lr: 1e-3
+  lr: 4e-3
 arms:
   capsules:
     model: sabour_capsnet
