@@ -25,14 +25,16 @@ def run(
     tracking_uri: str | None = None,
     address: str | None = None,
     retry_failed: bool = False,
+    trust_code: bool = False,
 ) -> Results:
     """Run a sweep to its end, resuming it if it has run before.
 
-    `spec` is a path, a shipped sweep's name or a dict; `overrides` are like `search.trials=50`.
+    `spec` is a path, a dict, or the name of a shipped or a stored sweep. `overrides` are like
+    `search.trials=50`. A stored sweep that names code of yours takes `trust_code=True`.
     """
-    from sweeper.spec.document import read_written
+    from sweeper.record.stored_spec import read_given_or_stored
 
-    written = read_written(spec, overrides)
+    written = read_given_or_stored(spec, overrides, workspace_path(home), trust_code)
 
     from sweeper.analysis.mlflow_headline import headline
     from sweeper.runtime.driver import run_sweep

@@ -38,6 +38,8 @@ ADDED: dict[str, dict[str, Any]] = {
         "design": "full",
         "margin": None,
         "max_confirm": 20,
+        "searches": 1,
+        "max_searches": 1,
         "start_from": [],
         "trial_timeout": None,
         "stall_timeout": None,

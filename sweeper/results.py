@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -26,7 +25,7 @@ from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError, SweeperError
 from sweeper.export.winner import Export, export
 from sweeper.metrics import is_accuracy, split_of
-from sweeper.record.locations import PathLike, workspace_path
+from sweeper.record.locations import PathLike, location_flags, workspace_path
 from sweeper.record.selection import Candidate, pareto_front, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import WEIGHTS, Trial
@@ -42,7 +41,7 @@ if TYPE_CHECKING:
     from sweeper.models.model import Model
 
 _COLUMNS = ["arm", "number", "config_id", "stage", "seed", "state", "run_id", "has_weights"]
-_OTHER_COLUMNS = ["model", "data", "reason", "contestant"]
+_OTHER_COLUMNS = ["model", "data", "reason", "contestant", "search"]
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,8 @@ class Best:
     run_ids: list[str]
     """The search's runs, then the confirmations'."""
     confirmed: bool
+    diverged: int
+    """How many of its confirmations diverged. In its `test/` accuracies they count as zero."""
     _snapshot: Snapshot = field(repr=False, compare=False)
     _trial: Trial = field(repr=False, compare=False)
 
@@ -86,6 +87,7 @@ class Results:
     def __init__(self, snapshot: Snapshot, home: PathLike | None = None) -> None:
         self._snapshot = snapshot
         self._home = workspace_path(home)
+        self._flags = location_flags(home, snapshot.tracking_uri)
         self._sweep = snapshot.sweep
         # Frames and dictionaries keep their names, so they can't carry the label themselves.
         for warning in flawed_attacks(self._sweep):
@@ -172,7 +174,8 @@ class Results:
         `where` picks each winner among the configs with these values, in arms that have the option.
         `arms` leaves out all but those arms or contestants.
         """
-        return compare(self._snapshot, metric, where, [arms] if isinstance(arms, str) else arms)
+        arms = [arms] if isinstance(arms, str) else arms
+        return compare(self._snapshot, metric, where, arms, self._flags)
 
     def effects(self, metric: str | None = None) -> pd.DataFrame:
         """A row for each varied value: how much it changes `metric` from the option's base."""
@@ -299,9 +302,8 @@ class Results:
         confirmed = [trial for trial in config.confirmations if trial.state == "complete"]
         metrics = {}
         for name in self._metric_names():
-            trials = config.tested if name.startswith("test/") else config.search
-            if trials and all(name in trial.metrics for trial in trials):
-                metrics[name] = fmean(trial.metrics[name] for trial in trials)
+            if (mean := config.reported(name)) is not None:
+                metrics[name] = mean
         shown = config.shown
         run_ids = self._snapshot.run_ids
         return Best(
@@ -313,6 +315,7 @@ class Results:
             run_id=run_ids.get(shown.key),
             run_ids=[run_ids[t.key] for t in (*config.search, *confirmed) if t.key in run_ids],
             confirmed=bool(confirmed),
+            diverged=config.diverged,
             _snapshot=self._snapshot,
             _trial=shown,
         )

@@ -38,6 +38,7 @@ def compare(
     metric: str | None = None,
     where: Where | None = None,
     arms: Sequence[str] = (),
+    flags: str = "",
 ) -> Comparison:
     """Compare the winners on `metric`, by default the objective's test counterpart."""
     metric = choose_metric(snapshot, metric)

@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,11 +18,13 @@ from sweeper.cli.common import (
     note,
 )
 from sweeper.errors import SweeperError
-from sweeper.record.locations import redact, tracking_location, workspace_path
+from sweeper.record.locations import location_flags, redact, tracking_location, workspace_path
 
 
 def run(
-    spec: Spec,
+    spec: Annotated[
+        str, typer.Argument(help="A YAML file, or the name of a shipped or a stored sweep.")
+    ],
     overrides: Overrides = None,
     address: Annotated[
         str | None,
@@ -37,6 +38,7 @@ def run(
         bool,
         typer.Option("--debug", help="Train one config of each arm here, with pdb; store nothing."),
     ] = False,
+    trust_code: TrustCode = False,
     home: Home = None,
     data: DataFolder = None,
     tracking_uri: TrackingUri = None,
@@ -58,6 +60,7 @@ def run(
             tracking_uri=tracking_uri,
             address=address,
             retry_failed=retry_failed,
+            trust_code=trust_code,
         )
     except KeyboardInterrupt:
         note(f"  sweeper {shlex.join(sys.argv[1:])}")
@@ -65,7 +68,7 @@ def run(
 
     from sweeper.cli.leaderboard import print_conclusion
 
-    print_conclusion(results, report, _location_flags(home, tracking_uri))
+    print_conclusion(results, report, location_flags(home, tracking_uri))
 
 
 def check(
@@ -132,9 +135,3 @@ def sync(name: Name, home: Home = None, tracking_uri: TrackingUri = None) -> Non
         if missing := sync_workspace(workspace, uri, note, thorough=True, conclude=headline):
             raise SweeperError(missing)
     print(f"MLflow at {redact(uri)} holds all {len(workspace.trials)} trials of {name}.")
-
-
-def _location_flags(home: Path | None, tracking_uri: str | None) -> str:
-    """What a further command needs in order to find the same sweep."""
-    flags = {"--home": home, "--tracking-uri": tracking_uri and redact(tracking_uri)}
-    return "".join(f" {flag} {shlex.quote(str(value))}" for flag, value in flags.items() if value)

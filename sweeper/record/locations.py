@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
@@ -14,6 +15,13 @@ def workspace_path(home: PathLike | None = None) -> Path:
 def tracking_location(tracking_uri: str | None = None, home: PathLike | None = None) -> str:
     default = sqlite_uri(workspace_path(home) / "mlflow.db")
     return tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or default
+
+
+def location_flags(home: PathLike | None, tracking_uri: str | None) -> str:
+    """What a further command needs in order to find the same sweep."""
+    is_elsewhere = tracking_uri and tracking_uri != tracking_location(None, home)
+    flags = {"--home": home, "--tracking-uri": is_elsewhere and redact(tracking_uri)}
+    return "".join(f" {flag} {shlex.quote(str(value))}" for flag, value in flags.items() if value)
 
 
 def sqlite_uri(file: Path) -> str:

@@ -4,13 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from sweeper.metrics import is_minimised
+from sweeper.metrics import is_accuracy, is_minimised
 from sweeper.record.trials import Stage, Trial
+
+DIVERGED_ACCURACY = 0.0
+"""A model whose weights are no longer numbers gets no image right."""
 
 
 @dataclass
 class Candidate:
-    """One config of one arm, with all its trials."""
+    """One config in one search of a contestant, with all its trials."""
 
     search: list[Trial] = field(default_factory=list)
     confirmations: list[Trial] = field(default_factory=list)
@@ -51,11 +54,26 @@ class Candidate:
         trials = self.confirmations or self.search
         return [trial for trial in trials if trial.state == "complete" and trial.is_tested]
 
+    @property
+    def diverged(self) -> int:
+        return sum(trial.state == "diverged" for trial in self.confirmations)
+
+    def reported(self, metric: str) -> float | None:
+        """The mean over the search stage or, for a test figure, over the confirmations."""
+        is_test = metric.startswith("test/")
+        trials = self.tested if is_test else self.search
+        if not trials or not all(metric in trial.metrics for trial in trials):
+            return None
+        scores = [trial.metrics[metric] for trial in trials]
+        return fmean(
+            scores + [DIVERGED_ACCURACY] * self.diverged * (is_test and is_accuracy(metric))
+        )
+
 
 def candidates(trials: Iterable[Trial]) -> list[Candidate]:
-    grouped: dict[tuple[str, str], Candidate] = {}
+    grouped: dict[tuple[str, int, str], Candidate] = {}
     for trial in sorted(trials, key=lambda trial: trial.number):
-        candidate = grouped.setdefault((trial.arm, trial.config_id), Candidate())
+        candidate = grouped.setdefault((trial.arm, trial.search, trial.config_id), Candidate())
         trials_of_stage = candidate.search if trial.stage == "search" else candidate.confirmations
         # A trial that is tried again stands in for the one that failed.
         trials_of_stage[:] = [
@@ -80,6 +98,13 @@ def ranked(configs: Iterable[Candidate], metric: str, repeats: int) -> list[Cand
             config.first.arm,
         ),
     )
+
+
+def first_of_each_search(ranking: Iterable[Candidate]) -> list[Candidate]:
+    firsts: dict[int, Candidate] = {}
+    for config in ranking:
+        firsts.setdefault(config.first.search, config)
+    return list(firsts.values())
 
 
 def pareto_front(

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from sweeper import history
 from sweeper.errors import SweeperError
-from sweeper.record.selection import Candidate, candidates, ranked
+from sweeper.record.selection import Candidate, candidates, first_of_each_search, ranked
 from sweeper.record.trials import FORMAT, Trial
 from sweeper.spec.sweep import Sweep
 
@@ -86,6 +86,10 @@ class Snapshot:
         """The arm's complete configs so far, best first by the sweep's objective."""
         own = (config for config in self.candidates if config.first.arm == arm)
         return ranked(own, self.rules(arm).objective, self.rules(arm).search.repeats)
+
+    def winners(self, arm: str) -> list[Candidate]:
+        """The best config of each of the arm's searches, best first."""
+        return first_of_each_search(self.ranking(arm))
 
     def winner(self, arm: str) -> Candidate | None:
         return next(iter(self.ranking(arm)), None)

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 from sweeper.errors import SweeperError
 from sweeper.spec.space import arm_of
 
-FORMAT = 2
+FORMAT = 3
 """The version of everything stored: journals, checkpoints, MLflow runs and their artifacts."""
 
 WEIGHTS = "weights.safetensors"
@@ -64,6 +64,8 @@ class Trial:
     environment: dict[str, str] = field(default_factory=dict)
     started: float = 0.0
     ended: float | None = None
+    search: int = 0
+    """Which of its contestant's independent searches it belongs to."""
 
     @property
     def key(self) -> str:

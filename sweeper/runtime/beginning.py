@@ -57,7 +57,8 @@ def retry_failed(workspace: Workspace) -> int:
         again = Trial(old.arm, number, "search", old.config_id, old.point, old.repeat, old.seed)
         # Mending the model may have changed its size.
         costs = spaces[old.arm].costs(old.point)
-        workspace.save(replace(again, state="interrupted", metrics=costs, started=time.time()))
+        again = replace(again, search=old.search, metrics=costs, started=time.time())
+        workspace.save(replace(again, state="interrupted"))
     return len(failed)
 
 

@@ -45,7 +45,8 @@ def check_resumable(stored: Snapshot, sweep: Sweep) -> None:
         )
     for name in stored.sweep.arms:
         own = [trial for trial in configs if trial.arm == name]
-        _check_budget_left(stored.sweep.arms[name], sweep, name, len(own))
+        tried = sum(trial.search == 0 for trial in own)
+        _check_budget_left(stored.sweep.arms[name], sweep, name, tried)
         if sweep.arms[name].is_users_own:
             # A trial that failed measured nothing, so its model may be mended.
             _check_same_shape(sweep, name, [trial for trial in own if trial.state != "failed"])

@@ -15,7 +15,10 @@ LIMITS = (
     *("search.time_limit", "search.trial_timeout", "search.stall_timeout"),
 )
 _FREE = (*LIMITS, "search.parallel", "search.learn_from", "data.curves")
-_MAY_RISE = ("search.trials", "search.confirm", "search.max_confirm")
+_MAY_RISE = (
+    *("search.trials", "search.searches", "search.confirm"),
+    *("search.max_confirm", "search.max_searches"),
+)
 _MAY_BE_SET = ("search.margin", "search.start_from")
 
 
@@ -34,7 +37,8 @@ def check_continues(stored: Sweep, new: Sweep) -> list[str]:
             f"{new.name!r} already has trials, and these changes would not continue it:{listed}\n"
             "Undo them, or start a new sweep with `--set name=NEW`. A sweep may gain an arm, a "
             "varied value, or values to search around those that it has. It may also raise "
-            "search.trials or search.confirm, and change its resources and limits."
+            "search.trials, search.searches or search.confirm, and change its resources and "
+            "limits."
         )
     return [change.description for change in changes]
 

@@ -44,6 +44,8 @@ def _as_list(value: Any) -> Any:
 class Search(Options):
     sampler: SamplerName = "tpe"
     trials: PositiveInt = 20
+    searches: int = Field(1, ge=1, le=1000)
+    """How many independent searches each contestant gets, each with its own winner."""
     pruner: Literal["asha", "median", "none"] = "asha"
     prune_after: float = Field(0.25, ge=0.01, le=0.5)
     """The share of its training that every trial gets. Its default follows the schedule."""
@@ -66,6 +68,8 @@ class Search(Options):
     """The smallest gap in accuracy that matters."""
     max_confirm: int = Field(20, ge=2, le=1000)
     """The most confirmations that a margin may call for."""
+    max_searches: int = Field(5, ge=1, le=1000)
+    """The most searches that a margin may call for."""
     start_from: Annotated[tuple[dict[str, Any], ...], BeforeValidator(_as_list)] = ()
 
     @property

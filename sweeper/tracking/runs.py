@@ -48,6 +48,7 @@ def identity(trial: Trial) -> dict[str, str]:
         TRIAL_KEY: trial.key,
         "arm": arm_of(trial.arm),
         "contestant": trial.arm,
+        "search": str(trial.search),
         "stage": trial.stage,
         "config_id": trial.config_id,
         "seed": str(trial.seed),
@@ -74,10 +75,11 @@ def training_data(header: Header) -> DatasetInput:
 def winner_marks(snapshot: Snapshot) -> dict[str, str]:
     """The part that each trial of a winning config plays, by the trial's key."""
     marks: dict[str, str] = {}
-    for winner in filter(None, map(snapshot.winner, snapshot.sweep.arms)):
-        marks |= {trial.key: "repeat" for trial in winner.search}
-        marks |= {trial.key: "confirmation" for trial in winner.confirmations}
-        marks[winner.shown.key] = "best"
+    for winners in filter(None, map(snapshot.winners, snapshot.sweep.arms)):
+        for winner in winners:
+            marks |= {trial.key: "repeat" for trial in winner.search}
+            marks |= {trial.key: "confirmation" for trial in winner.confirmations}
+        marks[winners[0].shown.key] = "best"
     return marks
 
 

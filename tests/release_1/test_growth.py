@@ -121,4 +121,4 @@ def test_a_workspace_of_release_1_extends(home):
     snapshot = read_stored(home, "stored")
     assert {config.first.point["kernel_size"] for config in snapshot.ranking("cnn")} == {3, 5, 7}
     assert [len(snapshot.winner(arm).tested) for arm in sweep.arms] == [2, 2]
-    assert (snapshot.header.format, len(snapshot.header.extensions)) == (2, 1)
+    assert (snapshot.header.format, len(snapshot.header.extensions)) == (3, 1)
