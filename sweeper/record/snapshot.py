@@ -42,13 +42,17 @@ class Header(BaseModel, frozen=True):
     """About the user's own models, which queries may not import."""
     data_warnings: list[str] = []
     """What reading the images gave reason to doubt."""
+    unchecked_sets: list[str] = []
+    """Those that were first scored before copies were left out, and so keep their images."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """From any release up to this one."""
         extra_sets = {name: history.completed_set(s) for name, s in stored["extra_sets"].items()}
+        sweep = history.completed(stored["sweep"])
+        scored = ["clean", *(entry["name"] for entry in sweep["data"]["score"]), *extra_sets]
         return cls.model_validate(
-            {**stored, "sweep": history.completed(stored["sweep"]), "extra_sets": extra_sets}
+            {"unchecked_sets": scored, **stored, "sweep": sweep, "extra_sets": extra_sets}
         )
 
 

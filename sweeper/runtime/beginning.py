@@ -31,6 +31,8 @@ def begin(workspace: Workspace, sweep: Sweep, fingerprint: str, **details: Any) 
         fields["image_digests"] = header.image_digests | fields.get("image_digests", {})
         fields["sweep"] = sweep.continuing(header.sweep)
         _complete_points(workspace, sweep)
+    else:
+        fields["unchecked_sets"] = []
     workspace.interrupt()
     workspace.update_header(**fields, state="running", reason="")
 
