@@ -32,7 +32,7 @@ class Overstepped(BaseException):
 def run_contained(reference: str, name: str, load: Callable[[Any], Any], argument: Any) -> Any:
     """Call `load`, which imports the module `name`. Whatever goes wrong is an InputError."""
     try:
-        with _contained(name):
+        with _contained(reference, name):
             return load(argument)
     except (SystemExit, Overstepped) as error:
         raise InputError(
@@ -49,7 +49,7 @@ def refuse_while_importing(deed: str) -> None:
 
 
 @contextlib.contextmanager
-def _contained(name: str) -> Iterator[None]:
+def _contained(reference: str, name: str) -> Iterator[None]:
     """The module sees no arguments and no input, and what it prints goes to standard error."""
     from sweeper.own_code.torch_state import guard_torch
 
@@ -62,7 +62,7 @@ def _contained(name: str) -> Iterator[None]:
         undo.callback(os.chdir, Path.cwd())
         if threading.current_thread() is threading.main_thread():
             _guard_signals_and_time(undo)
-        guard_torch(undo, lambda: refuse_while_importing("it trains a model"))
+        guard_torch(undo, reference, lambda: refuse_while_importing("it trains a model"))
         yield
 
 

@@ -1,4 +1,4 @@
-"""Sweeper's own trial passes through the user's code, which should neither print nor stop."""
+"""Sweeper's own trial passes through the user's code, which should leave no trace."""
 
 import contextlib
 import io
@@ -8,16 +8,18 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from sweeper.own_code.switches import kept_apart
+
 aloud: ContextVar[bool] = ContextVar("aloud", default=False)
 """Set while one of those very passes is being debugged."""
 
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    if aloud.get():
-        yield
-        return
-    with contextlib.redirect_stdout(io.StringIO()), breakpoints_replaced(lambda *_, **__: None):
+    with kept_apart(), contextlib.ExitStack() as undo:
+        if not aloud.get():
+            undo.enter_context(contextlib.redirect_stdout(io.StringIO()))
+            undo.enter_context(breakpoints_replaced(lambda *_, **__: None))
         yield
 
 

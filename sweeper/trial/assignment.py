@@ -11,9 +11,10 @@ import torch
 from sweeper.data import Data
 from sweeper.errors import SweeperError
 from sweeper.own_code import describe_error
+from sweeper.own_code.switches import Switches, switched
 from sweeper.record.trials import Evaluation, State, Trial
 from sweeper.spec.sweep import Sweep
-from sweeper.trial.process import auto_precision
+from sweeper.trial.process import auto_precision, switches_of
 from sweeper.trial.scoring import Diverged
 from sweeper.trial.transcript import Transcript
 
@@ -57,11 +58,20 @@ class Assignment:
 
     def run_unguarded(self, data: Data, device: torch.device) -> Iterator[Report]:
         """For debugging: errors are raised, and prints and breakpoints are left alone."""
-        return self._run(data, device)
+        reports, own = None, Switches()
+        while True:
+            with switches_of(self.sweep, self.trial.arm, self.trial.point, own):
+                reports = reports or self._run(data, device)
+                report = next(reports, None)
+                listed = ", ".join(f"{name}={value}" for name, value in switched().items())
+            if report is None:
+                return
+            noted = {"switches": listed} if listed and not self.trial.is_over else {}
+            yield replace(report, environment=report.environment | noted)
 
     def _guarded(self, data: Data, device: torch.device) -> Iterator[Report]:
         try:
-            yield from self._run(data, device)
+            yield from self.run_unguarded(data, device)
         except Diverged as error:
             yield Report("diverged", str(error))
         except (Exception, SystemExit) as error:

@@ -1,13 +1,19 @@
-"""Settings of the process that trains: threads, memory and the layout of weights."""
+"""Settings of the process that trains: threads, switches, memory and the layout of weights."""
 
 import ctypes
 import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
 
 from sweeper.models.model import Model
+from sweeper.own_code import import_reference, is_reference
+from sweeper.own_code.switches import Switches, kept_apart, make_cudnn_exact, switch_as_set_by
+from sweeper.spec.space import PARTS, Point
+from sweeper.spec.sweep import Sweep
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -22,6 +28,23 @@ def configure(threads: int) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@contextmanager
+def switches_of(
+    sweep: Sweep, arm: str, point: Point, own: Switches | None = None
+) -> Iterator[None]:
+    """The sweep's kernels, and what this config's files set as they were imported, but no other's.
+
+    `own` carries what its code switches inside from one such block to the next.
+    """
+    values = sweep.arms[arm].values(point)
+    names = [sweep.arms[arm].model, *(values.get(f"training.{kind}") for kind in PARTS)]
+    with kept_apart(own):
+        for reference in () if own else filter(is_reference, names):
+            import_reference(reference)
+            switch_as_set_by(reference)
+        yield
 
 
 def free_memory(device: torch.device) -> None:
@@ -49,8 +72,7 @@ def place(model: Model, device: torch.device | str) -> Model:
     """Move the model to `device`, in the memory format that its convolutions run fastest in."""
     model.to(device)
     if torch.device(device).type == "cuda":
-        torch.backends.cudnn.allow_tf32 = False  # or float32 would have ten bits of precision
-        torch.backends.cudnn.deterministic = True  # or a seed would not fix the weights
+        make_cudnn_exact()
     for layer in model.modules():
         if isinstance(layer, torch.nn.Conv2d) and model.takes_channels_last:
             layer.to(memory_format=torch.channels_last)

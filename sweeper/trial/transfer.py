@@ -8,6 +8,7 @@ import torch
 from sweeper.data import Data
 from sweeper.metrics import GRADIENTS
 from sweeper.models.model import Model
+from sweeper.own_code.switches import kept_apart
 from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.trial.assignment import Report
@@ -25,11 +26,11 @@ class Transfer(Probing):
     attacks: list[str]
 
     def models(self, device: torch.device) -> tuple[Model, list[Model]]:
-        model, *rivals = (
-            place(load_model(self.sweep, trial, weights), device)
-            for trial, weights in [(self.trial, self.weights), *self.rivals]
-        )
-        return model, rivals
+        rivals = []
+        for trial, weights in self.rivals:
+            with kept_apart():
+                rivals.append(place(load_model(self.sweep, trial, weights), device))
+        return place(load_model(self.sweep, self.trial, self.weights), device), rivals
 
     def _run(self, data: Data, device: torch.device) -> Iterator[Report]:
         sets = {name: data.scored[name] for name in self.attacks}

@@ -1,4 +1,4 @@
-"""Warnings about contestants that were measured on different devices or at different precisions."""
+"""Warnings about contestants that were measured on different devices, or with other arithmetic."""
 
 from collections.abc import Iterator
 
@@ -14,8 +14,10 @@ _PRECISION = "training.precision"
 
 
 def unequal_hardware(snapshot: Snapshot) -> Iterator[str]:
-    sweep, devices, precisions = snapshot.sweep, {}, {}
+    sweep, devices, precisions, switches = snapshot.sweep, {}, {}, {}
     for each in gather(snapshot):
+        if noted := {trial.environment.get("switches", "none") for trial in each.complete()}:
+            switches[each.arm] = wording.listed(sorted(noted))
         if seeds := [trial for trial in each.complete() if "device" in trial.environment]:
             devices[each.arm] = wording.listed(sorted({t.environment["device"] for t in seeds}))
             if _PRECISION not in sweep.varied.get(arm_of(each.arm), {}):
@@ -29,6 +31,11 @@ def unequal_hardware(snapshot: Snapshot) -> Iterator[str]:
         yield (
             f"The contestants trained at different precisions: {by_arm(precisions)}. Set one "
             "`training.precision` for all arms."
+        )
+    if len(set(switches.values())) > 1:
+        yield (
+            f"The contestants' own code set different switches of torch: {by_arm(switches)}. "
+            "Unless that is what you compare, remove those lines from your files."
         )
 
 

@@ -1,12 +1,25 @@
 """The switches between Sweeper's fast forms and torch's plain operations."""
 
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-_ARE_ON = os.environ.get("SWEEPER_FAST_KERNELS", "").lower() not in ("off", "0", "false", "no")
+from sweeper.layers.kernels import are_wanted
+
+_ARE_ON = are_wanted()
+
+
+@contextmanager
+def fast_kernels(on: bool) -> Iterator[None]:
+    global _ARE_ON
+    before, _ARE_ON = _ARE_ON, on
+    try:
+        yield
+    finally:
+        _ARE_ON = before
 
 
 def fast_forms_apply(tensor: Tensor) -> bool:
