@@ -38,7 +38,7 @@ def test_many_arms_lead_with_the_answer_and_fit_two_screens(in_80_columns):
     assert lines[0].startswith("arm18 beats arm1, ")
     assert max(map(len, lines)) <= 80
     assert len(lines) < 60 < len(whole.splitlines())
-    assert whole.count("The best") == 18 * 17 / 2
+    assert whole.count("is better than") == 18 * 17 / 2
 
 
 def test_the_leaderboard_leads_with_the_verdict_and_splits_no_number(in_80_columns):
@@ -48,7 +48,7 @@ def test_the_leaderboard_leads_with_the_verdict_and_splits_no_number(in_80_colum
         study.confirm(name, scores, {"note": "x" * 90})
     lines = in_80_columns(lambda: print_conclusion(Results(study.snapshot()), False, ""))
     assert lines[0] == "Verdict:"
-    assert lines[1].startswith("  The best b config is better")
+    assert lines[1].startswith("  As tuned with 1 config each, b is better")
     assert max(map(len, lines)) <= 80
     assert "\n".join(lines).count("91.00%") == 11
 

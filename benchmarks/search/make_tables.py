@@ -18,6 +18,8 @@ from sweeper.trial.training import Training
 
 FOLDER = Path(__file__).parent
 PERCENTS = [100 * twelfth // 12 for twelfth in range(1, 13)]
+SEEDS = {"wide": 1, "narrow": 3}
+"""All the configs come once for each seed."""
 _RATES = [float(f"{10 ** (third / 3):.3g}") for third in range(-12, 1)]
 SPECS: dict[str, dict[str, Any]] = {
     # A first search, in which most configs are far from the best.
@@ -82,7 +84,7 @@ def make(name: str) -> None:
     with (FOLDER / f"{name}.csv").open("w", newline="", buffering=1) as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow([*arm.searched, "state", *PERCENTS])
-        for number, point in enumerate(arm.grid()):
+        for number, point in enumerate([*arm.grid()] * SEEDS[name]):
             trial = Trial("cnn", number, "search", "", point, repeat=0, seed=number)
             reports = list(Training(sweep, trial).run(images, torch.device("cpu")))
             scores = [r.evaluation.metrics[sweep.objective] for r in reports if r.evaluation]

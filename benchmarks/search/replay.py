@@ -38,7 +38,10 @@ class TrialTable:
         with (FOLDER / f"{name}.csv").open(newline="") as file:
             _, *rows = csv.reader(file)
         width = len(arm.searched)
-        self._curves = {tuple(row[:width]): list(map(float, row[width + 1 :])) for row in rows}
+        first_seeds = rows[: int(arm.size)]
+        self._curves = {
+            tuple(row[:width]): list(map(float, row[width + 1 :])) for row in first_seeds
+        }
         self.best = max(map(self.score, arm.grid()))
 
     def sweep(self, **search: Any) -> Sweep:

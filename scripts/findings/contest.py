@@ -19,14 +19,15 @@ from typing import NamedTuple
 
 from sweeper.analysis.across_sweeps import combine
 from sweeper.analysis.conditions import option_names
-from sweeper.analysis.evidence import choose_metric, gather
-from sweeper.analysis.intervals import Interval, mean_interval, standard_deviation
+from sweeper.analysis.evidence import choose_metric
+from sweeper.analysis.intervals import Interval, average, standard_deviation
 from sweeper.analysis.judge import Judge
 from sweeper.errors import InputError, suggest
 from sweeper.metrics import is_accuracy
+from sweeper.record.contestant_trials import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
-from sweeper.spec.contrasts import asked, mean_difference
+from sweeper.spec.contrasts import Weights, mean_difference
 
 MINUS = " minus "
 
@@ -90,9 +91,10 @@ class Contest:
         if not any(what in t.metrics for each in self._snapshots.values() for t in each.trials):
             choose_metric(snapshot, what)
         scores = evidence.scores(what)
-        mean, low, high = mean_interval(scores).clipped(what)
         if form:
-            return wording.span(low, high, what)
+            level = Judge(snapshot, what).levels.get(contestant.name, Interval())
+            return wording.span(level.low, level.high, what)
+        mean = average(scores)
         if what.startswith("cost/"):
             return wording.size(mean) if what == "cost/flops" else wording.score(mean, what)
         return _with_losses(
@@ -110,12 +112,16 @@ class Contest:
 
         shown = [mean_difference([(named(one), named(other))]) for one, other in pairs]
         # A difference and its reverse are one comparison.
-        distinct = {
-            frozenset(frozenset(n for n in each if each[n] * sign > 0) for sign in (1, -1)): each
-            for each in (*asked(judge.sweep), *shown)
-        }
-        interval = judge.interval(shown[pairs.index((a, b))], judge.count(distinct.values()))
-        return difference_text(interval, metric)
+        distinct = {_sides(each): each for each in (*judge.asked, *shown)}
+        own = shown[pairs.index((a, b))]
+        distinct[_sides(own)] = own
+        measurable = {key: each for key, each in distinct.items() if judge.can_measure(each)}
+        intervals = dict(zip(measurable, judge.together(list(measurable.values())), strict=True))
+        return difference_text(intervals.get(_sides(own), Interval()), metric)
+
+
+def _sides(weights: Weights) -> frozenset[frozenset[str]]:
+    return frozenset(frozenset(n for n in weights if weights[n] * sign > 0) for sign in (1, -1))
 
 
 def difference_text(interval: Interval, metric: str) -> str:

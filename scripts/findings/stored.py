@@ -11,7 +11,7 @@ from sweeper.errors import InputError, suggest
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import Trial
 
-_FIELDS = ("arm", "number", "stage", "config_id", "repeat", "seed", "state")
+_FIELDS = ("arm", "number", "stage", "config_id", "repeat", "seed", "state", "search")
 _HARDWARE = ("device", "auto_precision")
 _ABSOLUTE_PATH = re.compile(r"""["' ](~?/[\w.-]+/[^"' ]*)""")
 
@@ -70,8 +70,10 @@ def _row(trial: Trial) -> dict[str, Any]:
 
 
 def _trial(row: dict[str, str]) -> Trial:
-    fields: dict[str, Any] = {field: row.pop(field) for field in _FIELDS}
-    fields |= {field: int(fields[field]) for field in ("number", "repeat", "seed")}
+    fields: dict[str, Any] = {field: row.pop(field) for field in _FIELDS if field in row}
+    fields |= {
+        key: int(fields[key]) for key in fields.keys() & {"number", "repeat", "seed", "search"}
+    }
     cells = {key: text for key, text in row.items() if text}
     hardware = {key: cells.pop(key) for key in _HARDWARE if key in cells}
     # Every metric has a slash in its name, and no option has.

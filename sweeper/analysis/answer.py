@@ -12,23 +12,27 @@ from sweeper.spec import wording
 if TYPE_CHECKING:
     from sweeper.analysis.comparison import Comparison
 
+_MOST_NAMED = 4
+
 
 def answer(comparison: Comparison) -> str:
     arms, on = comparison.arms.dropna(subset="mean"), comparison.label
     pairs, effects = comparison.pairs, comparison.effects.dropna(subset="difference")
     if arms.empty:
         return "No verdict: no winner has been measured"
+    if arms["at_chance"].all():
+        return f"No winner does better than guessing on {on}"
     if pairs.empty and effects.empty:
         best = arms.loc[arms["mean"].idxmax()]
         return (
             f"{best['contestant']} scores {wording.level(best['mean'], comparison.metric)} on {on}"
         )
     if pairs["low"].isna().all() and effects["low"].isna().all():
-        return "No verdict: these seeds can't tell a gap from luck"
+        return "No verdict: these trials can't tell a gap from luck"
     reach = pd.concat([each[["low", "high"]] for each in (pairs, effects)]).abs().max(axis=1)
     is_found = pairs["significant"].any() or effects["significant"].any()
     if is_accuracy(comparison.metric) and not is_found and (reach.dropna() >= 1).all():
-        return "No verdict: there are too few seeds to tell"
+        return "No verdict: there are too few trials to tell"
     if effects.empty:
         return _of_pairs(comparison)
     if pairs.empty:
@@ -53,6 +57,13 @@ def _of_pairs(comparison: Comparison) -> str:
         ]
         if all(leads):
             return f"{arm} beats {wording.listed(rival for rival in arms if rival != arm)} on {on}"
+    beaten = {
+        pair.a if (pair.difference < 0) != is_lower_better else pair.b
+        for pair in pairs[pairs["significant"]].itertuples()
+    }
+    unbeaten = [name for name in dict.fromkeys([*pairs["a"], *pairs["b"]]) if name not in beaten]
+    if len(arms) == len(unbeaten) + len(beaten) and 1 < len(unbeaten) <= _MOST_NAMED:
+        return f"{wording.listed(unbeaten)} tie for first place on {on}, as far as can be told"
     found = pairs["significant"].sum()
     return f"No single winner on {on}: a difference in {found} of {len(pairs)} pairs"
 

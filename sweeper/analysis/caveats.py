@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 from sweeper.analysis.conditions import Where
 from sweeper.analysis.judge import Judge
-from sweeper.metrics import is_accuracy, is_scored, set_of
-from sweeper.record.precision import seeds_needed
+from sweeper.metrics import in_split, is_accuracy, is_scored, set_of
 from sweeper.spec import wording
-from sweeper.spec.contrasts import asked, rival_pairs
+from sweeper.spec.contrasts import rival_pairs
+from sweeper.spec.samplers import SAMPLERS
+from sweeper.stats.spread import NO_SPREAD
+
+_LEARNING = {name for name, sampler in SAMPLERS.items() if sampler.learns}
 
 
 def cautions(judge: Judge, where: Where | None) -> Iterator[str]:
@@ -26,22 +29,6 @@ def cautions(judge: Judge, where: Where | None) -> Iterator[str]:
         yield (
             "Only an arm's overall winner is confirmed. To measure the best config with "
             f"{wording.settings(where)}, vary that option in a new sweep."
-        )
-    if judge.margin and header.state == "finished" and not judge.snapshot.origins:
-        yield from _cap_was_short(judge)
-
-
-def _cap_was_short(judge: Judge) -> Iterator[str]:
-    sweep = judge.sweep
-    intervals = [judge.interval(weights) for weights in asked(sweep)]
-    if all(each.excludes_zero or each.is_within(judge.margin) for each in intervals):
-        return
-    winners = {name: each.winner for name, each in judge.evidence.items() if each.winner}
-    needed = seeds_needed(sweep, winners)
-    if judge.metric == sweep.tested_accuracy and needed > sweep.search.max_confirm:
-        yield (
-            f"The margin calls for {needed:,} seeds of each winner, and `search.max_confirm` is "
-            f"{sweep.search.max_confirm}. Raise it, and run the sweep again."
         )
 
 
@@ -79,24 +66,44 @@ def notes(judge: Judge) -> Iterator[str]:
         )
     if judge.margin:
         yield (
-            f"The spread of the first {sweep.search.confirm} seeds on {sweep.tested_accuracy} "
-            "decided how many were trained in all (Stein's two stages)."
+            f"The spread of the first trials on {sweep.tested_accuracy} decided how many seeds and "
+            "searches there were in all (Stein's two stages)."
         )
     if set_of(metric) in sweep.zero_shot:
         yield "Zero-shot: the models were trained on single objects and are scored on pairs."
-    count = judge.comparisons
-    corrected = f", widened for {count:,} comparisons (Bonferroni)" if count > 1 else ""
-    yield (
-        f"Intervals over seeds are Student's for an arm and Welch's for a difference{corrected}, "
-        "cut off at what is possible. "
-        "They leave out the luck of the search, the choice of space and the one training set: they "
-        "compare these configs, not the architectures at their best."
-    )
+    yield from _what_intervals_cover(judge)
     if is_accuracy(metric) and any(map(judge.can_measure, rival_pairs(sweep))):
         yield (
             "The interval over images is a paired bootstrap over source objects, with the trained "
             "models held fixed. It shows what other test images might give, and plays no part in "
             "the verdict."
+        )
+
+
+def _what_intervals_cover(judge: Judge) -> Iterator[str]:
+    count, metric = judge.comparisons, judge.metric
+    lucky = [name for name, each in judge.measured.items() if each.luck != NO_SPREAD]
+    covered = (
+        "Intervals cover the seeds and the luck of the search"
+        if lucky
+        else "Intervals cover the seeds. No config was left untried, so the search adds no luck"
+    )
+    corrected = f" Differences are corrected for {count:,} comparisons (Holm)." if count > 1 else ""
+    yield (
+        f"{covered}.{corrected} They hold for these spaces, this budget and this training set, and "
+        "are cut off at what is possible."
+    )
+    single = [name for name in lucky if judge.measured[name].searches == 1]
+    if samplers := {judge.snapshot.rules(name).search.sampler for name in single} & _LEARNING:
+        yield (
+            f"One search by {wording.listed(sorted(samplers), 'or')} shows little of its own luck, "
+            "so these intervals are cautious. Raise search.searches to narrow them."
+        )
+    searched = {m for t in judge.snapshot.trials if t.stage == "search" for m in t.metrics}
+    if single and is_accuracy(metric) and not searched & {metric, in_split(metric, "val")}:
+        yield (
+            f"The search never saw {set_of(metric)}, so its luck there is estimated from that on "
+            "the objective. Raise search.searches to measure it."
         )
 
 

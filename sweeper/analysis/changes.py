@@ -1,14 +1,22 @@
-"""What mattered: the change that each option makes, and what more tuning bought."""
+"""What mattered: the change that each config of a grid or an ablation makes."""
 
-import math
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 import pandas as pd
 
 from sweeper.analysis.evidence import accuracies
-from sweeper.analysis.intervals import Interval, mean_interval, standard_deviation, welch_interval
+from sweeper.analysis.intervals import (
+    Interval,
+    average,
+    intervals_together,
+    over_seeds,
+    standard_deviation,
+)
 from sweeper.analysis.tables import Table
-from sweeper.metrics import in_split, is_accuracy, is_minimised
+from sweeper.metrics import in_split, is_accuracy
+from sweeper.record.contestant_trials import figures, score_of
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
@@ -39,8 +47,17 @@ def changes_from_base(snapshot: Snapshot, metric: str) -> list[Changes]:
         metric = (
             in_split(metric, "val") if in_split(metric, "val") in sweep.metrics else "val/clean"
         )
-    arms = ([c for c in snapshot.candidates if c.first.arm == arm] for arm in sweep.arms)
+    arms = (across_searches(snapshot, arm) for arm in sweep.arms)
     return [_changes(snapshot, configs, metric) for configs in arms if len(configs) > 1]
+
+
+def across_searches(snapshot: Snapshot, arm: str) -> list[Candidate]:
+    """Each config once, with its seeds from every search, as a grid tries the same in each."""
+    merged: dict[str, Candidate] = defaultdict(Candidate)
+    for config in snapshot.candidates:
+        if config.first.arm == arm:
+            merged[config.first.config_id].search += config.search
+    return list(merged.values())
 
 
 def _changes(snapshot: Snapshot, configs: list[Candidate], metric: str) -> Changes:
@@ -50,6 +67,11 @@ def _changes(snapshot: Snapshot, configs: list[Candidate], metric: str) -> Chang
     # A grid may start with a point that can't be built.
     base = next((each for each in configs if each.first.point == first_values), configs[0])
     others = [config for config in configs if config is not base]
+    measured = over_seeds({c.first.key: scores_of(c, metric) for c in configs})
+    asked = {c.first.key: {c.first.key: 1.0, base.first.key: -1.0} for c in others}
+    asked = {key: weights for key, weights in asked.items() if weights.keys() <= measured.keys()}
+    found = intervals_together(list(asked.values()), measured, metric, len(others))
+    changes = dict(zip(asked, found, strict=True))
 
     rows = []
     for config in (base, *others):
@@ -58,18 +80,16 @@ def _changes(snapshot: Snapshot, configs: list[Candidate], metric: str) -> Chang
             "config": wording.settings(
                 {k: v for k, v in point.items() if v != base.first.point[k]}
             ),
-            "seeds": len(_scores(config, metric)),
+            "seeds": sum(t.state == "complete" and metric in t.metrics for t in config.search),
             "diverged": sum(trial.state == "diverged" for trial in config.search),
         }
         for name in shown:
-            scores = _scores(config, name)
-            row[f"{name} mean"] = mean_interval(scores).estimate
+            scores = scores_of(config, name)
+            row[f"{name} mean"] = average(scores)
             row[f"{name} sd"] = standard_deviation(scores)
         if config is base:
-            row["config"], change = f"base: {wording.settings(point)}", Interval()
-        else:
-            change = welch_interval(_scores(config, metric), _scores(base, metric), len(others))
-            change = change.clipped(metric, (1, -1))
+            row["config"] = f"base: {wording.settings(point)}"
+        change = changes.get(config.first.key, Interval())
         row |= {"change": change.estimate, "low": change.low, "high": change.high}
         rows.append(row | {"significant": change.excludes_zero})
     frame = pd.DataFrame(rows)
@@ -77,23 +97,9 @@ def _changes(snapshot: Snapshot, configs: list[Candidate], metric: str) -> Chang
     return Changes(arm, metric, frame, _table(snapshot, arm, metric, briefly, frame))
 
 
-def best_by_budget(snapshot: Snapshot, arm: str) -> list[float]:
-    """The best objective after each finished config; NaN until one is complete."""
-    objective, repeats = snapshot.sweep.objective, snapshot.sweep.search.repeats
-    better = min if is_minimised(objective) else max
-    best, history = math.nan, []
-    for config in snapshot.candidates:
-        if config.first.arm == arm and all(trial.is_over for trial in config.search):
-            if config.is_complete(repeats) and config.has(objective):
-                score = config.mean(objective)
-                best = score if math.isnan(best) else better(best, score)
-            history.append(best)
-    return history
-
-
-def _scores(config: Candidate, metric: str) -> list[float]:
-    complete = (trial.metrics for trial in config.search if trial.state == "complete")
-    return [metrics[metric] for metrics in complete if metric in metrics]
+def scores_of(config: Candidate, metric: str) -> list[float]:
+    """Of its repeats, with those that diverged."""
+    return figures(config.search, partial(score_of, metric=metric))
 
 
 def _table(

@@ -28,7 +28,8 @@ class Comparison:
     """A row for each contestant: its arm, mean, interval, seeds, costs and winning config."""
     pairs: pd.DataFrame
     """`difference` is a minus b; `significant` is whether `low` to `high` excludes zero, and
-    `equal` whether it lies within the margin.
+    `equal` whether it lies within the margin. That interval covers the seeds and the luck of the
+    search, and the one from `configs_low` to `configs_high` the seeds alone.
     `sampling_low` and `sampling_high` give the error from the choice of scored images."""
     effects: pd.DataFrame
     """A row for each varied value against its option's base."""
@@ -36,7 +37,9 @@ class Comparison:
     extensions: int
     """How often the sweep was given more to try after it began."""
     sentences: list[str]
-    """The verdict on each pair and effect, significant ones first, and on what has no score."""
+    """The verdict on each pair and effect, significant ones first, and on what has no score.
+    If anything is undecided, the last says what would decide it, and ends with `command`."""
+    command: str | None
     warnings: list[str]
     notes: list[str]
     """How the winners were chosen and measured, and what the intervals leave out."""
@@ -45,7 +48,7 @@ class Comparison:
     def __repr__(self) -> str:
         """A terminal gets what fits a screen or two. No warning is ever left out."""
         is_brief = terminal.width() is not None
-        blocks = [terminal.paragraphs(self._lead(is_brief))]
+        blocks = [self._verdict(is_brief)]
         for name, table in self.tables().items():
             if is_brief and name != "arms" and len(table.rows) > _MOST_ROWS:
                 left_out = f"Its {len(table.rows):,} rows are printed to a pipe or a file."
@@ -59,18 +62,34 @@ class Comparison:
         return in_notebook(
             html_paragraphs([answer(self)], "h4"),
             html_paragraphs(self._lead(is_brief=False)),
+            html_paragraphs([self.command] if self.command else [], "pre"),
             html_paragraphs([f"Warning: {warning}" for warning in self.warnings], "blockquote"),
             *(table.to_html() for table in self.tables().values()),
             f"<details><summary>Method</summary>{html_paragraphs(self.notes)}</details>",
         )
 
+    def _verdict(self, is_brief: bool, indent: str = "") -> str:
+        """The command is never wrapped, so that it can be pasted."""
+        text = terminal.paragraphs(self._lead(is_brief), indent, f"{indent}  ")
+        return f"{text}\n{indent}  {terminal.printable(self.command)}" if self.command else text
+
     def _lead(self, is_brief: bool) -> list[str]:
+        """The sentences, up to the command."""
         scope = [f"Among the configs{self._scope}:"] if self.where else []
-        if not is_brief or len(self.sentences) <= _MOST_SENTENCES:
-            return [*scope, *self.sentences]
-        more = len(self.sentences) - _MOST_SENTENCES
+        findings, step = self._findings, [self._step] if self.command else []
+        if not is_brief or len(findings) <= _MOST_SENTENCES:
+            return [*scope, *findings, *step]
+        more = len(findings) - _MOST_SENTENCES
         left_out = f"`sweeper compare` prints {wording.counted(more, 'more verdict')} to a pipe."
-        return [*scope, f"{answer(self)}.", *self.sentences[:_MOST_SENTENCES], left_out]
+        return [*scope, f"{answer(self)}.", *findings[:_MOST_SENTENCES], left_out, *step]
+
+    @property
+    def _findings(self) -> list[str]:
+        return self.sentences[:-1] if self.command else self.sentences
+
+    @property
+    def _step(self) -> str:
+        return self.sentences[-1].removesuffix(f" `{self.command}`")
 
     @property
     def changes(self) -> dict[str, pd.DataFrame]:
@@ -132,7 +151,7 @@ class Comparison:
             for pair in leader_first(self.pairs, self.metric).itertuples()
         ]
         unit = ", in points" if is_accuracy(self.metric) else ""
-        columns = ["Pair", "Difference", "95% over seeds", "95% over images", "Significant"]
+        columns = ["Pair", "Difference", "95% interval", "95% over images", "Significant"]
         caption = f"Differences in {self.label}{self._scope}{unit}, trained on {self.training_set}."
         return Table(caption, columns, rows)
 
@@ -160,7 +179,7 @@ class Comparison:
 def leader_first(pairs: pd.DataFrame, metric: str) -> pd.DataFrame:
     """As the sentences have them, so that a gap has the same sign wherever it is shown."""
     turned = pairs.assign(a=pairs["b"], b=pairs["a"], difference=-pairs["difference"])
-    for low, high in (("low", "high"), ("sampling_low", "sampling_high")):
+    for low, high in ((f"{of}low", f"{of}high") for of in ("", "sampling_", "configs_")):
         turned[low], turned[high] = -pairs[high], -pairs[low]
     return pairs.mask((pairs["difference"] < 0) != is_minimised(metric), turned, axis=0)
 

@@ -14,7 +14,7 @@ from sweeper.spec.sweep import Sweep
 
 COLUMNS = [
     *("arm", "option", "value", "base", "difference", "low", "high", "significant"),
-    *("equal", "depends_on", "sentence"),
+    *("equal", "depends_on", "sentence", "configs_low", "configs_high"),
 ]
 
 
@@ -35,28 +35,29 @@ def effects(judge: Judge) -> pd.DataFrame:
     asked = [(effect, _splits(judge.sweep, effect)) for effect in effects_asked(judge.sweep)]
     checks = [weights for _, splits in asked for split in splits for weights in split.differences()]
     # Each dependence is met twice, once from each of its two options.
-    distinct = {frozenset(weights.items()): weights for weights in checks}
-    dependences = judge.count(distinct.values())
-    rows = [_row(judge, effect, splits, dependences) for effect, splits in asked]
+    distinct = {frozenset(each.items()): each for each in checks if judge.can_measure(each)}
+    intervals = judge.together(list(distinct.values()))
+    found = {key for key, each in zip(distinct, intervals, strict=True) if each.excludes_zero}
+    rows = []
+    for effect, splits in asked:
+        decisive = [
+            s for s in splits if any(frozenset(d.items()) in found for d in s.differences())
+        ]
+        rows.append(_row(judge, effect, splits, decisive))
     frame = pd.DataFrame(rows, columns=COLUMNS, dtype=object)
-    kinds = dict.fromkeys(("difference", "low", "high"), float)
+    kinds = dict.fromkeys(("difference", "low", "high", "configs_low", "configs_high"), float)
     return frame.astype(kinds | {"significant": bool, "equal": bool})
 
 
-def _row(judge: Judge, effect: Effect, splits: list[_Split], dependences: int) -> list[Any]:
+def _row(judge: Judge, effect: Effect, splits: list[_Split], decisive: list[_Split]) -> list[Any]:
     change = judge.interval(effect.weights)
-    decisive = [
-        split
-        for split in splits
-        if any(judge.interval(each, dependences).excludes_zero for each in split.differences())
-    ]
     # Effects that cancel on average are not equal to nothing.
-    is_equal = change.is_within(judge.margin) and not decisive
+    is_equal = judge.is_equal(effect.weights) and not decisive
     others = [split.option for split in splits]
     sentence = sentences.of_effect(judge, effect, change, is_equal, others)
     for split in decisive:
         apart = (
-            f"{wording.gap(judge.interval(part).estimate, judge.metric, '+')} at {value}"
+            f"{wording.gap(judge.of_configs(part).estimate, judge.metric, '+')} at {value}"
             for value, part in split.parts.items()
         )
         sentence += (
@@ -68,6 +69,7 @@ def _row(judge: Judge, effect: Effect, splits: list[_Split], dependences: int) -
         is_equal,
         [split.option for split in decisive],
         sentence,
+        *judge.of_configs(effect.weights)[1:],
     ]
 
 

@@ -1,10 +1,11 @@
 """What each option of a grid is worth, on average over the grid's other options."""
 
-from statistics import fmean
 from typing import Any, NamedTuple
 
-from sweeper.analysis.intervals import Interval, weighted_interval
+from sweeper.analysis.changes import across_searches, scores_of
+from sweeper.analysis.intervals import Interval, intervals_together, over_seeds
 from sweeper.record.snapshot import Snapshot
+from sweeper.spec.contrasts import mean_difference
 from sweeper.spec.space import Point
 
 
@@ -15,7 +16,7 @@ class GridEffect(NamedTuple):
     interval: Interval
     """Over seeds, and corrected for the number of effects in the arm."""
     differences: list[float]
-    """For each pair of complete configs that differ in this option alone."""
+    """For each pair of scored configs that differ in this option alone."""
 
 
 def grid_effects(snapshot: Snapshot, arm: str, metric: str) -> list[GridEffect]:
@@ -27,26 +28,29 @@ def grid_effects(snapshot: Snapshot, arm: str, metric: str) -> list[GridEffect]:
     def place(point: Point) -> str:
         return repr([point.get(key) for key in axes])
 
-    complete = [config for config in snapshot.ranking(arm) if config.has(metric)]
-    complete.sort(key=lambda config: config.first.number)
-    scores = {place(c.first.point): [t.metrics[metric] for t in c.search] for c in complete}
+    configs = across_searches(snapshot, arm)
+    measured = over_seeds({place(c.first.point): scores_of(c, metric) for c in configs})
+    points = [c.first.point for c in configs if place(c.first.point) in measured]
     asked = [
         (option, axis.at(position), axis.at(0))
         for option, axis in axes.items()
         for position in range(1, int(axis.count))
     ]
-    effects = []
+    matched = []
     for option, value, base in asked:
         pairs = [
-            (scores[changed], scores[place(point)])
-            for point in (config.first.point for config in complete)
+            (changed, place(point))
+            for point in points
             if repr(point.get(option)) == repr(base)
-            and (changed := place(point | {option: value})) in scores
+            and (changed := place(point | {option: value})) in measured
         ]
         if pairs:
-            share = 1 / len(pairs)
-            terms = [term for a, b in pairs for term in ((share, a), (-share, b))]
-            interval = weighted_interval(terms, len(asked)).clipped(metric, (1, -1))
-            differences = [fmean(a) - fmean(b) for a, b in pairs]
-            effects.append(GridEffect(option, value, base, interval, differences))
-    return effects
+            matched.append((option, value, base, pairs))
+    weights = [mean_difference(pairs) for *_, pairs in matched]
+    intervals = intervals_together(weights, measured, metric, len(asked))
+    return [
+        GridEffect(
+            option, value, base, interval, [measured[a].mean - measured[b].mean for a, b in pairs]
+        )
+        for (option, value, base, pairs), interval in zip(matched, intervals, strict=True)
+    ]

@@ -9,10 +9,10 @@ from scipy.special import fdtrc
 
 from sweeper.analysis.tried import Tried
 from sweeper.metrics import is_minimised
-from sweeper.record.precision import ALPHA
 from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.space import Choice, Range
 from sweeper.spec.sweep import Sweep
+from sweeper.stats.spread import ALPHA
 
 # tests/analysis/test_importance_calibration.py is the evidence for these.
 SAMPLERS_CHECKED = ("random", "qmc", "tpe")

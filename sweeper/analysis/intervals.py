@@ -1,14 +1,16 @@
-"""Confidence intervals: over seeds, and over the images that were scored."""
+"""Confidence intervals: over seeds and searches, and over the images that were scored."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, variance
 from typing import NamedTuple
 
 import numpy as np
 
 from sweeper.metrics import is_accuracy, is_calibration
-from sweeper.record.precision import ALPHA, Term, half_width
+from sweeper.spec.contrasts import Weights
+from sweeper.stats.measurement import Contrast, Measurement, reaches_together, sharing_variance
+from sweeper.stats.spread import ALPHA, Spread
 
 _RESAMPLES = 10_000
 
@@ -54,25 +56,50 @@ def standard_deviation(scores: Sequence[float]) -> float:
     return math.sqrt(variance(scores)) if len(scores) > 1 else math.nan
 
 
-def mean_interval(scores: Sequence[float]) -> Interval:
-    """Student's interval. Scores that are all equal say nothing of the spread, and give none."""
-    return weighted_interval([(1, scores)])
+def average(scores: Sequence[float]) -> float:
+    return fmean(scores) if scores else math.nan
 
 
-def welch_interval(a: Sequence[float], b: Sequence[float], comparisons: int = 1) -> Interval:
-    """The mean of `a` minus that of `b`."""
-    return weighted_interval([(1, a), (-1, b)], comparisons)
+def over_seeds(scores: Mapping[str, Sequence[float]]) -> dict[str, Measurement]:
+    """Of configs that no search chose. Those without a score are left out."""
+    return sharing_variance(
+        {
+            name: Measurement(fmean(own), 1, len(own), Spread.within([own]))
+            for name, own in scores.items()
+            if own
+        }
+    )
 
 
-def weighted_interval(
-    samples: Sequence[tuple[float, Sequence[float]]], comparisons: int = 1
-) -> Interval:
-    """A weighted sum of means, widened so that `comparisons` intervals hold together."""
-    if not all(scores for _, scores in samples):
-        return Interval()
-    estimate = sum(weight * fmean(scores) for weight, scores in samples)
-    terms = [Term(weight, scores, len(scores)) for weight, scores in samples]
-    return Interval.around(estimate, half_width(terms, comparisons))
+def interval_of(contrast: Contrast, reach: float, metric: str, weights: Weights) -> Interval:
+    return Interval.around(contrast.estimate, reach).clipped(metric, weights.values())
+
+
+def own_intervals(
+    alone: Mapping[str, Measurement], metric: str, can_be_negative: bool = False
+) -> dict[str, Interval]:
+    """Each contestant's own interval."""
+    measured, signs = sharing_variance(alone), (1, -1) if can_be_negative else (1,)
+    means = {name: Contrast({name: 1}, measured) for name in measured}
+    return {
+        name: Interval.around(mean.estimate, mean.reach()).clipped(metric, signs)
+        for name, mean in means.items()
+    }
+
+
+def intervals_together(
+    comparisons: Sequence[Weights],
+    measured: Mapping[str, Measurement],
+    metric: str,
+    count: int | None = None,
+) -> list[Interval]:
+    """Corrected for each other, or for `count` comparisons among which they were picked."""
+    contrasts = [Contrast(weights, measured) for weights in comparisons]
+    reaches = reaches_together(contrasts, count or len(contrasts))
+    return [
+        interval_of(contrast, reach, metric, weights)
+        for contrast, reach, weights in zip(contrasts, reaches, comparisons, strict=True)
+    ]
 
 
 def bootstrap_interval(values: np.ndarray, source: np.ndarray) -> Interval:

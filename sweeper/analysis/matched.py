@@ -3,12 +3,14 @@
 Shifted accuracy rises with clean accuracy, so a model can look robust by being trained further.
 """
 
+from functools import partial
 from itertools import pairwise
 
 import pandas as pd
 
-from sweeper.analysis.evidence import gather
-from sweeper.analysis.intervals import mean_interval
+from sweeper.analysis.intervals import own_intervals
+from sweeper.record.contestant_trials import gather
+from sweeper.record.precision import measure_figure
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 
@@ -39,18 +41,23 @@ def matched_accuracy(snapshot: Snapshot, metric: str) -> pd.DataFrame:
     The levels are each arm's own ceiling: the highest clean accuracy that all its seeds reach. An
     arm counts at a level only if all its seeds pass through it, since a subset would be biased.
     """
-    tracks = {
-        each.arm: [track(trial, metric) for trial in each.complete()] for each in gather(snapshot)
-    }
+    gathered = {each.arm: each for each in gather(snapshot)}
+    tracks = {arm: [track(t, metric) for t in each.complete()] for arm, each in gathered.items()}
     tracks = {arm: seeds for arm, seeds in tracks.items() if seeds and all(seeds)}
     ceilings = {min(max(points)[0] for points in seeds) for seeds in tracks.values()}
+
+    def read_off(level: float, trial: Trial) -> float | None:
+        return shifted_at(track(trial, metric), level) if trial.state == "complete" else None
+
     rows = []
     for level in sorted(ceilings, reverse=True):
-        at_level = []
-        for arm, seeds in tracks.items():
-            scores = [y for points in seeds if (y := shifted_at(points, level)) is not None]
-            if len(scores) == len(seeds):
-                at_level.append((level, arm, *mean_interval(scores).clipped(metric), len(scores)))
-        if len(at_level) > 1:
-            rows += at_level
+        measured = {
+            arm: found
+            for arm, seeds in tracks.items()
+            if all(shifted_at(points, level) is not None for points in seeds)
+            and (found := measure_figure(gathered[arm], partial(read_off, level)))
+        }
+        if len(measured) > 1:
+            intervals = own_intervals(measured, metric).items()
+            rows += [(level, arm, *interval, len(tracks[arm])) for arm, interval in intervals]
     return pd.DataFrame(rows, columns=["clean", "arm", "mean", "low", "high", "seeds"])

@@ -12,7 +12,7 @@ def headline(snapshot: Snapshot) -> Headline:
     found = compare(snapshot)
     scores = {
         row["contestant"]: f"It scores {wording.level(row['mean'], found.metric)} on "
-        f"{found.label} ({wording.counted(row['seeds'], 'seed')})."
+        f"{found.label} ({wording.counted(row['seeds'] + row['diverged'], 'seed')})."
         for row in found.arms.to_dict("records")
         if row["seeds"]
     }

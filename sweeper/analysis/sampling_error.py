@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sweeper.analysis.intervals import ALPHA, Interval, bootstrap_interval
+from sweeper.analysis.intervals import Interval, bootstrap_interval
 from sweeper.analysis.predictions import Predictions
+from sweeper.stats.spread import ALPHA
 
 _RESAMPLES, _AT_ONCE = 2000, 100
 

@@ -22,12 +22,12 @@ class Tried(NamedTuple):
 def configs_tried(snapshot: Snapshot) -> list[Tried]:
     """In the order in which they began."""
     sweep, tried = snapshot.sweep, []
-    winners = {arm: snapshot.winner(arm) for arm in sweep.arms}
+    winners = {each.first.key for arm in sweep.arms for each in snapshot.winners(arm)}
     for config in snapshot.candidates:
         first, state = config.first, state_of(config, sweep.search.repeats)
         is_scored = state in ("complete", "pruned") and config.has(sweep.objective)
         score = config.mean(sweep.objective) if is_scored else math.nan
-        is_winner = config is winners[first.arm]
+        is_winner = first.key in winners
         tried.append(Tried(first.arm, first.config_id, first.point, state, score, is_winner))
     return tried
 

@@ -22,6 +22,7 @@ from sweeper.cli.common import (
     say,
 )
 from sweeper.errors import InputError
+from sweeper.record.locations import location_flags
 
 if TYPE_CHECKING:
     from sweeper.results import Results
@@ -52,7 +53,8 @@ def compare(
     from sweeper.analysis.across_sweeps import combine
 
     snapshot, metric = combine([load_snapshot(name, home, tracking_uri) for name in names], metric)
-    comparison = verdict.compare(snapshot, metric, parse_conditions(where), arms or ())
+    flags = location_flags(home, tracking_uri)
+    comparison = verdict.compare(snapshot, metric, parse_conditions(where), arms or (), flags)
     if as_json:
         print_json(comparison.to_json())
     elif markdown or latex:

@@ -1,7 +1,5 @@
 """What `run` and `score` print when they end."""
 
-from statistics import fmean
-
 from sweeper import terminal
 from sweeper.analysis.comparison import Comparison
 from sweeper.cli.common import note, print_table, say
@@ -48,17 +46,17 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
 
 
 def _loss(snapshot: Snapshot, arm: str) -> str:
-    if (winner := snapshot.winner(arm)) is None:
+    if not (winners := snapshot.winners(arm)):
         return f"no config of {arm} completed. `sweeper trials {snapshot.sweep.name}` says why."
-    if missing := len(winner.missing_repeats("confirm", snapshot.sweep.search.confirm)):
+    confirm = snapshot.sweep.search.confirm
+    if missing := sum(len(winner.missing_repeats("confirm", confirm)) for winner in winners):
         return f"{missing} of {arm}'s confirmations failed. Running the sweep again retries them."
     return ""
 
 
 def _print_verdict(comparison: Comparison) -> None:
-    warnings = (f"Warning: {text}" for text in comparison.warnings)
-    lines = [*comparison._lead(is_brief=True), *warnings]
-    say(f"Verdict:\n{terminal.paragraphs(lines, '  ', '    ')}\n")
+    warnings = terminal.paragraphs(comparison.warnings, "  Warning: ", "    ")
+    say("\n".join(filter(None, ["Verdict:", comparison._verdict(True, "  "), warnings])) + "\n")
 
 
 def print_further_scores(snapshot: Snapshot, metrics: list[str]) -> None:
@@ -76,7 +74,7 @@ def _print_configs(
         [
             config.first.key,
             *(_mean(config, m) for m in metrics),
-            wording.settings(config.first.point),
+            wording.described(config.first.arm, config.first.point),
         ]
         for config in configs
     ]
@@ -84,6 +82,5 @@ def _print_configs(
 
 
 def _mean(config: Candidate, metric: str) -> str:
-    trials = config.tested if metric.startswith("test/") else config.search
-    values = [trial.metrics[metric] for trial in trials if metric in trial.metrics]
-    return wording.level(fmean(values), metric) if values else ""
+    mean = config.reported(metric)
+    return "" if mean is None else wording.level(mean, metric)

@@ -14,6 +14,7 @@ from sweeper.spec.configs import Configs
 from sweeper.spec.search_notes import search_notes
 from sweeper.spec.space import Point, Varied, arm_of
 from sweeper.spec.sweep import Sweep
+from sweeper.stats.measurement import Effort
 from sweeper.trial.rehearsal import model_warnings, rehearse_trials
 
 _SAMPLED, _FEWEST_SAMPLED = 200, 10
@@ -30,13 +31,15 @@ def print_preview(sweep: Sweep, data_folder: Path | None = None) -> None:
     say(f"{sweep.name}: trains on {sweep.training_set}; scores {scored}.")
     say(
         f"Objective {', '.join(sweep.objectives)}; sampler {search.sampler}; pruner "
-        f"{search.pruner}; repeats {search.repeats}; confirmations {search.confirm}."
+        f"{search.pruner}; searches {search.searches}; repeats {search.repeats}; "
+        f"confirmations {search.confirm}."
     )
     for note in search_notes(sweep):
         say(note)
     if search.margin:
         margin = wording.gap(search.margin, sweep.tested_accuracy)
-        say(f"To decide gaps of {margin}, up to {search.max_confirm} confirmations may run.")
+        most = Effort(max(search.searches, search.max_searches), search.max_confirm)
+        say(f"To decide gaps of {margin}, each contestant may get up to {most}.")
     doubts = print_data(sweep, data_folder)
     for name in sweep.arm_names:
         _print_arm(sweep, name)

@@ -16,6 +16,7 @@ from sweeper.cli.common import (
     parse_conditions,
     print_json,
     print_table,
+    say,
 )
 from sweeper.errors import InputError
 from sweeper.metrics import GRADIENTS, SPLITS, split_of
@@ -73,7 +74,7 @@ def trials(
                     wording.level(trial.metrics[m], m) if m in trial.metrics else ""
                     for m in metrics
                 ),
-                f"{wording.settings(trial.point)}  {trial.reason}".strip(),
+                f"{wording.described(trial.arm, trial.point)}  {trial.reason}".strip(),
             ]
             for trial in sorted(snapshot.trials, key=lambda trial: (trial.arm, trial.number))
         ]
@@ -92,6 +93,7 @@ def best(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Show the best config, chosen on validation data."""
+    from sweeper.record.selection import ranked
     from sweeper.results import Results
     from sweeper.spec import wording
     from sweeper.spec.document import to_yaml
@@ -99,7 +101,8 @@ def best(
     conditions = parse_conditions(where)
     snapshot = load_snapshot(name, home, tracking_uri)
     sweep = snapshot.sweep
-    found = Results(snapshot).best(metric, arm=arm, max_params=max_params, where=conditions)
+    results = Results(snapshot)
+    found = results.best(metric, arm=arm, max_params=max_params, where=conditions)
     if as_json:
         fields: dict[str, Any] = {k: v for k, v in vars(found).items() if not k.startswith("_")}
         about = {"data": sweep.training_set, "zero_shot": sweep.zero_shot}
@@ -108,7 +111,7 @@ def best(
         return
     title = (
         f"Best by {sweep.label(metric or sweep.objective)}, trained on {sweep.training_set}: arm "
-        f"{found.arm}, {'confirmed' if found.confirmed else 'not confirmed'}, run {found.run_id}"
+        f"{found.contestant}, {'' if found.confirmed else 'not '}confirmed, run {found.run_id}"
     )
     shown = {metric or sweep.objective, *sweep.suite.overview(found.metrics)}
     rows = [
@@ -117,4 +120,14 @@ def best(
         if key in shown or split_of(key) not in (*SPLITS, GRADIENTS)
     ]
     print_table(["metric", "mean"], rows, title)
+    if found.diverged:
+        seeds = wording.counted(found.diverged, "confirmation")
+        say(f"{seeds} of this config diverged. In its test accuracies, each counts as 0%.")
+    by = metric or sweep.objective
+    ranking = ranked(results._select(arm, max_params, conditions), by, sweep.search.repeats)
+    tied = len(
+        {(c.first.arm, c.first.config_id) for c in ranking if c.loss(by) == ranking[0].loss(by)}
+    )
+    if tied > 1:
+        say(f"{tied} configs tie for first place. {wording.TIE_RULE}")
     print(f"\n{to_yaml({found.arm: found.config})}", end="")

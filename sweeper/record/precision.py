@@ -1,70 +1,127 @@
-"""How precisely seeds measure a comparison, and how many of them a margin calls for.
+"""How precisely a contestant's trials measure it, and what more a margin calls for.
 
-Seeds are added by Stein's two stages. The first `search.confirm` seeds of each contestant give the
-spread, and the spread alone decides how many seeds there are in all. A mean is independent of the
-spread, so an interval from that first spread and the mean of all seeds keeps its level.
+A margin follows Stein's two stages. The trials that the spec asks for give the spreads, and those
+alone decide how many trials there are in all. The gap itself plays no part.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from statistics import variance
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from statistics import fmean, harmonic_mean
 
-import scipy
-
-from sweeper.record.selection import Candidate
+from sweeper.metrics import in_split, is_accuracy, is_scored
+from sweeper.record.contestant_trials import (
+    Evidence,
+    Figure,
+    SearchResult,
+    figures,
+    gather,
+    score_of,
+)
+from sweeper.record.snapshot import Snapshot
+from sweeper.record.trials import Trial
 from sweeper.spec.contrasts import asked
-from sweeper.spec.sweep import Sweep
+from sweeper.stats.luck import luck_carried_over, luck_of_one_search, luck_of_searches
+from sweeper.stats.measurement import Contrast, Effort, Measurement, sharing_variance
+from sweeper.stats.planning import Goal, plan_for
+from sweeper.stats.spread import NO_SPREAD, Spread
 
-ALPHA = 0.05
-
-
-class Term(NamedTuple):
-    """One contestant's part in a weighted sum of means."""
-
-    weight: float
-    spread_from: Sequence[float]
-    """The scores that its variance is taken from."""
-    seeds: int
-    """How many scores its mean is of."""
+SEARCHES_TO_SEE_LUCK = 3
 
 
-def half_width(terms: Sequence[Term], comparisons: int = 1) -> float:
-    """Of Welch's interval, widened so that `comparisons` such intervals hold together.
+def measure(evidence: Evidence, metric: str) -> Measurement | None:
+    """None for a contestant that has no score."""
+    if not evidence.scores(metric):
+        return None
 
-    NaN where a term has one score, or where no term's scores differ.
-    """
-    if any(len(term.spread_from) < 2 for term in terms):
-        return math.nan
-    parts = [term.weight**2 * variance(term.spread_from) / term.seeds for term in terms]
-    if not (total := sum(parts)):
-        return math.nan
-    freedom = 1 / sum(
-        (part / total) ** 2 / (len(term.spread_from) - 1)
-        for part, term in zip(parts, terms, strict=True)
-    )
-    return -float(scipy.special.stdtrit(freedom, ALPHA / comparisons / 2)) * math.sqrt(total)
+    def luck(search: SearchResult, noise: Spread) -> Spread:
+        # Configs that lost were never tested, so their validation scores stand in.
+        for seen in (in_split(metric, "val"), metric) if is_scored(metric) else (metric,):
+            if (found := _luck_in(search, partial(score_of, metric=seen))).is_known:
+                return found
+        if not (is_accuracy(metric) and is_accuracy(evidence.objective)):
+            return Spread()
+        known = _luck_in(search, partial(score_of, metric=evidence.objective))
+        levels = search.ranking[0].mean(evidence.objective), fmean(evidence.scores(metric))
+        return luck_carried_over(known, *levels, noise)
+
+    return _measure(evidence, partial(score_of, metric=metric), luck)
 
 
-def seeds_needed(sweep: Sweep, winners: Mapping[str, Candidate]) -> int:
-    """The confirmations for every contestant alike, whatever `search.max_confirm` allows.
+def measure_figure(evidence: Evidence, figure: Figure) -> Measurement | None:
+    """For a figure that is worked out from validation scores, which every trial has."""
+    return _measure(evidence, figure, lambda search, noise: _luck_in(search, figure))
+
+
+def measure_all(gathered: Iterable[Evidence], metric: str) -> dict[str, Measurement]:
+    return {each.arm: found for each in gathered if (found := measure(each, metric))}
+
+
+def _measure(
+    evidence: Evidence, figure: Figure, luck: Callable[[SearchResult, Spread], Spread]
+) -> Measurement | None:
+    scored = [(s, scores) for s in evidence.searches if (scores := figures(s.seeds, figure))]
+    if not scored:
+        return None
+    by_config: dict[str, list[Trial]] = defaultdict(list)
+    for trial in evidence.seeds:
+        by_config[trial.config_id].append(trial)
+    noise = Spread.within(figures(seeds, figure) for seeds in by_config.values())
+    means = [fmean(scores) for _, scores in scored]
+    seeds = harmonic_mean([len(scores) for _, scores in scored])
+    found = Measurement(fmean(means), len(means), seeds, noise)
+    if evidence.first_seeds:
+        first = ([t for t in own if t.repeat < evidence.first_seeds] for own in by_config.values())
+        found = replace(found, first_noise=Spread.within(figures(own, figure) for own in first))
+    if evidence.is_exhausted and len(by_config) == 1:
+        return found
+    between = Spread.within([means])
+    if between.is_known and not noise.is_known:
+        # With one seed for each winner, the spread between them holds that of the seeds.
+        return replace(found, noise=NO_SPREAD, first_noise=None, luck=between)
+    alone = [luck(search, noise) for search, _ in scored]
+    if not between.is_known:
+        return replace(found, luck=alone[0])
+    return replace(found, luck=luck_of_searches(between, noise.variance / seeds, alone))
+
+
+def _luck_in(search: SearchResult, figure: Figure) -> Spread:
+    scores = (figures(config.search, figure) for config in search.ranking)
+    return luck_of_one_search([fmean(each) for each in scores if each], search.tried, search.blind)
+
+
+def plan_for_margin(snapshot: Snapshot) -> Effort:
+    """For every contestant alike, within `search.max_searches` and `search.max_confirm`.
 
     An interval that reaches half the margin each way either excludes zero or lies within the
     margin, so every comparison ends in a verdict.
     """
-    search, metric = sweep.search, sweep.tested_accuracy
+    sweep, search = snapshot.sweep, snapshot.sweep.search
     assert search.margin
-    first = {
-        name: [
-            trial.metrics[metric]
-            for trial in winner.confirmations
-            if trial.state == "complete" and trial.repeat < search.confirm
-        ]
-        for name, winner in winners.items()
-    }
-    comparisons, needed = asked(sweep), search.confirm
-    for weights in comparisons:
-        terms = [Term(weight, first.get(name, ()), 1) for name, weight in weights.items()]
-        if not math.isnan(of_one_seed := half_width(terms, len(comparisons))):
-            needed = max(needed, math.ceil((2 * of_one_seed / search.margin) ** 2))
-    return needed
+    first_stage = [
+        trial
+        for trial in snapshot.trials
+        if trial.search < search.searches
+        if trial.stage == "search" or trial.repeat < search.confirm
+    ]
+    gathered = gather(replace(snapshot, trials=first_stage))
+    measured = sharing_variance(measure_all(gathered, sweep.tested_accuracy))
+    comparisons = [weights for weights in asked(sweep) if weights.keys() <= measured.keys()]
+    goals = [
+        Goal(weights, search.margin / 2)
+        for weights in comparisons
+        if not math.isnan(Contrast(weights, measured).reach())
+    ]
+    least = Effort(search.searches, search.confirm)
+    most = Effort(max(search.searches, search.max_searches), search.max_confirm)
+    if not all(measured[name].luck.is_known for weights in comparisons for name in weights):
+        seeing = min(SEARCHES_TO_SEE_LUCK, most.searches)
+        least = least._replace(searches=max(least.searches, seeing))
+    configs = sum(each.tried for each in gathered) * search.repeats
+
+    def trials(plan: Effort) -> int:
+        return plan.searches * (configs + plan.seeds * len(gathered))
+
+    return plan_for(goals, measured, len(comparisons), least, most, trials)[0]

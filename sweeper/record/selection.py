@@ -1,14 +1,22 @@
 """Choosing among configs: pure functions of trial records, shared by the search and by queries."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from sweeper.metrics import is_accuracy, is_minimised
+from sweeper.metrics import is_accuracy, is_calibration, is_minimised
 from sweeper.record.trials import Stage, Trial
 
-DIVERGED_ACCURACY = 0.0
-"""A model whose weights are no longer numbers gets no image right."""
+_WORST_LOG_LOSS = -math.log(1e-12)
+"""Scoring gives no label a lower probability."""
+
+
+def diverged_score(metric: str) -> float | None:
+    """What a seed that diverged counts as: the worst that the metric can be, if it has a worst."""
+    if is_calibration(metric):
+        return _WORST_LOG_LOSS if metric.endswith("/log_loss") else 1.0
+    return 0.0 if is_accuracy(metric) else None
 
 
 @dataclass
@@ -65,9 +73,9 @@ class Candidate:
         if not trials or not all(metric in trial.metrics for trial in trials):
             return None
         scores = [trial.metrics[metric] for trial in trials]
-        return fmean(
-            scores + [DIVERGED_ACCURACY] * self.diverged * (is_test and is_accuracy(metric))
-        )
+        if is_test and (worst := diverged_score(metric)) is not None:
+            scores += [worst] * self.diverged
+        return fmean(scores)
 
 
 def candidates(trials: Iterable[Trial]) -> list[Candidate]:

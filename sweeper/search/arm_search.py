@@ -1,4 +1,4 @@
-"""One arm's course: its search, then its winner's confirmations; and whose weights stay."""
+"""One search: its configs, then its winner's confirmations; and whose weights stay."""
 
 import time
 from collections import deque
@@ -10,20 +10,25 @@ from sweeper.record.trials import PREDICTIONS, WEIGHTS, Stage, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.search.study import Proposal, Study
 from sweeper.seeds import derive_seed
-from sweeper.spec.sweep import COSTS
+from sweeper.spec.sweep import COSTS, Sweep
 
 _Planned = tuple[Proposal, Stage, int]
 
 
 class ArmSearch:
     def __init__(
-        self, name: str, workspace: Workspace, numbers: Iterator[int], notify: Callable[[str], None]
+        self,
+        name: str,
+        index: int,
+        workspace: Workspace,
+        numbers: Iterator[int],
+        notify: Callable[[str], None],
     ) -> None:
-        """`numbers` are for new trials, and are shared by an arm's contestants."""
-        self.name, self._numbers, self._notify = name, numbers, notify
-        self.study = Study(workspace.header.sweep, name)
-        self._workspace, self._sweep = workspace, workspace.header.sweep
-        self._search = self._sweep.search
+        """The contestant's search of that `index`. `numbers` are for the new trials of its arm."""
+        self.name, self.index, self._numbers, self._notify = name, index, numbers, notify
+        self._workspace, self._sweep = workspace, _reseeded(workspace.header.sweep, index)
+        self.study, self._search = Study(self._sweep, name), self._sweep.search
+        self._seeds = self._search.confirm
         self._keys: dict[str, list[str]] = {}
         """The trials of each config."""
         self._undecided: set[str] = set()
@@ -32,7 +37,7 @@ class ArmSearch:
         self._planned: deque[_Planned] = deque()
         self._proposing = True
         self._confirming = False
-        trials = [trial for trial in workspace.trials.values() if trial.arm == name]
+        trials = [t for t in workspace.trials.values() if (t.arm, t.search) == (name, index)]
         self.started = len(trials)
         for config in candidates(trials):
             self._replay(config)
@@ -51,7 +56,7 @@ class ArmSearch:
     def unstarted(self) -> int:
         """The most trials that may yet be created."""
         searches = max(0, self.budget - self.configs) * self._search.repeats
-        return len(self._planned) + searches + (0 if self._confirming else self._search.confirm)
+        return len(self._planned) + searches + (0 if self._confirming else self._seeds)
 
     @property
     def is_searched(self) -> bool:
@@ -77,6 +82,7 @@ class ArmSearch:
             seed=derive_seed(self._search.seed, self.name, stage, config, repeat),
             metrics=proposal.costs,
             started=time.time(),
+            search=self.index,
         )
         self.started += 1
         self._keys[proposal.config_id].append(trial.key)
@@ -100,12 +106,11 @@ class ArmSearch:
             self._undecided.clear()
         return unasked or abandoned
 
-    def confirm_further(self, seeds: int) -> int:
-        """Plan confirmations beyond `search.confirm`, up to `seeds` in all; returns how many."""
-        winner = self.winner()
-        assert winner and not self._planned
-        self._plan_missing(winner, "confirm", seeds, first=self._search.confirm)
-        return len(self._planned)
+    def confirm_further(self, seeds: int) -> None:
+        """Give the winner `seeds` confirmations in all, now or once there is one."""
+        first, self._seeds = self._seeds, seeds
+        if self._confirming and (winner := self.winner()):
+            self._plan_missing(winner, "confirm", seeds, first)
 
     def winner(self) -> Candidate | None:
         configs = (self._candidate(config_id) for config_id, keys in self._keys.items() if keys)
@@ -149,7 +154,7 @@ class ArmSearch:
             return
         self._confirming = True
         if winner := self.winner():
-            self._plan_missing(winner, "confirm", self._search.confirm)
+            self._plan_missing(winner, "confirm", self._seeds)
 
     def _plan_missing(self, config: Candidate, stage: Stage, wanted: int, first: int = 0) -> None:
         trial = config.first
@@ -179,3 +184,9 @@ class ArmSearch:
                     gone = {WEIGHTS} if trial.is_tested else {WEIGHTS, PREDICTIONS}
                     files = {name: crc for name, crc in trial.files.items() if name not in gone}
                     self._workspace.save(replace(trial, files=files), durable=False)
+
+
+def _reseeded(sweep: Sweep, index: int) -> Sweep:
+    """Every draw of a search derives from `search.seed`, so another seed makes it independent."""
+    seed = derive_seed(sweep.search.seed, "search", index) if index else sweep.search.seed
+    return sweep.model_copy(update={"search": sweep.search.model_copy(update={"seed": seed})})

@@ -2,13 +2,14 @@
 
 from collections import Counter, deque
 from dataclasses import replace
-from itertools import count
+from itertools import count, product
 from math import inf
 from time import monotonic, time
 from typing import Any
 
 from sweeper.errors import SweeperError
-from sweeper.record.precision import seeds_needed
+from sweeper.record.precision import plan_for_margin
+from sweeper.record.selection import ranked
 from sweeper.record.trials import PROBES, WEIGHTS, Evaluation, State, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.search.arm_search import ArmSearch
@@ -30,13 +31,13 @@ class Scheduler:
     def __init__(self, workspace: Workspace, progress: Observer) -> None:
         self._workspace, self._progress = workspace, progress
         self._sweep = workspace.header.sweep
-        numbers = {arm: count(workspace.next_number(arm)) for arm in self._sweep.arm_names}
-        self._arms = {
-            name: ArmSearch(name, workspace, numbers[arm_of(name)], progress.notify)
-            for name in self._sweep.arms
-        }
+        self._numbers = {arm: count(workspace.next_number(arm)) for arm in self._sweep.arm_names}
+        self._searches: dict[tuple[str, int], ArmSearch] = {}
+        # A margin may have added searches.
+        begun = max((trial.search + 1 for trial in workspace.trials.values()), default=0)
+        self._open_searches(max(self._sweep.search.searches, begun))
         self._waiting = deque(trial.key for trial in workspace.trials.values() if not trial.is_over)
-        self._unprobed = set(self._arms) if self._sweep.probes else set()
+        self._unprobed = set(self._sweep.arms) if self._sweep.probes else set()
         self._probes: deque[Probing] = deque()
         self._running: dict[str, Assignment] = {}
         self._unsaved: dict[str, list[Evaluation]] = {}
@@ -55,19 +56,20 @@ class Scheduler:
     def outstanding(self) -> int:
         """The most jobs that are running or may yet run."""
         probing = sum(isinstance(job, Probing) for job in self._running.values())
-        transfers = self._owes_transfers * len(self._arms)
+        transfers = self._owes_transfers * len(self._sweep.arms)
         return self._trials_to_come + probing + len(self._unprobed) + len(self._probes) + transfers
 
     @property
     def _trials_to_come(self) -> int:
         training = sum(not isinstance(job, Probing) for job in self._running.values())
-        return training + len(self._waiting) + sum(arm.unstarted for arm in self._arms.values())
+        unstarted = sum(search.unstarted for search in self._searches.values())
+        return training + len(self._waiting) + unstarted
 
     @property
     def demand(self) -> int:
         """The most jobs that could run at once."""
-        parallel = self._sweep.search.parallel
-        return min(self.outstanding, parallel * len(self._arms)) if parallel else self.outstanding
+        parallel = self._sweep.search.parallel or self.outstanding
+        return min(self.outstanding, parallel * len(self._searches))
 
     def is_finished(self) -> bool:
         return not self._running and not self._has_job()
@@ -81,8 +83,8 @@ class Scheduler:
         if key := self._next_waiting():
             self._waiting.remove(key)
             job = self._training(self._workspace.trials[key])
-        elif arm := self._next_arm():
-            job = self._training(arm.take_next())
+        elif search := self._next_search():
+            job = self._training(search.take_next())
         else:
             job = self._probes.popleft()
         self._running[job.trial.key] = job
@@ -107,7 +109,7 @@ class Scheduler:
             return False
         assert report.evaluation
         searching = trial.stage == "search"
-        study = self._arms[trial.arm].study
+        study = self._searches[_search_of(trial)].study
         if searching and study.should_prune(trial.config_id, report.evaluation):
             reason = f"behind its rivals at {report.evaluation.percent}%"
             self._end(trial, "pruned", reason, report.files)
@@ -153,47 +155,60 @@ class Scheduler:
         self._set_aside(self._workspace.trials[job.trial.key])
         self._check_time()
 
+    def _open_searches(self, searches: int) -> None:
+        for index, name in product(range(searches), self._sweep.arms):
+            if (name, index) not in self._searches:
+                self._searches[name, index] = ArmSearch(
+                    name, index, self._workspace, self._numbers[arm_of(name)], self._progress.notify
+                )
+
     def _has_job(self) -> bool:
         self._check_time()
-        if self._next_waiting() or self._next_arm():
+        if self._next_waiting() or self._next_search():
             return True
-        busy = {job.trial.arm for job in self._running.values()}
-        if self._owes_margin and not any(isinstance(j, Training) for j in self._running.values()):
+        if self._owes_margin:
+            # Probes wait too, since a further search may find another winner.
+            if self._running:
+                return False
             self._plan_for_margin()
             return self._has_job()
+        busy = {job.trial.arm for job in self._running.values()}
         for name in sorted(self._unprobed - busy):
             self._unprobed.remove(name)
-            self._plan_probing(self._arms[name])
+            self._plan_probing(name)
         if self._owes_transfers and not (self._running or self._probes):
             self._owes_transfers = False
             self._probes += transfers(self._workspace, self._attacks)
         return bool(self._probes)
 
-    def _next_arm(self) -> ArmSearch | None:
-        """Arms take turns, so that a sweep cut short is still a fair one."""
-        arms = sorted(self._arms.values(), key=lambda arm: (arm.is_searched, arm.started))
+    def _next_search(self) -> ArmSearch | None:
+        """Searches take turns, so that a sweep cut short is still a fair one."""
         full = self._full()
-        return next((arm for arm in arms if arm.name not in full and arm.has_next()), None)
+        free = (search for key, search in self._searches.items() if key not in full)
+        in_turn = sorted(free, key=lambda search: (search.is_searched, search.started))
+        return next((search for search in in_turn if search.has_next()), None)
 
     def _next_waiting(self) -> str | None:
         full, trials = self._full(), self._workspace.trials
-        return next((key for key in self._waiting if trials[key].arm not in full), None)
+        return next((key for key in self._waiting if _search_of(trials[key]) not in full), None)
 
-    def _full(self) -> set[str]:
-        """The contestants that have as many trials running as `search.parallel` allows."""
-        running = Counter(j.trial.arm for j in self._running.values() if isinstance(j, Training))
+    def _full(self) -> set[tuple[str, int]]:
+        """The searches that have as many trials running as `search.parallel` allows."""
+        training = (job.trial for job in self._running.values() if isinstance(job, Training))
         limit = self._sweep.search.parallel or inf
-        return {name for name, trials in running.items() if trials >= limit}
+        return {
+            key for key, trials in Counter(map(_search_of, training)).items() if trials >= limit
+        }
 
     def _plan_for_margin(self) -> None:
         """Once every winner has its first confirmations."""
-        self._owes_margin, search = False, self._sweep.search
-        winners = {name: winner for name, arm in self._arms.items() if (winner := arm.winner())}
-        needed = seeds_needed(self._sweep, winners)
-        seeds = min(needed, search.max_confirm)
-        if sum(self._arms[name].confirm_further(seeds) for name in winners):
-            capped = f", and search.max_confirm allows {seeds}" if needed > seeds else ""
-            self._progress.notify(f"The margin calls for {needed:,} seeds of each winner{capped}.")
+        self._owes_margin, before = False, self._trials_to_come
+        plan = plan_for_margin(self._workspace.snapshot({}))
+        self._open_searches(plan.searches)
+        for search in self._searches.values():
+            search.confirm_further(plan.seeds)
+        if self._trials_to_come > before:
+            self._progress.notify(f"For the margin, each contestant gets {plan}.")
 
     def _check_time(self) -> bool:
         """Whether the search is out of time; if so, end it in each arm whose trials are at rest."""
@@ -201,9 +216,10 @@ class Scheduler:
         if limit is None or monotonic() - self._began < limit:
             return False
         trials = self._workspace.trials
-        searching = {job.trial.arm for job in self._running.values() if job.trial.stage == "search"}
-        for arm in self._arms.values():
-            self.out_of_time |= arm.end_search(at_rest=arm.name not in searching)
+        running = (job.trial for job in self._running.values())
+        searching = {_search_of(trial) for trial in running if trial.stage == "search"}
+        for key, search in self._searches.items():
+            self.out_of_time |= search.end_search(at_rest=key not in searching)
         self._waiting = deque(key for key in self._waiting if trials[key].stage != "search")
         return True
 
@@ -239,7 +255,7 @@ class Scheduler:
         trial = self._caught_up(trial, files=kept, checkpoint=None, ended=time())
         trial = self._workspace.save(replace(trial, state=state, reason=reason), files)
         del self._running[trial.key], self._unsaved[trial.key]
-        self._arms[trial.arm].ended(trial)
+        self._searches[_search_of(trial)].ended(trial)
         self._progress.expect(self._trials_to_come + 1)  # `ended` has yet to count this one
         self._progress.ended(trial)
         if TRACEBACK in trial.files:
@@ -252,8 +268,12 @@ class Scheduler:
                 f"is {self._sweep.search.max_failures}. The last was {trial.key}: {reason}"
             )
 
-    def _plan_probing(self, arm: ArmSearch) -> None:
-        winner = arm.winner()
+    def _plan_probing(self, name: str) -> None:
+        own = (search for search in self._searches.values() if search.name == name)
+        winners = filter(None, map(ArmSearch.winner, own))
+        winner = next(
+            iter(ranked(winners, self._sweep.objective, self._sweep.search.repeats)), None
+        )
         trials = [*winner.confirmations, *winner.search] if winner else []
         trial = next((trial for trial in trials if trial.has_weights), None)
         if trial is None or PROBES in trial.files:
@@ -272,3 +292,7 @@ class Scheduler:
             )
         else:
             self._progress.notify(f"The probes of {trial.key} failed: {report.reason}")
+
+
+def _search_of(trial: Trial) -> tuple[str, int]:
+    return trial.arm, trial.search

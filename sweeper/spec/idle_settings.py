@@ -36,6 +36,7 @@ def _of_search(sweep: Sweep) -> Iterator[str]:
         "prune_after": search.pruner == "none" and "there is no pruner",
         "learn_from": not SAMPLERS[search.sampler].learns and "the sampler does not learn",
         "max_confirm": search.margin is None and "there is no `search.margin`",
+        "max_searches": not search.margin and search.max_searches > 1 and "there is no margin",
     }
     for key, reason in reasons.items():
         if reason and getattr(search, key) != Search.model_fields[key].default:

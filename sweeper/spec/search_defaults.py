@@ -1,6 +1,6 @@
 """The settings of a search that depend on the rest of the spec."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from sweeper.errors import InputError
@@ -9,8 +9,10 @@ from sweeper.spec.search_options import Search
 from sweeper.spec.space import Arm
 from sweeper.spec.sweep import COSTS
 
+# One search by a sampler that learns shows little of its own luck, so its intervals are wide.
+_WITH_RIVALS = {"sampler": "qmc"}
 # Contestants try the same points to the end, so that luck in tuning isn't taken for an effect.
-_WHEN_VARYING = {"sampler": "qmc", "pruner": "none"}
+_WHEN_VARYING = {"pruner": "none"}
 # Near its peak, at 30% of training, the rates that will win are often behind.
 _PRUNE_ONE_CYCLE_AFTER = 0.5
 # A proposal takes time in proportion to the configs considered, or more.
@@ -18,7 +20,7 @@ _LEARN_FROM = 500
 
 
 def settle_search(
-    search: Search, objectives: list[str], arms: Iterable[Arm], varies: bool
+    search: Search, objectives: list[str], arms: Collection[Arm], varies: bool
 ) -> Search:
     """Fill in the defaults that follow other settings, and refuse settings that clash."""
     written = search.model_fields_set.copy()
@@ -26,10 +28,17 @@ def settle_search(
     def by_default(**values: Any) -> Search:
         return search.model_copy(update={k: v for k, v in values.items() if k not in written})
 
+    if varies or len(arms) > 1:
+        search = by_default(**_WITH_RIVALS)
     if varies:
         search = by_default(**_WHEN_VARYING)
-    elif search.runs_in_full and search.margin is None:
+    elif search.runs_in_full and search.margin is None and search.searches == 1:
         search = by_default(confirm=0)
+    if search.searches > 1 and not search.confirm:
+        raise InputError(
+            "search.confirm: several searches are compared by their winners' fresh seeds. "
+            "Set it to 1 or more."
+        )
     if obstacle := _obstacle_to_pruning(search, objectives):
         search = by_default(pruner="none")
         if search.pruner != "none":

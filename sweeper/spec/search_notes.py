@@ -31,7 +31,7 @@ def _of_parallel(sweep: Sweep, most: int) -> Iterator[str]:
     elif at_once < most:
         reason = f", so that {search.sampler} can learn from those that end" if learns else ""
         yield (
-            f"Each contestant runs at most {wording.counted(search.parallel or 0, 'trial')} at a "
+            f"Each search runs at most {wording.counted(search.parallel or 0, 'trial')} at a "
             f"time{reason}. To change that, set search.parallel."
         )
 

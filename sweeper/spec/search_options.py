@@ -16,6 +16,8 @@ from sweeper.options import Options
 from sweeper.spec.samplers import SAMPLERS, SamplerName
 
 Design = Literal["full", "one_at_a_time"]
+MOST_REPEATED = 1000
+"""Searches of a contestant, or seeds that a margin gives a winner."""
 _MAX_MARGIN = 0.2
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -44,7 +46,7 @@ def _as_list(value: Any) -> Any:
 class Search(Options):
     sampler: SamplerName = "tpe"
     trials: PositiveInt = 20
-    searches: int = Field(1, ge=1, le=1000)
+    searches: int = Field(1, ge=1, le=MOST_REPEATED)
     """How many independent searches each contestant gets, each with its own winner."""
     pruner: Literal["asha", "median", "none"] = "asha"
     prune_after: float = Field(0.25, ge=0.01, le=0.5)
@@ -60,15 +62,15 @@ class Search(Options):
     """How long one step or batch may take before its trial counts as hung."""
     max_failures: int = Field(10, ge=0)
     parallel: PositiveInt | None = None
-    """The most trials of one contestant at a time. Its default follows the sampler."""
+    """The most trials of one search at a time. Its default follows the sampler."""
     learn_from: int | None = Field(None, ge=50, le=1_000_000)
     """The most configs that the sampler considers for a proposal. Its default follows `trials`."""
     design: Design = "full"
     margin: Annotated[PositiveFloat, AfterValidator(_as_share)] | None = None
     """The smallest gap in accuracy that matters."""
-    max_confirm: int = Field(20, ge=2, le=1000)
-    """The most confirmations that a margin may call for."""
-    max_searches: int = Field(5, ge=1, le=1000)
+    max_confirm: int = Field(20, ge=2, le=MOST_REPEATED)
+    """The most confirmations of each winner that a margin may call for."""
+    max_searches: int = Field(5, ge=1, le=MOST_REPEATED)
     """The most searches that a margin may call for."""
     start_from: Annotated[tuple[dict[str, Any], ...], BeforeValidator(_as_list)] = ()
 

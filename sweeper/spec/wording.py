@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sweeper.metrics import is_accuracy
-from sweeper.spec.space import Choice, Range, split_part
+from sweeper.spec.space import Choice, Range, arm_of, split_part
 
 MISSING = "–"
+TIE_RULE = "Of configs that tie, the smallest wins, and then the earliest."
 
 
 def score(value: float, metric: str, sign: str = "") -> str:
@@ -97,6 +98,11 @@ def axis_values(axis: Choice | Range) -> str:
 
 def settings(point: Mapping[str, Any]) -> str:
     return " ".join(f"{k.removeprefix('training.')}={option_value(v)}" for k, v in point.items())
+
+
+def described(contestant: str, point: Mapping[str, Any]) -> str:
+    """A config by its varied values and its searched ones."""
+    return f"{contestant.removeprefix(arm_of(contestant))} {settings(point)}".strip()
 
 
 def counted(count: int, noun: str) -> str:

@@ -52,7 +52,10 @@ def estimate(
     for arm, points in samples.items():
         spread = points[:: max(1, len(points) // _CONFIGS)][:_CONFIGS]
         seconds[arm] = fmean(_trial_seconds(sweep, arm, point, data, device) for point in spread)
-    trials = {arm: sweep.budget(arm) * search.repeats + search.confirm for arm in seconds}
+    trials = {
+        arm: search.searches * (sweep.budget(arm) * search.repeats + search.confirm)
+        for arm in seconds
+    }
     work = sum(trials[arm] * seconds[arm] for arm in seconds)
     return Estimate(seconds, work / min(slots, sum(trials.values())), device.type, slots)
 

@@ -1,14 +1,16 @@
 import itertools
 import json
 import math
+from itertools import combinations
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from sweeper.analysis.changes import best_by_budget
+from sweeper.analysis.budget import best_so_far, expected_best
 from sweeper.analysis.grid_effects import grid_effects
 from sweeper.analysis.importance import NoImportanceError, importance, is_association
+from sweeper.analysis.intervals import over_seeds
 from sweeper.analysis.tried import configs_tried
 from sweeper.analysis.verdict import compare
 from tests.analysis.builders import Study, arm, sweep
@@ -109,8 +111,15 @@ def test_an_ablation_gives_each_change_a_corrected_interval():
     assert (base["test/affnist mean"], base["test/affnist sd"]) == pytest.approx(
         (np.mean(BASE), np.std(BASE, ddof=1))
     )
-    wanted = stats.ttest_ind(WIDER, BASE, equal_var=False).confidence_interval(1 - 0.05 / 2)
-    assert (wider["low"], wider["high"]) == pytest.approx(wanted)
+    # Each of the three configs borrows half of the others' four degrees of freedom.
+    noise = [each.noise for each in over_seeds({"b": BASE, "w": WIDER, "p": POOLED}).values()]
+    assert [each.freedom for each in noise] == [4, 4, 4]
+    parts = np.array([each.variance / 3 for each in noise[:2]])
+    freedom = min(6, 4 * parts.sum() ** 2 / (parts @ parts))
+    reach = stats.t.ppf(1 - 0.05 / 2 / 2, freedom) * parts.sum() ** 0.5
+    assert (wider["low"], wider["high"]) == pytest.approx(
+        wider["change"] + np.array([-reach, reach])
+    )
     assert [row["significant"] for row in (base, wider, pooled)] == [False, True, False]
     assert "91.00 ± 1.00" in str(comparison)
     assert r"91.00 $\pm$ 1.00" in comparison.to_latex()
@@ -118,12 +127,12 @@ def test_an_ablation_gives_each_change_a_corrected_interval():
     assert [row["change"] is None for row in plain["changes"]["a"]] == [True, False, False]
 
 
-def test_a_diverged_repeat_is_counted_and_not_averaged():
+def test_a_diverged_repeat_counts_as_no_image_right():
     study = ablated()
     study.add("a", 0.1, {"k": 3, "pooling": "avg"}, state="diverged")
     pooled = compare(study.snapshot()).changes["a"].iloc[2]
     assert (pooled.seeds, pooled.diverged) == (3, 1)
-    assert pooled["test/affnist mean"] == pytest.approx(np.mean(POOLED))
+    assert pooled["test/affnist mean"] == pytest.approx(np.mean([*POOLED, 0]))
 
 
 def test_changes_are_on_validation_where_only_winners_are_tested():
@@ -141,4 +150,18 @@ def test_lost_configs_use_up_budget_without_a_score():
     states = ["diverged", "complete", "pruned", "complete", "complete", "running"]
     for k, (state, score) in enumerate(zip(states, [1, 0.6, 1, 0.8, 0.7, 1], strict=True)):
         study.add("a", score, {"k": k}, state=state)
-    np.testing.assert_equal(best_by_budget(study.snapshot(), "a"), [np.nan, 0.6, 0.6, 0.8, 0.8])
+    np.testing.assert_equal(best_so_far(study.snapshot(), "a"), [np.nan, 0.6, 0.6, 0.8, 0.8])
+
+
+@pytest.mark.parametrize("pruned", [0, 3])
+def test_the_expected_best_is_the_mean_over_all_sets_of_that_many_configs(pruned):
+    study = Study(sweep({"a": arm(k=list(range(20)))}, sampler="qmc"))
+    scores = np.random.default_rng(0).random(8).tolist()
+    for k, score in enumerate(scores):
+        study.add("a", score, {"k": k}, state="pruned" if k < pruned else "complete")
+    wanted = []
+    for count in range(1, 9):
+        sets = list(combinations(range(8), count))
+        bests = [max(scores[k] for k in own if k >= pruned) for own in sets if own[-1] >= pruned]
+        wanted.append(np.mean(bests) if len(bests) >= 0.95 * len(sets) else np.nan)
+    np.testing.assert_allclose(expected_best(study.snapshot(), "a"), wanted)

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+from sweeper.analysis.answer import answer
 from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError
 from sweeper.results import Results
@@ -21,7 +22,7 @@ def test_figures_come_from_the_confirmations_alone(metric):
     (pair,) = comparison.pairs.itertuples()
     assert (pair.a, pair.b, pair.significant) == ("a", "b", True)
     assert pair.low < pair.difference == pytest.approx(-0.2)
-    assert pair.sentence.startswith("The best b config is better than the best a config")
+    assert pair.sentence.startswith("b is better than a on ")
     assert "by 20.00 points (95% interval +17.73 to +22.27)" in pair.sentence
     assert comparison.warnings == []
 
@@ -45,6 +46,7 @@ def test_one_seed_claims_nothing():
 
 def test_more_arms_widen_each_interval():
     two, three = compare(confirmed(a=HIGH, b=LOW)), compare(confirmed(a=HIGH, b=LOW, c=LOW))
+    assert three.pairs["configs_low"][0] < two.pairs["configs_low"][0]
     assert three.pairs["low"][0] < two.pairs["low"][0]
     assert "3 comparisons" in " ".join(three.notes)
 
@@ -66,13 +68,65 @@ def test_a_new_winner_does_not_inherit_confirmations():
     assert list(compare(study.snapshot()).arms["seeds"]) == [0]
 
 
-def test_diverged_seeds_are_counted_and_named():
+def test_a_diverged_seed_counts_against_its_contestant():
     study = Study(sweep()).confirm("a", HIGH).confirm("b", LOW)
     study.add("a", 0.1, stage="confirm", state="diverged")
     comparison = compare(study.snapshot())
-    assert comparison.arms.loc[0, ["mean", "seeds", "diverged"]].tolist() == [0.91, 3, 1]
-    assert "1 diverged seed of a" in comparison.sentences[0]
+    mean = sum(HIGH) / 4
+    assert comparison.arms.loc[0, ["mean", "seeds", "diverged"]].tolist() == [mean, 3, 1]
+    assert not comparison.pairs["significant"].any()
+    assert "counts 1 diverged seed of a as 0.00%" in comparison.sentences[0]
     assert "1 of 4 seeds" in comparison.warnings[0]
+    best = Results(study.snapshot()).best(arm="a")
+    assert (best.diverged, best.metrics["test/affnist"]) == (1, mean)
+
+
+def test_a_winner_whose_seeds_all_diverge_loses():
+    study = Study(sweep()).confirm("a", [0.99] * 3, state="diverged").confirm("b", LOW)
+    (pair,) = compare(study.snapshot()).pairs.itertuples()
+    assert pair.significant and pair.difference == pytest.approx(-0.71)
+
+
+@pytest.mark.parametrize(
+    ("labels", "score", "words"),
+    [
+        (np.arange(300) % 10, 0.11, "no better than chance (10.00%)"),
+        (
+            np.arange(300) % 10 == 0,
+            0.9,
+            "no better than always naming the commonest class (90.00%)",
+        ),
+    ],
+)
+def test_winners_that_guess_are_called_that_and_are_not_equal(labels, score, words):
+    study = Study(sweep(margin=0.05))
+    files = predictions({"test/affnist": 0 * labels}, labels.astype(int))
+    for name in "ab":
+        study.confirm(name, [score - 0.002, score, score + 0.002], files=files)
+    comparison = compare(study.snapshot())
+    assert f"a and b are {words}" in comparison.sentences[0]
+    assert comparison.arms["at_chance"].all() and not comparison.pairs["equal"].any()
+    assert "equal" not in str(comparison) and comparison.command is None
+    assert answer(comparison).startswith("No winner does better than guessing")
+
+
+def test_a_winner_that_beats_guessing_is_not_called_that():
+    labels = (np.arange(3000) % 10 == 0).astype(int)
+    files = predictions({"test/affnist": labels}, labels)
+    study = Study(sweep()).confirm("a", [0.92, 0.93, 0.94], files=files)
+    comparison = compare(study.confirm("b", [0.89, 0.9, 0.9], files=files).snapshot())
+    assert comparison.arms["at_chance"].tolist() == [False, True]
+    assert comparison.pairs["significant"].all()
+
+
+def test_ties_for_first_place_are_mentioned():
+    study = Study(sweep({"a": arm(k=[1, 2]), "b": arm(), "c": arm()}))
+    study.confirm("a", HIGH, {"k": 1}).confirm("b", HIGH).confirm("c", LOW)
+    study.add("a", 0.999, {"k": 2})
+    comparison = compare(study.snapshot())
+    assert any("2 configs of a tied for first place" in each for each in comparison.sentences)
+    assert "they tie" in comparison.pairs["sentence"][0]
+    assert answer(comparison).startswith("a and b tie for first place")
 
 
 def test_without_confirmations_the_repeats_are_used_and_flagged():
@@ -101,7 +155,7 @@ def test_a_winner_picked_and_measured_on_the_same_seeds_needs_a_wider_margin():
 
 def test_significant_pairs_are_told_first():
     sentences = compare(confirmed(a=HIGH, b=HIGH, c=LOW)).sentences
-    assert ["is better" in sentence for sentence in sentences] == [True, True, False]
+    assert ["is better" in sentence for sentence in sentences[:3]] == [True, True, False]
 
 
 @pytest.mark.parametrize(
@@ -131,7 +185,7 @@ def test_a_lower_cost_is_better():
     study = Study(sweep()).confirm("a", []).confirm("b", [])
     for name, seconds in (("a", 50), ("a", 51), ("b", 10), ("b", 11)):
         study.add(name, 0.9, stage="confirm", metrics={"cost/seconds": seconds})
-    assert compare(study.snapshot(), "cost/seconds").sentences[0].startswith("The best b config")
+    assert compare(study.snapshot(), "cost/seconds").sentences[0].startswith("b is better")
 
 
 def test_a_gap_within_the_sampling_error_is_qualified():
@@ -175,7 +229,7 @@ def test_queries_know_which_way_a_metric_is_better(metric, better):
     results = Results(study.snapshot())
     assert results.best(metric).arm == better
     assert list(results.pareto(metric)["arm"]) == [better]
-    assert results.compare(metric).sentences[0].startswith(f"The best {better} config is better")
+    assert results.compare(metric).sentences[0].startswith(f"{better} is better")
 
 
 def test_intervals_end_at_what_is_possible():
@@ -183,4 +237,4 @@ def test_intervals_end_at_what_is_possible():
     assert comparison.arms[["low", "high"]].iloc[0].tolist() == [0, 1]
     assert comparison.arms["high"].iloc[2] == 1
     assert comparison.pairs[["low", "high"]].iloc[0].tolist() == [-1, 1]
-    assert "too few seeds to tell" in comparison.pairs["sentence"][0]
+    assert "too few trials to tell" in comparison.pairs["sentence"][0]

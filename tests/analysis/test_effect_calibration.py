@@ -10,7 +10,7 @@ import pytest
 
 from sweeper.analysis.effects import effects
 from sweeper.analysis.judge import Judge
-from sweeper.record.precision import seeds_needed
+from sweeper.record.precision import plan_for_margin
 from tests.analysis.builders import Study, arm, vary, varying
 
 SD = 0.01
@@ -32,12 +32,12 @@ def rates(sweeps, values=(2,), truth=lambda *options: 0, noise=lambda *options: 
             study.confirm(name, draws[name][: sweep.search.confirm])
         seeds = sweep.search.confirm
         if sweep.search.margin:
-            winners = {name: study.snapshot().winner(name) for name in sweep.arms}
-            seeds, study = min(seeds_needed(sweep, winners), sweep.search.max_confirm), Study(sweep)
+            seeds, study = plan_for_margin(study.snapshot()).seeds, Study(sweep)
             for name in sweep.arms:
                 study.confirm(name, draws[name][:seeds])
         frame = effects(Judge(study.snapshot(), "test/affnist"))
         found["significant"] += frame.significant.any()
+        found["over seeds alone"] += ((frame.configs_low > 0) | (frame.configs_high < 0)).any()
         found["dependence"] += frame.depends_on.map(bool).any()
         found["equal"] += frame.equal.all()
         found["seeds"] += seeds
@@ -87,5 +87,5 @@ if __name__ == "__main__":
         },
     }
     for name, scenario in scenarios.items():
-        shares = (f"{key} {share:.3f}" for key, share in rates(2000, **scenario).items())
+        shares = (f"{key} {share:.3f}" for key, share in rates(1000, **scenario).items())
         print(name, *shares, sep="  ", flush=True)

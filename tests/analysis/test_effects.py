@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -37,7 +39,9 @@ def test_a_full_design_averages_over_the_other_options_and_corrects_for_its_effe
     effects = comparison.effects
     assert list(effects.difference) == pytest.approx([0.18, 0.02])
     reach = stats.t.ppf(1 - 0.05 / 2 / 2, 8) * 0.002 / np.sqrt(3)
-    assert list(effects.high - effects.difference) == pytest.approx([reach, reach])
+    assert list(effects.configs_high - effects.difference) == pytest.approx([reach, reach])
+    first, second = effects.high - effects.difference
+    assert second < first < reach
     assert list(effects.depends_on) == [[], []]
     assert comparison.pairs.empty
     assert "on average over y" in comparison.sentences[0]
@@ -73,7 +77,7 @@ def test_arms_and_effects_are_corrected_together_and_queries_narrow_them():
     arms = {"a": arm(x=vary(0, 1, 2)), "b": arm(), "c": arm()}
     snapshot = measured(arms, lambda x=0: 0.8 + 0.05 * x)
     whole = compare(snapshot)
-    assert "widened for 5 comparisons" in " ".join(whole.notes)
+    assert "corrected for 5 comparisons" in " ".join(whole.notes)
     assert whole.effects.equals(Results(snapshot).effects())
     assert list(whole.arms.arm) == ["a", "a", "a", "b", "c"]
     at_two = compare(snapshot, where={"x": 2}, arms=["a", "c"])
@@ -122,8 +126,9 @@ def test_a_cap_that_was_too_low_is_named():
     study = Study(sweep(margin=0.001, max_confirm=3))
     for name in "ab":
         study.confirm(name, [0.8 + each for each in NOISE])
-    (warning,) = compare(study.snapshot()).warnings
-    assert warning.startswith("The margin calls for 247 seeds")
+    seeds, cap = re.findall(r"confirm=(\d+)", compare(study.snapshot()).command)
+    # 123 seeds would decide it for certain, by reaching half the margin each way.
+    assert seeds == cap and 60 < int(seeds) <= 123
 
 
 def test_the_audit_is_silent_on_what_is_studied_but_not_on_what_rivals_differ_in():

@@ -4,9 +4,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from sweeper.analysis.intervals import bootstrap_interval, mean_interval, welch_interval
+from sweeper.analysis.intervals import (
+    bootstrap_interval,
+    intervals_together,
+    over_seeds,
+    own_intervals,
+)
 
 scores = st.lists(st.integers(0, 1000).map(lambda n: n / 1000), min_size=2, max_size=8, unique=True)
+
+UNBOUNDED = "probe/anything"
+
+
+def mean_interval(values):
+    return own_intervals(over_seeds({"a": values}), UNBOUNDED)["a"]
+
+
+def welch_interval(a, b, comparisons=1):
+    measured = over_seeds({"a": a, "b": b})
+    return intervals_together([{"a": 1, "b": -1}], measured, UNBOUNDED, comparisons)[0]
 
 
 @given(scores)

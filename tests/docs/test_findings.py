@@ -10,7 +10,7 @@ from scripts.findings import stored
 from scripts.findings.__main__ import main
 from scripts.findings.page import with_fresh_tables
 from sweeper.analysis.across_sweeps import combine
-from sweeper.analysis.intervals import welch_interval
+from sweeper.analysis.judge import Judge
 from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError
 from sweeper.record.workspace import open_workspace
@@ -124,12 +124,10 @@ def test_a_grid_has_a_column_for_each_value_and_a_reversed_pair_counts_once(fold
 def test_a_comparison_that_the_sweep_did_not_ask_for_widens_the_intervals(folder):
     rows = "rows: {a: capsules, b: cnn kernel_size=9}"
     found = cells(folder, "sweep: study", rows, "columns: {Gap: change test/affnist}")
-    verdict = compare(study())
-    a, b = (
-        [trial.metrics["test/affnist"] for trial in study().winner(name).tested]
-        for name in ("capsules[kernel_size=3,routing=off]", "cnn[kernel_size=9]")
-    )
-    expected = welch_interval(b, a, len(verdict.pairs) + len(verdict.effects) + 1)
+    judge = Judge(study(), "test/affnist")
+    unasked = {"cnn[kernel_size=9]": 1, "capsules[kernel_size=3,routing=off]": -1}
+    expected, alone = judge.together([*judge.asked, unasked])[-1], judge.together([unasked])[0]
+    assert expected.low < alone.low
     assert found == {"a": {"Gap": ""}, "b": {"Gap": shown(*expected)}}
 
 

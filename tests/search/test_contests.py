@@ -1,12 +1,14 @@
 """Varied options, margins, extensions and retries, on the real scheduler with scripted scores."""
 
 import random
+import shlex
 import time
 from collections import Counter
 
 import pytest
 
 from sweeper.errors import InputError
+from sweeper.record.stored_spec import read_given_or_stored
 from sweeper.record.trials import WEIGHTS, Evaluation
 from sweeper.record.workspace import read_stored
 from sweeper.results import Results
@@ -26,6 +28,8 @@ SPEC = tiny_spec(
     training={"lr": {"min": 1e-4, "max": 1e-3, "log": True}},
     arms={"a": toy_arm(dropout={"vary": [0.0, 0.5]})},
 )
+LISTED = "training.lr=[1e-4, 3e-4, 1e-3]"
+"""A space that three trials exhaust."""
 
 
 def outcome(trial, fails):
@@ -75,22 +79,70 @@ def test_no_contestant_runs_more_trials_at_once_than_it_may(tmp_path, limit):
 
 @pytest.mark.parametrize("stop_after", [None, 11, 14])
 def test_a_margin_adds_the_same_seeds_to_all_however_the_sweep_is_cut_up(tmp_path, stop_after):
-    margin = "search={trials: 3, margin: 0.01, max_confirm: 200}"
-    play(tmp_path / "cut", margin, slots=3, stop_after=stop_after)
-    cut, straight = play(tmp_path / "cut", margin, slots=2)[0], play(tmp_path / "whole", margin)[0]
+    margin = (LISTED, "search={trials: 3, margin: 0.01, max_confirm: 200}")
+    play(tmp_path / "cut", *margin, slots=3, stop_after=stop_after)
+    cut = play(tmp_path / "cut", *margin, slots=2)[0]
+    straight = play(tmp_path / "whole", *margin)[0]
     assert seeds(cut) == seeds(straight)
     comparison = Results(cut).compare()
     (count,) = set(comparison.arms.seeds)
     assert 3 < count < 200
+    assert set(comparison.arms.searches) == {1}
     assert comparison.effects.equal.all()
 
 
-def test_the_cap_bounds_what_a_margin_adds(tmp_path):
-    comparison = Results(
-        play(tmp_path, "search={trials: 1, margin: 1e-4, max_confirm: 5}")[0]
-    ).compare()
+@pytest.mark.parametrize("stop_after", [None, 14, 22])
+def test_a_margin_adds_searches_where_their_luck_is_the_doubt(tmp_path, stop_after):
+    margin = "search={trials: 3, margin: 0.2, max_searches: 4}"
+    play(tmp_path / "cut", margin, slots=3, stop_after=stop_after)
+    cut, straight = play(tmp_path / "cut", margin, slots=2)[0], play(tmp_path / "whole", margin)[0]
+    assert seeds(cut) == seeds(straight)
+    assert len(play(tmp_path / "cut", margin)[0].trials) == len(cut.trials)
+    assert Results(cut).compare().arms[["searches", "seeds"]].to_numpy().tolist() == [[4, 12]] * 2
+
+
+def test_the_cap_bounds_what_a_margin_adds_and_the_verdict_says_how_to_raise_it(tmp_path):
+    snapshot = play(tmp_path, LISTED, "search={trials: 3, margin: 1e-4, max_confirm: 5}")[0]
+    comparison = Results(snapshot).compare()
     assert list(comparison.arms.seeds) == [5, 5]
-    assert any("search.max_confirm" in warning for warning in comparison.warnings)
+    assert "--set search.max_confirm=" in comparison.command
+
+
+def test_searches_are_independent_and_can_be_added_to_a_finished_sweep(tmp_path):
+    first = play(tmp_path / "grown")[0]
+    grown = play(tmp_path / "grown", "search.searches=3", slots=2)[0]
+    straight = play(tmp_path / "whole", "search.searches=3", slots=5)[0]
+    assert grown.trials[:12] == first.trials
+    assert seeds(grown) == seeds(straight)
+    table = Results(grown).table()
+    assert table.groupby(["dropout", "search", "stage"]).size().tolist() == [3] * 12
+    assert table.seed.is_unique and table["training.lr"].nunique() == 9
+    comparison = Results(grown).compare()
+    tested = table[table.stage == "confirm"].groupby("dropout")["test/affnist"].mean()
+    assert comparison.arms["mean"].tolist() == pytest.approx(tested.tolist())
+    assert not any("Unequal" in warning for warning in comparison.warnings)
+
+
+def test_the_command_of_an_undecided_verdict_runs_as_pasted_and_costs_what_it_says(tmp_path):
+    wide = ("training.lr={min: 1e-3, max: 1e-2, log: true}", "search.trials=8")
+    before = Results(play(tmp_path, *wide)[0]).compare()
+    assert before.sentences[-1].endswith(f"`{before.command}`")
+    program, verb, name, *flags = shlex.split(before.command)
+    assert (program, verb, name, flags[-1]) == ("sweeper", "run", "tiny", "--trust-code")
+    snapshot = play(tmp_path, *wide, *flags[1:-1:2])[0]
+    assert f"takes {len(snapshot.trials) - 22} more trials" in before.sentences[-1]
+    after = Results(snapshot).compare()
+    assert after.effects["equal"].all() and after.command is None
+
+
+def test_a_stored_sweep_runs_by_its_name_but_its_code_needs_trust(tmp_path):
+    play(tmp_path)
+    with opened(tmp_path, SPEC) as workspace:
+        workspace.update_header(written=SPEC)
+    with pytest.raises(InputError, match="trust_code"):
+        read_given_or_stored("tiny", [], tmp_path, trust_code=False)
+    written = read_given_or_stored("tiny", ["search.searches=2"], tmp_path, trust_code=True)
+    assert written.spec == read_spec(SPEC, ["search.searches=2"])
 
 
 def test_a_widened_range_keeps_its_trials_finds_the_optimum_and_is_reported(tmp_path):

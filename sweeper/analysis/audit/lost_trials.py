@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sweeper.analysis.evidence import gather
+from sweeper.record.contestant_trials import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
 
@@ -12,6 +12,10 @@ MANY_LOST = 0.25
 _CURES = {
     "diverged": "Lower the learning rate, or the top of its range.",
     "failed": "Mend the cause, and run the sweep again with `--retry-failed`.",
+}
+_COUNTED = {
+    "diverged": "In its scores, each counts as a model that gets nothing right.",
+    "failed": "Its figures are of the others only, which may flatter it.",
 }
 _REACHED_STOP = "train/reached_stop_at"
 _REACH_IT = "Lower `stop_at`, or raise `epochs`."
@@ -33,7 +37,7 @@ def lost_trials(snapshot: Snapshot) -> Iterator[str]:
             if lost := evidence.count(state):
                 yield (
                     f"{lost} of {len(evidence.seeds)} seeds of the winner of {arm} {state}. "
-                    f"Its figures are of the others only, which flatters it. {cure}"
+                    f"{_COUNTED[state]} {cure}"
                 )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sweeper.analysis.audit.spaces import by_arm
-from sweeper.analysis.evidence import gather
+from sweeper.record.contestant_trials import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
 from sweeper.spec.space import Choice, Range, arm_of
@@ -49,7 +49,7 @@ def unequal_budgets_planned(sweep: Sweep) -> Iterator[str]:
 
 def unequal_budgets_spent(snapshot: Snapshot) -> Iterator[str]:
     ended = (each for each in snapshot.candidates if any(trial.is_over for trial in each.search))
-    tried = Counter(config.first.arm for config in ended)
+    tried = Counter(config.first.arm for config in ended if config.first.search == 0)
     return _unequal_budgets({name: tried[name] for name in snapshot.sweep.arms}, "tried")
 
 

@@ -4,12 +4,15 @@ import numpy as np
 import pandas as pd
 
 from sweeper.analysis.effective_robustness import Trend, trend
-from sweeper.analysis.evidence import accuracies, gather
-from sweeper.analysis.intervals import mean_interval
+from sweeper.analysis.evidence import accuracies
+from sweeper.analysis.intervals import Interval, own_intervals
 from sweeper.analysis.matched import CLEAN
 from sweeper.analysis.tables import Table
 from sweeper.metrics import is_worst, split_of
+from sweeper.record.contestant_trials import Evidence, gather
+from sweeper.record.precision import measure_figure
 from sweeper.record.snapshot import Snapshot
+from sweeper.record.trials import Trial
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Mark, Panel, Section, Sheet
 from sweeper.report.theme import GREY, arm_colours
@@ -59,20 +62,14 @@ def _scatter(snapshot: Snapshot, line: Trend) -> Panel:
 
 
 def _heights(snapshot: Snapshot, trends: list[Trend]) -> Sheet:
-    records = [
-        (
-            snapshot.sweep.label(line.metric),
-            each.arm,
-            *mean_interval([line.height(trial) for trial in each.complete(line.metric)]).clipped(
-                CLEAN, (1, -1)
-            ),
-            sum(line.height(trial) > 0 for trial in own),
-            len(own),
-        )
-        for line in trends
-        for each in gather(snapshot)
-        if (own := [trial for trial in line.trials if trial.arm == each.arm])
-    ]
+    records, gathered = [], gather(snapshot)
+    for line in trends:
+        intervals = _winners_heights(line, gathered)
+        for arm in snapshot.sweep.arms:
+            if own := [trial for trial in line.trials if trial.arm == arm]:
+                above = sum(line.height(trial) > 0 for trial in own)
+                label, height = snapshot.sweep.label(line.metric), intervals.get(arm, Interval())
+                records.append((label, arm, *height, above, len(own)))
     rows = [
         [
             *(label, arm, wording.score(height, CLEAN, "+"), wording.span(low, high, CLEAN, "+")),
@@ -80,7 +77,16 @@ def _heights(snapshot: Snapshot, trends: list[Trend]) -> Sheet:
         ]
         for label, arm, height, low, high, above, trials in records
     ]
-    columns = ["Set", "Arm", "Winner's height", "95% over seeds", "Trials above the line"]
+    columns = ["Set", "Arm", "Winner's height", "95% interval", "Trials above the line"]
     table = Table("How far above the line each arm's winner lies, in points.", columns, rows, 2)
     names = ["metric", "arm", "height", "low", "high", "above", "trials"]
     return Sheet("effective-robustness", table, pd.DataFrame(records, columns=names))
+
+
+def _winners_heights(line: Trend, gathered: list[Evidence]) -> dict[str, Interval]:
+    def height(trial: Trial) -> float | None:
+        is_scored = trial.state == "complete" and line.metric in trial.metrics
+        return line.height(trial) if is_scored else None
+
+    measured = {each.arm: found for each in gathered if (found := measure_figure(each, height))}
+    return own_intervals(measured, CLEAN, can_be_negative=True)

@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 from matplotlib.collections import LineCollection
 
-from sweeper.analysis.evidence import gather
 from sweeper.analysis.intervals import Interval
 from sweeper.analysis.matched import CLEAN, matched_accuracy, track
 from sweeper.analysis.tables import Table
 from sweeper.metrics import is_worst
+from sweeper.record.contestant_trials import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Mark, Panel, Section, Sheet
@@ -104,7 +104,7 @@ def _matched_sheet(snapshot: Snapshot, frame: pd.DataFrame) -> Sheet:
         by_arm = (cells.get(arm, wording.MISSING) for arm in arms)
         rows.append([label, wording.score(level, CLEAN), *by_arm])
     caption = (
-        "Shifted accuracy in % (95% interval over seeds), interpolated where each winner first "
+        "Shifted accuracy in % (95% interval), interpolated where each winner first "
         f"reaches the same clean accuracy. Trained on {snapshot.sweep.training_set}."
     )
     return Sheet("matched", Table(caption, ["Set", f"At {CLEAN}", *arms], rows), frame)

@@ -1,9 +1,9 @@
 """The section on single images: examples, and those most often missed."""
 
 from sweeper.analysis.by_image import Agreement, agreement
-from sweeper.analysis.evidence import gather
 from sweeper.analysis.predictions import read_predictions
 from sweeper.analysis.probe_results import Probes
+from sweeper.record.contestant_trials import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Panel, Section

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-from sweeper.analysis.changes import Changes, best_by_budget, changes_from_base
+from sweeper.analysis.budget import best_so_far, expected_best
+from sweeper.analysis.changes import Changes, changes_from_base
 from sweeper.analysis.evidence import validation_metric
 from sweeper.analysis.grid_effects import GridEffect, grid_effects
 from sweeper.analysis.importance import NoImportanceError, importance, is_association
@@ -22,6 +23,7 @@ from sweeper.report.labels import of_change
 from sweeper.report.option_charts import against_option, frame_of, parallel_coordinates
 from sweeper.report.theme import arm_colours
 from sweeper.spec import wording
+from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 
@@ -166,16 +168,26 @@ def _changes(sweep: Sweep, changes: Changes) -> Panel:
 def _budget(snapshot: Snapshot) -> Panel:
     objective = snapshot.sweep.objective
     label = wording.heading(snapshot.sweep.label(objective), objective)
+    learns = SAMPLERS[snapshot.sweep.search.sampler].learns
     axes = charts.new("configs tried", f"best {label}", height=2.4)
     colours, lines = arm_colours(snapshot.sweep), []
     for arm, colour in colours.items():
-        best = best_by_budget(snapshot, arm)
+        best = (best_so_far if learns else expected_best)(snapshot, arm)
         spent = np.arange(1, len(best) + 1)
-        axes.plot(spent, charts.shown(best, objective), ".-", color=colour, drawstyle="steps-post")
+        style = "steps-post" if learns else "default"
+        axes.plot(spent, charts.shown(best, objective), ".-", color=colour, drawstyle=style)
         lines.append(pd.DataFrame({"arm": arm, "configs": spent, objective: np.array(best)}))
     axes.locator_params("x", integer=True, min_n_ticks=1)
-    caption = "If a curve is still improving at its end, more trials may find a better config."
-    return Panel("Best score against budget", caption, Chart(axes, pd.concat(lines), colours))
+    caption = (
+        "The best score so far, since what this sampler tries depends on what came before."
+        if learns
+        else "The mean best score over all the ways to pick that many of the configs."
+    ) + (
+        " Where curves cross, the ranking depends on the budget. If one is still improving at its "
+        "end, more trials may find a better config."
+    )
+    title = f"{'Best' if learns else 'Expected best'} score against budget"
+    return Panel(title, caption, Chart(axes, pd.concat(lines), colours))
 
 
 def _sizes(snapshot: Snapshot) -> Panel:

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from sweeper.analysis.evidence import Evidence, gather
-from sweeper.analysis.intervals import mean_interval
+from sweeper.analysis.intervals import Interval, average, own_intervals
 from sweeper.analysis.probe_results import Probes
+from sweeper.record.contestant_trials import Evidence, gather
+from sweeper.record.precision import measure_all
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Mark, Panel, Section
@@ -60,10 +61,7 @@ def _parts(suite: Suite, metric: str) -> list[str]:
 def _map(snapshot: Snapshot, arms: list[Evidence], metric: str, parts: list[str]) -> Panel:
     label = snapshot.sweep.label
     cells = pd.DataFrame(
-        {
-            label(part).partition("/")[2]: [mean_interval(e.scores(part)).estimate for e in arms]
-            for part in parts
-        },
+        {label(part).partition("/")[2]: [average(e.scores(part)) for e in arms] for part in parts},
         [each.arm for each in arms],
     )
     is_wide = len(parts) > 6
@@ -92,8 +90,9 @@ def _curve(
     width = _SMALL_WIDTH if is_small else charts.WIDTH
     axes, lines = charts.new(option, "accuracy (%)", width, height=2.1), []
     colours = arm_colours(snapshot.sweep, [each.arm for each in arms if each.scores(metric)])
+    by_level = [own_intervals(measure_all(arms, level), level) for level in order]
     for each in (each for each in arms if each.arm in colours):
-        line = pd.DataFrame(mean_interval(each.scores(level)).clipped(level) for level in order)
+        line = pd.DataFrame(intervals.get(each.arm, Interval()) for intervals in by_level)
         lines.append(line.assign(arm=each.arm, metric=order)[["arm", "metric", *line]])
         mean, low, high = charts.shown(line, metric).T
         # Seeds that tie give no interval, and the band then narrows to the line.

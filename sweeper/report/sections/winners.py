@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from sweeper.analysis.evidence import accuracies, gather
-from sweeper.analysis.intervals import mean_interval, standard_deviation
+from sweeper.analysis.evidence import accuracies
+from sweeper.analysis.intervals import average, standard_deviation
 from sweeper.analysis.tables import Table
 from sweeper.metrics import CALIBRATION, split_of
+from sweeper.record.contestant_trials import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report.blocks import Section, Sheet
 from sweeper.spec import wording
@@ -18,8 +19,10 @@ def winners(snapshot: Snapshot) -> Section:
     lead = (
         f"Each arm's best config by {sweep.label(sweep.objective)}, on every set that was scored."
     )
-    section = Section("Winners", lead)
     arms = [each for each in gather(snapshot) if each.winner]
+    if any(each.searches[1:] for each in arms):
+        lead += " Scores are over the winners of all its searches, and options are the best one's."
+    section = Section("Winners", lead)
     if any(each.complete() for each in arms):
         shown = sweep.suite.overview(accuracies(snapshot))
         shown.sort(key=lambda name: split_of(name) == "val")
@@ -46,7 +49,7 @@ def score_sheet(name: str, snapshot: Snapshot, metrics: Iterable[str], caption: 
         cells = [label := sweep.label(metric)]
         for each in arms:
             scores = each.scores(metric)
-            mean, sd = mean_interval(scores).estimate, standard_deviation(scores)
+            mean, sd = average(scores), standard_deviation(scores)
             cells.append(wording.mean_and_sd(mean, sd, metric))
             records.append((label, each.arm, mean, sd, len(scores)))
         rows.append(cells)

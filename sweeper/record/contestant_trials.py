@@ -1,0 +1,133 @@
+"""Which trials speak for a contestant."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from sweeper.record.selection import Candidate, diverged_score, ranked
+from sweeper.record.snapshot import Snapshot
+from sweeper.record.trials import Trial
+from sweeper.spec.samplers import SAMPLERS, blind_configs
+
+Figure = Callable[[Trial], float | None]
+"""A trial's score, or None if it has none."""
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """What one search found."""
+
+    ranking: list[Candidate]
+    """Its complete configs, best first."""
+    tried: int
+    """With those that were pruned or lost."""
+    blind: int
+    """How many were drawn before the sampler could learn from any. The later ones crowd together
+    wherever it happened to settle, so they are no independent draws."""
+    seeds: list[Trial]
+    """The winner's, in any state: its confirmations or, in a sweep that has none, its repeats."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A contestant's winners and the seeds that measure them."""
+
+    arm: str
+    objective: str
+    searches: list[SearchResult] = field(default_factory=list)
+    """Those that have a winner, with the best winner first."""
+    is_exhausted: bool = False
+    """Whether each search trained all the configs that there are, and left none to luck."""
+    picked_from: int = 1
+    """How many configs the winner was picked from on these very seeds; 1 where they are fresh."""
+    is_checkpoint: bool = False
+    """Whether the winner is a file's weights as they are. That counts as one seed."""
+    first_seeds: int | None = None
+    """Under a margin, how many seeds of each winner decided how many there are in all."""
+
+    @property
+    def winner(self) -> Candidate | None:
+        return self.searches[0].ranking[0] if self.searches else None
+
+    @property
+    def seeds(self) -> list[Trial]:
+        return [trial for search in self.searches for trial in search.seeds]
+
+    @property
+    def tried(self) -> int:
+        """The configs of one search."""
+        return max((search.tried for search in self.searches), default=0)
+
+    @property
+    def tied(self) -> int:
+        """How many configs have the winner's objective in its search, with the winner itself."""
+        losses = [c.loss(self.objective) for search in self.searches[:1] for c in search.ranking]
+        return losses.count(losses[0]) if losses else 0
+
+    def complete(self, metric: str | None = None) -> list[Trial]:
+        """The seeds that trained to the end and, if a metric is named, were scored on it."""
+        complete = [trial for trial in self.seeds if trial.state == "complete"]
+        return [trial for trial in complete if metric is None or metric in trial.metrics]
+
+    def scores(self, metric: str) -> list[float]:
+        """With those of the seeds that diverged."""
+        is_scored = self.complete(metric) or not self.complete()
+        return figures(self.seeds, partial(score_of, metric=metric)) if is_scored else []
+
+    def count(self, state: str) -> int:
+        return sum(trial.state == state for trial in self.seeds)
+
+
+def score_of(trial: Trial, metric: str) -> float | None:
+    if trial.state == "diverged":
+        return diverged_score(metric)
+    return trial.metrics.get(metric) if trial.state == "complete" else None
+
+
+def figures(trials: Iterable[Trial], figure: Figure) -> list[float]:
+    return [score for score in map(figure, trials) if score is not None]
+
+
+def gather(snapshot: Snapshot) -> list[Evidence]:
+    """An entry for each contestant, in the spec's order."""
+    configs: dict[str, list[Candidate]] = defaultdict(list)
+    for config in snapshot.candidates:
+        configs[config.first.arm].append(config)
+    return [_evidence(snapshot, arm, configs[arm]) for arm in snapshot.sweep.arms]
+
+
+def _evidence(snapshot: Snapshot, arm: str, configs: list[Candidate]) -> Evidence:
+    rules, space = snapshot.rules(arm), snapshot.sweep.arms[arm]
+    search, objective = rules.search, rules.objective
+    rankings: dict[int, list[Candidate]] = defaultdict(list)
+    for config in ranked(configs, objective, search.repeats):
+        rankings[config.first.search].append(config)
+    if not rankings:
+        return Evidence(arm, objective)
+    results = []
+    for index, ranking in rankings.items():
+        tried = sum(config.first.search == index for config in configs)
+        blind = blind_configs(search.trials) if SAMPLERS[search.sampler].learns else tried
+        # Even while there are no confirmations yet: the search trial won partly by luck.
+        seeds = ranking[0].confirmations or ([] if search.confirm else ranking[0].search)
+        results.append(SearchResult(ranking, tried, min(blind, tried), seeds))
+    best = results[0]
+    if space.is_checkpoint(best.ranking[0].first.point):
+        scored = [trial for trial in best.seeds if trial.state == "complete"] or best.seeds
+        only = SearchResult(best.ranking, best.tried, best.blind, scored[:1])
+        return Evidence(arm, objective, [only], is_exhausted=True, is_checkpoint=True)
+    # A finished search stops short only where no other config is distinct and can be built.
+    is_short = snapshot.header.state == "finished" and best.tried < search.trials
+    ran_out = is_short and (space.size < math.inf or best.tried == 1)
+    is_whole = search.runs_in_full or ran_out or best.tried >= space.size
+    is_fresh = search.confirm or best.ranking[0].confirmations
+    return Evidence(
+        arm,
+        objective,
+        results,
+        is_exhausted=is_whole and all(config.first.state != "pruned" for config in configs),
+        picked_from=1 if is_fresh else len(best.ranking),
+        first_seeds=search.confirm if search.margin else None,
+    )

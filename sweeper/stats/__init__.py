@@ -1,0 +1,1 @@
+"""The statistics behind an interval, as functions of plain numbers."""

@@ -1,0 +1,65 @@
+"""The luck of a search: how much the score of its winner would vary if it were run again."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import scipy
+
+from sweeper.stats.spread import Spread, pooled
+
+# The method page says how these were chosen, and `benchmarks.verdicts` checks them.
+_TO_FULL_LENGTH = 0.7
+_MOST_OVER_PLAIN = 1.25
+_FREEDOM = 2
+_UNLIKELY = 0.01
+_LEAST_ERROR = 0.001
+
+
+def luck_of_one_search(scores: Sequence[float], tried: int, length: float) -> Spread:
+    """`scores` are those of the configs that could have won, in the order in which they placed.
+
+    The rest of the `tried` configs count as the last of these. `length` is how many independent
+    draws the search is worth.
+
+    The plain bootstrap rests on the gap between the first two places, which is often small by
+    chance. So this is Gini's mean difference in a search half as long, which takes in more places.
+    Where those reach down to hopeless configs, the plain bootstrap bounds it.
+    """
+    if len(scores) < 2:
+        return Spread()
+    order, ahead = np.argsort(scores), np.arange(len(scores)) / tried
+    values = np.take(scores, order) - scores[0]
+
+    def wins(draws: float) -> np.ndarray:
+        return -np.diff((1 - ahead) ** draws, append=0)[order]
+
+    below, plain = np.cumsum(wins(length / 2))[:-1], wins(length)
+    smooth = math.sqrt(math.pi) * (np.diff(values) @ (below * (1 - below))) * length / (length - 1)
+    bound = _MOST_OVER_PLAIN**2 * (plain @ (values - plain @ values) ** 2)
+    variance = float(min((_TO_FULL_LENGTH * smooth) ** 2, bound))
+    return Spread(variance, min(_FREEDOM, len(scores) - 1))
+
+
+def luck_of_searches(between: Spread, of_seeds: float, alone: Sequence[Spread]) -> Spread:
+    """From the spread `between` the winners' means, of which seeds explain a variance `of_seeds`.
+
+    Two or three searches say little, so what each one shows `alone` counts too, unless the winners
+    lie too close together for that to be believed.
+    """
+    seen = Spread(max(0, between.variance - of_seeds), between.freedom)
+    if not (prior := pooled(alone)).is_known:
+        return seen
+    chi_square = float(scipy.special.chdtri(between.freedom, 1 - _UNLIKELY))
+    believable = max(between.variance, of_seeds) * between.freedom / chi_square
+    return seen.leaning_on(Spread(min(prior.variance, believable), _FREEDOM))
+
+
+def luck_carried_over(luck: Spread, known: float, other: float, noise: Spread) -> Spread:
+    """From an accuracy that the search saw, at the level `known`, to one at the level `other`.
+
+    Accuracies spread more towards 50%, and two configs differ at least as two seeds do.
+    """
+    known = min(max(known, _LEAST_ERROR), 1 - _LEAST_ERROR)
+    growth = max(1, other * (1 - other) / (known * (1 - known)))
+    return Spread(luck.variance * growth + noise.variance, luck.freedom)
