@@ -8,12 +8,14 @@ all at the end. The small steps between the products take half of autograd's ope
 Shapes: B images, P parent positions, J parent types, I children in a window, D entries of a vote.
 """
 
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn.functional import logsigmoid
+
+from sweeper.layers.kernels.second_derivatives import by_plain_form
 
 WEIGHT_FLOOR = 1e-8
 """Added to every child's weight, so that a parent without children still has a mean."""
@@ -128,6 +130,9 @@ def run_rounds(
 def _share_out(logits: Tensor, rivals: Rivals) -> Tensor:
     """A softmax of [B, P, J, I], in place, over every parent at any position that sees a child."""
     peak = rivals.highest(logits.amax(2, keepdim=True))
+    if logits.requires_grad:  # for a second derivative
+        shares = (logits - peak.detach()).clamp(min=_LOWEST_EXPONENT).exp()
+        return shares / rivals.total(shares.sum(2, keepdim=True))
     shares = logits.sub_(peak).clamp_(min=_LOWEST_EXPONENT).exp_()
     return shares.div_(rivals.total(shares.sum(2, keepdim=True)))
 
@@ -141,15 +146,18 @@ class Rounds(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         table = tabulate(votes)
         rounds = run_rounds(table, activations, unit_cost, bonus, plan)
-        ctx.save_for_backward(table, activations, *(part for each in rounds for part in each))
+        parts = (part for each in rounds for part in each)
+        ctx.save_for_backward(votes, activations, unit_cost, bonus, table, *parts)
         ctx.plan = plan
         return rounds[-1].mean.clone(), rounds[-1].logit
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, by_mean: Tensor, by_logit: Tensor) -> tuple[Tensor | None, ...]:
         """`by_x` is the loss's derivative by x."""
-        table, activations, *parts = ctx.saved_tensors
+        votes, activations, unit_cost, bonus, table, *parts = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            inputs, plain = (votes, activations, unit_cost, bonus), partial(_plain_rounds, ctx.plan)
+            return *by_plain_form(plain, inputs, by_mean, by_logit), None
         plan, size = ctx.plan, len(Round._fields)
         rounds = [Round(*parts[start : start + size]) for start in range(0, len(parts), size)]
         per_child, per_entry, by_costs, by_bonuses, by_activations = [], [], [], [], []
@@ -181,6 +189,14 @@ class Rounds(torch.autograd.Function):
         by_votes = (children @ linear).addcmul_(children @ square, table.chunk(2, -1)[0], value=2)
         by_cost, by_bonus = (torch.cat(each).sum((0, 1)) for each in (by_costs, by_bonuses))
         return by_votes, torch.stack(by_activations).sum(0), by_cost, by_bonus, None
+
+
+def _plain_rounds(
+    plan: Plan, votes: Tensor, activations: Tensor, unit_cost: Tensor, bonus: Tensor
+) -> tuple[Tensor, Tensor]:
+    table = torch.cat([votes, votes.square()], -1)
+    last = run_rounds(table, activations, unit_cost, bonus, plan)[-1]
+    return last.mean, last.logit
 
 
 def _back_through_e_step(by_fit: Tensor, this: Round, table: Tensor) -> tuple[Tensor, ...]:

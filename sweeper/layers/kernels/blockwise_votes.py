@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from sweeper.layers.kernels.matmul import product
+from sweeper.layers.kernels.second_derivatives import by_plain_form
 
 _BLOCK_VALUES = 2**18
 
@@ -32,9 +32,10 @@ class WeightedTotal(torch.autograd.Function):
         return totals
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         couplings, children, weight = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return by_plain_form(_plain_total, (couplings, children, weight), gradient)
         by_couplings = children.new_empty(couplings.shape) if ctx.needs_input_grad[0] else None
         by_children, by_weight = torch.zeros_like(children), weight.new_empty(weight.shape)
         _differentiate(couplings, children, weight, gradient, by_couplings, by_children, by_weight)
@@ -52,15 +53,26 @@ class VoteAgreement(torch.autograd.Function):
         return agreement
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         parents, children, weight = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return by_plain_form(_plain_agreement, (parents, children, weight), gradient)
         by_parents = parents.new_zeros(parents.shape)
         by_children, by_weight = torch.zeros_like(children), weight.new_empty(weight.shape)
         _differentiate(
             gradient, children, weight, parents, None, by_children, by_weight, by_parents
         )
         return by_parents, by_children, by_weight
+
+
+def _plain_total(couplings: Tensor | None, children: Tensor, weight: Tensor) -> Tensor:
+    if couplings is None:
+        return torch.einsum("ndb,jnde->jeb", children, weight)
+    return torch.einsum("njb,ndb,jnde->jeb", couplings, children, weight)
+
+
+def _plain_agreement(parents: Tensor, children: Tensor, weight: Tensor) -> Tensor:
+    return torch.einsum("jeb,jnde,ndb->njb", parents, weight, children)
 
 
 def _differentiate(

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from sweeper.layers.kernels.switch import fast_forms_apply
 
@@ -65,12 +64,12 @@ class _Linear(torch.autograd.Function):
         return _onednn(inputs, weight.T, bias)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
         wants_inputs, wants_weight, wants_bias = ctx.needs_input_grad
+        times = torch.mm if torch.is_grad_enabled() else product  # for a second derivative
         return (
-            product(gradient, weight) if wants_inputs else None,
-            product(gradient.T, inputs.contiguous()) if wants_weight else None,
+            times(gradient, weight) if wants_inputs else None,
+            times(gradient.T, inputs.contiguous()) if wants_weight else None,
             gradient.sum(0) if wants_bias else None,
         )

@@ -9,14 +9,14 @@ A strided or long kernel is first cut into parts of at most 6 taps, which are st
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from sweeper.layers.kernels.matmul import add_product, product
+from sweeper.layers.kernels.second_derivatives import by_plain_form
 from sweeper.layers.kernels.tiling import TileTransform
 
 # Positive evaluation points, used with their negatives, chosen to amplify rounding least. The
@@ -74,7 +74,7 @@ def winograd_conv2d(
     """`F.conv2d` for float32 on the CPU. The result is channels-last."""
     _, channels, height, width = maps.shape
     geometry = Geometry(channels, len(weight), height, width, weight.shape[-1], stride, padding)
-    return _Convolution.apply(maps, weight, bias, _transforms(geometry))
+    return _Convolution.apply(maps, weight, bias, geometry)
 
 
 @dataclass(frozen=True)
@@ -145,25 +145,29 @@ class _Convolution(torch.autograd.Function):
         maps: Tensor,
         weight: Tensor,
         bias: Tensor | None,
-        transforms: _Transforms,
+        geometry: Geometry,
     ) -> Tensor:
+        transforms = _transforms(geometry)
         kernels = transforms.kernels(_pixels(weight))
         result = _empty_maps(len(maps), transforms.outputs)
-        shares = transforms.split(maps)
-        for some, target in zip(shares, transforms.split(result), strict=True):
+        for some, target in zip(transforms.split(maps), transforms.split(result), strict=True):
             tiles = transforms.inputs(_pixels(some))
             transforms.outputs.adjoint(product(tiles, kernels.mT), _pixels(target))
-        ctx.transforms = transforms
+        ctx.geometry = geometry
         # Tiles are larger than the maps, so all but the last share's are made again.
-        ctx.save_for_backward(kernels, tiles, *shares[:-1])
+        ctx.save_for_backward(maps, weight, kernels, tiles)
         return result if bias is None else result.add_(bias[:, None, None])
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        transforms: _Transforms = ctx.transforms
-        kernels, last_tiles, *shares = ctx.saved_tensors
+        maps, weight, kernels, last_tiles = ctx.saved_tensors
         wants_maps, wants_weight, wants_bias, *_ = ctx.needs_input_grad
+        for_bias = gradient.sum((0, 2, 3)) if wants_bias else None
+        if torch.is_grad_enabled():
+            plain = partial(torch.conv2d, stride=ctx.geometry.stride, padding=ctx.geometry.padding)
+            return *by_plain_form(plain, (maps, weight), gradient), for_bias, None
+        transforms = _transforms(ctx.geometry)
+        shares = list(transforms.split(maps)[:-1])
         errors = [transforms.outputs(_pixels(some)) for some in transforms.split(gradient)]
         for_weight = for_maps = None
         if wants_weight:
@@ -172,7 +176,7 @@ class _Convolution(torch.autograd.Function):
             for_maps = _empty_maps(len(gradient), transforms.inputs)
             for error, target in zip(errors, transforms.split(for_maps), strict=True):
                 transforms.inputs.adjoint(product(error, kernels), _pixels(target))
-        return for_maps, for_weight, gradient.sum((0, 2, 3)) if wants_bias else None, None
+        return for_maps, for_weight, for_bias, None
 
 
 def _weight_gradient(
