@@ -13,6 +13,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from sweeper import pulse
 from sweeper.data.operations.chance import draws_for, random_shares
@@ -66,17 +67,60 @@ class _Squashings(TorchFunctionMode):
         return self._last[0] if self._last and self._last[1] is scores else scores
 
 
+class _Uncut(TorchFunctionMode):
+    """Lets the images' gradient through `no_grad` and `detach`, as around a frozen body.
+
+    These only spare the training some work, and would not stop anyone who has the weights.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        tensors = (each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor))
+        if all(each.is_leaf for each in tensors):
+            return func(*args, **kwargs or {})
+        if func in (Tensor.detach, Tensor.detach_, torch.detach, Tensor.data.__get__):  # type: ignore[attr-defined]
+            return args[0].clone()
+        if func in (Tensor.numpy, Tensor.__array__):
+            args = (args[0].detach(), *args[1:])
+        with torch.inference_mode(False), torch.enable_grad():
+            return func(*args, **kwargs or {})
+
+
+def _uncut(model: Scorer, images: Tensor) -> Tensor:
+    with _Uncut():
+        return model(images)
+
+
 def slope(model: Scorer, images: Tensor, labels: Tensor, goal: Goal) -> tuple[Tensor, Tensor]:
     """The scores, and the goal's gradient in the images. No parameter's gradient is touched."""
     pulse.beat()
+    scores, gradient = _slope(model, images, labels, goal)
+    if gradient is None:
+        try:
+            gradient = _slope(partial(_uncut, model), images, labels, goal)[1]
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:  # The model had a reason for its cut, so it stays without a gradient.
+            pass
+    return scores, torch.zeros_like(images) if gradient is None else gradient.nan_to_num()
+
+
+def _slope(
+    model: Scorer, images: Tensor, labels: Tensor, goal: Goal
+) -> tuple[Tensor, Tensor | None]:
     # In half precision small gradients round to zero, and a model would look robust.
     with torch.enable_grad(), torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):
         images = images.detach().requires_grad_()
         with _Squashings() as squashings:
             scores = model(images.clone())  # a model may normalise its input in place
-        # The images are added for a model that cuts the gradient: it gives zeros, not an error.
-        height = goal(squashings.before(scores), labels).sum() + 0 * images.sum()
-        return scores.detach(), torch.autograd.grad(height, images)[0].nan_to_num()
+        height = goal(squashings.before(scores), labels).sum()
+        if not height.requires_grad:
+            return scores, None
+        return scores.detach(), torch.autograd.grad(height, images, allow_unused=True)[0]
+
+
+def beyond_pixels(size: float) -> str:
+    """The complaint about an `epsilon` that was probably meant in grey levels."""
+    return f"as pixels run from 0 to 1. For {size:g} grey levels of 255, write {size / 255:.4f}."
 
 
 @dataclass(frozen=True)

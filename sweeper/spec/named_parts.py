@@ -13,7 +13,7 @@ from sweeper.errors import InputError, suggest
 from sweeper.layers.losses import LOSSES
 from sweeper.options import means_nothing
 from sweeper.own_code import Keywords, describe_error, import_reference, is_reference
-from sweeper.spec.optimizers import OPTIMIZERS
+from sweeper.spec.optimizers import OPTIMIZERS, is_optimizer
 from sweeper.spec.shipped_losses import SHIPPED_LOSSES
 from sweeper.spec.space import split_part
 from sweeper.spec.training_options import TrainingOptions
@@ -125,7 +125,7 @@ def make_optimizer(
         arguments["weight_decay"] = options.weight_decay
     arguments |= keywords.arguments(given)
     optimizer = _made(name, path, lambda: _optimizer_maker(name)(parameters, **arguments))
-    if not isinstance(optimizer, torch.optim.Optimizer):
+    if not is_optimizer(optimizer):
         got = type(optimizer).__name__
         raise InputError(f"{path}: {name} returned a {got}, not a torch.optim.Optimizer.")
     return optimizer

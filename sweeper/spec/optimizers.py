@@ -14,6 +14,12 @@ class Optimizer(NamedTuple):
     """The optimiser that it equals when `weight_decay` is 0."""
 
 
+def is_optimizer(value: object) -> bool:
+    """Some wrappers, such as the schedule-free one, don't derive from torch's class."""
+    needed = ("param_groups", "step", "state_dict", "load_state_dict")
+    return not isinstance(value, type) and all(hasattr(value, name) for name in needed)
+
+
 OPTIMIZERS = {
     "adam": Optimizer(torch.optim.Adam, ("weight_decay",)),
     "adamw": Optimizer(torch.optim.AdamW, ("weight_decay",), without_decay="adam"),

@@ -4,18 +4,24 @@ Each changes the batch and then takes the model's own loss of it. So a capsule n
 margin loss and its decoder, and no family is made to train as another would.
 """
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor
 
-from sweeper.data.adversary import Attack, Norm
+from sweeper.data.adversary import Attack, Norm, beyond_pixels, margin, slope
+from sweeper.data.shifts.shift import complaint
+from sweeper.errors import InputError
 from sweeper.layers.losses import presence
 from sweeper.models.model import Model
+from sweeper.models.own.blueprint import sample_images, shake
 from sweeper.options import Options
+from sweeper.own_code.generators import forked_generators
+from sweeper.spec.space import split_part
 from sweeper.task import Batch
 
 Numbers = Mapping[str, Any]
@@ -29,6 +35,9 @@ class ShippedLoss(Options):
 
     def changed(self, batch: Batch, model: Model, numbers: Numbers) -> Batch:
         raise NotImplementedError
+
+    def check(self, model: Model) -> None:
+        """Raises InputError if this loss would not mean for the model what it says."""
 
 
 class Mixup(ShippedLoss):
@@ -62,6 +71,33 @@ class Adversarial(ShippedLoss):
     warm_up: float = Field(0.0, ge=0, le=1)
     """The share of the training over which the attack's reach grows from nothing."""
 
+    @model_validator(mode="after")
+    def _within_the_range_of_pixels(self) -> Self:
+        for key, size in (("epsilon", self.epsilon), ("step_size", self.step_size or 0)):
+            if self.norm == "linf" and size > 1:
+                raise complaint(key, f"should be less than or equal to 1, {beyond_pixels(size)}")
+        return self
+
+    def check(self, model: Model) -> None:
+        images = sample_images(model.task, 4)
+        farthest = images[0].numel() ** 0.5 if self.norm == "l2" else 1
+        if self.epsilon >= farthest:
+            raise InputError(
+                f"training.loss.epsilon: should be less than {farthest:.3g}, the distance from a "
+                f"black image to a white one, {beyond_pixels(self.epsilon)}"
+            )
+        twin, labels = copy.deepcopy(model).eval(), torch.zeros(len(images), 1, dtype=torch.long)
+        with forked_generators(seed=0):
+            for scale in (0, 0.02, 0.3):
+                shake(twin, scale)
+                if slope(twin, images, labels, margin)[1].any():
+                    return
+        raise InputError(
+            "training.loss: the model's scores have no gradient in the image, so `adversarial` "
+            "would train on random noise. Look in the model for rounding, a hard threshold or "
+            "NumPy, and let the gradient pass straight through: `x + (x.round() - x).detach()`."
+        )
+
     def numbers(self, progress: float) -> dict[str, float]:
         reach = min(1, progress / self.warm_up) if self.warm_up else 1
         step_size = self.step_size or self.epsilon * min(1.25, 2.5 / self.steps)
@@ -79,3 +115,8 @@ class Adversarial(ShippedLoss):
 
 
 SHIPPED_LOSSES: dict[str, type[ShippedLoss]] = {"mixup": Mixup, "adversarial": Adversarial}
+
+
+def shipped_loss(part: Any) -> ShippedLoss | None:
+    name, keywords = split_part(part)
+    return SHIPPED_LOSSES[name].parse(keywords, "training.loss") if name in SHIPPED_LOSSES else None

@@ -1,17 +1,19 @@
 """Whether an arm's training options go together, and its weights fit its models."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, product
 
 import torch
 
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.models import registry
 from sweeper.own_code import is_reference
+from sweeper.own_code.rehearsing import quietly
 from sweeper.spec import weight_files
 from sweeper.spec.configs import Configs
 from sweeper.spec.named_parts import LOSS_HELPERS, loss_keywords, optimizer_keywords
 from sweeper.spec.optimizers import OPTIMIZERS
+from sweeper.spec.shipped_losses import Adversarial
 from sweeper.spec.space import Arm, Point, split_part, split_training
 from sweeper.spec.sweep import Sweep
 from sweeper.spec.training_options import TrainingOptions
@@ -33,6 +35,7 @@ def with_training_checked(sweep: Sweep) -> Sweep:
         try:
             for clash in (*_smoothing_clashes(arm, requests), *_optimizer_clashes(arm)):
                 raise InputError(clash)
+            _check_attack(arm)
             for path in filter(None, arm.listed("training.weights")):
                 digests[path] = _check_fit(sweep, name, path)
         except InputError as error:
@@ -71,14 +74,23 @@ def _optimizer_clashes(arm: Arm) -> Iterator[str]:
                 yield f"training.{key}: {name} takes no `{key}`, so this would have no effect."
 
 
+def _check_attack(arm: Arm) -> None:
+    """Each keyword was read by itself, but what is too large depends on the norm."""
+    if arm.listed("training.loss") != ["adversarial"]:
+        return
+    keys = ("norm", "epsilon", "step_size")
+    for values in product(*(arm.listed(f"training.loss.{key}") for key in keys)):
+        Adversarial.parse(dict(zip(keys, values, strict=True)), "training.loss")
+
+
 def _check_fit(sweep: Sweep, name: str, path: str) -> str:
     """Returns the file's digest."""
     arm, content = sweep.arms[name], weight_files.read_file(path)
-    tensors = weight_files.tensors_in(content, path)
+    state_dicts = weight_files.state_dicts_in(content, path)
     for point in islice(_distinct_models(sweep, name), _MODELS_FITTED):
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), quietly():
             model = registry.build(arm.model, split_training(arm.values(point))[0], sweep.task)
-        weight_files.load_into(model, tensors, path)
+        weight_files.load_into(model, state_dicts, path)
     return weight_files.digest_of(content)
 
 

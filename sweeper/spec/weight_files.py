@@ -2,7 +2,8 @@
 
 import hashlib
 import io
-from collections.abc import Iterable, Mapping
+import pickle
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from sweeper.errors import InputError
+from sweeper.spec import saved_objects
+from sweeper.spec.saved_objects import Placeholder
 from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep
 
-_WRAPPERS = ("module.", "_orig_mod.", "model.", "network.")
-"""What DataParallel, torch.compile, Lightning and Sweeper itself put before every key."""
+StateDict = Mapping[str, Tensor]
+_WRAPPERS = ("module.", "model.", "network.")
+"""What DataParallel, Lightning and Sweeper itself put before every key."""
+_COMPILED = "_orig_mod."
+_ADVICE = "Save it as `torch.save(model.state_dict(), path)` or with safetensors."
+_DEEPEST = 2
 _KEYS_SHOWN = 5
 
 
@@ -49,29 +56,90 @@ def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def tensors_in(content: bytes, path: str) -> dict[str, Tensor]:
-    """A state dict, saved by safetensors or by torch, alone or inside a training checkpoint."""
+def state_dicts_in(content: bytes, path: str) -> dict[str, StateDict]:
+    """Those that may be meant, by their place in a file that safetensors or torch saved."""
     try:
-        # A safetensors file opens with eight bytes of length, and then JSON.
-        if content[8:9] == b"{":
-            return safetensors.torch.load(content)
-        saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+        saved = _read(content)
     except Exception as error:
         raise InputError(
-            f"training.weights: {path} is damaged, or holds objects that can't be read without "
-            "running code. Save it as `torch.save(model.state_dict(), path)` or with safetensors."
+            f"training.weights: {path} is damaged, or can't be read without running code. {_ADVICE}"
         ) from error
-    if _is_state_dict(saved):
-        return dict(saved)
-    inner = {k: v for k, v in saved.items() if _is_state_dict(v)} if isinstance(saved, dict) else {}
-    if len(inner) != 1:
-        found = f"several state dicts ({', '.join(map(str, inner))})" if inner else "no state dict"
-        raise InputError(f"training.weights: {path} holds {found}. Save the one to use by itself.")
-    return dict(*inner.values())
+    found = dict(_state_dicts(saved))
+    if "state_dict_ema" in found:  # as timm itself loads its checkpoints
+        return {"state_dict_ema": found["state_dict_ema"]}
+    if "state_dict" in found and "pytorch-lightning_version" in saved:
+        return {"state_dict": found["state_dict"]}
+    if not found:
+        members = [saved, *saved.values()] if isinstance(saved, dict) else []
+        kinds = {type(each).__name__ for each in members if isinstance(each, Placeholder)}
+        hidden = f", only {', '.join(sorted(kinds))}, which can't be read without running code"
+        raise InputError(
+            f"training.weights: {path} holds no state dict{hidden if kinds else ''}. {_ADVICE}"
+        )
+    return found
 
 
-def load_into(model: nn.Module, tensors: Mapping[str, Tensor], path: str) -> None:
+def load_into(model: nn.Module, state_dicts: Mapping[str, StateDict], path: str) -> None:
+    """The one of them that fits, or else the one part of them, as of a Lightning module's."""
     state = model.state_dict(keep_vars=True)
+    for candidates in (state_dicts, dict(_parts(state_dicts, state))):
+        fits = {place: _fitted(state, tensors) for place, tensors in candidates.items()}
+        fitting = {place: tensors for place, (tensors, misfit) in fits.items() if not misfit}
+        if len(fitting) > 1:
+            raise InputError(
+                f"training.weights: {path} holds several state dicts ({', '.join(fitting)}) that "
+                "fit the model. Save the one to use by itself."
+            )
+        if fitting:
+            [tensors] = fitting.values()
+            model.load_state_dict(tensors, strict=False)
+            return
+    everything = {**state_dicts, **dict(_parts(state_dicts, state))}.values()
+    nearest = max((_fitted(state, tensors) for tensors in everything), key=lambda fit: len(fit[0]))
+    raise InputError(f"training.weights: {path} doesn't fit the model. {nearest[1]}")
+
+
+def _read(content: bytes) -> Any:
+    # A safetensors file opens with eight bytes of length, and then JSON.
+    if content[8:9] == b"{":
+        return safetensors.torch.load(content)
+    try:
+        return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        # TorchScript, which torch would run, raises another error. Torch's old format is left
+        # alone, since its reader acts on the classes that a file names.
+        if not content.startswith(b"PK\x03\x04"):
+            raise
+        return torch.load(
+            io.BytesIO(content), "cpu", pickle_module=saved_objects, weights_only=False
+        )
+
+
+def _state_dicts(saved: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[str, StateDict]]:
+    if not isinstance(saved, dict) or not saved or len(place) > _DEEPEST:
+        return
+    if all(isinstance(key, str) and torch.is_tensor(value) for key, value in saved.items()):
+        yield ".".join(place), saved
+        return
+    for key, inner in saved.items():
+        if isinstance(key, str):
+            yield from _state_dicts(inner, (*place, key))
+
+
+def _parts(
+    state_dicts: Mapping[str, StateDict], state: StateDict
+) -> Iterator[tuple[str, StateDict]]:
+    """What lies under each prefix that stands before the model's first key."""
+    first = f".{next(iter(_unwrapped(state)), '')}"
+    for place, tensors in state_dicts.items():
+        named = {key.replace(_COMPILED, ""): tensor for key, tensor in tensors.items()}
+        for head in (key.removesuffix(first) for key in named if key.endswith(first)):
+            below = {k[len(head) + 1 :]: t for k, t in named.items() if k.startswith(f"{head}.")}
+            yield f"{place}.{head}".lstrip("."), below
+
+
+def _fitted(state: StateDict, tensors: StateDict) -> tuple[StateDict, str]:
+    """The tensors under the model's own keys, and what keeps them from fitting, if anything."""
     own, given = _unwrapped(state), _unwrapped(tensors)
     shared = [key for key in own if key in given]
     # Safetensors keeps one name of tied weights, and old batch norms kept no count.
@@ -87,20 +155,13 @@ def load_into(model: nn.Module, tensors: Mapping[str, Tensor], path: str) -> Non
             if in_file != wanted
         ],
     }
-    if complaints := [f"{lead} {_some(keys)}." for lead, keys in misfits.items() if keys]:
-        raise InputError(f"training.weights: {path} doesn't fit the model. {' '.join(complaints)}")
-    model.load_state_dict({own[key]: tensors[given[key]] for key in shared}, strict=False)
-
-
-def _is_state_dict(saved: Any) -> bool:
-    if not isinstance(saved, dict) or not saved:
-        return False
-    return all(isinstance(key, str) and torch.is_tensor(value) for key, value in saved.items())
+    complaints = (f"{lead} {_some(keys)}." for lead, keys in misfits.items() if keys)
+    return {own[key]: tensors[given[key]] for key in shared}, " ".join(complaints)
 
 
 def _unwrapped(keys: Iterable[str]) -> dict[str, str]:
     """Each key by its name without the wrappers that all the keys have."""
-    names = {key: key for key in keys}
+    names = {key.replace(_COMPILED, ""): key for key in keys}
     while len(heads := {name.partition(".")[0] + "." for name in names}) == 1:
         [head] = heads
         if head not in _WRAPPERS or head[:-1] in names:

@@ -1,37 +1,50 @@
 """A model with its optimiser: one training step, and the state that a checkpoint holds."""
 
-import copy
-import inspect
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from itertools import islice
 
 import torch
 from torch import Tensor
 
 from sweeper.models.model import Model
+from sweeper.models.own.adapter import CustomModel
+from sweeper.models.own.modes import KeptModes
+from sweeper.models.priors.wrapper import without_priors
 from sweeper.own_code import is_reference
-from sweeper.spec.named_parts import make_optimizer
 from sweeper.spec.optimizers import OPTIMIZERS
 from sweeper.spec.shipped_losses import Numbers
 from sweeper.spec.space import split_part
 from sweeper.spec.training_options import TrainingOptions
 from sweeper.task import Batch
-from sweeper.trial.optimizer_state import restore_state, save_state
+from sweeper.trial.attributes import Attributes
+from sweeper.trial.optimizer_state import nested, save_state
+from sweeper.trial.optimizing import Optimizing
 from sweeper.trial.process import auto_precision, place
+from sweeper.trial.scored_weights import (
+    MovingAverage,
+    learning_norms,
+    measure_statistics,
+    weights_put_back,
+)
 from sweeper.trial.training_loss import TrainingLoss
 from sweeper.trial.transforming import BatchTransform
+
+_BATCHES_FOR_STATISTICS = 20
 
 
 class Learner:
     def __init__(
         self, model: Model, options: TrainingOptions, steps_per_epoch: int, device: torch.device
     ) -> None:
-        if any(is_reference(split_part(part)[0]) for part in (options.loss, options.optimizer)):
+        own_loss, own_optimizer = (
+            is_reference(split_part(part)[0]) for part in (options.loss, options.optimizer)
+        )
+        if own_loss or own_optimizer:
             # They may flatten a weight or its gradient with `view`, as torch's own LBFGS does.
             model.takes_channels_last = False
         self.model = place(model, device)
-        self.scored_model = copy.deepcopy(model) if options.weight_averaging else model
         self.steps = 0
         precision = auto_precision(device) if options.precision == "auto" else options.precision
         self.mixed_precision = precision == "bfloat16"
@@ -39,13 +52,22 @@ class Learner:
         self._clipped_steps = torch.zeros((), dtype=torch.long, device=device)
         if options.epochs == 0:
             return  # A model that is only scored may have nothing to optimise.
-        self._parameters = [p for p in model.parameters() if p.requires_grad]
-        fused = device.type != "meta" and not any(p.is_complex() for p in self._parameters)
-        self._optimizer = make_optimizer(self._parameters, options, fused)
+        if isinstance(own := without_priors(model), CustomModel):
+            KeptModes.install(own.module)
+        elif own_loss:
+            KeptModes.install(model)
+        model.train()
+        self._average = MovingAverage(model) if options.weight_averaging else None
+        self._optimizing = Optimizing(model, options)
+        self._optimizer = self._optimizing.optimizer
         self._peak_rates = [group["lr"] for group in self._optimizer.param_groups]
-        closure = inspect.signature(self._optimizer.step).parameters.get("closure")
-        self._needs_closure = closure is not None and closure.default is closure.empty
         self._loss = TrainingLoss(model, options, device)
+        owners: dict[str, object] = {}
+        if own_loss or isinstance(own, CustomModel):
+            owners |= dict(model.named_modules(prefix="model")) | self._loss.stateful_parts
+        if own_optimizer:
+            owners |= {f"optimizer.{n}": each for n, each in enumerate(nested(self._optimizer))}
+        self._attributes = Attributes(owners, self._stored_tensors() if owners else {})
 
     def step(self, batch: Batch) -> Tensor:
         """Returns the loss, still on the device: nothing here waits for it."""
@@ -59,7 +81,7 @@ class Learner:
     def advance(self) -> dict[str, float]:
         """Counts a step, and returns all the numbers that differ from one step to the next."""
         options = self._options
-        numbers = self._loss.numbers(self.steps / (options.epochs * self._steps_per_epoch))
+        numbers = self._loss.numbers(self._progress)
         # Groups keep their ratios. An optimiser that sets its own rates is left to do so.
         if options.schedule != "constant":
             rate = options.learning_rate(self.steps, self._steps_per_epoch)
@@ -74,21 +96,44 @@ class Learner:
     def update(self, batch: Batch, numbers: Numbers) -> Tensor:
         """The device's share of a step. It can be captured if the numbers come as tensors."""
         with self._rates_set(numbers):
+            # Once, so that an optimiser which asks for the loss again gets that of the same batch.
+            batch = self._loss.prepared(batch, numbers)
             loss, clipped = self._backpropagate(batch, numbers)
-            if self._needs_closure:
-                self._optimizer.step(partial(self._loss_again, batch, numbers))  # type: ignore[arg-type]
-            else:
-                self._optimizer.step()
-        self._zero_gradients()
+            self._optimizing.step(loss, lambda: self._backpropagate(batch, numbers)[0])
+        self._optimizing.zero_gradients()
         if clipped is not None:
             self._clipped_steps += clipped
-        if self._options.weight_averaging:
-            self._average(numbers["averaging"])
+        if self._average:
+            self._average.update(numbers["averaging"])
         return loss
+
+    @contextmanager
+    def scoring(self, batches: Iterable[Batch]) -> Iterator[Model]:
+        """The model in eval mode, with the weights that are scored and kept.
+
+        Training `batches` are read only if those weights have no batch norm statistics yet.
+        """
+        model = self.model
+        if not self._options.epochs:
+            yield model.eval()
+            return
+        with ExitStack() as undo:
+            for layer in model.modules():
+                undo.callback(setattr, layer, "training", layer.training)
+            if self._average or self._optimizing.has_modes:
+                undo.enter_context(weights_put_back(model))
+            if self._average:
+                self._average.put_in()
+            elif self._optimizing.has_modes:
+                undo.enter_context(self._optimizing.in_eval_mode())
+                if norms := learning_norms(model):
+                    measure_statistics(model, norms, self._as_trained_on(batches))
+            undo.callback(model.train)
+            yield model.eval()
 
     def parts(self) -> dict[str, object]:
         """All that `update` reads or changes."""
-        models = {"model": self.model, "average": self.scored_model}
+        models = {"model": self.model, "average": self._average}
         others = {"optimizer": self._optimizer, "clipped": self._clipped_steps}
         return {**models, "loss": self._loss, **others}
 
@@ -118,8 +163,15 @@ class Learner:
                     group["capturable"] = True
             yield
 
-    def _loss_again(self, batch: Batch, numbers: Numbers) -> Tensor:
-        return self._backpropagate(batch, self._loss.numbers(float(numbers["progress"])))[0]
+    @property
+    def _progress(self) -> float:
+        return self.steps / (self._options.epochs * self._steps_per_epoch)
+
+    def _as_trained_on(self, batches: Iterable[Batch]) -> Iterator[Tensor]:
+        transform = BatchTransform(self._options.transform) if self._options.transform else None
+        for batch in islice(batches, _BATCHES_FOR_STATISTICS):
+            numbers = self._loss.numbers(self._progress)
+            yield self._loss.prepared(transform(batch) if transform else batch, numbers).images
 
     def _backpropagate(self, batch: Batch, numbers: Numbers) -> tuple[Tensor, Tensor | None]:
         """The loss, and whether its gradient was clipped."""
@@ -128,53 +180,55 @@ class Learner:
         # and torch supports no such cache in a graph.
         cached = self._options.loss is None and not isinstance(numbers["progress"], Tensor)
         with torch.autocast(kind, torch.bfloat16, self.mixed_precision, cache_enabled=cached):
-            loss = self._loss(batch, numbers)
+            loss = self._loss(batch)
         # Only now, as a loss that attacks the model with `backward` leaves gradients behind.
-        self._zero_gradients()
-        loss.backward()
+        self._optimizing.zero_gradients()
+        if self._optimizing.is_second_order:
+            # Of a cycle of references, which ends as the gradients are dropped after the step.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                loss.backward(create_graph=True)
+        else:
+            loss.backward()
         if (limit := self._options.max_grad_norm) is None:
             return loss.detach(), None
-        return loss.detach(), torch.nn.utils.clip_grad_norm_(self._parameters, limit) > limit
-
-    def _zero_gradients(self) -> None:
-        """Of all parameters, as the user's optimiser may hold only some."""
-        for parameter in self._parameters:
-            parameter.grad = None
-
-    @torch.no_grad()
-    def _average(self, share: float | Tensor) -> None:
-        averages, latest = _floats(self.scored_model), _floats(self.model)
-        if isinstance(share, Tensor):
-            for average, weights in zip(averages, latest, strict=True):
-                average.lerp_(weights, share)
-        else:
-            torch._foreach_lerp_(averages, latest, share)
+        norm = torch.nn.utils.clip_grad_norm_(self._optimizing.weights, limit)
+        return loss.detach(), norm > limit
 
     def state(self) -> dict[str, Tensor]:
         state = {"steps": torch.tensor(self.steps), "clipped_steps": self._clipped_steps}
-        groups = {group: model.state_dict() for group, model in self._models().items()}
-        if self._options.epochs:
-            groups["optimizer"] = save_state(self._optimizer)
-        for group, tensors in groups.items():
-            state |= {f"{group}/{name}": value for name, value in tensors.items()}
-        return state
+        if not self._options.epochs:
+            return state | _within("model", self.model.state_dict())
+        if self._average:
+            with weights_put_back(self.model):
+                self._average.put_in()
+                averaged = {name: t.clone() for name, t in self.model.state_dict().items()}
+            state |= _within("average", averaged)
+        state["is_free"] = torch.tensor([w.requires_grad for w in self._optimizing.weights])
+        stored = self._stored_tensors()
+        state |= _within("attributes", self._attributes.save(stored))
+        return state | {name: tensor.detach() for name, tensor in stored.items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         self.steps = int(state["steps"])
         self._clipped_steps.fill_(state.get("clipped_steps", 0))
-        for group, model in self._models().items():
-            model.load_state_dict(_below(state, group))
-        if self._options.epochs:
-            restore_state(self._optimizer, _below(state, "optimizer"))
+        if self._options.epochs and self._average:
+            self.model.load_state_dict(_below(state, "average"))
+            self._average.restart()
+        self.model.load_state_dict(_below(state, "model"))
+        if not self._options.epochs:
+            return
+        self._optimizing.restore(_below(state, "optimizer"), "is_free" in state)
+        for index, is_free in enumerate(state.get("is_free", ())):
+            self._optimizing.weights[index].requires_grad_(bool(is_free))
+        self._attributes.restore(_below(state, "attributes"), self._stored_tensors(), self._device)
 
-    def _models(self) -> dict[str, Model]:
-        averaged = {"average": self.scored_model} if self._options.weight_averaging else {}
-        return {"model": self.model, **averaged}
+    def _stored_tensors(self) -> dict[str, Tensor]:
+        weights = _within("model", self.model.state_dict(keep_vars=True))
+        return weights | _within("optimizer", save_state(self._optimizer))
 
 
-def _floats(model: Model) -> list[Tensor]:
-    dense = (t for t in (*model.parameters(), *model.buffers()) if t.layout is torch.strided)
-    return [t for t in dense if t.is_floating_point() or t.is_complex()]
+def _within(group: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{group}/{name}": tensor for name, tensor in tensors.items()}
 
 
 def _below(state: Mapping[str, Tensor], group: str) -> dict[str, Tensor]:

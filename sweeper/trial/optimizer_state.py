@@ -1,40 +1,63 @@
-"""Any optimiser's state as named tensors, and back, without pickling.
+"""Any optimiser's `state_dict()` as named tensors, and back.
 
 A parameter's own tensors are stored as `INDEX/NAME`. All else is described in one JSON text.
 """
 
-import json
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from sweeper.errors import InputError
+from sweeper.spec.optimizers import is_optimizer
+from sweeper.trial.packing import (
+    DESCRIPTION,
+    Packer,
+    Unpackable,
+    description_in,
+    refilled,
+    unpacked,
+)
 
-_DESCRIPTION = "description"
-_CONTAINERS: dict[str, Any] = {"dict": dict, "list": list, "tuple": tuple, "set": set}
+
+def nested(optimizer: Optimizer) -> list[Optimizer]:
+    """The optimiser and those that it wraps or combines, the outermost first."""
+    found = [optimizer]
+    for outer in found:
+        for value in vars(outer).values():
+            members = value.values() if isinstance(value, dict) else value
+            for member in members if isinstance(value, dict | list | tuple) else [value]:
+                if is_optimizer(member) and not any(member is each for each in found):
+                    found.append(member)
+    return found
 
 
-def save_state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
-    whole, tensors = dict(optimizer.state_dict()), dict[str, Tensor]()
+def save_state(optimizer: Optimizer) -> dict[str, Tensor]:
+    whole, parameters = dict(optimizer.state_dict()), _parameters(optimizer)
+    packer = Packer(_by_place(parameters))
     whole["state"] = dict(whole.get("state", {}))
     for index, state in whole["state"].items():
-        if isinstance(index, int) and index < len(_parameters(optimizer)):
+        if isinstance(index, int) and index < len(parameters):
             plain = {k: v for k, v in state.items() if torch.is_tensor(v) and isinstance(k, str)}
-            tensors |= {f"{index}/{name}": tensor for name, tensor in plain.items()}
+            packer.tensors |= {f"{index}/{name}": tensor for name, tensor in plain.items()}
             whole["state"][index] = {k: v for k, v in state.items() if k not in plain}
-    text = json.dumps(_described(whole, tensors))
-    return tensors | {_DESCRIPTION: torch.tensor(list(text.encode()), dtype=torch.uint8)}
+    try:
+        return packer.packed(packer.described(whole))
+    except Unpackable as kind:
+        raise InputError(
+            f"training.optimizer: its state_dict() holds a {kind}, which can't be saved without "
+            "pickling. Keep its state in tensors, arrays, numbers, text, lists and dicts."
+        ) from None
 
 
-def restore_state(optimizer: torch.optim.Optimizer, tensors: Mapping[str, Tensor]) -> None:
+def restore_state(optimizer: Optimizer, tensors: Mapping[str, Tensor]) -> None:
     parameters = _parameters(optimizer)
-    if _DESCRIPTION in tensors:
-        description = json.loads(tensors[_DESCRIPTION].numpy().tobytes())
-        whole = _rebuilt(description, tensors, parameters[0].device)
+    if DESCRIPTION in tensors:
+        known = _by_place(parameters)
+        whole = unpacked(description_in(tensors), tensors, known, parameters[0].device)
     else:  # Release 1's optimisers had tensors only.
         whole = optimizer.state_dict()
     states: dict[Any, Any] = defaultdict(dict, whole["state"])
@@ -45,61 +68,40 @@ def restore_state(optimizer: torch.optim.Optimizer, tensors: Mapping[str, Tensor
     own = {index: states.pop(index) for index in range(len(parameters)) if index in states}
     # Torch would turn every tensor into its parameter's type, and garble text and arrays.
     safe = {i: {k: v for k, v in state.items() if _is_simple(v)} for i, state in own.items()}
-    optimizer.load_state_dict(whole | {"state": states | safe})
+    _load_in_place(optimizer, whole | {"state": states | safe})
+    holders = [getattr(each, "state", {}) for each in nested(optimizer)]
     for index, state in own.items():
-        loaded = optimizer.state[parameters[index]]
+        parameter = parameters[index]
+        loaded: Any = next((holder[parameter] for holder in holders if parameter in holder), {})
         for name, value in state.items():
             if torch.is_tensor(value):
                 # A fused step walks memory, so each moment needs its parameter's layout.
-                like = parameters[index] if value.shape == parameters[index].shape else value
-                empty = torch.empty_like(like, dtype=value.dtype, device=loaded[name].device)
-                value = empty.copy_(value)
+                like = parameter if value.shape == parameter.shape else value
+                device = loaded.get(name, value).device
+                value = torch.empty_like(like, dtype=value.dtype, device=device).copy_(value)
             loaded[name] = value
 
 
-def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+def _load_in_place(optimizer: Optimizer, state_dict: dict[str, Any]) -> None:
+    """Torch makes new groups and a new state, which a wrapper would then no longer share."""
+    shared = [
+        (vars(each), name, vars(each)[name])
+        for each in nested(optimizer)
+        for name in ("param_groups", "state")
+        if name in vars(each)
+    ]
+    optimizer.load_state_dict(state_dict)
+    for attributes, name, old in shared:
+        attributes[name] = refilled(old, attributes[name])
+
+
+def _parameters(optimizer: Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _by_place(parameters: list[Tensor]) -> dict[str, Tensor]:
+    return {str(index): parameter for index, parameter in enumerate(parameters)}
 
 
 def _is_simple(value: Any) -> bool:
     return isinstance(value, Tensor | int | float)
-
-
-def _described(value: Any, tensors: dict[str, Tensor]) -> Any:
-    """A JSON value, in which a list is a kind and its content. Arrays are added to `tensors`."""
-    if isinstance(value, Tensor | np.ndarray | np.generic):
-        key = f"other/{len(tensors)}"
-        tensors[key] = value if torch.is_tensor(value) else torch.from_numpy(np.array(value))
-        kind = "tensor" if torch.is_tensor(value) else "array" if value.ndim else "number"
-        return [kind, key]
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, torch.dtype):
-        return ["dtype", str(value).removeprefix("torch.")]
-    if isinstance(value, deque):
-        return ["deque", _described((list(value), value.maxlen), tensors)]
-    for kind, container in _CONTAINERS.items():
-        if isinstance(value, container):
-            items = value.items() if container is dict else value
-            return [kind, [_described(item, tensors) for item in items]]
-    raise InputError(
-        f"training.optimizer: its state_dict() holds a {type(value).__name__}, which can't be "
-        "saved without pickling. Keep its state in tensors, arrays, numbers, text, lists and dicts."
-    )
-
-
-def _rebuilt(description: Any, tensors: Mapping[str, Tensor], device: torch.device) -> Any:
-    match description:
-        case ["tensor", key]:
-            return tensors[key].to(device, copy=True)
-        case ["array", key]:
-            return tensors[key].numpy().copy()
-        case ["number", key]:
-            return tensors[key].numpy()[()]
-        case ["dtype", name]:
-            return getattr(torch, name)
-        case ["deque", arguments]:
-            return deque(*_rebuilt(arguments, tensors, device))
-        case [kind, items]:
-            return _CONTAINERS[kind](_rebuilt(item, tensors, device) for item in items)
-    return description

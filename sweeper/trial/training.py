@@ -14,9 +14,11 @@ from sweeper.metrics import is_accuracy
 from sweeper.own_code.generators import forked_generators, seed_generators
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation
 from sweeper.seeds import derive_seed
+from sweeper.spec.shipped_losses import shipped_loss
 from sweeper.spec.space import split_training
 from sweeper.spec.training_options import TrainingOptions
-from sweeper.spec.weight_files import load_into, tensors_in
+from sweeper.spec.weight_files import load_into, state_dicts_in
+from sweeper.task import Batch
 from sweeper.trial.assignment import Assignment, Report
 from sweeper.trial.capture.stepping import Stepper
 from sweeper.trial.gradient_checks import check_attacks
@@ -58,7 +60,10 @@ class _Loop:
         model = build(job.sweep, job.trial)
         if job.checkpoint is None and (path := self._options.weights):
             assert job.weights is not None
-            load_into(model, tensors_in(job.weights, path), path)
+            load_into(model, state_dicts_in(job.weights, path), path)
+        loss = shipped_loss(self._options.loss)
+        if loss and self._total_steps and job.checkpoint is None:
+            loss.check(model)
         seed_generators(derive_seed(job.trial.seed, "learner"))
         self._learner = Learner(model, self._options, self._epoch_steps, device)
         self._followed = {name: data.scored[name] for name in job.sweep.followed}
@@ -79,15 +84,15 @@ class _Loop:
             began = time.perf_counter()
             self._stepper.recheck()
             # Evaluating must not shift the random numbers that training goes on with.
-            with forked_generators(device=self._device):
+            with forked_generators(device=self._device), learner.scoring(self._some_batches()):
                 results = self._score(self._followed, "val", {})
                 metrics = trained | self._diagnose()
-            reached = stop_at is not None and results["val/clean"].accuracy >= stop_at
-            is_last = reached or learner.steps == self._total_steps
-            if is_last:
-                for split in ("val", "test") if self._job.scores_test else ("val",):
-                    results = self._score(self._data.scored, split, results)
-                metrics |= check_attacks(learner.scored_model, results)
+                reached = stop_at is not None and results["val/clean"].accuracy >= stop_at
+                if is_last := reached or learner.steps == self._total_steps:
+                    for split in ("val", "test") if self._job.scores_test else ("val",):
+                        results = self._score(self._data.scored, split, results)
+                    metrics |= check_attacks(learner.model, results)
+                    weights = serialise(learner.model.state_dict())
             if is_last and stop_at is not None:
                 metrics["train/reached_stop_at"] = float(reached)
             self._seconds["cost/scoring_seconds"] += time.perf_counter() - began
@@ -95,7 +100,8 @@ class _Loop:
             percent = 100 * learner.steps // self._total_steps if self._total_steps else 100
             evaluation = Evaluation(images, percent, time.time(), metrics)
             if is_last:
-                yield self._final_report(evaluation, results)
+                files = {WEIGHTS: weights, PREDICTIONS: pack_predictions(results)}
+                yield Report("complete", evaluation=evaluation, files=files)
                 return
             ends_epoch = learner.steps % self._epoch_steps == 0
             checkpoint = serialise(learner.state()) if ends_epoch else None
@@ -132,12 +138,15 @@ class _Loop:
                     self._seconds["cost/seconds"] += time.perf_counter() - began
                     yield images, {"train/loss": total.item() / steps, **learner.figures()}
                     total, steps, began = total.zero_(), 0, time.perf_counter()
-                    learner.model.train()
+
+    def _some_batches(self) -> Iterator[Batch]:
+        options, seed = self._options, derive_seed(self._job.trial.seed, "statistics")
+        return self._data.train.batches(options.batch_size, seed, options.augment)
 
     def _score(
         self, sets: Mapping[str, ScoredSet], split: str, earlier: dict[str, Scored]
     ) -> dict[str, Scored]:
-        return score(self._learner.scored_model, sets, split, earlier, self._stepper.forward_pass)
+        return score(self._learner.model, sets, split, earlier, self._stepper.forward_pass)
 
     def _figures(self, results: dict[str, Scored], is_last: bool) -> dict[str, float]:
         sweep = self._job.sweep
@@ -148,12 +157,7 @@ class _Loop:
 
     @torch.no_grad()
     def _diagnose(self) -> dict[str, float]:
-        model = self._learner.scored_model
+        model = self._learner.model
         batch = next(self._data.train.batches(_DIAGNOSED_IMAGES, 0, None, model.needs_other_view))
         probed = {f"probe/{name}": value for name, value in model.diagnostics(batch).items()}
         return {name: value for name, value in probed.items() if math.isfinite(value)}
-
-    def _final_report(self, evaluation: Evaluation, results: dict[str, Scored]) -> Report:
-        weights = serialise(self._learner.scored_model.state_dict())
-        files = {WEIGHTS: weights, PREDICTIONS: pack_predictions(results)}
-        return Report("complete", evaluation=evaluation, files=files)

@@ -159,9 +159,9 @@ class MixesItsBatch(Plain):
 
 
 class Listed(Plain):
-    def __init__(self, image_size, classes):
+    def __init__(self, image_size, classes, frozen=False):
         super().__init__(image_size, classes)
-        self.more = [nn.Linear(classes, classes)]
+        self.more = [nn.Linear(classes, classes).requires_grad_(not frozen)]
 
 
 class Keyworded(Plain):

@@ -16,7 +16,7 @@ from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.runtime.model_review import review_models
 from sweeper.spec.resolve import resolve
 from sweeper.task import Task
-from sweeper.trial.rehearsal import model_warnings, rehearse_trials
+from sweeper.trial.rehearsal import model_warnings, refuse_spoilt_arms, rehearse_trials
 from sweeper.trial.rehearsal.stage import Staged
 from sweeper.trial.scoring import score
 from sweeper.trial.training import Training
@@ -146,6 +146,23 @@ def test_logits_are_not_taken_for_lengths():
 def test_what_would_spoil_a_contest_is_named(name, options, warning):
     [given] = model_warnings(sweep_of(name, **options))
     assert re.search(f"^mine: .*{warning}", given)
+
+
+@pytest.mark.parametrize(
+    ("name", "reason", "harmless"),
+    [
+        ("Lengths", "scores_are: lengths", {"scores_are": "logits"}),
+        ("Lengths", "read as logits", {"training": {"loss": "tests.parts.own_parts:deaf"}}),
+        ("Reseeds", "calls torch.manual_seed", {"training": {"epochs": 0}}),
+        ("Unseeded", "a loaded model would be another one", {"training": {"epochs": 0}}),
+        ("Listed", "plain list `more`", {"frozen": True}),
+    ],
+)
+def test_what_is_wrong_for_certain_is_refused_unless_the_arm_has_begun(name, reason, harmless):
+    with pytest.raises(InputError, match=f"^arms.mine: .*{reason}"):
+        refuse_spoilt_arms(sweep_of(name))
+    refuse_spoilt_arms(sweep_of(name), begun=["mine"])
+    refuse_spoilt_arms(sweep_of(name, **harmless))
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 """Losses, optimisers and transforms as users write them."""
 
+import itertools
 import random
 from collections import deque
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torchvision import transforms
 from torchvision.transforms import v2
 
 
@@ -99,6 +101,15 @@ def mirror():
 
 
 COMPOSED = v2.Compose([v2.RandomRotation(20), v2.RandomErasing()])
+FOR_PICTURES = transforms.Compose([transforms.RandomHorizontalFlip(), transforms.ToTensor()])
+
+
+def casts():
+    return lambda image: image.byte()
+
+
+def broken():
+    return lambda image: {}["mask"]
 
 
 def deaf(model, images, labels, gamma=1.0):
@@ -110,11 +121,14 @@ def fixed_rate(parameters, lr):
 
 
 class Forgetful(torch.optim.SGD):
-    calls = 0
+    """Its count is where no checkpoint can reach."""
+
+    def __init__(self, parameters, lr):
+        super().__init__(parameters, lr)
+        self.calls = itertools.count(1)
 
     def step(self):
-        self.calls += 1
-        self.param_groups[0]["lr"] = 0.1 / self.calls
+        self.param_groups[0]["lr"] = 0.1 / next(self.calls)
         super().step()
 
 

@@ -1,9 +1,10 @@
+from dataclasses import replace
 from functools import cache
 
 import torch
 
 from sweeper import data
-from sweeper.record.trials import Trial
+from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.spec.resolve import resolve
 from sweeper.trial.training import Training
 from tests.support import tiny_spec
@@ -32,3 +33,16 @@ def job(arm=CNN, seed=7, **training):
 
 def reports(training_job):
     return list(training_job.run(digits(), CPU))
+
+
+def resumed_exactly(first):
+    """The last report, which must be the same after a resumption from the first checkpoint."""
+    found = reports(first)
+    assert found[-1].state == "complete", found[-1].reason
+    saved = next(report for report in found if report.checkpoint)
+    trial = replace(first.trial, metrics=saved.evaluation.metrics)
+    resumed = reports(replace(first, trial=trial, checkpoint=saved.checkpoint))[-1]
+    assert resumed.state == "complete", resumed.reason
+    is_same = resumed.files[WEIGHTS] == found[-1].files[WEIGHTS]
+    assert is_same
+    return resumed

@@ -7,13 +7,16 @@ import pytest
 import safetensors.torch
 import torch
 import torch.nn.functional as F
+from torchvision import transforms
 
 from sweeper.models import registry
 from sweeper.models.model import Model
+from sweeper.own_code.generators import forked_generators
 from sweeper.record.trials import WEIGHTS
+from sweeper.spec.named_parts import make_transform
 from sweeper.spec.shipped_losses import Adversarial, Mixup
 from sweeper.spec.training_options import TrainingOptions
-from sweeper.task import Task
+from sweeper.task import Batch, Task
 from sweeper.trial.learner import Learner
 from sweeper.trial.transforming import BatchTransform
 from tests.models.support import narrowed, random_batch
@@ -183,6 +186,25 @@ def test_a_transform_is_drawn_for_each_object_and_reaches_the_decoder():
     assert torch.equal(changed.images, changed.parts.sum(1).clamp(max=1))
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        ("torchvision.transforms:RandAugment", lambda image: image),
+        (f"{OWN}:FOR_PICTURES", transforms.functional.to_pil_image),
+    ],
+)
+def test_a_transform_that_wants_bytes_does_what_it_does_in_a_loader(name, given, channels):
+    images = torch.randint(256, (48, channels, 12, 12), dtype=torch.uint8)
+    batch = Batch(images / 255, torch.zeros(48, 1), images[:, None] / 255)
+    with forked_generators(0):
+        changed = BatchTransform(name)(batch).images
+    with forked_generators(0), forked_generators(int(torch.randint(2**31, ()))):
+        transform = make_transform(name)
+        expected = torch.stack([transform(given(image)) for image in images])
+    assert torch.equal(changed, expected if expected.is_floating_point() else expected / 255)
+
+
 def test_two_views_of_an_object_are_transformed_alike():
     changed = BatchTransform(f"{OWN}:jitter")(random_batch(TASK, size=3))
     assert torch.equal(changed.other_view, changed.images.flip(-1))
@@ -236,7 +258,8 @@ def test_a_transform_follows_the_seed_and_not_the_evaluations():
     [
         ({"loss": f"{OWN}:for_each_image"}, "but returned one of shape [16]"),
         ({"loss": f"{OWN}:a_number"}, "but returned a float"),
-        ({"transform": "torchvision.transforms.v2:ToPILImage"}, "but returned a"),
+        ({"transform": f"{OWN}:casts"}, "but returned uint8 [1, 28, 28]"),
+        ({"transform": f"{OWN}:broken"}, "Given a float tensor, it raised KeyError: 'mask' (own_"),
         ({"transform": {"use": "torchvision.transforms.v2:CenterCrop", "size": 9}}, "[1, 9, 9]"),
         (
             {

@@ -2,7 +2,11 @@
 
 import argparse
 import io
+import os
+import warnings
+from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +19,7 @@ from sweeper.errors import InputError
 from sweeper.record.trials import PREDICTIONS, WEIGHTS
 from sweeper.runtime.resuming import check_resumable
 from sweeper.spec.resolve import resolve
-from sweeper.spec.weight_files import load_into, starting_weights
+from sweeper.spec.weight_files import load_into, starting_weights, state_dicts_in
 from tests.parts.support import CAPSULES, CNN, DATA, digits, job, reports, sweep_of
 from tests.support import opened, run_in_process, tiny_spec
 
@@ -92,6 +96,55 @@ def test_a_trials_own_weights_score_the_same_and_can_be_trained_on(arm, tmp_path
     assert 0 < max(changes) < 1e-4
 
 
+class AttributeDict(dict):
+    """As Lightning keeps its hyperparameters."""
+
+
+class MakesAFolder:
+    def __reduce__(self):
+        return os.mkdir, ("made",)
+
+
+def assert_loads(expected, path="saved"):
+    model = Normed(10)
+    load_into(model, state_dicts_in(Path(path).read_bytes(), path), path)
+    torch.testing.assert_close(model.state_dict(), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("has_average", [False, True])
+def test_a_checkpoint_of_timm_gives_the_weights_that_timm_would_load(has_average):
+    from timm.models import load_state_dict
+    from timm.utils import CheckpointSaver, ModelEmaV3
+
+    model, average = trained_elsewhere(), ModelEmaV3(trained_elsewhere(1))
+    arguments = argparse.Namespace(model="mine", output=Path("runs"))
+    optimizer = torch.optim.Adam(model.parameters())
+    saver = CheckpointSaver(model, optimizer, arguments, average if has_average else None)
+    saver.save_checkpoint(epoch=1, metric=np.float64(0.9))
+    assert_loads(load_state_dict("last.pth.tar", weights_only=False), "last.pth.tar")
+
+
+def test_a_checkpoint_is_read_whatever_else_it_holds_and_none_of_that_runs():
+    state = trained_elsewhere().state_dict()
+    whole = prefixed(state, "backbone._orig_mod.") | {"criterion.weight": torch.ones(10)}
+    others = {
+        "hyper_parameters": AttributeDict(activation=nn.ReLU(), kind=nn.GELU, sizes=np.arange(3)),
+        "callbacks": {Normed: {"best": torch.tensor(0.9)}},
+        "history": defaultdict(list, loss=[np.float32(1)], seen={1, 2}),
+        "trap": MakesAFolder(),
+    }
+    lightning = {"pytorch-lightning_version": "2.5.0", "current_model_state": STATE}
+    for protocol in (2, 4):
+        with warnings.catch_warnings(action="ignore"):
+            torch.save(
+                {"state_dict": whole} | lightning | others, "saved", pickle_protocol=protocol
+            )
+            assert_loads(state)
+    torch.save({"run": {"net": state, "critic": nn.Linear(2, 2).state_dict()}} | others, "saved")
+    assert_loads(state)
+    assert not Path("made").exists()
+
+
 def test_tied_weights_need_only_one_of_their_names():
     def tied():
         model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
@@ -100,7 +153,7 @@ def test_tied_weights_need_only_one_of_their_names():
 
     saved, loaded = tied(), tied()
     safetensors.torch.save_model(saved, "tied")
-    load_into(loaded, safetensors.torch.load_file("tied"), "tied")
+    load_into(loaded, {"": safetensors.torch.load_file("tied")}, "tied")
     torch.testing.assert_close(loaded.state_dict(), saved.state_dict())
 
 
@@ -112,7 +165,9 @@ STATE = Normed(10).state_dict()
     [
         (None, "can't read saved: No such file"),
         (Normed(10), "can't be read without running code"),
-        ({"model": STATE, "arguments": argparse.Namespace()}, "can't be read without running code"),
+        ({"model": Normed(10)}, "only tests.parts.test_weights.Normed, which can't be read"),
+        (prefixed(STATE, "student.") | prefixed(STATE, "teacher."), "(student, teacher) that fit"),
+        (prefixed(Normed(3).state_dict(), "net."), "4.bias ([3] in the file, [10] in the model)"),
         ({"model": STATE, "ema": STATE}, "several state dicts (model, ema)"),
         ([1, 2], "no state dict"),
         (STATE | {"extra": torch.ones(1)}, "The model has no extra."),

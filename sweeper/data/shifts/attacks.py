@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from sweeper.data.adversary import Attack, Norm
+from sweeper.data.adversary import Attack, Norm, beyond_pixels
 from sweeper.data.scored_set import ScoredSet
 from sweeper.data.shifts.clean import clean_set
 from sweeper.data.shifts.shift import Scene, Shift, complaint
@@ -22,11 +22,8 @@ class _Attacked(Shift):
     @model_validator(mode="after")
     def _within_the_range_of_pixels(self) -> Self:
         if self.norm == "linf" and self.epsilon > 1:
-            raise complaint(
-                "epsilon",
-                "should be less than or equal to 1, as pixels run from 0 to 1. "
-                f"For {self.epsilon:g} grey levels of 255, write {self.epsilon / 255:.4f}.",
-            )
+            hint = f"should be less than or equal to 1, {beyond_pixels(self.epsilon)}"
+            raise complaint("epsilon", hint)
         return self
 
     def attack(self) -> "Attack | LossAscent":

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from sweeper.layers.losses import LossName, loss_of_logits
 from sweeper.layers.squash import full_precision
 from sweeper.models.model import Model
+from sweeper.models.own.modes import differentiable, recurrent_layers
 from sweeper.task import Batch
 
 _AS_JSON = ".json"
@@ -24,12 +25,14 @@ class CustomModel(Model):
         super().__init__()
         self.module = module
         self.loss_name, self.scores_are = loss, scores_are
+        self._recurrent = recurrent_layers(module)
 
     def forward(self, images: Tensor) -> Tensor:
         if len(images) == 1 and not self.training:
             # The last batch of a set may hold one image, whose dimension `squeeze()` would take.
             return self.forward(images.expand(2, -1, -1, -1))[:1]
-        scores = scores_in(self.module(plain(images)), self.training)
+        with differentiable(self._recurrent):
+            scores = scores_in(self.module(plain(images)), self.training)
         return scores.reshape(1, -1) if len(images) == 1 else scores
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:

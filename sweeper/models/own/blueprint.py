@@ -167,3 +167,12 @@ def sample_images(task: Task, count: int) -> Tensor:
     """Always the same noise. Blank images would make a model that standardises divide by zero."""
     shape = count, task.channels, task.image_size, task.image_size
     return torch.rand(shape, generator=torch.Generator().manual_seed(0))
+
+
+@torch.no_grad()
+def shake(model: nn.Module, scale: float) -> None:
+    """Add noise to the weights: a layer that starts at zero would hide everything before it."""
+    generator = torch.Generator().manual_seed(0)
+    for parameter in model.parameters():
+        if parameter.is_floating_point():
+            parameter.add_(torch.randn(parameter.shape, generator=generator), alpha=scale)

@@ -31,7 +31,7 @@ class Stepper:
         if not options.capture or device.type not in GRAPHS:
             return
         # These functions don't hold `self`, so the graphs' memory is freed as the trial ends.
-        model, numbers = learner.scored_model, self._numbers
+        model, numbers = learner.model, self._numbers
         self._scoring = Replayer(
             lambda inputs: model(inputs["images"]),
             {"model": model},
@@ -61,7 +61,7 @@ class Stepper:
     def forward_pass(self) -> Callable[[Tensor], Tensor]:
         """The scored model, for the batches of one set, in eval mode and without gradients."""
         if (scoring := self._scoring) is None:
-            return self._learner.scored_model
+            return self._learner.model
         scoring.interrupt()
         return lambda images: scoring({"images": images})
 

@@ -1,17 +1,51 @@
 """Trying the user's code on a few made-up images, before any trial is spent on it."""
 
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import partial
 
+from sweeper.errors import InputError
 from sweeper.own_code import is_reference
+from sweeper.spec.shipped_losses import shipped_loss
 from sweeper.spec.sweep import Sweep
 from sweeper.trial.rehearsal.habits import habits
 from sweeper.trial.rehearsal.idle_keywords import doubtful_keywords
 from sweeper.trial.rehearsal.part_habits import doubtful_parts
-from sweeper.trial.rehearsal.stage import some_configs
+from sweeper.trial.rehearsal.stage import Staged, some_configs, spread
 from sweeper.trial.rehearsal.whole_trial import rehearse_trials
 
-__all__ = ["model_warnings", "rehearse_trials"]
+__all__ = ["model_warnings", "refuse_spoilt_arms", "rehearse_trials"]
+
+
+def refuse_spoilt_arms(sweep: Sweep, begun: Collection[str] = ()) -> None:
+    """Raises InputError for an arm whose results would be wrong without any error. Trains nothing.
+
+    Arms that have `begun` go on as they began, with their warnings.
+    """
+    for name in (name for name in sweep.arm_names if name not in begun):
+        for reason in _reasons_to_refuse(sweep, name):
+            raise InputError(f"arms.{name}: {reason}")
+
+
+def _reasons_to_refuse(sweep: Sweep, name: str) -> Iterator[str]:
+    arm = sweep.unexpanded(name)
+    with suppress(Exception, SystemExit):  # `check` and the trials report such an error.
+        if arm.is_users_own:
+            found = habits(arm, some_configs(sweep, name))
+            yield from (habit.text for habit in found if habit.is_refused)
+    for config in spread(sweep, name) if ("loss", "adversarial") in arm.parts else ():
+        with suppress(Exception, SystemExit):
+            yield from _misfits_of_loss(config)
+
+
+def _misfits_of_loss(config: Staged) -> list[str]:
+    loss = shipped_loss(config.training.loss)
+    with config.built() as model:
+        try:
+            if loss and config.training.epochs:
+                loss.check(model)
+        except InputError as error:
+            return [str(error)]
+    return []
 
 
 def model_warnings(sweep: Sweep, unsettled: list[str] | None = None) -> list[str]:
@@ -23,11 +57,10 @@ def model_warnings(sweep: Sweep, unsettled: list[str] | None = None) -> list[str
     for name in sweep.arm_names:
         arm = sweep.unexpanded(name)
         if arm.is_users_own and (configs := some_configs(sweep, name)):
-            for check in (habits, partial(doubtful_keywords, unsettled=unsettled)):
-                try:
-                    warnings += [f"{name}: {warning}" for warning in check(arm, configs)]
-                except (Exception, SystemExit):  # `check` and the trials report such an error.
-                    continue
+            with suppress(Exception, SystemExit):
+                warnings += [f"{name}: {habit.text}" for habit in habits(arm, configs)]
+            with suppress(Exception, SystemExit):
+                warnings += [f"{name}: {w}" for w in doubtful_keywords(arm, configs, unsettled)]
         if unsettled is not None:
             unsettled += [part for _, part in arm.parts if is_reference(part)]
             continue

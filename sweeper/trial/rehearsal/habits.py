@@ -1,40 +1,56 @@
 """Ways of writing a model that work in a script, and spoil a contest."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from sweeper.models.model import Model
 from sweeper.models.own.adapter import CustomModel
-from sweeper.models.own.blueprint import sample_images
+from sweeper.models.own.blueprint import sample_images, shake
 from sweeper.models.priors.wrapper import without_priors
-from sweeper.spec.space import Arm
-from sweeper.trial.rehearsal.stage import SEED, Staged, scores_of, shake
+from sweeper.own_code import is_reference
+from sweeper.spec.space import Arm, split_part
+from sweeper.trial.rehearsal.stage import SEED, Staged, scores_of
 
 _NEVER_CALLED = ("configure_optimizers", "training_step")
 
 
-def habits(arm: Arm, configs: list[Staged]) -> Iterator[str]:
+class Habit(NamedTuple):
+    text: str
+    is_refused: bool = False
+    """Whether it makes a result wrong for certain. The others may be meant."""
+
+
+def habits(arm: Arm, configs: list[Staged]) -> Iterator[Habit]:
     config = configs[0]
     with config.built() as model:
         own = without_priors(model)
         assert isinstance(own, CustomModel)
         found = [*_of_structure(own.module), *_of_chance(config, model)]
-    for each in configs:
-        if _is_bounded(each):
-            found.append(
+    if bounded := [each for each in configs if _is_bounded(each)]:
+        found.append(
+            Habit(
                 "gives scores from 0 to 1, such as capsule lengths or probabilities, which are "
-                "read as logits. It will learn slowly. Set `scores_are: lengths` or "
-                "`scores_are: probabilities` in the arm, or return logits."
+                "read as logits. It would learn slowly. Set `scores_are: lengths` or "
+                "`scores_are: probabilities` in the arm, or return logits.",
+                any(map(_is_misread, bounded)),
             )
-            break
-    return (f"{arm.model} {habit}" for habit in found)
+        )
+    trains = any(arm.listed("training.epochs"))
+    return (Habit(f"{arm.model} {text}", trains and is_refused) for text, is_refused in found)
 
 
-def _of_structure(module: nn.Module) -> Iterator[str]:
+def _is_misread(config: Staged) -> bool:
+    """Unless the spec says that they are logits, or the user's own loss reads them."""
+    is_guessed = config.values.get("scores_are", "auto") == "auto"
+    return is_guessed and not is_reference(split_part(config.training.loss)[0])
+
+
+def _of_structure(module: nn.Module) -> Iterator[Habit]:
     if hooks := [name for name in _NEVER_CALLED if hasattr(module, name)]:
-        yield (
+        yield Habit(
             f"has {' and '.join(hooks)}, which Sweeper never calls. It is trained by "
             "training.optimizer, training.lr and training.loss."
         )
@@ -42,44 +58,58 @@ def _of_structure(module: nn.Module) -> Iterator[str]:
     for part in module.modules():
         for name, value in vars(part).items():
             members = value.values() if isinstance(value, dict) else value
-            if isinstance(value, list | tuple | dict) and any(
-                isinstance(each, nn.Module) and not known.issuperset(each.parameters())
-                for each in members
-            ):
-                yield (
+            if not isinstance(value, list | tuple | dict):
+                continue
+            hidden = {weight for each in members for weight in _weights_of(each)} - known
+            if any(weight.requires_grad for weight in hidden):
+                yield Habit(
                     f"keeps layers in the plain {type(value).__name__} `{name}`, so they are not "
-                    "trained, saved or counted. Use nn.ModuleList or nn.ModuleDict."
+                    "trained, saved or counted. Use nn.ModuleList, nn.ModuleDict or "
+                    "nn.ParameterList, or freeze them with `requires_grad_(False)`.",
+                    is_refused=True,
                 )
                 return
 
 
-def _of_chance(config: Staged, model: Model) -> Iterator[str]:
+def _weights_of(value: object) -> list[nn.Parameter]:
+    if isinstance(value, nn.Module):
+        return list(value.parameters())
+    return [value] if isinstance(value, nn.Parameter) else []
+
+
+def _of_chance(config: Staged, model: Model) -> Iterator[Habit]:
     images = config.images(3)
     shake(model, 0.02)
     scores = scores_of(model, images)
     if torch.initial_seed() != SEED:
-        yield (
+        yield Habit(
             "calls torch.manual_seed, so its trials share their random numbers and the intervals "
-            "will be too narrow. Remove the call; Sweeper seeds each trial."
+            "would be too narrow. Remove the call; Sweeper seeds each trial. For numbers that must "
+            "stay the same, draw from a torch.Generator of your own.",
+            is_refused=not config.training.weights,
         )
         return
     with config.built() as twin:
         shake(twin, 0.02)
         repeats = _agree(scores, scores_of(twin, images))
+        twin.load_state_dict(model.state_dict())
+        loads = _agree(scores, scores_of(twin, images))
     if not _agree(scores, scores_of(model, images)):
-        yield (
+        yield Habit(
             "gives other scores each time in eval mode, so its accuracy has noise that its "
             "rivals' lacks. Unless that is meant, look for F.dropout without "
-            " training=self.training."
+            "training=self.training."
         )
     elif not repeats:
-        yield (
-            "differs between two builds with one seed, so a loaded or resumed model may not be "
-            "the one that was trained. Draw from torch, np.random or random, which Sweeper seeds, "
-            "and not from an unseeded generator such as np.random.default_rng()."
+        yield Habit(
+            "differs between two builds with one seed, so "
+            + ("its trials can't be repeated" if loads else "a loaded model would be another one")
+            + ". Draw from torch, np.random or random, which Sweeper seeds, and not from an "
+            "unseeded generator such as np.random.default_rng().",
+            is_refused=not loads,
         )
     elif not _agree(scores[:1], scores_of(model, torch.cat([images[:1], images[1:] / 4]))[:1]):
-        yield (
+        yield Habit(
             "scores an image differently according to the others in its batch, so its accuracy "
             "depends on Sweeper's batches. Look for a softmax or a mean over dimension 0."
         )

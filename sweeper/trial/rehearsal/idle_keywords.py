@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sweeper.models.own.blueprint import shake
 from sweeper.own_code import Keywords, import_reference
 from sweeper.spec.space import Arm, Choice, Range
 from sweeper.spec.training_options import TrainingOptions
-from sweeper.trial.rehearsal.stage import Staged, shake, some_values
+from sweeper.trial.rehearsal.stage import Staged, some_values
 
 _NOT_THE_CONSTRUCTORS = ("loss", "scores_are")
 _TRAINING_OPTIONS = {name: name for name in TrainingOptions.model_fields} | {

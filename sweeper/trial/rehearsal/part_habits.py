@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import safetensors.torch
 import torch
 
+from sweeper.models.own.blueprint import shake
 from sweeper.own_code import is_reference
 from sweeper.own_code.generators import forked_generators, seed_generators
 from sweeper.spec.space import PARTS, Arm, Range
 from sweeper.spec.sweep import Sweep
 from sweeper.trial.learner import Learner
-from sweeper.trial.rehearsal.stage import SEED, Staged, shake, some_configs, some_values
+from sweeper.trial.rehearsal.stage import SEED, Staged, some_configs, some_values
 from sweeper.trial.transforming import BatchTransform
 from sweeper.trial.weights import serialise
 
@@ -49,7 +50,7 @@ def _habits_of(arm: Arm, config: Staged) -> Iterator[str]:
         yield (
             f"with {', '.join(own.values())}, a resumed trial would not end as one that ran "
             "straight. Draw from torch, np.random or random, which Sweeper seeds, and keep state "
-            "in the optimiser's state_dict() or in a buffer of the model."
+            "in an attribute of the model, the loss or the optimiser, not in a global."
         )
         return
     for key, axis in arm.searched.items():
@@ -75,7 +76,7 @@ def _trained(config: Staged, resumed: bool = False) -> bytes:
     for epochs in stretches:
         with config.built() as model:
             shake(model, 0.02)
-            learner = Learner(model.train(), options, _STEPS, torch.device("cpu"))
+            learner = Learner(model, options, _STEPS, torch.device("cpu"))
             if state:
                 learner.restore(safetensors.torch.load(state))
             for epoch in epochs:

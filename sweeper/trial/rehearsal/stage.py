@@ -25,7 +25,7 @@ from sweeper.trial.learner import Learner
 
 SEED = 1_234_567
 """Unlike any that a model would set for itself."""
-_STEPS_IN_AN_EPOCH = 4
+_STEPS_IN_AN_EPOCH, _MOST_CONFIGS = 4, 8
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,7 @@ class Staged:
         return TrainingOptions.parse(split_training(self.values)[1] | {"compile": False})
 
     def learner(self, model: Model) -> Learner:
-        learner = Learner(model, self.training, _STEPS_IN_AN_EPOCH, torch.device("cpu"))
-        learner.model.train()
-        return learner
+        return Learner(model, self.training, _STEPS_IN_AN_EPOCH, torch.device("cpu"))
 
     def images(self, count: int) -> Tensor:
         return sample_images(self.sweep.task, count)
@@ -84,18 +82,23 @@ def some_configs(sweep: Sweep, arm: str, most: int = 3) -> list[Staged]:
     return found[:most]
 
 
+def spread(sweep: Sweep, name: str) -> list[Staged]:
+    """One config and its neighbours."""
+    arm = sweep.unexpanded(name)
+    changes = [(key, value) for key, axis in arm.searched.items() for value in some_values(axis)]
+    for base in some_configs(sweep, name, most=1):
+        neighbours = [
+            base.with_value(key, value)
+            for key, value in changes
+            if value != base.values[key] and key not in ("training.lr", "training.epochs")
+        ]
+        return [base, *(each for each in neighbours[: _MOST_CONFIGS - 1] if each.costs())]
+    return []
+
+
 def some_values(axis: Choice | Range) -> list[Any]:
     """A range's ends, or a choice's first few values."""
     return [axis.min, axis.max] if isinstance(axis, Range) else axis.values[:6]
-
-
-@torch.no_grad()
-def shake(model: Model, scale: float) -> None:
-    """Add noise to the weights: a layer that starts at zero would hide everything before it."""
-    generator = torch.Generator().manual_seed(0)
-    for parameter in model.parameters():
-        if parameter.is_floating_point():
-            parameter.add_(torch.randn(parameter.shape, generator=generator), alpha=scale)
 
 
 @torch.no_grad()

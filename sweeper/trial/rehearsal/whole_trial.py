@@ -12,10 +12,8 @@ from sweeper.models.priors.wrapper import without_priors
 from sweeper.own_code import describe_error, is_reference
 from sweeper.spec import wording
 from sweeper.spec.sweep import Sweep
-from sweeper.trial.rehearsal.stage import Staged, scores_of, some_configs, some_values
+from sweeper.trial.rehearsal.stage import Staged, scores_of, some_values, spread
 from sweeper.trial.weights import serialise
-
-_MOST_CONFIGS = 8
 
 
 def rehearse_trials(sweep: Sweep) -> tuple[list[str], list[str]]:
@@ -27,7 +25,7 @@ def rehearse_trials(sweep: Sweep) -> tuple[list[str], list[str]]:
     warnings = []
     for name in sweep.arm_names:
         failures, searched = [], sweep.unexpanded(name).searched
-        configs = _spread(sweep, name)
+        configs = spread(sweep, name) if _has_users_code(sweep, name) else []
         for config in configs:
             try:
                 notes |= dict.fromkeys(f"{name}: {note}" for note in list(_rehearse(config)))
@@ -47,21 +45,11 @@ def rehearse_trials(sweep: Sweep) -> tuple[list[str], list[str]]:
     return list(notes), warnings
 
 
-def _spread(sweep: Sweep, name: str) -> list[Staged]:
-    """One config and its neighbours, where the arm has code of the user's."""
+def _has_users_code(sweep: Sweep, name: str) -> bool:
     arm = sweep.unexpanded(name)
-    changes = [(key, value) for key, axis in arm.searched.items() for value in some_values(axis)]
-    values = [arm.model, *arm.fixed.values(), *(value for _, value in changes)]
-    if not any(is_reference(value) or isinstance(value, dict) for value in values):
-        return []
-    for base in some_configs(sweep, name, most=1):
-        neighbours = [
-            base.with_value(key, value)
-            for key, value in changes
-            if value != base.values[key] and key not in ("training.lr", "training.epochs")
-        ]
-        return [base, *(each for each in neighbours[: _MOST_CONFIGS - 1] if each.costs())]
-    return []
+    searched = (value for axis in arm.searched.values() for value in some_values(axis))
+    values = [arm.model, *arm.fixed.values(), *searched]
+    return any(is_reference(value) or isinstance(value, dict) for value in values)
 
 
 def _rehearse(config: Staged) -> Iterator[str]:
@@ -78,11 +66,13 @@ def _rehearse(config: Staged) -> Iterator[str]:
             and config.training.epochs
             and isinstance(own.module(sample_images(own.task, 2)), tuple | list)
         )
-        for count in (3, 1):
-            shape = list(scores_of(learner.scored_model, config.images(count)).shape)
-            if shape != [count, config.sweep.task.classes]:
-                raise ValueError(f"it gave scores {shape} for {wording.counted(count, 'image')}")
-        weights = serialise(learner.scored_model.state_dict())
+        with learner.scoring([config.batch(2)]):
+            for count in (3, 1):
+                shape = list(scores_of(model, config.images(count)).shape)
+                if shape != [count, config.sweep.task.classes]:
+                    images = wording.counted(count, "image")
+                    raise ValueError(f"it gave scores {shape} for {images}")
+            weights = serialise(model.state_dict())
     with config.built() as loaded, torch.no_grad():
         loaded.load_state_dict(safetensors.torch.load(weights))
     if returns_several:
