@@ -4,6 +4,7 @@ data:
   train: mnist
   score: [affnist]
 search:
+  sampler: tpe
   trials: 6
   pruner: none
   confirm: 5
