@@ -1,11 +1,13 @@
 """Finding published files in the data folder, and downloading them into it."""
 
 import gzip
+import hashlib
 import http.client
 import os
-import socket
+import shutil
 import tarfile
 import tempfile
+import urllib.request
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -13,6 +15,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import rich.console
+import rich.progress
 from filelock import FileLock
 
 from sweeper.errors import InputError
@@ -82,10 +86,13 @@ class Published:
         target = folder / self.name / file.name
         try:
             _download(url, target, md5)
+        except http.client.IncompleteRead:
+            raise InputError(
+                f"{self.name}: the download of {url} was cut short, and nothing of it was kept. "
+                "Run the command again."
+            ) from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise self._missing(file, folder, f"downloading {url} failed ({error})") from None
-        except RuntimeError:
-            raise self._missing(file, folder, f"{url} failed its checksum") from None
         return target
 
     def _missing(self, file: File, folder: Path, reason: str) -> InputError:
@@ -98,26 +105,36 @@ class Published:
 
 def _download(url: str, target: Path, md5: str) -> None:
     """The file gets its name only once whole and checked; other processes wait, then reuse it."""
-    from torchvision.datasets.utils import download_url  # slow to import
-
     target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(target.parent / ".lock"):
         if target.is_file():
             return
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch, _socket_timeout():
-            download_url(url, scratch, target.name, md5)
-            Path(scratch, target.name).replace(target)
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            received = Path(scratch, target.name)
+            _receive(url, received)
+            with received.open("rb") as file:
+                digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
+            if digest.hexdigest() != md5:
+                raise ValueError("it has the wrong checksum")
+            received.replace(target)
 
 
-@contextmanager
-def _socket_timeout() -> Iterator[None]:
-    """torchvision sets none, and would wait for ever behind a firewall that drops packets."""
-    before = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(_TIMEOUT_SECONDS)
-    try:
-        yield
-    finally:
-        socket.setdefaulttimeout(before)
+def _receive(url: str, path: Path) -> None:
+    # Some hosts turn away Python's own user agent.
+    request = urllib.request.Request(url, headers={"User-Agent": "sweeper"})
+    with (
+        urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response,
+        path.open("wb") as file,
+    ):
+        size = int(response.headers.get("Content-Length", 0))
+        console = rich.console.Console(stderr=True)
+        with rich.progress.wrap_file(
+            response, size, description=path.name, console=console, disable=not console.is_terminal
+        ) as shown:
+            shutil.copyfileobj(shown, file)
+        # A read of some bytes reports an early end only if the answer comes in chunks.
+        if file.tell() < size:
+            raise http.client.IncompleteRead(b"")
 
 
 @contextmanager

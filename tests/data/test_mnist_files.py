@@ -22,7 +22,7 @@ IMAGES = "train-images-idx3-ubyte.gz"
 @pytest.fixture
 def mirror(monkeypatch):
     """Serves `files` on loopback, cuts off those in `interrupt`, and lists the `requests`."""
-    state = SimpleNamespace(files={}, interrupt=set(), requests=[])
+    state = SimpleNamespace(files={}, interrupt=set(), requests=[], in_chunks=False)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -32,7 +32,11 @@ def mirror(monkeypatch):
                 return self.send_error(404)
             content = state.files[name]
             self.send_response(200)
-            self.send_header("Content-Length", str(len(content)))
+            if state.in_chunks:
+                self.send_header("Transfer-Encoding", "chunked")
+                content = b"%x\r\n%b\r\n0\r\n\r\n" % (len(content), content)
+            else:
+                self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             self.wfile.write(content[:1000] if name in state.interrupt else content)
 
@@ -40,8 +44,6 @@ def mirror(monkeypatch):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        # torchvision hangs up on its first request, which only follows redirects.
-        server.handle_error = lambda *_: None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("SWEEPER_MIRROR", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -69,13 +71,23 @@ def test_the_real_archives_pass_their_checksums(mirror, real_data, tmp_path):
     assert {path.name: path.read_bytes() for path in fetch("mnist", tmp_path)} == mirror.files
 
 
-def test_an_interrupted_download_leaves_nothing_and_can_be_repeated(mirror, small_mnist, tmp_path):
-    mirror.files, mirror.interrupt = small_mnist, {IMAGES}
-    with pytest.raises(InputError, match=f"{IMAGES} failed its checksum"):
+@pytest.mark.parametrize("in_chunks", [False, True])
+def test_an_interrupted_download_leaves_nothing_and_can_be_repeated(
+    in_chunks, mirror, small_mnist, tmp_path
+):
+    mirror.files, mirror.interrupt, mirror.in_chunks = small_mnist, {IMAGES}, in_chunks
+    with pytest.raises(InputError, match=f"{IMAGES} was cut short"):
         fetch("mnist", tmp_path)
     assert not list(tmp_path.rglob("*.gz"))
     mirror.interrupt.clear()
     assert {path.name: path.read_bytes() for path in fetch("mnist", tmp_path)} == small_mnist
+
+
+def test_a_whole_download_of_another_file_is_not_kept(mirror, small_mnist, tmp_path):
+    mirror.files = small_mnist | {IMAGES: b"<html>Sign in</html>"}
+    with pytest.raises(InputError, match=f"{IMAGES} failed .*wrong checksum"):
+        fetch("mnist", tmp_path)
+    assert not list(tmp_path.rglob("*.gz"))
 
 
 def test_concurrent_downloads_share_the_work(mirror, small_mnist, tmp_path):
