@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -9,6 +10,7 @@ from typing import Self
 import torch
 
 from sweeper.data.batches import TrainingSet
+from sweeper.data.copies import Copies
 from sweeper.data.data_options import DataOptions
 from sweeper.data.downloads import data_folder
 from sweeper.data.geometry import centre
@@ -20,9 +22,16 @@ from sweeper.data.sources.source import Source, Traits
 from sweeper.data.views import Views
 from sweeper.errors import InputError
 from sweeper.history import without_idle_additions
+from sweeper.metrics import SPLITS, set_of, split_of
+from sweeper.suite import Entry
 from sweeper.task import Task
 
 _ORIGINALS = 1000
+_RANDOM = (
+    "its training images change from one reading to the next, and Sweeper reads each once, so "
+    "every epoch would see the same draw. Move random transforms to training.transform or, if one "
+    "draw is what you mean, return a list of the items."
+)
 
 
 @dataclass(frozen=True)
@@ -55,31 +64,46 @@ def describe(options: DataOptions) -> Task:
     return _task(options, source.known_traits() or Traits.measured(source.read(data_folder())))
 
 
-def load(options: DataOptions, folder: Path | None = None) -> Data:
-    """Read, or first download, the sets that the options name, and make the scored images."""
-    folder = data_folder(folder)
-    source = options.train
+def load(
+    options: DataOptions,
+    folder: Path | None = None,
+    later: Sequence[Entry] = (),
+    unchecked: Collection[str] = (),
+) -> Data:
+    """Read, or first download, the sets that the options name, and make the scored images.
+
+    `later` sets are made too, and change neither the others nor the fingerprint. `unchecked` sets
+    already have scores, and are made as they were then.
+    """
+    folder, source, own = data_folder(folder), options.train, options
+    if later:
+        values = options.model_dump(mode="json")
+        options = DataOptions.parse(values | {"score": [*values["score"], *later]}, "data")
     splits = source.read(folder)
+    if splits.is_random and "clean" not in unchecked:
+        raise InputError(f"data.train: {_RANDOM}")
     traits = traits_of(source, splits)
     task, size = _task(options, traits), traits.size
-    scored = {}
-    scenes = {split: scene_of(options, splits, split, size, folder) for split in ("val", "test")}
-    for split, scene in scenes.items():
-        scored[f"{split}/clean"] = clean_set(scene)
-        for name, entry in options.singles().items():
-            if split in entry.splits():
-                scored[f"{split}/{name}"] = entry.build(scene)
+    copies = Copies(splits, unchecked, options.suite().entries.keys() - own.suite().entries.keys())
+    scenes = scenes_of(options, copies, size, folder)
+    made = {f"{split}/clean": clean_set(scene) for split, scene in scenes.items()}
+    for name, entry in options.singles().items():
+        made |= {f"{split}/{name}": entry.build(scenes[split]) for split in entry.splits()}
+    scored = dict(sorted(made.items(), key=lambda item: SPLITS.index(split_of(item[0]))))
     train = source.familiar(splits.train).sample(cap_of(options.train_size))
     originals = source.familiar(scenes["test"].pool).sample(_ORIGINALS)
-    doubts = (warning for each in scored.values() for warning in each.warnings)
+    doubts = [f"data.train: {_RANDOM}"] if splits.is_random else []
+    doubts += [warning for each in scored.values() for warning in each.warnings]
+    digests = [each.digest for m, each in scored.items() if set_of(m) not in copies.later]
+    left_out = [(m, rows) for m, rows in copies.left_out.items() if set_of(m) not in copies.later]
     return Data(
         task,
-        _fingerprint(options, [splits.digest, *(each.digest for each in scored.values())]),
+        _fingerprint(own, [splits.digest, *digests, *left_out]),
         splits.class_names,
         _training_set(options, train, size),
         scored,
         ScoredSet.of(originals, originals.images),
-        tuple(dict.fromkeys([*splits.warnings, *doubts])),
+        tuple(dict.fromkeys([*splits.warnings, *copies.warnings, *doubts])),
     )
 
 
@@ -104,21 +128,24 @@ def cap_of(size: int | str) -> int | None:
     return size if isinstance(size, int) else None
 
 
-def scene_of(options: DataOptions, splits: Splits, split: str, size: int, folder: Path) -> Scene:
-    pool: Objects = getattr(splits, split)
-    pool = replace(pool, images=centre(pool.images, size))
-    cap = cap_of(options.score_size)
-    return Scene(
-        split=split,
-        train=options.train,
-        class_names=splits.class_names,
-        pool=pool,
-        objects=options.train.familiar(pool).sample(cap),
-        cap=cap,
-        canvas=options.canvas,
-        shift=options.shift,
-        folder=folder,
-    )
+def scenes_of(options: DataOptions, copies: Copies, size: int, folder: Path) -> dict[str, Scene]:
+    scenes, cap = {}, cap_of(options.score_size)
+    for split in SPLITS:
+        pool = copies.clean(split)
+        pool = replace(pool, images=centre(pool.images, size))
+        scenes[split] = Scene(
+            split=split,
+            train=options.train,
+            class_names=copies.splits.class_names,
+            pool=pool,
+            objects=options.train.familiar(pool).sample(cap),
+            cap=cap,
+            canvas=options.canvas,
+            shift=options.shift,
+            folder=folder,
+            copies=copies,
+        )
+    return scenes
 
 
 def _training_set(options: DataOptions, objects: Objects, size: int) -> TrainingSet:
@@ -133,7 +160,7 @@ def _training_set(options: DataOptions, objects: Objects, size: int) -> Training
     )
 
 
-def _fingerprint(options: DataOptions, digests: list[str]) -> str:
+def _fingerprint(options: DataOptions, digests: list[object]) -> str:
     values = without_idle_additions(options.model_dump(mode="json"))
     values.pop("curves", None)
     for entry in (values["train"], *values["score"]):

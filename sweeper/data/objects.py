@@ -76,6 +76,14 @@ class Splits:
     saved_as: Mapping[str, str] = field(default_factory=dict)
     """The type and range of the pixels of each split that the user's own files hold."""
     warnings: tuple[str, ...] = ()
+    lack_copies: bool = False
+    """True where the files' checksums vouch that no image is in two splits."""
+    is_random: bool = False
+    """Whether the training images are one draw of a Dataset that changes at each reading."""
+
+    def was_held_out(self, split: str) -> bool:
+        """Whether Sweeper took it from the user's training images."""
+        return bool(self.saved_as) and split not in self.saved_as
 
 
 def sample_rows(labels: Tensor, count: int) -> Tensor:

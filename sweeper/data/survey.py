@@ -5,13 +5,13 @@ from pathlib import Path
 
 from torch import Tensor
 
+from sweeper.data.copies import Copies
 from sweeper.data.data_options import DataOptions
 from sweeper.data.downloads import data_folder
-from sweeper.data.loading import cap_of, scene_of, traits_of
+from sweeper.data.loading import cap_of, scenes_of, traits_of
 from sweeper.data.shifts.other_source import OtherSource
 from sweeper.data.shifts.own_shift import OwnShift
 from sweeper.data.sources.source import Source, Traits
-from sweeper.metrics import SPLITS
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ def survey(options: DataOptions, folder: Path | None = None) -> Survey:
         return Survey(traits, [], [source.set], [])
     splits = source.read(folder)
     traits = traits_of(source, splits)
-    scenes = [scene_of(options, splits, split, traits.size, folder) for split in SPLITS]
+    copies = Copies(splits)
+    scenes = scenes_of(options, copies, traits.size, folder).values()
     portions, missing, warnings = [], [], list(splits.warnings)
 
     def note(name: str, images: Tensor, labels: Tensor, origin: str) -> None:
@@ -50,7 +51,9 @@ def survey(options: DataOptions, folder: Path | None = None) -> Survey:
 
     used = {"train": source.familiar(splits.train).sample(cap_of(options.train_size))}
     for split, objects in (used | {scene.split: scene.objects for scene in scenes}).items():
-        origin = splits.saved_as.get(split, "held out from train" if splits.saved_as else "")
+        origin = "held out from train" * splits.was_held_out(split) or splits.saved_as.get(
+            split, ""
+        )
         note(split, objects.images, objects.labels, origin)
     for name, entry in options.singles().items():
         if isinstance(entry, OtherSource) and not _is_ready(entry.source, folder):
@@ -60,6 +63,7 @@ def survey(options: DataOptions, folder: Path | None = None) -> Survey:
                 scored = entry.build(scene)
                 note(f"{scene.split}/{name}", scored.images, scored.labels, scored.saved_as)
                 warnings += scored.warnings
+    warnings += copies.warnings
     return Survey(traits, portions, list(dict.fromkeys(missing)), list(dict.fromkeys(warnings)))
 
 

@@ -69,6 +69,13 @@ def digits(sample):
 
 
 @pytest.fixture
+def unseen(sample):
+    """Other images for the labels of `digits`, which are in no split of the sample."""
+    rows = np.concatenate([np.flatnonzero(sample["test_labels"] == n)[:6] for n in range(3)])
+    return sample["test_images"][rows] & 254
+
+
+@pytest.fixture
 def npz(tmp_path):
     def npz(name="own.npz", **arrays):
         np.savez(tmp_path / name, **arrays)

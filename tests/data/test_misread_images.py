@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from sweeper.data import DataOptions, load
 from sweeper.data.geometry import centre
 from sweeper.data.sources.custom import folders, image_stack
 from sweeper.data.sources.custom.pixels import with_channels
@@ -66,6 +67,13 @@ def test_deep_files_load_whole_or_not_at_all(saved, white, digits, loaded, tmp_p
     assert contents(loaded(train={"path": path, "white": white}, canvas=28)) == expected(*digits)
 
 
+def test_twelve_bits_in_files_of_sixteen_are_not_cut_to_four(digits, loaded, tmp_path):
+    path = write_folders(tmp_path, digits[0].astype(np.uint16) * 16, digits[1])
+    with pytest.raises(InputError, match="`white: 4080`"):
+        loaded(train=path)
+    assert contents(loaded(train={"path": path, "white": 4080}, canvas=28)) == expected(*digits)
+
+
 def test_dark_images_are_doubted_until_white_is_given(digits, npz, loaded):
     path = npz(x=digits[0] // 16, y=digits[1])
     [warning] = loaded(train=path).warnings
@@ -108,8 +116,8 @@ def test_split_folders_under_other_names(train, test, digits, loaded, tmp_path):
     ],
 )
 def test_folders_that_may_not_be_classes_are_refused_unless_meant(places, digits, loaded, tmp_path):
-    for place in places:
-        write_folders(tmp_path, digits[0], [place] * 18)
+    for number, place in enumerate(places):
+        write_folders(tmp_path, np.roll(digits[0], 3 * number, axis=2), [place] * 18)
     tops = sorted({place.split("/")[0] for place in places})
     with pytest.raises(InputError, match=rf"\({', '.join(tops)}\).*merge_sub_folders"):
         loaded(train=str(tmp_path))
@@ -142,20 +150,6 @@ def test_what_is_left_out_or_lost_is_named(digits, npz, loaded, tmp_path):
     assert "x_dev may hold images" in warning
 
 
-def test_test_images_that_were_trained_on_are_counted(digits, npz, loaded):
-    images, labels = digits
-    path = npz(
-        x_train=images,
-        y_train=labels,
-        x_val=255 - images,
-        y_val=labels,
-        x_test=images[:4],
-        y_test=labels[:4],
-    )
-    [warning] = loaded(train=path).warnings
-    assert "4 of its 4 test images are also training images" in warning
-
-
 @pytest.mark.parametrize(
     ("names", "given"),
     [
@@ -164,10 +158,12 @@ def test_test_images_that_were_trained_on_are_counted(digits, npz, loaded):
         (["Ant", "Big bee", "Cow"], ["ant", "big_bee", "COW"]),
     ],
 )
-def test_class_names_match_as_people_spell_them(names, given, digits, npz, loaded, tmp_path):
+def test_class_names_match_as_people_spell_them(
+    names, given, digits, unseen, npz, loaded, tmp_path
+):
     images, labels = digits
     train = write_folders(tmp_path / "signs", images, np.array(names)[labels])
-    scored = loaded(train=train, score=[npz(x=images, y=np.array(given)[labels])]).scored
+    scored = loaded(train=train, score=[npz(x=unseen, y=np.array(given)[labels])]).scored
     assert scored["test/own"].labels.flatten().tolist() == labels.tolist()
 
 
@@ -244,12 +240,9 @@ def test_what_release_1_read_rightly_is_read_as_it_was(npz, loaded, tmp_path):
     as_stored = {"merge_sub_folders": True}
     found = []
     for path in (str(tmp_path / "photos"), floats):
-        data = loaded(
-            train={"path": path, **as_stored},
-            canvas=18,
-            score=[{"path": path, **as_stored}],
-            curves="all",
-        )
+        entry = {"path": path, **as_stored}
+        options = DataOptions(train=entry, canvas=18, score=[entry], curves="all")
+        data = load(options, unchecked=["clean", "own"])
         parts = (data.train, *data.scored.values())
         content = b"".join(
             t.contiguous().numpy().tobytes() for p in parts for t in (p.images, p.labels)

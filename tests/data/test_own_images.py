@@ -174,7 +174,7 @@ def test_the_fingerprint_follows_the_content_and_not_the_path(digits, loaded, tm
     first = write_folders(tmp_path / "first", *digits)
     second = shutil.copytree(first, tmp_path / "second")
     assert loaded(train=first).fingerprint == loaded(train=second).fingerprint
-    shutil.copy(second / "0" / "00.png", second / "0" / "01.png")
+    Image.fromarray(digits[0][1] // 2).save(second / "0" / "01.png")
     assert loaded(train=first).fingerprint != loaded(train=second).fingerprint
 
 
@@ -194,20 +194,20 @@ def test_the_bars_beside_photographs_are_no_black_background(digits, loaded, tmp
         loaded(train=write_folders(tmp_path, photographs, digits[1]), score=["rotated"])
 
 
-def test_a_shifted_set_keeps_the_training_classes(digits, npz, loaded, tmp_path):
-    images, labels = digits[0][6:], digits[1][6:]
-    folder = write_folders(tmp_path / "val", images, labels)
-    colour = npz(images=np.stack([images] * 3, axis=3), labels=labels)
+def test_a_shifted_set_keeps_the_training_classes(digits, unseen, npz, loaded, tmp_path):
+    given, labels = {"val": digits[0][6:], "test": unseen[6:]}, digits[1][6:]
+    folder = write_folders(tmp_path / "val", given["val"], labels)
+    colour = npz(images=np.stack([given["test"]] * 3, axis=3), labels=labels)
     scored = loaded(score=[{"name": "mine", "path": colour, "val_path": folder}]).scored
-    for split in ("val", "test"):
+    for split, images in given.items():
         assert np.array_equal(scored[f"{split}/mine"].images[:, 0, 6:34, 6:34], images)
         assert np.array_equal(scored[f"{split}/mine"].labels[:, 0], labels)
 
 
-def test_a_shifted_set_may_number_the_named_classes(digits, npz, loaded):
+def test_a_shifted_set_may_number_the_named_classes(digits, unseen, npz, loaded):
     images, labels = digits
     train = {"path": npz(x=images, y=np.array(["a", "b", "c"])[labels]), "size": 14}
-    scored = loaded(train=train, score=[npz("shifted.npz", x=images, y=labels)]).scored["test/own"]
+    scored = loaded(train=train, score=[npz("shifted.npz", x=unseen, y=labels)]).scored["test/own"]
     assert scored.images.shape == (18, 1, 14, 14)
     assert torch.equal(scored.labels[:, 0], torch.from_numpy(labels).long())
 

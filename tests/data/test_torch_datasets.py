@@ -11,7 +11,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset, TensorD
 from torchvision import datasets, transforms
 from torchvision.transforms import v2
 
-from sweeper.data import DataOptions, describe, reading_once
+from sweeper.data import DataOptions, describe, load, reading_once
 from sweeper.errors import InputError
 from sweeper.spec.resolve import resolve
 from sweeper.spec.user_code import with_references
@@ -90,13 +90,15 @@ def test_colours_are_unnormalised_channel_by_channel(digits, mine, loaded):
     assert contents(data) == expected(colour.transpose(0, 3, 1, 2), labels)
 
 
-def test_random_transforms_are_named_and_drawn_alike_in_every_run(digits, mine, loaded):
+def test_one_draw_of_random_transforms_is_scored_but_not_trained_on(digits, mine, loaded):
     name = mine(Pictures(*digits, v2.RandomRotation(20)))
-    state, first = torch.get_rng_state(), loaded(train=name)
-    assert torch.equal(state, torch.get_rng_state())
-    assert "training.transform" in first.warnings[0]
+    state, first = torch.get_rng_state(), loaded(score=[{"path": name}], score_size=50)
+    assert torch.equal(state, torch.get_rng_state()) and not first.warnings
     torch.manual_seed(5)
-    assert loaded(train=name).fingerprint == first.fingerprint
+    assert loaded(score=[{"path": name}], score_size=50).fingerprint == first.fingerprint
+    with pytest.raises(InputError, match=r"same draw\. Move random transforms to training"):
+        loaded(train=name)
+    assert "same draw" in load(DataOptions(train=name), unchecked=["clean"]).warnings[0]
 
 
 def test_a_random_split_falls_the_same_way_and_is_read_once(digits, mine, loaded):
@@ -128,20 +130,22 @@ def test_keywords_go_to_the_function_and_other_keys_to_sweeper(digits, mine, loa
         loaded(train={"set": "my_data:load", "cuont": 18})
 
 
-def test_a_subset_keeps_the_numbers_of_its_classes(digits, mine, loaded):
+def test_a_subset_keeps_the_numbers_of_its_classes(digits, unseen, mine, loaded):
     whole = Pictures(*digits)
     whole.classes = ["zebra", "bee", "ant"]
-    night = mine(Pictures(digits[0][12:], digits[1][12:]), "night")
+    night = mine(Pictures(unseen[12:], digits[1][12:]), "night")
     data = loaded(train=mine(Subset(whole, range(6, 18))), score=[{"path": night}])
     assert data.class_names == ("zebra", "bee", "ant")
     assert data.train.labels.unique().tolist() == [1, 2]
     assert data.scored["test/own"].labels.unique().tolist() == [2]
 
 
-def test_image_folders_are_matched_by_name_and_not_by_number(digits, mine, loaded, tmp_path):
+def test_image_folders_are_matched_by_name_and_not_by_number(
+    digits, unseen, mine, loaded, tmp_path
+):
     images, labels = digits
     day = datasets.ImageFolder(write_folders(tmp_path / "day", images, NAMES[labels]))
-    night = datasets.ImageFolder(write_folders(tmp_path / "night", images[6:], NAMES[labels[6:]]))
+    night = datasets.ImageFolder(write_folders(tmp_path / "night", unseen[6:], NAMES[labels[6:]]))
     entry = {"name": "night", "set": "own", "path": mine(night, "night")}
     data = loaded(train=mine(day), score=[entry], canvas=28)
     assert contents(data) == expected(images, NAMES[labels]) and "val/night" not in data.scored
@@ -152,8 +156,8 @@ def test_image_folders_are_matched_by_name_and_not_by_number(digits, mine, loade
     assert loaded(train=mine(day)).class_names == ("0", "1")
 
 
-def test_a_scored_dict_brings_its_validation_split(digits, mine, loaded):
-    images, labels = digits
+def test_a_scored_dict_brings_its_validation_split(digits, unseen, mine, loaded):
+    images, labels = unseen, digits[1]
     parts = {"val": Pictures(images[:5], labels[:5]), "test": Pictures(images[5:], labels[5:])}
     parts["test"].classes = datasets.MNIST.classes
     scored = loaded(score=[{"path": mine(lambda: parts)}], score_size=20).scored
@@ -209,9 +213,9 @@ def test_faulty_datasets_are_named(make, message, digits, mine, loaded):
         loaded(train=mine(lambda: make(*digits)))
 
 
-def test_datasets_may_be_given_as_objects(digits, loaded):
+def test_datasets_may_be_given_as_objects(digits, unseen, loaded):
     images, labels = digits
     splits = {"train": Pictures(images[1:], labels[1:]), "test": Pictures(images[:1], labels[:1])}
-    block = {"train": splits, "score": [{"name": "night", "path": Pictures(*digits)}]}
+    block = {"train": splits, "score": [{"name": "night", "path": Pictures(unseen, labels)}]}
     data = loaded(**with_references({"data": block})["data"], canvas=28)
     assert contents(data) == expected(*digits) and len(data.scored["test/night"]) == 18

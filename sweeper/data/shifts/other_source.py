@@ -56,10 +56,15 @@ class OtherSource(Shift):
     def build(self, scene: Scene) -> ScoredSet:
         splits, traits = self.source.read(scene.folder), self.source.known_traits()
         assert traits
-        objects: Objects = getattr(splits, scene.split).sample(scene.cap)
+        labels = torch.tensor([*find_classes(splits.class_names, scene.class_names).values()])
+        whole: Objects = getattr(splits, scene.split)
+        relabelled = replace(whole, labels=labels[whole.labels])
+        as_trained = resized(whole.images, scene.copies.side)
+        kept = scene.copies.without(scene.split, self.name, relabelled, as_trained)
+        # Sampled by the set's own labels, so that the choice is the same for any training set.
+        objects = whole.where(torch.isin(whole.index, kept.index)).sample(scene.cap)
         channels, size = scene.pool.images.shape[1:3]
         images = resized(centre(objects.images, traits.size), self.size or size)
-        labels = torch.tensor([*find_classes(splits.class_names, scene.class_names).values()])
         objects = replace(
             objects, images=with_channels(images, channels), labels=labels[objects.labels]
         )

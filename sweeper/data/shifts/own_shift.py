@@ -48,11 +48,7 @@ class OwnShift(Shift, Reading):
         options = self.model_copy(update={"size": self.size or scene.train.resized_to()})
         contents = read_contents(path, options, split=scene.split)
         with reading(path, way_out=""):
-            labelled = contents.splits.get(scene.split) or contents.splits.get(UNSPLIT)
-            if labelled is None:
-                raise ValueError(
-                    f"it has no {scene.split} images, only {', '.join(contents.splits)}"
-                )
+            labelled = as_trained = contents.scored(scene.split)
             if UNSPLIT in contents.splits and self._has_one_path():
                 raise ValueError("it is given as both path and val_path, but is not split in two")
             side = max(labelled.images.shape[2:])
@@ -63,6 +59,10 @@ class OwnShift(Shift, Reading):
                 )
             channels = scene.pool.images.shape[1]
             objects = as_objects(labelled, scene.class_names, scene.canvas, channels)
+        if options.size not in (None, scene.copies.side):
+            options = options.model_copy(update={"size": scene.copies.side})
+            as_trained = read_contents(path, options, split=scene.split).scored(scene.split)
+        objects = scene.copies.without(scene.split, self.name, objects, as_trained.images)
         objects = objects.sample(scene.cap)
         warnings = [*contents.warnings]
         if scene.split == "test":

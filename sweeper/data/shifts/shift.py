@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_serializer
 from pydantic_core import PydanticCustomError
 from torch import Tensor
 
+from sweeper.data.copies import Copies
 from sweeper.data.downloads import Published
 from sweeper.data.geometry import place
 from sweeper.data.objects import Objects, fixed_draws, whole_numbers
@@ -26,13 +27,15 @@ class Scene:
     train: Source
     class_names: tuple[str, ...]
     pool: Objects
-    """The whole split."""
+    """The whole split, less its copies of other splits."""
     objects: Objects
     """The familiar ones, up to the cap."""
     cap: int | None
     canvas: int
     shift: int
     folder: Path
+    copies: Copies
+    """A set that is not made from `pool` has its own copies left out by this."""
 
     def draws(self, purpose: str, objects: Objects, columns: int) -> Tensor:
         """[N, columns] in [0, 1): the same for an object whatever else is scored."""

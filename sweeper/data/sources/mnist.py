@@ -58,7 +58,8 @@ class Mnist(Source):
     def read(self, folder: Path) -> Splits:
         training, test = (self._read_pair(prefix, folder) for prefix in ("train", "t10k"))
         train, val = training.hold_out_last(len(training) // 6)
-        return Splits(train, val, test, self.class_names, "".join(self.unpacked_md5.values()))
+        digest = "".join(self.unpacked_md5.values())
+        return Splits(train, val, test, self.class_names, digest, lack_copies=self.has_mnist_digits)
 
     def _read_pair(self, prefix: str, folder: Path) -> Objects:
         images = self._read_idx(f"{prefix}-images", folder)
@@ -89,7 +90,8 @@ class MnistSample(Mnist):
                 )
                 for split in ("train", "val", "test")
             )
-        return Splits(train, val, test, DIGITS, train.digest() + val.digest() + test.digest())
+        digest = train.digest() + val.digest() + test.digest()
+        return Splits(train, val, test, DIGITS, digest, lack_copies=True)
 
 
 class MnistPairs(Mnist):

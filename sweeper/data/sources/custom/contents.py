@@ -65,6 +65,8 @@ class Labelled:
     seen: SeenPixels
     declared_classes: tuple[str, ...] = ()
     """A Dataset's own list, whose order is kept."""
+    is_random: bool = False
+    """Whether another reading would give other images."""
 
 
 @dataclass(frozen=True)
@@ -73,3 +75,9 @@ class Contents:
     """Some of train, val and test, or else UNSPLIT alone."""
     digest: str
     warnings: list[str] = field(default_factory=list)
+
+    def scored(self, split: str) -> Labelled:
+        """The images that a scored set has for that split."""
+        if labelled := self.splits.get(split) or self.splits.get(UNSPLIT):
+            return labelled
+        raise ValueError(f"it has no {split} images, only {', '.join(self.splits)}")

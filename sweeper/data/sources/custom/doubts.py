@@ -1,17 +1,15 @@
 """Signs that a user's images, once read, are not what the user meant."""
 
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from sweeper.data.geometry import background
-from sweeper.data.objects import Objects
 from sweeper.data.sources.custom.contents import UNSPLIT, Labelled, Reading
 from sweeper.data.sources.custom.pixel_range import BLACK_BELOW, DARK_BELOW
 
-_MANY_COPIES = 0.01
 _SIZE_RATIO = 1.2
 _MEASURED = 200
 _FAINTEST_INK = 32
@@ -20,7 +18,7 @@ _PLAIN = 0.6
 
 
 def darkness(split: str, labelled: Labelled, options: Reading) -> Iterator[str]:
-    """Raises a ValueError where a whole split would be black."""
+    """Raises a ValueError where a whole split would be black, or lose most of its grey levels."""
     images = "its images" if split == UNSPLIT else f"its {split} images"
     brightest = labelled.images.amax(dim=(1, 2, 3))
     if options.white is None and brightest.max() < DARK_BELOW:
@@ -29,7 +27,7 @@ def darkness(split: str, labelled: Labelled, options: Reading) -> Iterator[str]:
             f"{brightest.max()} of 255. Give the set the value that means white, as in "
             f"`white: {labelled.seen.high or 1:g}`."
         )
-        if brightest.max() < BLACK_BELOW:
+        if brightest.max() < BLACK_BELOW or labelled.seen.high > 255:
             raise ValueError(doubt)
         yield doubt
     elif len(black := (brightest < BLACK_BELOW).nonzero()):
@@ -38,18 +36,6 @@ def darkness(split: str, labelled: Labelled, options: Reading) -> Iterator[str]:
             f"{len(black):,} of {images} load as black. The first is number {first:,}, of class "
             f"{labelled.labels[first]}. Save them like the others, or take them out."
         )
-
-
-def copies(parts: Mapping[str, Objects]) -> Iterator[str]:
-    """Held-out images that were trained on flatter the model that memorises more."""
-    trained = set(_hashes(parts["train"].images))
-    for split in ("val", "test"):
-        count = sum(each in trained for each in _hashes(parts[split].images))
-        if count >= _MANY_COPIES * len(parts[split]):
-            yield (
-                f"{count:,} of its {len(parts[split]):,} {split} images are also training images, "
-                "which favours models that memorise. Keep each image in one split."
-            )
 
 
 def unequal_objects(name: str, scored: Tensor, trained: Tensor) -> Iterator[str]:
@@ -76,7 +62,3 @@ def _ink_side(images: Tensor) -> int | None:
             spans = ((2 * apart > apart.max()).any(dim=axis).nonzero() for axis in (0, 1))
             sides.append(max(int(at[-1] - at[0]) + 1 for at in spans))
     return statistics.median_low(sides) if 2 * len(sides) > len(images) else None
-
-
-def _hashes(images: Tensor) -> Iterator[int]:
-    return (hash(image.tobytes()) for image in images.numpy())

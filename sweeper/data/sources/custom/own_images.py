@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from pydantic import Field, model_serializer
 
+from sweeper.data.copies import holds_all
 from sweeper.data.downloads import reading
 from sweeper.data.objects import Objects, Splits, sample_rows
 from sweeper.data.sources.custom import doubts
@@ -74,13 +75,22 @@ class OwnImages(Source, Reading):
             raise ValueError(f"it has one class, {present[0]!r}, and training needs two or more")
         names = given["train"].declared_classes or present
         saved_as = {split: str(labelled.seen) for split, labelled in given.items()}
+        is_random = given["train"].is_random
         side = max(max(split.images.shape[2:]) for split in given.values())
         channels = max(split.images.shape[1] for split in given.values())
         parts = {name: as_objects(given.pop(name), names, side, channels) for name in list(given)}
+        digest, warnings = contents.digest, tuple(contents.warnings)
+        others = [parts[name].images for name in ("val", "test") if name in parts]
+        if len(others) == 2 and holds_all(parts["train"].images, others):
+            parts, saved_as = {"train": parts["train"]}, {"train": saved_as["train"]}
+            digest += " split anew"
+            warnings += (
+                f"{self.path}: all its {sum(map(len, others)):,} val and test images are copies of "
+                "training images, so they are left out, and others are held out from training.",
+            )
         parts |= self._held_out(parts, names)
-        warnings = [*contents.warnings, *about(self.path, doubts.copies(parts))]
         splits = parts["train"], parts["val"], parts["test"]
-        return Splits(*splits, names, contents.digest, saved_as, tuple(warnings))
+        return Splits(*splits, names, digest, saved_as, warnings, is_random=is_random)
 
     def _held_out(self, parts: dict[str, Objects], names: tuple[str, ...]) -> dict[str, Objects]:
         """The splits that the files lack, with the classes in proportion, and what is left."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,10 @@ from sweeper.data.sources.custom.pixels import (
     resized_shape,
 )
 
+NORMALIZE_UNDONE = (
+    "Sweeper undid its Normalize transform, because shifts and attacks work on pixels from 0 to 1, "
+    "and models get those. If a model needs normalised input, normalise in the model."
+)
 _FIRST_LOOK = 32
 _KEYS = ROLES | {"img": "images", "pixel_values": "images"}
 
@@ -62,22 +67,17 @@ class _DatasetReader:
         self.warnings: list[str] = []
         rows = np.unique(np.linspace(0, len(dataset) - 1, _FIRST_LOOK).round().astype(int)).tolist()
         self._undo: Normalising | None = None
-        seen, is_random, self.shape = SeenPixels(), False, (1, 1)
+        seen, self._is_random, self.shape = SeenPixels(), False, (1, 1)
         with seeded("look", split):
             for row in rows:
                 picture, again = self._item(row)[0], self._item(row)[0]
-                is_random |= not np.array_equal(np.asarray(picture), np.asarray(again))
+                self._is_random |= not np.array_equal(np.asarray(picture), np.asarray(again))
                 channels, *plane = _shape(picture)
                 side = max(resized_shape(tuple(plane), options.size))
                 self.shape = max(self.shape[0], min(channels, 3)), max(self.shape[1], side)
                 if isinstance(picture, np.ndarray):
                     seen.add(picture)
         self._range = self._settle_range(seen)
-        if is_random:
-            self.warnings.append(
-                f"{self._images} change from one reading to the next, and Sweeper reads each once, "
-                "so every epoch sees the same draw. Move random transforms to training.transform."
-            )
 
     def read(self) -> Labelled:
         stack = ImageStack(len(self._dataset), self._options.size, self.shape[1])
@@ -90,7 +90,8 @@ class _DatasetReader:
         if converted.types and not self._options.pixel_range:
             self._check_range(converted)
         self.warnings += stack.warnings()
-        return _labelled(self._dataset, stack.images, labels, seen)
+        labelled = _labelled(self._dataset, stack.images, labels, seen)
+        return replace(labelled, is_random=self._is_random)
 
     def _settle_range(self, seen: SeenPixels) -> PixelRange:
         if self._options.pixel_range or not seen.types:
@@ -99,11 +100,7 @@ class _DatasetReader:
             self._undo = normalising(self._dataset)
         if self._undo is None:
             return seen.inferred_range()
-        self.warnings.append(
-            "Sweeper undid its Normalize transform, because shifts and attacks work on "
-            "pixels from 0 to 1, and models get those. If a model needs normalised input, as a "
-            "pretrained one does, normalise in the model."
-        )
+        self.warnings.append(NORMALIZE_UNDONE)
         return UNIT
 
     def _as_bytes(self, picture: Picture, seen: SeenPixels, converted: SeenPixels) -> Tensor:
