@@ -1,16 +1,19 @@
 """Several sweeps as one contest, where they were scored on the same images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
+from sweeper.analysis.audit.origins import unequal_training_images
+from sweeper.analysis.audit.seen_shifts import shifts_seen_in_training
 from sweeper.analysis.evidence import choose_metric
 from sweeper.errors import InputError
 from sweeper.metrics import is_scored, split_of, subject_of
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec import wording
-from sweeper.suite import Suite
+from sweeper.suite import Entry, Suite
 
 
 def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot, str]:
@@ -22,7 +25,9 @@ def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot
     if len(snapshots) == 1:
         return first, metric
     for other in snapshots[1:]:
-        _check_same_images(first, other, choose_metric(other, metric))
+        choose_metric(other, metric)
+    for one, other in combinations(snapshots, 2):
+        _check_same_images(one, other, metric)
 
     def fetch(trial: Trial, file: str) -> bytes:
         name, _, arm = trial.arm.partition("/")
@@ -30,7 +35,10 @@ def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot
 
     sweeps = {name: each.sweep for name, each in by_name.items()}
     margins = {each.search.margin for each in sweeps.values()}
+    shift = min(each.data.get("shift", 0) for each in sweeps.values())
     changes = {
+        "data": first.sweep.data | {"shift": shift},
+        "loss_requests": {k: v for s in sweeps.values() for k, v in s.loss_requests.items()},
         "name": wording.listed(sweeps),
         "arms": {f"{n}/{arm}": body for n, s in sweeps.items() for arm, body in s.arms.items()},
         "varied": {f"{n}/{arm}": axes for n, s in sweeps.items() for arm, axes in s.varied.items()},
@@ -44,6 +52,8 @@ def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot
         update={
             "sweep": first.sweep.model_copy(update=changes),
             "state": states[0] if states else "finished",
+            "extra_sets": _further_sets(first, snapshots[1:]),
+            "data_warnings": [*unequal_training_images(snapshots), *_data_warnings(by_name, shift)],
             "model_warnings": [
                 f"{n}/{warning}" for n, s in by_name.items() for warning in s.header.model_warnings
             ],
@@ -53,6 +63,23 @@ def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot
     trials = [replace(t, arm=f"{n}/{t.arm}") for n, each in by_name.items() for t in each.trials]
     origins = {f"{name}/{arm}": sweep for name, sweep in sweeps.items() for arm in sweep.arms}
     return Snapshot(header, trials, fetch, origins=origins), metric
+
+
+def _further_sets(first: Snapshot, others: Sequence[Snapshot]) -> dict[str, Entry]:
+    """Every set beyond the first spec's, since the audit warns only of sets that it knows."""
+    sets = dict(first.header.extra_sets)
+    for sweep in (each.sweep for each in others):
+        for entry in (*sweep.data["score"], *sweep.later_sets):
+            if not Suite([*first.sweep.data["score"], *sets.values(), entry]).repeated:
+                sets[entry["name"]] = entry
+    return sets
+
+
+def _data_warnings(by_name: Mapping[str, Snapshot], shared_shift: int) -> Iterator[str]:
+    for name, snapshot in by_name.items():
+        yield from (f"{name}: {warning}" for warning in snapshot.header.data_warnings)
+        if snapshot.sweep.data.get("shift") and not shared_shift:
+            yield from (f"{name}: {each}" for each in shifts_seen_in_training(snapshot.sweep))
 
 
 def _check_same_images(one: Snapshot, other: Snapshot, metric: str) -> None:
@@ -77,7 +104,8 @@ def _check_same_images(one: Snapshot, other: Snapshot, metric: str) -> None:
     if entries[0] != entries[1] or digests[0] != digests[1]:
         raise InputError(
             f"{both} were not scored on the same images for {metric}, so their scores can't be "
-            "compared. Give both the same canvas, shift, score_size and options of that set."
+            "compared. Give both the same canvas, shift, score_size and options of that set, and "
+            "see whether one left out copies of its training images."
         )
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sweeper.data.geometry import blank_margins
 from sweeper.data.objects import Objects, Splits
 from sweeper.data.sources.custom.image_stack import chunks
 from sweeper.data.sources.custom.pixels import with_channels
@@ -120,20 +119,22 @@ def holds_all(train: Tensor, others: Collection[Tensor]) -> bool:
 def _hashes(images: Tensor, train: Tensor) -> np.ndarray:
     """Equal, within one process, for images that would be equal among those of `train`."""
     channels, side = train.shape[1:3]
-    parts = (images[rows] for rows in chunks(len(images), images[0].numel()))
-    return np.concatenate([_hashes_of_ink(with_channels(part, channels), side) for part in parts])
+    parts = (with_channels(images[rows], channels) for rows in chunks(len(images), side**2))
+    return np.concatenate([_hashes_of_ink(part.numpy(), side) for part in parts])
 
 
-def _hashes_of_ink(images: Tensor, side: int) -> np.ndarray:
+def _hashes_of_ink(images: np.ndarray, side: int) -> np.ndarray:
     """Of what lies inside the black margins, and of where it would lie on a square of `side`."""
-    shape, (start, after) = torch.tensor(images.shape[2:]), blank_margins(images)
-    end = shape - after
-    place = start + (side - shape).div(2, rounding_mode="trunc")
+    inked, shape = images.any(axis=1), np.array(images.shape[2:])
+    lines = inked.any(axis=2), inked.any(axis=1)
+    start = np.stack([each.argmax(axis=1) for each in lines], axis=1)
+    end = shape - np.stack([each[:, ::-1].argmax(axis=1) for each in lines], axis=1)
+    place = start + np.trunc((side - shape) / 2).astype(int)
     # Each padding rounds down, so a centred picture may lie a pixel from its copy.
     off_centre = 2 * place + end - start - side
-    place[(off_centre >= -3) & (off_centre <= 0)] = side
-    boxes = zip(images.numpy(), torch.cat([start, end, place], dim=1).tolist(), strict=True)
-    is_drawn = (images.amax(dim=(2, 3)) > images.amin(dim=(2, 3))).any(dim=1).numpy()
+    place[((off_centre >= -3) & (off_centre <= 0)).all(axis=1)] = side
+    boxes = zip(images, np.hstack([start, end, place]).tolist(), strict=True)
+    is_drawn = (images != images[:, :, :1, :1]).any(axis=(1, 2, 3))
     hashes = np.full(len(images), _BLANK, np.int64)
     hashes[is_drawn] = [
         hash((image[:, top:bottom, left:right].tobytes(), right - left, row, column))

@@ -76,6 +76,8 @@ class Splits:
     saved_as: Mapping[str, str] = field(default_factory=dict)
     """The type and range of the pixels of each split that the user's own files hold."""
     warnings: tuple[str, ...] = ()
+    class_numbers: tuple[str, ...] = ()
+    """The label that the user's Dataset gives each class, where it names them."""
     lack_copies: bool = False
     """True where the files' checksums vouch that no image is in two splits."""
     is_random: bool = False

@@ -8,16 +8,19 @@ from sweeper.errors import InputError
 from tests.analysis.builders import Study, predictions, sweep
 
 AFFNIST = {"set": "affnist", "name": "affnist"}
+OLD_ATTACK = {"set": "fgsm", "name": "a", "epsilon": 0.1, "climbs": "training_loss"}
+MOVED = {"set": "translate", "name": "t", "severity": 3}
 
 
-def finished(name, scores, digest="same", fingerprint="f", data=None, **options):
+def finished(name, scores, digest="same", fingerprint="f", data=None, header=None, **options):
     spec = sweep(["cnn"], score=[options.pop("entry", AFFNIST)], **options)
     spec = spec.model_copy(update={"name": name, "data": spec.data | (data or {})})
     files = predictions({"test/affnist": [0, 1, 2, scores[0] > 0.85]}, [0, 1, 2, 1])
     snapshot = Study(spec).confirm("cnn", scores, files=files).snapshot()
     known = {
-        "image_digests": {"test/affnist": digest} if digest else {},
+        "image_digests": {"test/affnist": digest, "train": fingerprint} if digest else {},
         "fingerprint": fingerprint,
+        **(header or {}),
     }
     return replace(snapshot, header=snapshot.header.model_copy(update=known))
 
@@ -31,7 +34,39 @@ def test_the_winners_of_two_sweeps_share_a_verdict_each_by_its_own_rules():
     (pair,) = comparison.pairs.itertuples()
     assert (pair.a, pair.b, pair.significant) == ("old/cnn", "new/cnn", True)
     assert (pair.difference, pair.sampling_high) == pytest.approx((-0.1, 0))
-    assert [each.split()[0] for each in comparison.warnings] == ["objective", "data.train_size"]
+    objective, images = comparison.warnings
+    assert objective.startswith("objective") and "see their data.train_size" in images
+
+
+def warnings(one, other):
+    """They must not depend on which sweep is named first."""
+    found = [compare(*combine(each, None)).warnings for each in ([one, other], [other, one])]
+    assert len(found[0]) == len(found[1])
+    return ["\n".join(each) for each in found]
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ({"header": {"data_warnings": ["9 are copies."]}}, "new: 9 are copies."),
+        ({"header": {"extra_sets": {"a": OLD_ATTACK}}}, "flawed attack"),
+        ({"header": {"extra_sets": {"t": MOVED}}, "data": {"shift": 2}}, "data.shift in"),
+        ({"fingerprint": "g"}, "trained on different images: see their files"),
+        ({"pruner": "none"}, "search.pruner differs"),
+    ],
+)
+def test_each_sweep_keeps_its_warnings_whichever_is_named_first(change, warning):
+    old = finished("old", LOW, data={"shift": 0})
+    new = finished("new", HIGH, **({"data": {"shift": 0}} | change))
+    assert all(warning in each for each in warnings(old, new))
+
+
+def test_the_same_training_images_at_another_path_draw_no_warning():
+    old, new = (finished(n, LOW, data={"train": {"set": "own", "path": n}}) for n in ("a", "b"))
+    assert warnings(old, new) == ["", ""]
+    unrecorded = {"image_digests": {"test/affnist": "same"}, "fingerprint": "g"}
+    new = finished("b", LOW, data=old.sweep.data, header=unrecorded)
+    assert all("may have been trained on different images" in each for each in warnings(old, new))
 
 
 def test_sweeps_without_digests_are_compared_only_if_their_data_is_the_same():

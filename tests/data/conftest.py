@@ -1,5 +1,7 @@
 import gzip
 import hashlib
+import sys
+import types
 from dataclasses import replace
 
 import numpy as np
@@ -82,3 +84,16 @@ def npz(tmp_path):
         return str(tmp_path / name)
 
     return npz
+
+
+@pytest.fixture
+def mine(monkeypatch):
+    """Gives the name of an object in the user's module."""
+    module = types.ModuleType("my_data")
+    monkeypatch.setitem(sys.modules, "my_data", module)
+
+    def mine(thing, name="load"):
+        setattr(module, name, thing)
+        return f"my_data:{name}"
+
+    return mine

@@ -1,6 +1,7 @@
 """Writing a user's files, and comparing what was read with them."""
 
 from PIL import Image
+from torch.utils.data import Dataset
 
 
 def write_folders(folder, images, labels, suffix=".png", convert=lambda image: image):
@@ -24,3 +25,14 @@ def expected(images, labels):
     return sorted(
         (str(label), image.tobytes()) for image, label in zip(images, labels, strict=True)
     )
+
+
+class Pictures(Dataset):
+    def __init__(self, images, labels, pipeline=lambda image: image):
+        self.images, self.labels, self.pipeline = images, labels, pipeline
+
+    def __len__(self):
+        return len(self.labels)
+
+    def __getitem__(self, row):
+        return self.pipeline(Image.fromarray(self.images[row])), self.labels[row]

@@ -128,7 +128,10 @@ def test_cifar10_keeps_its_colours_and_holds_out_a_tenth(packed, cifar, loaded, 
 def test_crops_are_random_in_training_and_central_in_scoring(loaded, tmp_path):
     rows, columns = np.indices((32, 32), np.uint8)
     image = np.stack([rows, columns, rows], axis=2)
-    write_cifar(tmp_path, np.stack([image] * 300), np.arange(300, dtype=np.uint8) % 10)
+    images = np.stack([image] * 300)
+    # Each is marked outside the central crop, since copies would not be scored.
+    images[:, 0, 16, 2], images[:, 0, 17, 2] = np.divmod(np.arange(300), 256)
+    write_cifar(tmp_path, images, np.arange(300, dtype=np.uint8) % 10)
     data = loaded(tmp_path, train={"set": "cifar10", "crop": 24})
     for scored in (data.scored["val/clean"], data.originals):
         assert np.array_equal(scored.images[0].permute(1, 2, 0), image[4:28, 4:28])

@@ -1,13 +1,11 @@
 """A user's torch Datasets, as training sets and as scored sets."""
 
 import sys
-import types
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
-from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset, TensorDataset, random_split
+from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, random_split
 from torchvision import datasets, transforms
 from torchvision.transforms import v2
 
@@ -15,34 +13,10 @@ from sweeper.data import DataOptions, describe, load, reading_once
 from sweeper.errors import InputError
 from sweeper.spec.resolve import resolve
 from sweeper.spec.user_code import with_references
-from tests.data.own_files import contents, expected, write_folders
+from tests.data.own_files import Pictures, contents, expected, write_folders
 
 NAMES = np.array(["ant", "bee", "cow"])
 TO_FLOAT = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
-
-
-class Pictures(Dataset):
-    def __init__(self, images, labels, pipeline=lambda image: image):
-        self.images, self.labels, self.pipeline = images, labels, pipeline
-
-    def __len__(self):
-        return len(self.labels)
-
-    def __getitem__(self, row):
-        return self.pipeline(Image.fromarray(self.images[row])), self.labels[row]
-
-
-@pytest.fixture
-def mine(monkeypatch):
-    """Gives the name of an object in the user's module."""
-    module = types.ModuleType("my_data")
-    monkeypatch.setitem(sys.modules, "my_data", module)
-
-    def mine(thing, name="load"):
-        setattr(module, name, thing)
-        return f"my_data:{name}"
-
-    return mine
 
 
 @pytest.mark.parametrize(
@@ -92,10 +66,14 @@ def test_colours_are_unnormalised_channel_by_channel(digits, mine, loaded):
 
 def test_one_draw_of_random_transforms_is_scored_but_not_trained_on(digits, mine, loaded):
     name = mine(Pictures(*digits, v2.RandomRotation(20)))
-    state, first = torch.get_rng_state(), loaded(score=[{"path": name}], score_size=50)
+    block = {
+        "train": mine(Pictures(255 - digits[0], digits[1]), "fixed"),
+        "score": [{"path": name}],
+    }
+    state, first = torch.get_rng_state(), loaded(**block)
     assert torch.equal(state, torch.get_rng_state()) and not first.warnings
     torch.manual_seed(5)
-    assert loaded(score=[{"path": name}], score_size=50).fingerprint == first.fingerprint
+    assert loaded(**block).fingerprint == first.fingerprint
     with pytest.raises(InputError, match=r"same draw\. Move random transforms to training"):
         loaded(train=name)
     assert "same draw" in load(DataOptions(train=name), unchecked=["clean"]).warnings[0]
@@ -153,7 +131,7 @@ def test_image_folders_are_matched_by_name_and_not_by_number(
     with pytest.raises(InputError, match="`classes` differ"):
         loaded(train=mine(day + night))
     day.target_transform = lambda label: min(label, 1)
-    assert loaded(train=mine(day)).class_names == ("0", "1")
+    assert loaded(train=mine(day)).class_names == ("ant", "bee or cow")
 
 
 def test_a_scored_dict_brings_its_validation_split(digits, unseen, mine, loaded):
@@ -201,7 +179,7 @@ def one_on_another_scale(x, y):
         (lambda x, y: [{"picture": x[0], "label": 0}], "need `image` and `label`"),
         (lambda x, y: Pictures(x, x), "not one class for each image"),
         (lambda x, y: Pictures(x, [{"box": 1}] * 18), "not one class each"),
-        (lambda x, y: Pictures(x[:5], y), r"item 5 raised IndexError.*test_torch_datasets\.py"),
+        (lambda x, y: Pictures(x[:5], y), r"item 5 raised IndexError.*own_files\.py"),
         (lambda x, y: sys.exit(1), "raised SystemExit"),
         (standardised, "`black: -2, white: 2`"),
         (normalised_twice, "with their Normalize undone"),

@@ -1,6 +1,7 @@
 """Warnings about sweeps that are compared with each other, and were run by different rules."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 from typing import Any
 
 from sweeper.analysis.audit.spaces import by_arm
@@ -8,19 +9,38 @@ from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
 from sweeper.spec.sweep import Sweep
 
+_TRAINING = ("train", "train_size")
+_UNLESS_STUDIED = "Unless that is what you are studying, run the arms in one sweep."
+
 
 def unequal_rules(snapshot: Snapshot) -> Iterator[str]:
     rules = {sweep.name: _rules(sweep) for sweep in snapshot.origins.values()}
     for key in next(iter(rules.values()), ()):
         values = {name: wording.option_value(own[key]) for name, own in rules.items()}
         if len(set(values.values())) > 1:
+            yield f"{key} differs between the sweeps: {by_arm(values)}. {_UNLESS_STUDIED}"
+
+
+def unequal_training_images(snapshots: Sequence[Snapshot]) -> Iterator[str]:
+    """By what the sweeps were trained on, wherever it lay and whatever it was called."""
+    for one, other in combinations(snapshots, 2):
+        both, sweeps = f"{one.sweep.name!r} and {other.sweep.name!r}", (one.sweep, other.sweep)
+        digests = [each.header.image_digests.get("train") for each in (one, other)]
+        keys = [key for key in _TRAINING if sweeps[0].data.get(key) != sweeps[1].data.get(key)]
+        may_differ = keys or one.sweep.training_set == "own" or ":" in one.sweep.training_set
+        if all(digests) and digests[0] != digests[1]:
+            cause = f"their {wording.listed(f'data.{k}' for k in keys)}" if keys else "their files"
+            yield f"{both} were trained on different images: see {cause}. {_UNLESS_STUDIED}"
+        elif not all(digests) and may_differ and one.header.fingerprint != other.header.fingerprint:
             yield (
-                f"{key} differs between the sweeps: {by_arm(values)}. Unless that is what you "
-                "are studying, run the arms in one sweep."
+                f"{both} may have been trained on different images: their `data` differs, and one "
+                "has no record of its training images. Running a finished sweep again trains "
+                "nothing, and makes that record."
             )
 
 
 def _rules(sweep: Sweep) -> dict[str, Any]:
-    data = {f"data.{key}": sweep.data.get(key) for key in ("train", "train_size", "shift")}
-    search = {f"search.{key}": getattr(sweep.search, key) for key in ("sampler", "max_params")}
-    return {"objective": sweep.objective, **data, **search}
+    # Not `searches`: each has the same budget, so more of them only narrow an interval.
+    tuning = ("sampler", "pruner", "repeats", "max_params")
+    search = {f"search.{key}": getattr(sweep.search, key) for key in tuning}
+    return {"objective": sweep.objective, "data.shift": sweep.data.get("shift"), **search}

@@ -57,8 +57,8 @@ class OwnShift(Shift, Reading):
                     f"its images are {side} pixels and the canvas is {scene.canvas}; "
                     "raise data.canvas, or give the set a `size`"
                 )
-            channels = scene.pool.images.shape[1]
-            objects = as_objects(labelled, scene.class_names, scene.canvas, channels)
+            channels, numbers = scene.pool.images.shape[1], scene.copies.splits.class_numbers
+            objects = as_objects(labelled, scene.class_names, numbers, scene.canvas, channels)
         if options.size not in (None, scene.copies.side):
             options = options.model_copy(update={"size": scene.copies.side})
             as_trained = read_contents(path, options, split=scene.split).scored(scene.split)

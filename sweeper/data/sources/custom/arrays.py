@@ -12,7 +12,7 @@ from typing import IO, Self
 import numpy as np
 import torch
 
-from sweeper.data.sources.custom.class_names import labels_as_text
+from sweeper.data.sources.custom.class_names import Numbering, labels_as_text
 from sweeper.data.sources.custom.contents import (
     ROLES,
     SPLIT_NAMES,
@@ -118,7 +118,8 @@ def _read_split(
             digest.update(repr((split, (len(labels), *piece.shape[1:]), labels.tolist())).encode())
         digest.update(piece.numpy().data)
         images[rows] = resized(piece, options.size)
-    return Labelled(images, labels, seen)
+    are_numbers = saved_labels.dtype.kind in "buif"
+    return Labelled(images, labels, seen, Numbering({}, "saved") if are_numbers else None)
 
 
 def _keys_by_split(keys: Iterable[str]) -> dict[str, dict[str, str]]:

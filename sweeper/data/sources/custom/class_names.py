@@ -2,13 +2,33 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sweeper.errors import suggest
+
+MERGED = " or "
+"""Joins the names of classes that have one number."""
+_NAME_THEM = (
+    "Give its labels as the classes' names, in text, or give the Dataset a `class_to_idx` that "
+    "fits the labels that it returns"
+)
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """What labels that are numbers stand for."""
+
+    names: Mapping[str, str]
+    """By number as text, in order."""
+    basis: Literal["declared", "relabelled", "unseen", "saved"]
+    """A Dataset's own; a Dataset's as a wrapper changed it; a Dataset's that could not be followed
+    to the labels, if it has any; or none, as in an array."""
 
 
 def labels_as_text(labels: np.ndarray) -> np.ndarray:
@@ -40,21 +60,77 @@ def find_classes(wanted: Iterable[str], names: Sequence[str]) -> dict[str, int |
     meanings = Counter(map(_meaning, names))
     alike = {_meaning(n): at for at, n in enumerate(names) if meanings[_meaning(n)] == 1}
     exact = {name: at for at, name in enumerate(names)}
-    return {name: exact.get(name, alike.get(_meaning(name))) for name in wanted}
+    merged = {_meaning(n): at for at, name in enumerate(names) for n in name.split(MERGED)}
+    alike |= {meaning: at for meaning, at in merged.items() if meaning not in meanings}
+
+    def find(name: str) -> int | None:
+        found = {alike.get(_meaning(part)) for part in name.split(MERGED)}
+        return exact.get(name, found.pop() if len(found) == 1 else None)
+
+    return {name: find(name) for name in wanted}
 
 
-def numbered(labels: np.ndarray, names: Sequence[str]) -> Tensor:
-    """int64 [N]. Where the classes have words for names, a label may be a class's position."""
-    given, rows = np.unique(labels, return_inverse=True)
-    found = find_classes(given.tolist(), names)
-    are_positions = _are_numbers(given) and not _are_numbers(map(_meaning, names))
-    for label, position in found.items():
-        if position is None:
-            if not (are_positions and 0 <= int(label) < len(names)):
-                hint = suggest(label, names)
-                raise ValueError(f"{label!r} is no class of the training set. {hint}")
-            found[label] = int(label)
-    return torch.tensor(list(found.values()))[rows]
+def numbered(
+    labels: np.ndarray, numbering: Numbering | None, names: Sequence[str], numbers: Sequence[str]
+) -> Tensor:
+    """int64 [N]: positions in the training set's `names`, whose Dataset gave them `numbers`.
+
+    Labels that are text have no `numbering`.
+    """
+    distinct, rows = np.unique(labels, return_inverse=True)
+    given, has_words = distinct.tolist(), not _are_numbers(map(_meaning, names))
+    if numbering and numbering.basis == "declared":
+        given, numbering = [numbering.names[label] for label in given], None
+    readings = [_positions(given, names)]
+    # Text is a name where it can be, but a number may just as well be the class's own number.
+    if (has_words and not readings[0]) or (numbering and numbers):
+        readings.append(_positions(given, numbers or [str(at) for at in range(len(names))]))
+    possible = {each for each in readings if each}
+    if numbering:
+        possible = _settled(given, numbering, names, possible, has_words)
+    if not possible:
+        strange = next(label for label, at in find_classes(given, names).items() if at is None)
+        hint = suggest(strange, names)
+        if not (has_words or _are_numbers([strange])):
+            hint = "Its classes are only numbers, so name them: a Dataset can have `class_to_idx`."
+        raise ValueError(f"{strange!r} is no class of the training set. {hint}")
+    return torch.tensor(possible.pop())[rows]
+
+
+def _settled(
+    given: list[str],
+    numbering: Numbering,
+    names: Sequence[str],
+    possible: set[tuple[int, ...]],
+    has_words: bool,
+) -> set[tuple[int, ...]]:
+    """The one way to read numbers that nothing declares, or none. Raises where there are more."""
+    hinted = [numbering.names.get(label, "") for label in given]
+    if by_name := _positions(hinted, names):
+        possible = {by_name} if by_name in possible else possible | {by_name}
+    if len(possible) > 1:
+        one, other, *_ = sorted(possible)
+        at = next(at for at in range(len(given)) if one[at] != other[at])
+        raise ValueError(
+            f"its label {given[at]} may mean the training set's class {names[one[at]]!r} or "
+            f"{names[other[at]]!r}, as the two may number their classes differently. {_NAME_THEM}"
+        )
+    # A Dataset that lacks a class numbers the others without a gap.
+    may_be_renumbered = numbering.basis != "saved" and (has_words or numbering.names)
+    is_gapless = set(given) == set(map(str, range(len(given))))
+    if may_be_renumbered and is_gapless and len(given) < len(names) and possible and not by_name:
+        raise ValueError(
+            f"it has only the labels up to {len(given) - 1}, and nothing says which of the "
+            f"training set's {len(names)} classes they are. {_NAME_THEM}"
+        )
+    return possible
+
+
+def _positions(wanted: list[str], names: Sequence[str]) -> tuple[int, ...]:
+    """Empty unless all are found."""
+    found = find_classes(wanted, names)
+    positions = tuple(at for name in wanted if (at := found[name]) is not None)
+    return positions if len(positions) == len(wanted) else ()
 
 
 def _meaning(name: str) -> str:

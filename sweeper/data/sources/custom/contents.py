@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor
 
+from sweeper.data.sources.custom.class_names import Numbering
 from sweeper.data.sources.custom.pixel_range import PixelRange, SeenPixels
 from sweeper.data.sources.source import MAX_SIZE
 from sweeper.options import Options
@@ -63,8 +64,8 @@ class Labelled:
     labels: np.ndarray
     """str [N]."""
     seen: SeenPixels
-    declared_classes: tuple[str, ...] = ()
-    """A Dataset's own list, whose order is kept."""
+    numbering: Numbering | None = None
+    """Where the labels were numbers."""
     is_random: bool = False
     """Whether another reading would give other images."""
 

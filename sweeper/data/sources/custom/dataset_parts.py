@@ -22,43 +22,42 @@ class Normalising:
         return pixels * std + mean
 
 
-def declared_classes(dataset: Any) -> tuple[str, ...]:
-    """The names that its labels are positions in; none where that isn't certain."""
-    if isinstance(dataset, Subset):
-        return declared_classes(dataset.dataset)
-    if isinstance(dataset, ConcatDataset):
-        lists = {declared_classes(each) for each in dataset.datasets}
-        if len(lists - {()}) > 1:
-            raise ValueError(
-                "it joins Datasets whose `classes` differ, so a label would have two meanings"
-            )
-        return max(lists)
+def listed_classes(dataset: Any) -> tuple[str, ...]:
     classes = getattr(dataset, "classes", None)
-    if getattr(dataset, "target_transform", None) or not isinstance(classes, list | tuple):
+    if not isinstance(classes, list | tuple) or not all(isinstance(name, str) for name in classes):
         return ()
-    are_names = all(isinstance(name, str) for name in classes)
-    return tuple(classes) if are_names and len(set(classes)) == len(classes) else ()
+    return tuple(classes) if len(set(classes)) == len(classes) else ()
+
+
+def names_in_fingerprint(dataset: Any) -> tuple[str, ...]:
+    """Stored fingerprints hold these in place of the labels, so the rule can't change."""
+    if isinstance(dataset, Subset):
+        return names_in_fingerprint(dataset.dataset)
+    if isinstance(dataset, ConcatDataset):
+        return max(map(names_in_fingerprint, dataset.datasets))
+    return () if getattr(dataset, "target_transform", None) else listed_classes(dataset)
 
 
 def normalising(dataset: Any) -> Normalising | None:
     """That of the one Normalize among its transforms, whichever library's that is."""
     found = set()
-    for part in _parts(dataset, _DEPTH):
+    for part in parts_of(dataset):
         if type(part).__name__ == "Normalize" and hasattr(part, "mean") and hasattr(part, "std"):
             mean, std = np.broadcast_arrays(*(np.ravel(each) for each in (part.mean, part.std)))
             found.add(Normalising(tuple(mean.tolist()), tuple(std.tolist())))
     return found.pop() if len(found) == 1 else None
 
 
-def _parts(holder: Any, depth: int) -> Iterator[Any]:
+def parts_of(holder: Any, depth: int = _DEPTH) -> Iterator[Any]:
     """The Datasets and transforms that it holds, under any name."""
     if isinstance(holder, list | tuple | Mapping):
         members = holder.values() if isinstance(holder, Mapping) else holder
-        members = members if len(holder) <= _LONGEST_PIPELINE else ()
-    elif depth == _DEPTH or isinstance(holder, Dataset) or callable(holder):
+        if len(holder) > _LONGEST_PIPELINE and not isinstance(next(iter(members)), Dataset):
+            members = ()
+    elif depth == _DEPTH or callable(holder) or hasattr(type(holder), "__getitem__"):
         yield holder
         members = getattr(holder, "__dict__", {}).values()
     else:
         return
     for member in members if depth else ():
-        yield from _parts(member, depth - 1)
+        yield from parts_of(member, depth - 1)

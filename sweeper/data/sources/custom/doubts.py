@@ -31,10 +31,11 @@ def darkness(split: str, labelled: Labelled, options: Reading) -> Iterator[str]:
             raise ValueError(doubt)
         yield doubt
     elif len(black := (brightest < BLACK_BELOW).nonzero()):
-        first = int(black[0])
+        first, names = int(black[0]), labelled.numbering.names if labelled.numbering else {}
+        label = labelled.labels[first]
         yield (
             f"{len(black):,} of {images} load as black. The first is number {first:,}, of class "
-            f"{labelled.labels[first]}. Save them like the others, or take them out."
+            f"{names.get(label, label)}. Save them like the others, or take them out."
         )
 
 

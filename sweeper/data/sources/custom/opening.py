@@ -16,6 +16,7 @@ from sweeper.data.sources.custom.contents import (
 from sweeper.errors import InputError
 from sweeper.own_code import Keywords, describe_error, import_reference
 from sweeper.own_code.generators import forked_generators
+from sweeper.own_code.switches import kept_apart
 from sweeper.seeds import derive_seed
 
 _WANTED = "a Dataset of (image, label), or a dict of them under train, val and test"
@@ -70,7 +71,8 @@ def kind_of(value: Any) -> str:
 @contextmanager
 def seeded(*purpose: str) -> Iterator[None]:
     """Standard output is kept for the command's own, which may be JSON."""
-    with forked_generators(derive_seed("dataset", *purpose)), redirect_stdout(sys.stderr):
+    seed = derive_seed("dataset", *purpose)
+    with forked_generators(seed), kept_apart(), redirect_stdout(sys.stderr):
         yield
 
 

@@ -70,15 +70,18 @@ class OwnImages(Source, Reading):
             given["train"] = given.pop(UNSPLIT)
         if "train" not in given:
             raise ValueError(f"it has no training images, only {' and '.join(given)}")
-        present = in_order(given["train"].labels)
-        if len(present) < 2:
-            raise ValueError(f"it has one class, {present[0]!r}, and training needs two or more")
-        names = given["train"].declared_classes or present
+        names, numbers = _classes(given)
+        if len(present := in_order(given["train"].labels)) < 2:
+            only = names[numbers.index(present[0])] if numbers else present[0]
+            raise ValueError(f"it has one class, {only!r}, and training needs two or more")
         saved_as = {split: str(labelled.seen) for split, labelled in given.items()}
         is_random = given["train"].is_random
         side = max(max(split.images.shape[2:]) for split in given.values())
         channels = max(split.images.shape[1] for split in given.values())
-        parts = {name: as_objects(given.pop(name), names, side, channels) for name in list(given)}
+        parts = {
+            name: as_objects(given.pop(name), names, numbers, side, channels)
+            for name in list(given)
+        }
         digest, warnings = contents.digest, tuple(contents.warnings)
         others = [parts[name].images for name in ("val", "test") if name in parts]
         if len(others) == 2 and holds_all(parts["train"].images, others):
@@ -90,7 +93,7 @@ class OwnImages(Source, Reading):
             )
         parts |= self._held_out(parts, names)
         splits = parts["train"], parts["val"], parts["test"]
-        return Splits(*splits, names, digest, saved_as, warnings, is_random=is_random)
+        return Splits(*splits, names, digest, saved_as, warnings, numbers, is_random=is_random)
 
     def _held_out(self, parts: dict[str, Objects], names: tuple[str, ...]) -> dict[str, Objects]:
         """The splits that the files lack, with the classes in proportion, and what is left."""
@@ -167,6 +170,20 @@ def about(path: str, warnings: Iterable[str]) -> list[str]:
     return [f"{path}: {warning}" for warning in warnings]
 
 
-def as_objects(labelled: Labelled, names: tuple[str, ...], side: int, channels: int) -> Objects:
-    labels = numbered(labelled.labels, names)
+def _classes(given: dict[str, Labelled]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The training set's class names, and any numbers that its Dataset has for them."""
+    numbering = given["train"].numbering
+    if numbering and numbering.basis in ("declared", "relabelled"):
+        return tuple(numbering.names.values()), tuple(numbering.names)
+    # Splits that are numbered alike need no names, and doubtful ones would only get in the way.
+    for split, labelled in given.items():
+        if labelled.numbering == numbering:
+            given[split] = replace(labelled, numbering=None)
+    return in_order(given["train"].labels), ()
+
+
+def as_objects(
+    labelled: Labelled, names: tuple[str, ...], numbers: tuple[str, ...], side: int, channels: int
+) -> Objects:
+    labels = numbered(labelled.labels, labelled.numbering, names, numbers)
     return Objects(fitted(labelled.images, side, channels), labels, torch.arange(len(labels)))

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sweeper.data.sources.custom.class_names import labels_as_text
+from sweeper.data.sources.custom.class_names import Numbering, labels_as_text
 from sweeper.data.sources.custom.contents import (
     ROLES,
     UNSPLIT,
@@ -18,8 +18,9 @@ from sweeper.data.sources.custom.contents import (
     Labelled,
     Reading,
 )
-from sweeper.data.sources.custom.dataset_parts import Normalising, declared_classes, normalising
+from sweeper.data.sources.custom.dataset_parts import Normalising, names_in_fingerprint, normalising
 from sweeper.data.sources.custom.image_stack import ImageStack, check_fits
+from sweeper.data.sources.custom.numbering import LabelWatch
 from sweeper.data.sources.custom.opening import blaming, kind_of, seeded
 from sweeper.data.sources.custom.pixel_range import UNIT, PixelRange, SeenPixels
 from sweeper.data.sources.custom.pixels import (
@@ -49,9 +50,10 @@ def read_datasets(reference: str, datasets: Mapping[str, Any], options: Reading)
     splits, digest, warnings = {}, hashlib.sha256(), []
     for split, reader in readers.items():
         labelled = splits[split] = reader.read()
-        digest.update(
-            repr((split, tuple(labelled.images.shape), labelled.labels.tolist())).encode()
-        )
+        names, labels = names_in_fingerprint(datasets[split]), labelled.labels.tolist()
+        if labelled.numbering and set(labels) <= set(map(str, range(len(names)))):
+            labels = [names[int(label)] for label in labels]
+        digest.update(repr((split, tuple(labelled.images.shape), labels)).encode())
         digest.update(labelled.images.numpy().data)
         warnings += reader.warnings
     return Contents(splits, digest.hexdigest(), warnings)
@@ -82,16 +84,18 @@ class _DatasetReader:
     def read(self) -> Labelled:
         stack = ImageStack(len(self._dataset), self._options.size, self.shape[1])
         labels, seen, converted = [], SeenPixels(), SeenPixels()
-        with seeded("read", self._split):
+        watch = LabelWatch(self._dataset, _number_in)
+        with seeded("read", self._split), watch.watching():
             for row in range(len(self._dataset)):
                 picture, label = self._item(row)
                 labels.append(label)
+                watch.end_item()
                 stack.add(self._as_bytes(picture, seen, converted))
         if converted.types and not self._options.pixel_range:
             self._check_range(converted)
         self.warnings += stack.warnings()
-        labelled = _labelled(self._dataset, stack.images, labels, seen)
-        return replace(labelled, is_random=self._is_random)
+        text, numbering = _read_labels(labels, watch)
+        return Labelled(stack.images, text, seen, numbering, self._is_random)
 
     def _settle_range(self, seen: SeenPixels) -> PixelRange:
         if self._options.pixel_range or not seen.types:
@@ -127,9 +131,7 @@ class _DatasetReader:
         with blaming(f"{self._reference}: reading item {row}"):
             item = self._dataset[row]
         if isinstance(item, Mapping):
-            by_role = [
-                [item[k] for k in item if _KEYS.get(k) == role] for role in ("images", "labels")
-            ]
+            by_role = [_in_role(item, role) for role in ("images", "labels")]
             if any(len(found) != 1 for found in by_role):
                 raise ValueError(
                     f"its items have the keys {list(item)}, and need `image` and `label`"
@@ -145,14 +147,26 @@ class _DatasetReader:
         )
 
 
-def _labelled(dataset: Any, images: Tensor, given: list[np.ndarray], seen: SeenPixels) -> Labelled:
+def _read_labels(given: list[np.ndarray], watch: LabelWatch) -> tuple[np.ndarray, Numbering | None]:
     if len({label.shape for label in given}) > 1 or given[0].dtype.hasobject:
         raise ValueError(f"its labels, such as {given[0].tolist()!r:.60}, are not one class each")
     stacked = np.stack(given)
-    labels, names = labels_as_text(stacked), declared_classes(dataset)
-    if stacked.dtype.kind in "buif" and set(labels) <= set(map(str, range(len(names)))):
-        return Labelled(images, np.array(names)[labels.astype(int)], seen, names)
-    return Labelled(images, labels, seen)
+    labels = labels_as_text(stacked)
+    return labels, watch.numbering(labels.tolist()) if stacked.dtype.kind in "buif" else None
+
+
+def _in_role(item: Mapping[Any, Any], role: str) -> list[Any]:
+    return [item[key] for key in item if _KEYS.get(key) == role]
+
+
+def _number_in(item: Any) -> str | None:
+    """The label of an item that a wrapper gets, which may have any form."""
+    with suppress(LookupError, TypeError, ValueError):
+        label = _in_role(item, "labels")[0] if isinstance(item, Mapping) else item[1]
+        if type(label) is int:
+            return str(label)
+        return str(labels_as_text(np.array(_as_numpy(label))[None])[0])
+    return None
 
 
 def _as_numpy(value: Any) -> Any:
