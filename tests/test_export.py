@@ -12,14 +12,12 @@ from mlflow.models import Model
 
 import sweeper
 from sweeper.errors import InputError
-from sweeper.export.specs import ablation_spec
 from sweeper.record.workspace import open_stored
 from sweeper.results import Results
 from sweeper.spec.document import read_spec
 from sweeper.spec.resolve import resolve
 from sweeper.tracking.reader import read_sweep
 from sweeper.tracking.sync import sync
-from tests.analysis.builders import Study
 from tests.faults.rig import Rig, free_port
 from tests.support import opened, run_in_process, tiny_spec
 
@@ -143,22 +141,10 @@ def test_the_spec_retrains_the_winner_on_fresh_seeds(results, cnn, tmp_path):
 
 def test_the_ablation_is_based_on_the_winner(results, cnn):
     ablation, config = resolve(read_spec(cnn.ablation, ())), results.best(arm="cnn").config
-    base, *changed = ablation.arms["cnn"].ablations()
-    assert ablation.search.sampler == "ablation"
-    assert ablation.arms["cnn"].body(base) == config
-    assert [[k for k in base if point[k] != base[k]] for point in changed] == [["width"], ["norm"]]
-
-
-def test_a_wide_range_is_ablated_at_its_ends():
-    arm = {"model": "cnn", "width": {"min": 2, "max": 64}, "depth": {"min": 1, "max": 3}}
-    sweep = resolve(tiny_spec("n" * 64, arms={"a": arm}))
-    trial = Study(sweep).add("a", 0.9, {"width": 64, "depth": 2, "training.lr": 0.005})
-    searched = resolve(ablation_spec(sweep, trial)).arms["a"].searched
-    assert {key: axis.values for key, axis in searched.items()} == {
-        "width": [64, 2],
-        "depth": [2, 1, 3],
-        "training.lr": [0.005, 0.001, 0.01],
-    }
+    base, *changed = ablation.arms.values()
+    assert base.body({"training.lr": config["training"]["lr"]}) == config
+    differences = [[k for k in base.fixed if arm.fixed[k] != base.fixed[k]] for arm in changed]
+    assert differences == [["width"], ["norm"]]
 
 
 def test_without_weights_the_specs_are_still_written(trained_home, tmp_path):

@@ -1,30 +1,48 @@
 """Specs made from a winner: one that retrains it, and an ablation around it."""
 
+from contextlib import suppress
 from typing import Any
 
+from sweeper.errors import UnbuildableError
 from sweeper.record.trials import Trial
-from sweeper.spec.space import Choice, Range, arm_of, distinct
+from sweeper.spec.space import Choice, Range, Varied, arm_of, distinct
 from sweeper.spec.sweep import Sweep
 
 MIN_REPEATS = 3
 _MAX_LISTED = 8
+_RATE = "training.lr"
+_RATES_TRIED, _RATE_FACTOR = 8, 5
 
 
 def retrain_spec(sweep: Sweep, trial: Trial) -> dict[str, Any]:
-    return _spec(
-        sweep, "retrain", "grid", {arm_of(trial.arm): sweep.arms[trial.arm].body(trial.point)}
-    )
+    search = {"sampler": "grid", "repeats": _seeds(sweep)}
+    return _spec(sweep, trial, "retrain", search, sweep.arms[trial.arm].body(trial.point))
 
 
 def ablation_spec(sweep: Sweep, trial: Trial) -> dict[str, Any]:
-    """The trial's config as the base, with each searched option changed in turn."""
+    """The trial's config as the base, and each change from it with a learning rate of its own."""
     arm = sweep.arms[trial.arm]
-    around = {
-        key: Choice(values=distinct([trial.point[key], *_alternatives(axis)]))
+    offered = {
+        key: distinct([trial.point[key], *_alternatives(axis)])
         for key, axis in arm.searched.items()
     }
-    body = arm.model_copy(update={"searched": around}).body()
-    return _spec(sweep, "ablation", "ablation", {arm_of(trial.arm): body})
+    # A user's model is trusted only where it is exported too.
+    if trial.has_weights or not arm.is_users_own:
+        offered = _real_changes(sweep, trial, offered)
+    axes: dict[str, Choice | Range] = {
+        key: Varied(values=values) for key, values in offered.items() if values[1:]
+    }
+    search: dict[str, Any] = {"confirm": _seeds(sweep)}
+    if studied := axes.keys() - {_RATE}:
+        search |= {"design": "one_at_a_time"} if len(studied) > 1 else {}
+        values = arm.values(trial.point)
+        axes.pop(_RATE, None)
+        if values["training.epochs"] or "training.epochs" in studied:
+            low, high = (float(f"{values[_RATE] * _RATE_FACTOR**way:.2g}") for way in (-1, 1))
+            axes[_RATE], search["trials"] = Range(min=low, max=high, log=True), _RATES_TRIED
+    fixed = {key: value for key, value in (trial.point | arm.fixed).items() if key not in axes}
+    body = arm.model_copy(update={"fixed": fixed, "searched": axes}).body()
+    return _spec(sweep, trial, "ablation", search, body)
 
 
 def _alternatives(axis: Choice | Range) -> list[Any]:
@@ -33,9 +51,31 @@ def _alternatives(axis: Choice | Range) -> list[Any]:
     return [axis.at(position) for position in range(int(axis.count))]
 
 
-def _spec(sweep: Sweep, suffix: str, sampler: str, arms: dict[str, Any]) -> dict[str, Any]:
-    repeats = max(MIN_REPEATS, sweep.search.repeats, sweep.search.confirm)
+def _real_changes(
+    sweep: Sweep, trial: Trial, offered: dict[str, list[Any]]
+) -> dict[str, list[Any]]:
+    """Without values that can't be built beside the winner's others, or that change nothing."""
+    from sweeper.spec.configs import Configs
+
+    unlimited = sweep.search.model_copy(update={"max_params": None})
+    configs = Configs(sweep.model_copy(update={"search": unlimited}), trial.arm)
+    kept: dict[str, dict[str, Any]] = {key: {} for key in offered}
+    for key, values in offered.items():
+        for value in values:
+            with suppress(UnbuildableError):
+                configs.costs(point := trial.point | {key: value})
+                kept[key].setdefault(configs.identify(point), value)
+    return {key: list(values.values()) for key, values in kept.items()}
+
+
+def _seeds(sweep: Sweep) -> int:
+    return max(MIN_REPEATS, sweep.search.repeats, sweep.search.confirm)
+
+
+def _spec(
+    sweep: Sweep, trial: Trial, suffix: str, search: dict[str, Any], body: dict[str, Any]
+) -> dict[str, Any]:
     # Another seed, so that no trial repeats one that took part in choosing the winner.
-    search = {"sampler": sampler, "repeats": repeats, "seed": sweep.search.seed + 1}
+    search = search | {"seed": sweep.search.seed + 1}
     name = f"{sweep.name[: 63 - len(suffix)]}-{suffix}"
-    return sweep.as_spec() | {"name": name, "search": search, "arms": arms}
+    return sweep.as_spec() | {"name": name, "search": search, "arms": {arm_of(trial.arm): body}}
