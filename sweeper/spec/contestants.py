@@ -10,11 +10,25 @@ from sweeper.spec.search_options import Design
 from sweeper.spec.space import Arm, Point, Varied, split_part
 
 MAX_CONTESTANTS = 256
+"""Of one arm."""
+MAX_IN_ALL = 1_024
 _WORDS = {"null": "none", "true": "on", "false": "off"}
 
 
 def varied_axes(arm: Arm) -> dict[str, Varied]:
     return {key: axis for key, axis in arm.searched.items() if isinstance(axis, Varied)}
+
+
+def expand_all(arms: dict[str, Arm], design: Design) -> dict[str, Arm]:
+    contestants: dict[str, Arm] = {}
+    for name, arm in arms.items():
+        contestants |= expand(name, arm, design)
+        if len(contestants) > MAX_IN_ALL:
+            raise InputError(
+                f"arms: their varied values make more than {MAX_IN_ALL:,} contestants, which is "
+                "the limit. Vary fewer, or set `search.design: one_at_a_time`."
+            )
+    return contestants
 
 
 def expand(name: str, arm: Arm, design: Design) -> dict[str, Arm]:

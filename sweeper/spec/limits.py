@@ -10,6 +10,7 @@ from typing import Any
 from sweeper.errors import InputError
 from sweeper.own_code import is_reference
 
+MAX_ARMS = 100
 _KEYS_BY_LIMIT = {
     1_024: "kernel_size first_kernel_size primary_kernel_size capsule_kernel_size first_stride "
     "primary_stride pool_after growth max_shift shift size crop",
@@ -24,18 +25,27 @@ _AXIS_KEYS = ("min", "max", "vary", "value")
 _NAMING_KEYS = ("model", "set", "use")
 
 
-def check_limits(value: Any, path: str = "", limit: int | None = None) -> None:
+def check_limits(spec: Mapping[str, Any]) -> None:
+    if isinstance(arms := spec.get("arms"), Mapping) and len(arms) > MAX_ARMS:
+        raise InputError(
+            f"arms: there are {len(arms):,}, and the limit is {MAX_ARMS}. To choose among many "
+            "configs, list their values in one arm."
+        )
+    _check(spec, "", None)
+
+
+def _check(value: Any, path: str, limit: int | None) -> None:
     if isinstance(value, Mapping):
         # The keywords of a user's own code mean what that code says.
         is_users = any(is_reference(str(value.get(key))) for key in _NAMING_KEYS)
         for key, inner in value.items():
             if key in _AXIS_KEYS:
-                check_limits(inner, path, limit)
+                _check(inner, path, limit)
             elif key == "training" or not is_users:
-                check_limits(inner, f"{path}.{key}".lstrip("."), MOST.get(key))
+                _check(inner, f"{path}.{key}".lstrip("."), MOST.get(key))
     elif isinstance(value, list | tuple):
         for inner in value:
-            check_limits(inner, path, limit)
+            _check(inner, path, limit)
     elif limit and _exceeds(value, limit):
         raise InputError(f"{path}: {value!s:.40} is over the limit of {limit:,}.")
 

@@ -4,8 +4,10 @@ import pytest
 
 from sweeper.errors import InputError
 from sweeper.options import Options
+from sweeper.spec.arms import resolve_arm
+from sweeper.spec.contestants import MAX_IN_ALL, expand_all
 from sweeper.spec.document import overridden
-from sweeper.spec.limits import MOST
+from sweeper.spec.limits import MAX_ARMS, MOST
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Range
 from tests.support import ROOT, tiny_spec, toy_arm
@@ -50,6 +52,19 @@ def test_a_count_beyond_its_limit_is_refused_by_its_path(setting):
     spec["arms"]["own"] = toy_arm()
     with pytest.raises(InputError, match=rf"^{setting.partition('=')[0]}: .* over the limit of"):
         resolve(overridden(spec, [setting]))
+
+
+def test_too_many_arms_are_refused_before_any_is_read():
+    arms = {f"a{number}": {"model": "no_such_module:Net"} for number in range(MAX_ARMS + 1)}
+    with pytest.raises(InputError, match=r"^arms: there are 101, and the limit is 100\."):
+        resolve(tiny_spec(arms=arms))
+
+
+def test_too_many_contestants_in_all_are_refused():
+    arm = resolve_arm({"model": "cnn", "width": {"vary": list(range(1, 257))}}, {}, "a")
+    assert len(expand_all(dict.fromkeys("abcd", arm), "full")) == MAX_IN_ALL
+    with pytest.raises(InputError, match="more than 1,024 contestants"):
+        expand_all(dict.fromkeys("abcde", arm), "full")
 
 
 class Scaled(Linear):
