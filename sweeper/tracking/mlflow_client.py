@@ -69,7 +69,12 @@ def sqlite_file(uri: str) -> Path | None:
 
 
 def check_uri(uri: str) -> None:
-    if "://" not in uri.removeprefix("file://") and not uri.startswith("databricks"):
+    if uri.startswith("databricks"):
+        raise InputError(
+            "Databricks can't track a sweep, since its experiments must be named by a path. Give "
+            "the tracking URI of another MLflow server, or unset MLFLOW_TRACKING_URI."
+        )
+    if "://" not in uri.removeprefix("file://"):
         raise InputError(
             "The tracking URI must name an MLflow server or a database, as in "
             f"http://localhost:5000 or sqlite:///mlflow.db; got {uri!r}."

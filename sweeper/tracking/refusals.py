@@ -25,6 +25,11 @@ _BAD_LOGIN = re.compile(
     r"authentication failed|no password supplied|Access denied for user|no pg_hba\.conf entry"
     r'|(database|role) "[^"]*" does not exist|Unknown database|file is not a database'
 )
+# Nor have the cloud stores, whose libraries may not be installed.
+_NO_CLOUD_LOGIN = re.compile(
+    r"(No|Partial|Default)CredentialsError|ProfileNotFound|ClientAuthenticationError|AccessDenied"
+    r"|InvalidAccessKeyId|SignatureDoesNotMatch|ExpiredToken|NoSuchBucket"
+)
 
 
 def refusal(uri: str, error: Exception) -> str | None:
@@ -64,6 +69,11 @@ def _advice(uri: str, error: Exception) -> str | None:
             return "Name its certificate in MLFLOW_TRACKING_SERVER_CERT_PATH."
         if isinstance(cause, ModuleNotFoundError):
             return f"Install the package that provides {cause.name}."
+        if _NO_CLOUD_LOGIN.search(f"{type(cause).__name__} {cause}"):
+            return (
+                "Its clients write artifacts to a cloud store themselves. Give this machine "
+                "credentials for that, or start the server with --artifacts-destination."
+            )
         if has_other_schema(cause):
             return "Back the database up and run `mlflow db upgrade` on it, or install its MLflow."
         if _BAD_LOGIN.search(str(cause)) or "Unsupported" in type(cause).__name__:
