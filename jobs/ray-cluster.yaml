@@ -27,3 +27,11 @@ setup_commands:
   - ~/sweeper-env/bin/pip install --constraint ~/sweeper-source/constraints.txt ~/sweeper-source
   # The launcher's own commands find `ray` this way, and jobs find `python`.
   - grep -q sweeper-env ~/.bashrc || echo '. ~/sweeper-env/bin/activate' >> ~/.bashrc
+
+# Ray's own commands, but with the first autoscaler. The second, which `ray up` asks for, keeps no
+# record of a head that is listed by its address, and so never starts the workers.
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ulimit -c unlimited; RAY_enable_autoscaler_v2=0
+    ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml

@@ -13,11 +13,14 @@ set -euo pipefail
 
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
-# Ray keeps sockets here, and a job's own scratch folder often has too long a name for those.
-export RAY_TMPDIR=/tmp
+# Ray keeps sockets and logs here. Its usual /tmp/ray belongs to whichever user came first, and a
+# job's own scratch folder often has too long a name for a socket.
+RAY_TMPDIR=$(mktemp --directory /tmp/sweeper-XXXXXXXXXX)
+export RAY_TMPDIR
 
 # Left to itself, Ray would count other jobs' cores and cards too. Each node has its own figures.
 start_ray() {
+  install --directory --mode=700 "$RAY_TMPDIR" || return
   ray start --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" "$@"
 }
 export -f start_ray

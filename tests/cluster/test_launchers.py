@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 from importlib.metadata import version
 
 import pytest
@@ -80,6 +81,17 @@ def test_the_launcher_file_fits_rays_schema_and_installs_this_checkout():
     assert config["auth"]["ssh_private_key"]
     assert sorted(config["file_mounts"].values()) == sorted(SOURCES)
     assert all((ROOT / source).exists() for source in SOURCES)
+
+
+def test_the_launcher_starts_the_autoscaler_that_can_use_listed_machines():
+    from ray.autoscaler._private.util import prepare_config, with_envs
+
+    config = prepare_config(YAML(typ="safe").load(ROOT / "jobs/ray-cluster.yaml"))
+    *_, start = with_envs(config["head_start_ray_commands"], {"RAY_enable_autoscaler_v2": "1"})
+    asking = (
+        f"ray() {{ {sys.executable} -c 'import ray; print(ray._config.enable_autoscaler_v2())'; }}"
+    )
+    assert subprocess.check_output(["bash", "-c", f"{asking}; {start}"], text=True) == "False\n"
 
 
 def test_the_rayjob_names_these_versions_and_a_lasting_workspace():

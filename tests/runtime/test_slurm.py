@@ -32,6 +32,8 @@ SITE = """
 ip link set lo up
 ip address add 192.0.2.1 dev lo  # Slurm wants an address beside 127.0.0.1.
 mount --bind hosts /etc/hosts
+mkdir -p /tmp/ray others
+mount --bind -o ro others /tmp/ray  # As if it were another user's.
 hostname site
 mkdir state first second
 slurmctld -D 2>slurm.log &
