@@ -1,5 +1,6 @@
 """Fair hyperparameter and robustness sweeps over capsule networks and CNNs."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +43,15 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'sweeper' has no attribute {name!r}")
+    if name in ("run", "debug"):
+        _refuse_windows()
     return getattr(import_module(_LAZY[name]), name)
+
+
+def _refuse_windows() -> None:
+    """The workspace and the guards around users' code need POSIX's files and signals."""
+    if sys.platform == "win32":
+        raise InputError("This needs Linux or macOS. On Windows, install Sweeper under WSL 2.")
 
 
 def __dir__() -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import typer
 
+from sweeper import _refuse_windows
 from sweeper.cli import conclusions, launch, queries, submission, tools
 from sweeper.cli.common import note
 from sweeper.errors import InputError, SweeperError
@@ -26,6 +27,12 @@ def build_app() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
+
+    @app.callback()
+    def check_platform(context: typer.Context) -> None:
+        if context.invoked_subcommand in ("run", "check", "score", "sync", "ui"):
+            _refuse_windows()
+
     for panel, commands in _PANELS.items():
         for command in commands:
             app.command(command.__name__.split("_")[0], rich_help_panel=panel)(command)

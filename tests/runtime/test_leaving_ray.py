@@ -1,9 +1,13 @@
-"""The driver outlives its connection to Ray."""
+"""The driver outlives its connection to Ray, and a start that fails."""
 
+import os
+import re
 import subprocess
 import sys
 
 import pytest
+
+from tests.support import processes_marked
 
 _FREEING_MEANWHILE = """
 import threading, time, ray
@@ -23,6 +27,34 @@ for _ in range(2):
     freeing.join()
     print("left")
 """
+_STARTING_LATE = """
+import os, ray, sweeper
+from sweeper.runtime.ray.session import ray_session
+from sweeper.spec.sweep import Resources
+
+init, seconds = ray.init, iter(["0", "0", "0", "0", "120"])
+
+def hurried(**options):
+    os.environ["RAY_gcs_server_port_wait_time_s"] = next(seconds)
+    init(**options)
+
+ray.init = hurried
+for _ in range(2):
+    try:
+        with ray_session(None, [], Resources(), demand=0):
+            print(ray.get(ray.put("started")))
+    except sweeper.SweeperError as error:
+        print(error)
+"""
+
+
+@pytest.mark.cluster
+def test_a_start_that_times_out_is_tried_again_and_then_explained(tmp_path):
+    mark = {"SWEEPER_TEST_MARK": str(tmp_path)}
+    command = [sys.executable, "-c", _STARTING_LATE]
+    said = subprocess.check_output(command, cwd=tmp_path, env=os.environ | mark, text=True)
+    assert re.fullmatch(r"(?s)Ray timed out 3 times.*less busy.*\nstarted\n", said)
+    assert not processes_marked(str(tmp_path))
 
 
 @pytest.mark.cluster

@@ -4,10 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+import sweeper
+from sweeper.cli import main
 from sweeper.runtime.edition import edition
 from sweeper.runtime.ray.worker import Worker
 from sweeper.spec.document import to_yaml
@@ -15,7 +18,14 @@ from sweeper.trial import machine
 from tests.cluster.containers import private_network
 from tests.support import ROOT, SWEEPER, tiny_spec, toy_arm
 
-ONE_TRIAL = tiny_spec(search={"trials": 1, "confirm": 0}, arms={"a": toy_arm()})
+
+def test_windows_is_refused_with_the_way_out(monkeypatch, capsys):
+    monkeypatch.setattr(sweeper, "sys", SimpleNamespace(platform="win32"))
+    with pytest.raises(sweeper.InputError, match="WSL"):
+        sweeper.run("quick")
+    with pytest.raises(SystemExit, match="2"):
+        main(["run", "quick"])
+    assert "WSL" in capsys.readouterr().err
 
 
 def test_slurm_limits_the_cores_where_it_sets_no_affinity(monkeypatch):
@@ -35,7 +45,9 @@ def test_a_card_older_than_torchs_kernels_is_not_usable(monkeypatch, card, usabl
 def test_one_allowed_core_a_useless_gpu_and_a_long_scratch_folder(tmp_path):
     scratch = tmp_path / "a-research-group" / "a-long-user-name" / "job_12345678"
     scratch.mkdir(parents=True)
-    (tmp_path / "spec.yaml").write_text(to_yaml(ONE_TRIAL))
+    arms = {"a": toy_arm("Witness", note=str(tmp_path / "steps"))}
+    spec = tiny_spec(search={"trials": 1, "confirm": 0}, arms=arms)
+    (tmp_path / "spec.yaml").write_text(to_yaml(spec))
     settings = {"TMPDIR": str(scratch), "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": "0"}
     done = subprocess.run(
         ["taskset", "-c", str(min(os.sched_getaffinity(0))), *SWEEPER, "run", "spec.yaml"],
@@ -48,6 +60,8 @@ def test_one_allowed_core_a_useless_gpu_and_a_long_scratch_folder(tmp_path):
     assert done.returncode == 0, done.stderr
     gpus = int(machine.has_usable_gpu())
     assert f"Each trial takes 1 CPU, {gpus} GPU, and 1 can run at a time." in done.stderr
+    cards = {line.split()[2] for line in (tmp_path / "steps").read_text().splitlines()}
+    assert cards == {"0" if gpus else "-"}
 
 
 @pytest.mark.cluster

@@ -30,7 +30,12 @@ _PRIVATE = {
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "PL_DISABLE_FORK": "1",  # as Tune sets it, for Lightning
+    # On a busy machine, Ray's processes need longer to start than it would give them.
+    "RAY_gcs_server_port_wait_time_s": "120",
+    "RAY_agent_register_timeout_ms": "120000",
+    "RAY_worker_register_timeout_seconds": "600",
 }
+_STARTS = 3
 _LONGEST_SCRATCH = 32
 """A socket's path may have 103 bytes, and Ray adds up to 70 to its scratch folder's."""
 
@@ -61,7 +66,7 @@ def ray_session(
                 _join(address, modules)
             else:
                 stack.enter_context(_private_token())
-                _start_private(stack.enter_context(cleaning_up()), resources, demand)
+                stack.enter_context(_start_patiently(resources, demand))
                 stack.enter_context(internals.actors_taking_idle_processes())
             yield False
         finally:
@@ -77,6 +82,24 @@ def _private_token() -> Iterator[None]:
             yield
         finally:
             internals.forget_token()
+
+
+def _start_patiently(resources: Resources, demand: int) -> ExitStack:
+    """Some of Ray's waits can't be made longer. Leaving the result ends Ray's processes."""
+    for _ in range(_STARTS):
+        with ExitStack() as attempt:
+            try:
+                _start_private(attempt.enter_context(cleaning_up()), resources, demand)
+                return attempt.pop_all()
+            except Exception as error:
+                if "timed out" not in (cause := str(error)).lower():
+                    raise SweeperError(f"Ray could not start: {cause}") from error
+                internals.shut_down()
+    raise SweeperError(
+        f"Ray timed out {_STARTS} times as it started, with {os.getloadavg()[0]:.0f} processes "
+        f"waiting for this machine's {os.cpu_count()} cores. Nothing is lost: run the sweep again "
+        f"when the machine is less busy. Ray said: {cause}"
+    )
 
 
 def _start_private(marks: dict[str, str], resources: Resources, demand: int) -> None:

@@ -1,5 +1,6 @@
 """The Ray actor that runs jobs, one Tune trial each. It reads no files and never sees MLflow."""
 
+import os
 import platform
 import time
 from collections.abc import Generator
@@ -34,6 +35,9 @@ class Worker(tune.Trainable):
                 f"{config['edition']}. Install the same copy on every node."
             )
         request = config["request"]
+        if "GPU" not in request:
+            # Ray leaves the cards visible, and even a CPU optimiser's step opens a context on one.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         collect_garbage_lazily()
         process.configure(max(1, int(request["CPU"])))
         self._device = torch.device("cuda" if "GPU" in request and has_usable_gpu() else "cpu")
