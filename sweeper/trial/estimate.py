@@ -51,7 +51,11 @@ def estimate(
     seconds = {}
     for arm, points in samples.items():
         spread = points[:: max(1, len(points) // _CONFIGS)][:_CONFIGS]
-        seconds[arm] = fmean(_trial_seconds(sweep, arm, point, data, device) for point in spread)
+        times = []
+        for point in spread:
+            with process.switches_of(sweep, arm, point):
+                times.append(_trial_seconds(sweep, arm, point, data, device))
+        seconds[arm] = fmean(times)
     trials = {
         arm: search.searches * (sweep.budget(arm) * search.repeats + search.confirm)
         for arm in seconds
