@@ -25,12 +25,14 @@ def run(
     tracking_uri: str | None = None,
     address: str | None = None,
     retry_failed: bool = False,
+    retrain_changed: bool = False,
     trust_code: bool = False,
 ) -> Results:
     """Run a sweep to its end, resuming it if it has run before.
 
     `spec` is a path, a dict, or the name of a shipped or a stored sweep. `overrides` are like
     `search.trials=50`. A stored sweep that names code of yours takes `trust_code=True`.
+    `retrain_changed` trains those arms again whose code you have edited since they trained.
     """
     from sweeper.record.stored_spec import read_given_or_stored
 
@@ -42,7 +44,14 @@ def run(
     uri = tracking_location(tracking_uri, home)
     folder = Path(data) if data else None
     snapshot = run_sweep(
-        written, workspace_path(home), uri, folder, address, headline, retries=retry_failed
+        written,
+        workspace_path(home),
+        uri,
+        folder,
+        address,
+        headline,
+        retries=retry_failed,
+        retrains=retrain_changed,
     )
 
     from sweeper.results import Results

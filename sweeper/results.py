@@ -32,7 +32,6 @@ from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.spec import wording
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import COSTS, check_selectable
-from sweeper.spec.user_code import check_trusted
 
 if TYPE_CHECKING:
     import optuna
@@ -69,7 +68,8 @@ class Best:
     def load_model(self, run_id: str | None = None, *, trust_code: bool = False) -> nn.Module:
         """The trained model, on the CPU and in eval mode. `run_id` picks one of `run_ids`.
 
-        A model from `package.module:Name` imports that module, which takes `trust_code=True`.
+        A model of your own takes `trust_code=True`. If you have edited its file since, it is built
+        from the code that the sweep kept.
         """
         if run_id is None:
             return _load_model(self._snapshot, self._trial, trust_code)
@@ -266,13 +266,22 @@ class Results:
         arm: str | None = None,
         register: str | None = None,
         trust_code: bool = False,
+        as_trained: bool = False,
     ) -> Export:
         """Write the best config as a spec, as an ablation around it and as an MLflow model.
 
         `out` is a folder, by default `NAME-export`. `register` names the model in MLflow.
+        Once you have edited the model, `as_trained` exports it with the code that the sweep kept.
         """
         trial, folder = self.best(arm=arm)._trial, Path(out or f"{self.name}-export").expanduser()
-        return export(self._snapshot, trial, folder, register=register, trust_code=trust_code)
+        return export(
+            self._snapshot,
+            trial,
+            folder,
+            register=register,
+            trust_code=trust_code,
+            as_trained=as_trained,
+        )
 
     def _accuracy(self, metric: str | None) -> str:
         metric = choose_metric(self._snapshot, metric or self._sweep.tested_accuracy)
@@ -345,7 +354,8 @@ def _trial_of(snapshot: Snapshot, run_id: str) -> Trial:
 
 
 def _load_model(snapshot: Snapshot, trial: Trial, trust_code: bool) -> Model:
-    from sweeper.trial.weights import load_model
+    from sweeper.trial.trained_code import as_it_trained
+    from sweeper.trial.weights import load_apart
 
     sweep = snapshot.sweep
     if not trial.has_weights:
@@ -355,8 +365,9 @@ def _load_model(snapshot: Snapshot, trial: Trial, trust_code: bool) -> Model:
             f"sweeper.run({{'name': 'retrain', 'data': {sweep.data}, "
             "'arms': {best.arm: best.config}})"
         )
-    check_trusted([sweep.arms[trial.arm].model], trust_code)
-    return load_model(sweep, trial, snapshot.read(trial, WEIGHTS))
+    return load_apart(
+        as_it_trained(snapshot, [trial], trust_code), trial, snapshot.read(trial, WEIGHTS)
+    )
 
 
 def _column(option: str) -> str:

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,3 +30,17 @@ def trained_home(tmp_path_factory):
     from tests.analysis.trained import train
 
     return train(tmp_path_factory.mktemp("trained"))
+
+
+@pytest.fixture
+def own_folder(tmp_path, monkeypatch):
+    """The current folder, empty. What is imported from it is forgotten afterwards."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield tmp_path
+    for name, module in list(sys.modules.items()):
+        spec = getattr(module, "__dict__", {}).get("__spec__")
+        if name.startswith("sweeper_kept_") or str(tmp_path) in str(getattr(spec, "origin", "")):
+            del sys.modules[name]

@@ -111,3 +111,22 @@ def run_in_process(workspace, stop_after=None):
             if not goes_on:
                 break
     workspace.update_header(state="finished")
+
+
+def run_without_ray(spec, home, retry_failed=False, retrain_changed=False, mirrored=False):
+    """What `sweeper.run` does, with the trials in this process. Returns the snapshot."""
+    from sweeper.record.workspace import open_workspace
+    from sweeper.runtime.beginning import prepare
+    from sweeper.runtime.resuming import resolve_in
+    from sweeper.spec.document import read_written
+    from sweeper.tracking.sync import sync
+
+    home, written = Path(home).resolve(), read_written(spec)
+    on_edit = "retrain" if retrain_changed else "retry" if retry_failed else "refuse"
+    sweep = resolve_in(home, written, print, on_edit)
+    with open_workspace(home, sweep.name, print) as workspace:
+        prepare(workspace, sweep, None, on_edit, retry_failed, print, written=written.spec)
+        run_in_process(workspace)
+        if mirrored:
+            assert not sync(workspace, f"sqlite:///{home}/mlflow.db", print, thorough=False)
+        return workspace.snapshot({})

@@ -160,15 +160,3 @@ def test_a_folder_that_cannot_be_made(results, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="can't export"):
         results.export(tmp_path / "file" / "below", arm="cnn")
-
-
-def test_a_lone_file_brings_the_files_that_it_imports(tmp_path, monkeypatch):
-    from sweeper.export.mlflow_model import _bring_users_code
-    from sweeper.spec.arms import resolve_arm
-
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "lone_net.py").write_text("import json, lone_part\nNet = lambda: lone_part.Part()")
-    (tmp_path / "lone_part.py").write_text("from torch.nn import Flatten as Part")
-    (tmp_path / "unrelated.py").touch()
-    _bring_users_code(resolve_arm({"model": "lone_net:Net"}, {}, "a"), tmp_path / "code")
-    assert {file.name for file in (tmp_path / "code").iterdir()} == {"lone_net.py", "lone_part.py"}

@@ -43,9 +43,17 @@ Conditions = Annotated[
 RetryFailed = Annotated[
     bool, typer.Option("--retry-failed", help="Try the trials that failed again, with their seeds.")
 ]
+RetrainChanged = Annotated[
+    bool,
+    typer.Option("--retrain-changed", help="Train the arms whose code you have edited again."),
+]
+AsTrained = Annotated[
+    bool,
+    typer.Option("--as-trained", help="Where you have edited a model, use the code that was kept."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 TrustCode = Annotated[
-    bool, typer.Option("--trust-code", help="Allow importing a model module that the sweep names.")
+    bool, typer.Option("--trust-code", help="Allow running code that the sweep names or kept.")
 ]
 
 

@@ -10,6 +10,7 @@ import typer
 
 from sweeper.cli.common import (
     AsJson,
+    AsTrained,
     Conditions,
     Home,
     Name,
@@ -88,13 +89,16 @@ def export(
         str | None, typer.Option(help="Also register the model in MLflow, under this name.")
     ] = None,
     trust_code: TrustCode = False,
+    as_trained: AsTrained = False,
     as_json: AsJson = False,
     home: Home = None,
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Write the winner as a spec that retrains it, an ablation around it and an MLflow model."""
     results = _load(name, home, tracking_uri)
-    written = results.export(out, arm=arm, register=register, trust_code=trust_code)
+    written = results.export(
+        out, arm=arm, register=register, trust_code=trust_code, as_trained=as_trained
+    )
     if written.model is None:
         note("Warning: the winner's weights were not kept. Run retrain.yaml, and export that.")
     if as_json:

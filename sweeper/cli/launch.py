@@ -7,10 +7,12 @@ from typing import Annotated
 import typer
 
 from sweeper.cli.common import (
+    AsTrained,
     DataFolder,
     Home,
     Name,
     Overrides,
+    RetrainChanged,
     RetryFailed,
     Spec,
     TrackingUri,
@@ -34,6 +36,7 @@ def run(
         bool, typer.Option("--report", help="End with the verdict and the HTML report.")
     ] = False,
     retry_failed: RetryFailed = False,
+    retrain_changed: RetrainChanged = False,
     debug: Annotated[
         bool,
         typer.Option("--debug", help="Train one config of each arm here, with pdb; store nothing."),
@@ -60,6 +63,7 @@ def run(
             tracking_uri=tracking_uri,
             address=address,
             retry_failed=retry_failed,
+            retrain_changed=retrain_changed,
             trust_code=trust_code,
         )
     except KeyboardInterrupt:
@@ -77,6 +81,7 @@ def check(
     time: Annotated[
         bool, typer.Option("--time", help="Estimate the duration from a few timed steps.")
     ] = False,
+    retrain_changed: RetrainChanged = False,
     home: Home = None,
     data: DataFolder = None,
 ) -> None:
@@ -90,7 +95,9 @@ def check(
     from sweeper.runtime.preflight import preflight
 
     with reading_once():
-        sweep = preflight(written, workspace_path(home), data, note)
+        sweep = preflight(
+            written, workspace_path(home), data, note, "retrain" if retrain_changed else "refuse"
+        )
         print_preview(sweep, data)
         if time:
             print_duration(sweep, data)
@@ -103,6 +110,7 @@ def score(
         typer.Argument(metavar="SET", help="A set's name, or a mapping as in a spec's data.score."),
     ],
     trust_code: TrustCode = False,
+    as_trained: AsTrained = False,
     home: Home = None,
     data: DataFolder = None,
     tracking_uri: TrackingUri = None,
@@ -117,7 +125,7 @@ def score(
 
     entry = parse_yaml(scored_set.encode(), "SET")
     with open_stored(workspace_path(home), name, note) as workspace:
-        metrics = score_kept_models(workspace, entry, data, trust_code, note)
+        metrics = score_kept_models(workspace, entry, data, trust_code, note, as_trained)
         print_further_scores(workspace.snapshot({}), metrics)
         uri = tracking_location(tracking_uri, home)
         if missing := sync_workspace(workspace, uri, note, thorough=False, conclude=headline):
@@ -134,4 +142,4 @@ def sync(name: Name, home: Home = None, tracking_uri: TrackingUri = None) -> Non
     with open_stored(workspace_path(home), name, note) as workspace:
         if missing := sync_workspace(workspace, uri, note, thorough=True, conclude=headline):
             raise SweeperError(missing)
-    print(f"MLflow at {redact(uri)} holds all {len(workspace.trials)} trials of {name}.")
+    print(f"MLflow at {redact(uri)} holds all {len(workspace.all_trials)} trials of {name}.")

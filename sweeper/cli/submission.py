@@ -12,6 +12,7 @@ from sweeper.cli.common import (
     AsJson,
     Name,
     Overrides,
+    RetrainChanged,
     RetryFailed,
     Spec,
     note,
@@ -43,6 +44,7 @@ def submit(
     address: Address = None,
     follow: Follow = False,
     retry_failed: RetryFailed = False,
+    retrain_changed: RetrainChanged = False,
     home: Annotated[
         str | None,
         typer.Option(
@@ -73,6 +75,7 @@ def submit(
             tracking_uri=tracking_uri,
             check_tracking=not unchecked,
             retry_failed=retry_failed,
+            retrain_changed=retrain_changed,
         )
     except KeyboardInterrupt:
         note("If the job was already sent, it goes on; `sweeper status` tells.")

@@ -77,6 +77,7 @@ class Cluster:
         tracking_uri: str | None = None,
         check_tracking: bool = True,
         retry_failed: bool = False,
+        retrain_changed: bool = False,
     ) -> Job:
         """Start a sweep or resume it. Returns once it is under way, or raises why it is not.
 
@@ -91,8 +92,11 @@ class Cluster:
         self._check_not_running(name)
 
         from sweeper.cluster import destination, uploads
+        from sweeper.own_code.provenance import SUBMITTED_COMMIT, PresentCode
+        from sweeper.spec.user_code import references_in
 
         files = uploads.gather(written.spec)
+        commit = PresentCode(references_in(written.spec)).commit()
         uri = tracking_location(tracking_uri)
         request = Request(
             version=version("robustness-sweeper"),
@@ -100,6 +104,7 @@ class Cluster:
             overrides=written.overrides,
             shipped=written.shipped,
             retry_failed=retry_failed,
+            retrain_changed=retrain_changed,
             home=str(home) if home else None,
             data=str(data) if data else None,
             tracking_uri=destination.without_credentials(uri),
@@ -114,7 +119,10 @@ class Cluster:
                 metadata={_NAME_KEY: name},
                 runtime_env={
                     "working_dir": folder,
-                    "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_GRACE_S)},
+                    "env_vars": {
+                        "RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_GRACE_S),
+                        SUBMITTED_COMMIT: commit,
+                    },
                 },
             )
         return self._await_start(job_id)

@@ -41,7 +41,8 @@ def run_request(
         pickle.loads(Path(OBJECTS_FILE).read_bytes()).open()
     written = Written(request.spec, request.overrides, request.shipped)
     data_folder = _lasting(data) if data else None
-    return run_sweep(written, home, uri, data_folder, None, conclude, started, request.retry_failed)
+    again = request.retry_failed, request.retrain_changed
+    return run_sweep(written, home, uri, data_folder, None, conclude, started, *again)
 
 
 def _lasting(folder: str) -> Path:

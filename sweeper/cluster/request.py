@@ -30,3 +30,4 @@ class Request:
     """Already applied to `spec`."""
     shipped: str | None = None
     retry_failed: bool = False
+    retrain_changed: bool = False

@@ -10,6 +10,8 @@ from sweeper.cluster.request import OBJECTS_FILE
 from sweeper.data import DataOptions
 from sweeper.errors import InputError
 from sweeper.own_code.parcel import Parcel
+from sweeper.own_code.provenance import PresentCode, import_afresh
+from sweeper.own_code.tracebacks import is_users_file
 from sweeper.spec.arms import check_training, resolve_arm
 from sweeper.spec.resolve import resolve
 from sweeper.spec.user_code import references_in, user_modules
@@ -21,6 +23,7 @@ _LEFT_BEHIND = ("__pycache__", ".*")
 
 def gather(spec: dict[str, Any]) -> dict[Path, Path | bytes]:
     """Each file's source or contents, by its place in the job's folder. Validates the spec too."""
+    import_afresh(references_in(spec))
     data = DataOptions.parse(spec.get("data"), "data")
     paths = dict.fromkeys(data.local_paths(), "data") | dict.fromkeys(
         _weights(spec), "training.weights"
@@ -38,6 +41,10 @@ def gather(spec: dict[str, Any]) -> dict[Path, Path | bytes]:
         resolve(spec)
     code = Parcel.of(references_in(spec))
     roots = {Path(module.name): module for module in user_modules(code.modules)}
+    for module in PresentCode(references_in(spec)).modules.values():
+        # Such as one that is only imported inside a function.
+        if module.path and is_users_file(str(module.path)):
+            roots[Path(module.file)] = module.path
     roots |= {path: path for path in travelling}
     files = {
         place / file.relative_to(root): file

@@ -4,11 +4,8 @@ import hashlib
 import json
 import os
 import re
-import shutil
-import sys
 from dataclasses import asdict
 from importlib import metadata
-from modulefinder import ModuleFinder
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -25,11 +22,13 @@ from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from sweeper.errors import SweeperError
 from sweeper.export import predictor
+from sweeper.own_code.provenance import PresentCode
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.spec.space import Arm, split_training
 from sweeper.task import Task
-from sweeper.trial.weights import load_model
+from sweeper.trial.trained_code import as_it_trained
+from sweeper.trial.weights import load_apart
 
 _MODEL_CODE = (
     *("errors.py", "options.py", "task.py", "layers/**/*.py", "models/**/*.py"),
@@ -42,12 +41,13 @@ _EXPORTS = "Sweeper exports"
 """The experiment for models on a registry's own server. No sweep can have this name."""
 
 
-def save_model(snapshot: Snapshot, trial: Trial, path: Path) -> None:
+def save_model(snapshot: Snapshot, trial: Trial, path: Path, as_trained: bool) -> None:
     """The caller has checked that the arm's module may be imported."""
     sweep, arm = snapshot.sweep, snapshot.sweep.arms[trial.arm]
     weights = snapshot.read(trial, WEIGHTS)
     # Better to learn now than at serving time that the code no longer fits the weights.
-    load_model(sweep, trial, weights)
+    load_apart(as_it_trained(snapshot, [trial], True, as_trained), trial, weights)
+    sources, packages = _users_code(snapshot, trial, arm)
     options = split_training(arm.values(trial.point))[0]
     # With the seed, for what a model draws as it is built and does not save.
     recipe = {
@@ -55,6 +55,7 @@ def save_model(snapshot: Snapshot, trial: Trial, path: Path) -> None:
         "options": options,
         "task": asdict(sweep.task),
         "seed": trial.seed,
+        "sources": list(sources),
     }
     origin = {"sweep": sweep.name, "trial": trial.key, "training_set": sweep.training_set}
     with TemporaryDirectory() as temporary:
@@ -63,14 +64,17 @@ def save_model(snapshot: Snapshot, trial: Trial, path: Path) -> None:
         (data / predictor.WEIGHTS).write_bytes(weights)
         (data / predictor.RECIPE).write_text(json.dumps(recipe, indent=2), encoding="utf-8")
         package = _copy_model_code(code)
-        needed = {*_REQUIREMENTS, *_bring_users_code(arm, code)} - _NEVER_REQUIRED
+        for file, source in sources.items():
+            (code / file).parent.mkdir(parents=True, exist_ok=True)
+            (code / file).write_bytes(source)
+        needed = packages | {name: metadata.version(name) for name in _REQUIREMENTS}
         mlflow.pyfunc.save_model(
             path,
             loader_module=f"{package}.export.predictor",
             data_path=data,
             code_paths=[str(each) for each in code.iterdir()],
             mlflow_model=Model(signature=_signature(sweep.task), metadata=origin),
-            pip_requirements=[_pinned(name) for name in sorted(needed)],
+            pip_requirements=_pinned(needed),
             # Or MLflow would copy the current folder's uv project, which may name Sweeper.
             uv_project_path=temporary,
         )
@@ -162,28 +166,25 @@ def _copy_model_code(folder: Path) -> str:
     return package
 
 
-def _bring_users_code(arm: Arm, folder: Path) -> list[str]:
-    """Copy the source of the user's top-level module or, if pip installed it, name its package."""
+def _users_code(
+    snapshot: Snapshot, trial: Trial, arm: Arm
+) -> tuple[dict[str, bytes], dict[str, str]]:
+    """The modules of the user's model as they trained, and the installed packages that it needs."""
     if not arm.is_users_own:
-        return []
-    name = re.split(r"[.:]", arm.model)[0]
-    module = sys.modules[name]
-    location = Path(next(iter(getattr(module, "__path__", [module.__file__]))))
-    if {"site-packages", "dist-packages"} & set(location.parts):
-        return list(metadata.packages_distributions().get(name, []))
-    sources = set(location.rglob("*.py")) if location.is_dir() else {location}
-    if not location.is_dir():  # A lone file may import the files beside it.
-        finder = ModuleFinder([str(location.parent)], excludes=["sweeper"])
-        finder.run_script(str(location))
-        files = (vars(each)["__file__"] for each in finder.modules.values())
-        sources |= {Path(file) for file in files if file}
-    for source in sources:
-        copy = folder / source.relative_to(location.parent)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, copy)
-    return []
+        return {}, {}
+    if code := snapshot.header.code_of(trial, arm.model):
+        sources, packages = snapshot.sources(code, [arm.model]), code.packages
+    else:
+        present = PresentCode([arm.model])
+        sources = {file: present.files[file] for file in present.imports[arm.model]}
+        packages = present.packages()
+    if not sources:
+        names = metadata.packages_distributions().get(re.split(r"[.:]", arm.model)[0], [])
+        packages = {name: metadata.version(name) for name in names} | packages
+    return sources, packages
 
 
-def _pinned(name: str) -> str:
+def _pinned(versions: dict[str, str]) -> list[str]:
     """Without a local label such as `+cpu`, which PyPI doesn't have."""
-    return f"{name}=={metadata.version(name).partition('+')[0]}"
+    names = sorted(versions.keys() - _NEVER_REQUIRED)
+    return [f"{name}=={versions[name].partition('+')[0]}" for name in names]

@@ -10,6 +10,7 @@ import torch
 
 from sweeper.models import registry
 from sweeper.own_code.generators import forked_generators
+from sweeper.own_code.stored_modules import kept_reference
 from sweeper.task import Task
 
 RECIPE, WEIGHTS = "model.json", "weights.safetensors"
@@ -19,8 +20,12 @@ _BATCH = 256
 class Predictor:
     def __init__(self, folder: Path) -> None:
         recipe = json.loads((folder / RECIPE).read_text(encoding="utf-8"))
+        name, code = recipe["model"], folder.parents[1] / "code"
+        if sources := {file: (code / file).read_bytes() for file in recipe["sources"]}:
+            # This process may have imported another version of the same module.
+            name = kept_reference(name, sources)
         with forked_generators(recipe["seed"]):
-            self.model = registry.build(recipe["model"], recipe["options"], Task(**recipe["task"]))
+            self.model = registry.build(name, recipe["options"], Task(**recipe["task"]))
         self.model.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
         self.model.eval()
 

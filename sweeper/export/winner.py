@@ -27,7 +27,13 @@ class Export:
 
 
 def export(
-    snapshot: Snapshot, trial: Trial, folder: Path, *, register: str | None, trust_code: bool
+    snapshot: Snapshot,
+    trial: Trial,
+    folder: Path,
+    *,
+    register: str | None,
+    trust_code: bool,
+    as_trained: bool,
 ) -> Export:
     """Write the trial's config and weights into `folder`. Nothing there is replaced."""
     sweep = snapshot.sweep
@@ -48,11 +54,11 @@ def export(
             raise InputError(f"{path} exists already. Remove it, or export to another folder.")
     model = folder / "model" if trial.has_weights else None
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         if model:
             from sweeper.export.mlflow_model import save_model
 
-            save_model(snapshot, trial, model)
+            save_model(snapshot, trial, model, as_trained)
+        folder.mkdir(parents=True, exist_ok=True)
         retrain.write_text(to_yaml(retrain_spec(sweep, trial)), encoding="utf-8")
         ablation.write_text(to_yaml(ablation_spec(sweep, trial)), encoding="utf-8")
     except OSError as error:

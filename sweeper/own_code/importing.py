@@ -59,17 +59,20 @@ def _missing(reference: str, owner: str, found: Any, attribute: str) -> str:
     return f"{reference}: {owner} has no {attribute!r}. {suggest(attribute, known)}"
 
 
-def _import(reference: str, name: str) -> ModuleType:
-    folder = str(Path.cwd())
-    if folder not in sys.path:
-        sys.path.append(folder)
+def search_current_folder() -> None:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
     importlib.invalidate_caches()
+
+
+def _import(reference: str, name: str) -> ModuleType:
+    search_current_folder()
     try:
         return run_contained(reference, name, importlib.import_module, name)
     except InputError as error:
         cause = error.__cause__
         if isinstance(cause, ModuleNotFoundError) and f"{name}.".startswith(f"{cause.name}."):
             raise InputError(
-                f"{reference}: no module {cause.name!r} on sys.path or in {folder}."
+                f"{reference}: no module {cause.name!r} on sys.path or in {Path.cwd()}."
             ) from None
         raise

@@ -17,7 +17,7 @@ from sweeper.own_code.importing import HELD, SESSION
 
 
 def reference_to(target: Any) -> str:
-    if reference := _own_name(target):
+    if reference := own_name(target):
         return reference
     # An object may have changed by being used, as a cache does.
     if known := next((name for name, held in HELD.items() if held is target), None):
@@ -25,7 +25,7 @@ def reference_to(target: Any) -> str:
     named = target.func if isinstance(target, functools.partial) else target
     label = re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
     try:
-        reference = f"{SESSION}:{label}_{_Fingerprint.of(target)}"
+        reference = f"{SESSION}:{label}_{Fingerprint.of(target)}"
     except Exception as error:
         raise InputError(
             f"{label} holds something that can't be copied ({error}). "
@@ -35,7 +35,7 @@ def reference_to(target: Any) -> str:
     return reference
 
 
-def _own_name(target: Any) -> str | None:
+def own_name(target: Any) -> str | None:
     """The shortest by which it can be found, as `torch.optim:RMSprop`."""
     path, name = getattr(target, "__module__", None), getattr(target, "__qualname__", None)
     if not (isinstance(path, str) and isinstance(name, str)):
@@ -50,7 +50,7 @@ def _own_name(target: Any) -> str | None:
     return None
 
 
-class _Fingerprint(pickle.Pickler):
+class Fingerprint(pickle.Pickler):
     """Walks an object as pickle would, leaving out all that differs between two sessions."""
 
     @classmethod
@@ -74,7 +74,7 @@ class _Fingerprint(pickle.Pickler):
         return None
 
     def reducer_override(self, part: Any) -> Any:
-        if not isinstance(part, type | types.FunctionType) or part is list or _own_name(part):
+        if not isinstance(part, type | types.FunctionType) or part is list or own_name(part):
             return NotImplemented
         if isinstance(part, type):
             if part.__module__ == "builtins":

@@ -22,6 +22,7 @@ import cloudpickle
 from sweeper.errors import InputError
 from sweeper.own_code.containment import run_contained
 from sweeper.own_code.importing import HELD, SESSION, import_reference
+from sweeper.own_code.stored_modules import pin
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Parcel:
     """Where the sender imported the user's modules from."""
     sources: dict[Path, bytes] = field(default_factory=dict)
     """Their files, for a machine that lacks those folders."""
+    kept: dict[str, bytes] = field(default_factory=dict)
+    """By file, the texts to import in place of whatever those files hold by now."""
 
     @classmethod
     def of(cls, references: Iterable[str]) -> Self:
@@ -55,6 +58,8 @@ class Parcel:
             for place, source in self.sources.items():
                 Path(sys.path[-1], place).parent.mkdir(parents=True, exist_ok=True)
                 Path(sys.path[-1], place).write_bytes(source)
+        if self.kept:
+            pin(self.kept)
         for file, lines in self.lines.items():
             if not Path(file).exists():
                 text = [lines.get(number + 1, "\n") for number in range(max(lines))]

@@ -1,8 +1,10 @@
 """A sweep at one moment: all that queries and reports work from."""
 
+import hashlib
 import zlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -11,6 +13,7 @@ from pydantic import BaseModel
 
 from sweeper import history
 from sweeper.errors import SweeperError
+from sweeper.record.code import Code, Replacement, code_path
 from sweeper.record.selection import Candidate, candidates, first_of_each_search, ranked
 from sweeper.record.trials import FORMAT, Trial
 from sweeper.spec.sweep import Sweep
@@ -44,6 +47,40 @@ class Header(BaseModel, frozen=True):
     """What reading the images gave reason to doubt."""
     unchecked_sets: list[str] = []
     """Those that were first scored before copies were left out, and so keep their images."""
+    shift_traces: dict[str, str] = {}
+    """By metric, of the images that a function of the user's makes."""
+    code: dict[str, Code] = {}
+    """Each version of the user's code, by its id and oldest first. Format 2 kept none."""
+    code_id: str = ""
+    """That of the latest run."""
+    replaced: list[Replacement] = []
+
+    def code_of(self, trial: Trial, reference: str) -> Code | None:
+        """For a trial from before code was kept, it is the first that was."""
+        versions = [self.code[trial.code]] if trial.code else self.code.values()
+        return next((code for code in versions if reference in code.definitions), None)
+
+    def changed_images(self, digests: Mapping[str, str], traces: Mapping[str, str]) -> list[str]:
+        """The metrics whose images are known to differ from these."""
+        pairs = (self.image_digests, digests), (self.shift_traces, traces)
+        return [m for old, new in pairs for m in new if old.get(m, new[m]) != new[m]]
+
+    def marked(self, trials: Iterable[Trial]) -> list[Trial]:
+        """With `replaced` as this header has it."""
+        keys = {key for each in self.replaced for key in each.keys}
+        return [
+            trial
+            if trial.replaced == (trial.key in keys)
+            else replace(trial, replaced=not trial.replaced)
+            for trial in trials
+        ]
+
+    def as_it_was_for(self, trial: Trial) -> Self:
+        for each in self.replaced:
+            if trial.key in each.keys:
+                sweep = self.sweep.model_copy(update={"arms": {trial.arm: each.arm}})
+                return self.model_copy(update={"sweep": sweep, "fingerprint": each.fingerprint})
+        return self
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -60,6 +97,7 @@ class Header(BaseModel, frozen=True):
 class Snapshot:
     header: Header
     trials: list[Trial]
+    """Those that count."""
     fetch: Callable[[Trial, str], bytes]
     run_ids: Mapping[str, str] = field(default_factory=dict)
     """By `Trial.key`."""
@@ -70,13 +108,30 @@ class Snapshot:
     summary_run_id: str | None = None
     origins: Mapping[str, Sweep] = field(default_factory=dict)
     """Where several sweeps are put together, the one that each contestant ran in."""
+    replaced: Sequence[Trial] = ()
+    """The trials from before an edit to their code."""
+    fetch_code: Callable[[str], bytes] | None = None
+    """By `code_path`."""
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.trials or self.replaced)
+
+    def under(self, header: Header) -> Self:
+        """With the trials that count by that header."""
+        trials = header.marked([*self.trials, *self.replaced])
+        counted, replaced = [t for t in trials if not t.replaced], [t for t in trials if t.replaced]
+        return replace(self, header=header, trials=counted, replaced=replaced)
 
     @cached_property
     def sweep(self) -> Sweep:
         sweep = self.header.sweep
         zero_shot = [*sweep.zero_shot, *self.header.extra_zero_shot]
         later_sets = list(self.header.extra_sets.values())
-        return sweep.model_copy(update={"zero_shot": zero_shot, "later_sets": later_sets})
+        filled: dict[str, Any] = {"zero_shot": zero_shot, "later_sets": later_sets}
+        if code := self.header.code.get(self.header.code_id):
+            filled["definitions"] = code.definitions
+        return sweep.model_copy(update=filled)
 
     @cached_property
     def candidates(self) -> list[Candidate]:
@@ -105,5 +160,23 @@ class Snapshot:
             raise SweeperError(
                 f"{name} of trial {trial.key} is damaged. "
                 f"`sweeper sync {self.sweep.name}` writes it again from the workspace."
+            )
+        return content
+
+    def sources(self, code: Code, references: Iterable[str]) -> dict[str, bytes]:
+        """The kept modules that these references import, by file."""
+        files = {file for reference in references for file in code.imports[reference]}
+        return {file: self.read_code(code, file) for file in sorted(files)}
+
+    def read_code(self, code: Code, file: str) -> bytes:
+        """One of `code.files`."""
+        assert self.fetch_code
+        path, content = code_path(code.id, file), b""
+        with suppress(FileNotFoundError):
+            content = self.fetch_code(path)
+        if hashlib.sha256(content).hexdigest() != code.files[file]:
+            raise SweeperError(
+                f"{path}, which {self.sweep.name!r} kept, is damaged or missing. If the workspace "
+                f"has it whole, `sweeper sync {self.sweep.name}` writes it again."
             )
         return content

@@ -66,6 +66,10 @@ class Trial:
     ended: float | None = None
     search: int = 0
     """Which of its contestant's independent searches it belongs to."""
+    code: str = ""
+    """The id of the user's code that it ran, if the sweep has any and kept it."""
+    replaced: bool = False
+    """Whether that code has been edited since, so that the trial no longer counts."""
 
     @property
     def key(self) -> str:

@@ -17,7 +17,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from sweeper.errors import InputError, SweeperError, suggest
+from sweeper.own_code.provenance import PresentCode
 from sweeper.record import journal
+from sweeper.record.code import Code, code_path
 from sweeper.record.damage import Damage
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import FORMAT, Trial, check_format
@@ -96,7 +98,9 @@ class Workspace:
         """A damaged journal is repaired only where there is someone to `notify`."""
         self.folder = folder
         self.trials: dict[str, Trial] = {}
-        """By key. Records are replaced, never changed, so another thread may read a copy."""
+        """Those that count, by key."""
+        self.all_trials: dict[str, Trial] = {}
+        """With the replaced ones. No record is ever changed, so another thread may read a copy."""
         self.saved: list[str] = []
         """The key of each trial as it is saved, for another thread to follow."""
         self._journal = folder / "journal"
@@ -120,7 +124,24 @@ class Workspace:
                 journal.rewrite_journal(self._journal, [entry, entry])
             else:
                 journal.append_entry(self._journal, entry)
+        if not self.is_new and header.replaced != self.header.replaced:
+            self._sort_trials(header)
         self.header = header
+
+    def keep_code(self, references: set[str]) -> dict[str, Any]:
+        """Write the user's code as it is now. Returns the header's fields that vouch for it."""
+        if not references:
+            return {}
+        code = Code.of(present := PresentCode(references))
+        with _writing(self.folder):
+            for file, content in present.files.items():
+                path = self.folder / code_path(code.id, file)
+                if not (path.exists() and path.read_bytes() == content):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    journal.write_durably(path, content)
+                    journal.sync_folder(path.parent)
+        earlier = {} if self.is_new else self.header.code
+        return {"code": earlier | {code.id: code}, "code_id": code.id}
 
     def update_header(self, **changes: Any) -> None:
         self.save_header(self.header.model_copy(update=changes))
@@ -129,8 +150,10 @@ class Workspace:
         self, trial: Trial, files: Mapping[str, bytes] | None = None, durable: bool = True
     ) -> Trial:
         """Record the trial with further files. Files that it no longer lists are removed."""
-        files, before = files or {}, self.trials.get(trial.key)
+        files, before = files or {}, self.all_trials.get(trial.key)
         trial = replace(trial, files=trial.files | {n: zlib.crc32(c) for n, c in files.items()})
+        if trial.state == "running":
+            trial = replace(trial, code=self.header.code_id)
         # An ended trial's entry stands alone; a running one's adds to the curve so far.
         known = len(before.curve) if before and not trial.is_over else 0
         known = min(known, len(trial.curve))
@@ -143,7 +166,9 @@ class Workspace:
                     journal.write_durably(folder / name, content)
                 journal.sync_folder(folder)
             journal.append_entry(self._journal, entry, durable)
-            self.trials[trial.key] = trial
+            self.all_trials[trial.key] = trial
+            if not trial.replaced:
+                self.trials[trial.key] = trial
             self.saved.append(trial.key)
             for path in folder.glob("*"):
                 if path.name not in trial.files:
@@ -152,7 +177,7 @@ class Workspace:
 
     def next_number(self, arm: str) -> int:
         """For a new trial of an arm, as the spec names it."""
-        taken = (trial.number for trial in self.trials.values() if arm_of(trial.arm) == arm)
+        taken = (trial.number for trial in self.all_trials.values() if arm_of(trial.arm) == arm)
         return max(taken, default=-1) + 1
 
     def path(self, trial: Trial, name: str) -> Path:
@@ -168,15 +193,28 @@ class Workspace:
 
     def interrupt(self) -> None:
         """Record that nothing runs any more."""
-        for trial in list(self.trials.values()):
+        for trial in list(self.all_trials.values()):
             if trial.state == "running":
                 self.save(replace(trial, state="interrupted"))
         if self.header.state == "running":
             self.update_header(state="interrupted")
 
     def snapshot(self, run_ids: Mapping[str, str]) -> Snapshot:
-        trials = list(self.trials.values())
-        return Snapshot(self.header, trials, lambda t, n: self.path(t, n).read_bytes(), run_ids)
+        return Snapshot(
+            self.header,
+            list(self.trials.values()),
+            lambda trial, name: self.path(trial, name).read_bytes(),
+            run_ids,
+            replaced=[trial for trial in list(self.all_trials.values()) if trial.replaced],
+            fetch_code=lambda path: (self.folder / path).read_bytes(),
+        )
+
+    def _sort_trials(self, header: Header) -> None:
+        """The header says which are replaced, so that one entry replaces them all or none."""
+        marked = {trial.key: trial for trial in header.marked(self.all_trials.values())}
+        self.saved += [key for key, trial in marked.items() if trial is not self.all_trials[key]]
+        self.all_trials = marked
+        self.trials = {key: trial for key, trial in marked.items() if not trial.replaced}
 
     def _replay(self, notify: Callable[[str], None] | None) -> None:
         entries, damaged = journal.read_journal(self._journal)
@@ -186,13 +224,14 @@ class Workspace:
                 self.header = Header.from_json(entry["header"])
                 continue
             trial = Trial.from_json(entry["trial"])
-            earlier = self.trials.get(trial.key, trial).curve[: entry["curve_from"]]
-            self.trials[trial.key] = replace(trial, curve=earlier + trial.curve)
+            earlier = self.all_trials.get(trial.key, trial).curve[: entry["curve_from"]]
+            self.all_trials[trial.key] = replace(trial, curve=earlier + trial.curve)
         if self.is_new:
             raise SweeperError(
                 f"{self._journal} is too damaged to tell which sweep it records. Restore it from "
                 "a backup; what MLflow holds can still be queried."
             )
+        self._sort_trials(self.header)
         if damaged and notify:
             backup = shutil.copyfile(self._journal, self._journal.with_suffix(".damaged"))
             journal.rewrite_journal(self._journal, entries)

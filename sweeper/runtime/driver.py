@@ -6,19 +6,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sweeper import data as datasets
-from sweeper.data.digests import image_digests
 from sweeper.errors import SweeperError
 from sweeper.record.failures import failed_arms
 from sweeper.record.locations import redact
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.workspace import Workspace, open_workspace
-from sweeper.runtime.beginning import begin, retry_failed
+from sweeper.runtime.beginning import prepare
+from sweeper.runtime.edits import OnEdit
 from sweeper.runtime.model_review import review_models
 from sweeper.runtime.progress import Progress
-from sweeper.runtime.resuming import check_resumable, resolve_in
+from sweeper.runtime.resuming import resolve_in
 from sweeper.runtime.signals import StopRequest
-from sweeper.runtime.workers_code import code_for_workers, with_sources
-from sweeper.spec import wording
+from sweeper.runtime.workers_code import as_recorded, code_for_workers, with_sources
 from sweeper.spec.document import Written
 from sweeper.spec.user_code import user_modules
 from sweeper.tracking.description import Conclude
@@ -40,35 +39,20 @@ def run_sweep(
     conclude: Conclude,
     started: Callable[[], None] = lambda: None,
     retries: bool = False,
+    retrains: bool = False,
 ) -> Snapshot:
     """`started` is called once nothing can refuse the sweep any more, just before it trains."""
     progress = Progress()
-    sweep = resolve_in(home, written, progress.notify)
+    on_edit: OnEdit = "retrain" if retrains else "retry" if retries else "refuse"
+    sweep = resolve_in(home, written, progress.notify, on_edit)
     model_warnings = review_models(sweep)
     with (
         StopRequest() as stop,
         progress,
         open_workspace(home, sweep.name, progress.notify) as workspace,
     ):
-        if workspace.trials:
-            check_resumable(workspace.snapshot({}), sweep)
-        data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder)
-        digests = image_digests(data)
-        begin(
-            workspace,
-            sweep,
-            data.fingerprint,
-            written=written.spec,
-            image_digests=digests,
-            data_warnings=list(data.warnings),
-            model_warnings=model_warnings,
-        )
-        for warning in (*data.warnings, *model_warnings):
-            progress.notify(f"Warning: {warning}")
-        if retries:
-            progress.notify(
-                f"Trying {wording.counted(retry_failed(workspace), 'failed trial')} again."
-            )
+        details = {"written": written.spec, "model_warnings": model_warnings}
+        data = prepare(workspace, sweep, data_folder, on_edit, retries, progress.notify, **details)
 
         # Imported only now, so that mistakes in the input are reported without the wait.
         from sweeper.tracking.background import BackgroundMirror
@@ -112,7 +96,7 @@ def _search(
         scheduler = Scheduler(workspace, progress)
         # A new sweep isn't asked, so that its first proposal is made while the workers start.
         if not (workspace.trials and scheduler.is_finished()):
-            code = code_for_workers(sweep)
+            code = as_recorded(code_for_workers(sweep), workspace.snapshot({}))
             modules = user_modules(code.modules)
             with ray_session(address, modules, sweep.resources, scheduler.demand) as borrowed:
                 code = with_sources(code) if borrowed else code

@@ -5,26 +5,32 @@ from pathlib import Path
 
 from sweeper import data as datasets
 from sweeper.data import downloads
+from sweeper.data.shifts.own_function import shift_traces
 from sweeper.errors import InputError
 from sweeper.record.workspace import read_stored
-from sweeper.runtime.beginning import check_same_data
+from sweeper.runtime.edits import OnEdit, after_edits
 from sweeper.runtime.resuming import check_resumable, resolve_in
 from sweeper.spec.document import Written
 from sweeper.spec.sweep import Sweep
 
 
 def preflight(
-    written: Written, home: Path, data_folder: Path | None, notify: Callable[[str], None]
+    written: Written,
+    home: Path,
+    data_folder: Path | None,
+    notify: Callable[[str], None],
+    on_edit: OnEdit = "refuse",
 ) -> Sweep:
-    sweep = resolve_in(home, written, notify)
+    sweep = resolve_in(home, written, notify, on_edit)
     options = datasets.DataOptions.parse(sweep.data, "data")
     stored = read_stored(home, sweep.name)
-    if stored and stored.trials:
-        check_resumable(stored, sweep)
+    if stored and stored.has_begun:
+        check_resumable(stored, sweep, on_edit)
     if _has_all_files(options, downloads.data_folder(data_folder)):
-        fingerprint = datasets.load(options, data_folder).fingerprint
-        if stored and stored.trials:
-            check_same_data(stored.header, fingerprint)
+        data = datasets.load(options, data_folder)
+        images = {"fingerprint": data.fingerprint, "shift_traces": shift_traces(data.scored)}
+        if stored and stored.has_begun:
+            after_edits(stored, sweep, on_edit, **images)
     return sweep
 
 

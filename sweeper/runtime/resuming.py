@@ -4,9 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sweeper.errors import InputError, UnbuildableError
+from sweeper.own_code.provenance import import_afresh
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.record.workspace import read_stored
+from sweeper.runtime.edits import OnEdit, after_edits
 from sweeper.spec.configs import Configs
 from sweeper.spec.document import Written
 from sweeper.spec.idle_settings import idle_settings
@@ -15,30 +17,40 @@ from sweeper.spec.rerun import check_continues, covers
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Arm
 from sweeper.spec.sweep import Sweep, check_name
+from sweeper.spec.user_code import references_in
 from sweeper.spec.weight_files import check_unchanged
 
 _CONFIGS_REBUILT = 20
 
 
-def resolve_in(home: Path, written: Written, notify: Callable[[str], None]) -> Sweep:
+def resolve_in(
+    home: Path, written: Written, notify: Callable[[str], None], on_edit: OnEdit = "refuse"
+) -> Sweep:
     """What the spec means in a workspace, which may already hold its sweep."""
     name = written.spec.get("name")
     stored = None if name is None else read_stored(home, check_name(name, "name"))
-    if stored is None or not stored.trials:
+    import_afresh(references_in(written.spec))
+    if stored is None or not stored.has_begun:
         sweep = resolve(written.spec)
     else:
+        if stored.header.code:  # An edited model does not inherit its old defaults.
+            stored = after_edits(stored, resolve(written.spec), on_edit)
         sweep = resolve_again(written, stored.header.sweep, stored.header.written, notify)
+        if sweep.fast_kernels != stored.header.sweep.fast_kernels:
+            state = "off" if sweep.fast_kernels else "on"
+            notify(f"{sweep.name!r} keeps the fast kernels {state}, as it began.")
     for setting in idle_settings(written, sweep):
         notify(f"Warning: {setting}")
     return sweep
 
 
-def check_resumable(stored: Snapshot, sweep: Sweep) -> None:
+def check_resumable(stored: Snapshot, sweep: Sweep, on_edit: OnEdit = "refuse") -> None:
+    stored = after_edits(stored, sweep, on_edit)
     check_continues(stored.header.sweep, sweep)
     check_unchanged(stored.header.sweep, sweep.weight_files)
     configs = [config.first for config in stored.candidates]
-    largest = max(configs, key=lambda trial: trial.metrics["cost/params"])
-    if (size := largest.metrics["cost/params"]) > (sweep.search.max_params or size):
+    largest = max(configs, key=lambda trial: trial.metrics["cost/params"], default=None)
+    if largest and (size := largest.metrics["cost/params"]) > (sweep.search.max_params or size):
         raise InputError(
             f"search.max_params: {largest.key} already has {size:,} parameters. Start a new sweep "
             "with `--set name=NEW`, or query this one with `sweeper best --max-params`."

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from sweeper.own_code.parcel import Parcel
+from sweeper.record.snapshot import Snapshot
 from sweeper.spec.sweep import Sweep
 from sweeper.spec.user_code import references_in, user_modules
 
@@ -15,6 +16,12 @@ def code_for_workers(sweep: Sweep) -> Parcel:
     parcel = Parcel.of(sweep.user_code - data_sets)
     folders = {str(module.parent) for module in user_modules(parcel.modules)}
     return replace(parcel, folders=sorted(folders))
+
+
+def as_recorded(parcel: Parcel, stored: Snapshot) -> Parcel:
+    """So that a worker which starts after an edit still trains the code that the sweep kept."""
+    code = stored.header.code.get(stored.header.code_id)
+    return replace(parcel, kept=stored.sources(code, code.imports)) if code else parcel
 
 
 def with_sources(parcel: Parcel) -> Parcel:

@@ -170,6 +170,11 @@ class Arm(BaseModel, frozen=True):
         return flat
 
     @property
+    def user_code(self) -> set[str]:
+        """The `package.module:Name` of its model and of its parts, where they have one."""
+        return set(filter(is_reference, [self.model, *(name for _, name in self.parts)]))
+
+    @property
     def is_users_own(self) -> bool:
         return is_reference(self.model)
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, PositiveFloat
 
 from sweeper.errors import InputError, suggest
+from sweeper.layers import kernels
 from sweeper.metrics import in_split, is_calibration, set_of
 from sweeper.metrics import is_accuracy as is_accuracy
 from sweeper.metrics import is_minimised as is_minimised
@@ -54,6 +55,8 @@ class Sweep(BaseModel, frozen=True):
     data: dict[str, Any]
     later_sets: list[dict[str, Any]] = Field([], exclude=True)
     """Those that kept models were scored on afterwards. A snapshot fills them in."""
+    definitions: dict[str, dict[str, str]] = Field({}, exclude=True)
+    """What each name of the user's code ran, as `Code` has it. A snapshot fills these in too."""
     objectives: list[str]
     search: Search
     resources: Resources
@@ -74,6 +77,8 @@ class Sweep(BaseModel, frozen=True):
     """The SHA-256 of each file that `training.weights` names."""
     loss_requests: dict[str, list[str]] = {}
     """For each of the user's losses, which of `own_loss` and `to_logits` it asks for."""
+    fast_kernels: bool = Field(default_factory=kernels.are_wanted)
+    """Whether its trials use them, on every worker and in every later run."""
 
     @property
     def objective(self) -> str:
@@ -106,10 +111,7 @@ class Sweep(BaseModel, frozen=True):
     @property
     def user_code(self) -> set[str]:
         """Every `package.module:Name` that running the sweep would import."""
-        arms = map(self.unexpanded, self.arm_names)
-        parts = {name for arm in arms for _, name in arm.parts if ":" in name}
-        data = references_in(self.data)
-        return parts | data | {arm.model for arm in self.arms.values() if arm.is_users_own}
+        return references_in(self.data).union(*(arm.user_code for arm in self.arms.values()))
 
     @property
     def arm_names(self) -> list[str]:
@@ -138,7 +140,10 @@ class Sweep(BaseModel, frozen=True):
     def continuing(self, stored: "Sweep") -> "Sweep":
         """This sweep as it goes on from a stored one."""
         replaced = [stored.arms] if stored.arms != self.arms else []
-        return self.model_copy(update={"earlier_arms": [*stored.earlier_arms, *replaced]})
+        earlier = [*stored.earlier_arms, *replaced]
+        return self.model_copy(
+            update={"earlier_arms": earlier, "fast_kernels": stored.fast_kernels}
+        )
 
     def budget(self, arm: str) -> int:
         """The most configs that the arm can have."""

@@ -47,8 +47,10 @@ class FrontPage:
                 raise
             self._notify(f"Warning: MLflow did not take the verdict. {summarise(error)}")
 
-    def save_view(self, sweep: Sweep) -> None:
-        state = _table_view(sweep) | {"runsPinned": [self._summary_id]}
+    def save_view(self, header: Header) -> None:
+        state = _table_view(header.sweep) | {"runsPinned": [self._summary_id]}
+        if header.replaced:
+            state["searchFilter"] = "tags.replaced = 'false'"
         view = {"name": mlflow.VIEW_NAME, "createdAt": 0, "state": json.dumps(state)}
         self._client.set_experiment_tag(self._experiment_id, mlflow.VIEW_TAG, json.dumps(view))
 

@@ -16,6 +16,7 @@ from functools import partial
 from mlflow.entities import Experiment, Run
 
 from sweeper.errors import InputError
+from sweeper.record.code import code_path
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import FORMAT, UNFINISHED, Trial, check_format
 from sweeper.record.workspace import Workspace
@@ -25,11 +26,14 @@ from sweeper.tracking import runs
 from sweeper.tracking.description import Conclude
 from sweeper.tracking.front_page import FrontPage
 from sweeper.tracking.index import IndexWriter
+from sweeper.tracking.refusals import summarise
 from sweeper.tracking.run_writer import RunWriter
 
 HEARTBEAT_S = 20
 _LEASE_S = 60
 _NAMED_TRIALS = 5
+_CODE = "sweeper.code"
+"""The summary's tag that lists the versions of the user's code among its artifacts."""
 
 
 class Mirror:
@@ -56,7 +60,7 @@ class Mirror:
         self._audit = (tags.get(mlflow.AUDIT) or f":{uuid.uuid4().hex[:8]}") if thorough else ""
         self._runs: dict[str, RunWriter] = {}
         self._seen_saves = len(workspace.saved)
-        trials = dict(workspace.trials)
+        trials = dict(workspace.all_trials)
         self._survey(trials)
         claim = {mlflow.OWNER: self._owner, mlflow.AUDIT: self._audit}
         mlflow.set_tags(self._client, self._summary_id, claim)
@@ -74,6 +78,9 @@ class Mirror:
         self._unscored = {k: None for k in trials if not (k in self._runs and self._runs[k].scored)}
         self._unfiled = {key: None for key, run in self._runs.items() if not run.filed}
         self._lacking: dict[str, None] = {}
+        self._code_offered = set() if thorough else set(tags.get(_CODE, "").split())
+        self._code_lacking: dict[str, str] = {}
+        """Why MLflow did not take a version of the user's code."""
 
     @property
     def run_ids(self) -> dict[str, str]:
@@ -91,6 +98,7 @@ class Mirror:
         """
         if retry:
             self._unfiled |= self._lacking
+            self._code_offered -= self._code_lacking.keys()
         while True:
             # Read before the trials, so that a sweep never shows as finished without some of them.
             header = self._workspace.header
@@ -101,6 +109,7 @@ class Mirror:
                     self._mark_winners({})
             yield from self._write_scores()
             yield from self._write_files()
+            self._write_code(header)
             self._write_summary(header)
             if not self._unfiled:
                 break
@@ -113,7 +122,7 @@ class Mirror:
         for key in self._lacking:
             for kind in self._runs[key].missing.items():
                 lacking[kind].append(key)
-        lines = []
+        lines = [f"  {code_path(name)}: {why}" for name, why in self._code_lacking.items()]
         for (name, why), keys in lacking.items():
             more = f" and {len(keys) - _NAMED_TRIALS:,} more" if keys[_NAMED_TRIALS:] else ""
             lines.append(f"  {name} of {', '.join(keys[:_NAMED_TRIALS])}{more}: {why}")
@@ -205,10 +214,10 @@ class Mirror:
         self._unindexed |= dict.fromkeys(saved)
         # Runs that wrongly show as running come first, in case time is short.
         for key in sorted(self._unscored, key=lambda key: key not in self._runs):
-            trial = self._workspace.trials[key]
+            trial = self._workspace.all_trials[key]
             run = self._run_of(trial)
             if run.scored is not trial:
-                run.write_scores(self._workspace.header, trial)
+                run.write_scores(self._workspace.header.as_it_was_for(trial), trial)
             if not run.filed:
                 self._unfiled[key] = None
             del self._unscored[key]
@@ -248,20 +257,40 @@ class Mirror:
     def _read(self, trial: Trial, name: str) -> bytes | None:
         content = self._workspace.read(trial, name)
         # A running trial's output may only have grown since this record was taken.
-        if content is None and trial.is_over and name in self._workspace.trials[trial.key].files:
+        listed = self._workspace.all_trials[trial.key].files
+        if content is None and trial.is_over and name in listed:
             self._notify(f"{self._workspace.path(trial, name)} is damaged; it is not mirrored.")
         return content
+
+    def _write_code(self, header: Header) -> None:
+        for name in header.code.keys() - self._code_offered:
+            self._code_offered.add(name)
+            self._code_lacking.pop(name, None)
+            code, stored = header.code[name], self._workspace.snapshot({})
+            for file in code.files:
+                try:
+                    content = stored.read_code(code, file)
+                    mlflow.upload(self._summary_store, code_path(name, file), content)
+                except Exception as error:
+                    self._code_lacking[name] = summarise(error)
+                    break
+            # If the trouble was an outage and not a file, this fails too.
+            self._tag_summary({_CODE: " ".join(self._code_offered - self._code_lacking.keys())})
 
     def _write_summary(self, header: Header) -> None:
         is_news, tags = header is not self._summarised, {}
         if is_news or self._index.is_stale:
-            tags = {mlflow.INDEX: self._index.write(header), "trials": str(len(self._index))}
+            tags = {
+                mlflow.INDEX: self._index.write(header),
+                "trials": str(len(self._index) - sum(len(each.keys) for each in header.replaced)),
+            }
         if is_news:
             mlflow.upload(
                 self._summary_store, "spec.yaml", to_yaml(header.sweep.as_spec()).encode()
             )
-            self._front_page.save_view(header.sweep)
+            self._front_page.save_view(header)
             tags |= runs.sweep_tags(header) | {"sweep_state": header.state, "reason": header.reason}
+            tags |= runs.code_tags(header, header.code_id, replaced=False)
         if tags:
             self._tag_summary(tags)
         if is_news:

@@ -51,6 +51,16 @@ def read_sweep(name: str, uri: str) -> Snapshot:
                     f"`sweeper sync {name}` writes it again from the workspace."
                 ) from None
 
+    def fetch_code(path: str) -> bytes:
+        with mlflow.reaching(uri):
+            try:
+                return mlflow.download(store, path)
+            except Exception as error:
+                raise SweeperError(
+                    f"Can't read {path} of {name!r} from MLflow. {summarise(error)}\n"
+                    f"`sweeper sync {name}` writes it again from the workspace."
+                ) from None
+
     return Snapshot(
         header=header,
         trials=trials,
@@ -59,7 +69,8 @@ def read_sweep(name: str, uri: str) -> Snapshot:
         synced_at=datetime.fromisoformat(tags[mlflow.SYNCED_AT]),
         tracking_uri=uri,
         summary_run_id=summary_id,
-    )
+        fetch_code=fetch_code,
+    ).under(header)
 
 
 def list_sweeps(uri: str) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from typing import Self
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, RunTag
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.utils.mlflow_tags import MLFLOW_RUN_NAME
 
 from sweeper.record.snapshot import Header
 from sweeper.record.trials import Trial
@@ -34,6 +35,7 @@ class RunWriter:
         self._has_params = False
         self._has_dataset = bool(run.inputs and run.inputs.dataset_inputs)
         self._mark = run.data.tags.get(mlflow.WINNER)
+        self._is_replaced = run.data.tags.get("replaced") == "true"
         self.scored: Trial | None = None
         self.filed: Trial | None = None
         self.missing: dict[str, str] = {}
@@ -66,6 +68,9 @@ class RunWriter:
         if self._status != runs.STATUS[trial.state]:
             self._status = runs.STATUS[trial.state]
             mlflow.set_status(self._client, self.run_id, self._status, trial.ended)
+        if self._is_replaced != trial.replaced:
+            self._is_replaced = trial.replaced
+            self._tag({MLFLOW_RUN_NAME: trial.key + " (replaced)" * trial.replaced})
         if not self._has_dataset:
             with self._noting_rejection(_DATASET):
                 self._client.log_inputs(self.run_id, [runs.training_data(header)])

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
+from mlflow.utils.mlflow_tags import MLFLOW_GIT_COMMIT
 
 from sweeper.record.locations import redact
 from sweeper.record.snapshot import Header, Snapshot
@@ -92,9 +93,18 @@ def tags(header: Header, trial: Trial) -> dict[str, str]:
     config = json.dumps(header.sweep.arms[trial.arm].body(trial.point))
     changing = {"state": trial.state, "has_weights": str(trial.has_weights).lower()}
     reason = {"reason": redact(trial.reason)} if trial.reason else {}
+    changing |= code_tags(header, trial.code, trial.replaced)
     return (
         sweep_tags(header) | trial.environment | changing | reason | {"config": config[:_MAX_TEXT]}
     )
+
+
+def code_tags(header: Header, code_id: str, replaced: bool) -> dict[str, str]:
+    tags = {"replaced": str(replaced).lower()}
+    if code := header.code.get(code_id):
+        tags["code"] = code_id
+        tags |= {MLFLOW_GIT_COMMIT: code.commit} if code.commit else {}
+    return tags
 
 
 def params(header: Header, trial: Trial) -> list[Param]:

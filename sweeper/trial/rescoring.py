@@ -1,6 +1,7 @@
 """Score kept models on a set that the sweep did not name."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from sweeper import data as datasets
 from sweeper.data.digests import image_digests
 from sweeper.data.score_list import read_added
+from sweeper.data.shifts.own_function import shift_traces
 from sweeper.errors import InputError, SweeperError
 from sweeper.metrics import set_of, split_of
 from sweeper.record.trials import WEIGHTS, Trial, predictions_file
@@ -18,8 +20,10 @@ from sweeper.spec.sweep import Sweep
 from sweeper.spec.user_code import check_trusted, references_in
 from sweeper.suite import Entry, Suite
 from sweeper.trial.gradient_checks import check_attacks, check_transfer
-from sweeper.trial.process import place
+from sweeper.trial.machine import has_usable_gpu
+from sweeper.trial.process import place, switches_of
 from sweeper.trial.scoring import CLEAN, Diverged, figures, pack_predictions, score
+from sweeper.trial.trained_code import as_it_trained
 from sweeper.trial.transfer import transfers
 from sweeper.trial.weights import load_model
 
@@ -30,6 +34,7 @@ def score_kept_models(
     data_folder: Path | None,
     trust_code: bool,
     notify: Callable[[str], None],
+    as_trained: bool = False,
 ) -> list[str]:
     """Returns the new accuracies' names. Test is scored only where the sweep itself scored it."""
     header, sweep = workspace.header, workspace.snapshot({}).sweep
@@ -44,6 +49,7 @@ def score_kept_models(
     needed = _with_members(sweep.suite, added)
     stored = references_in([sweep.data, *(each for each in needed if each != added)])
     check_trusted(stored | {sweep.arms[trial.arm].model for trial in kept}, trust_code)
+    trained = as_it_trained(workspace.snapshot({}), kept, trust_code, as_trained)
     options = datasets.DataOptions.parse(sweep.data | {"score": needed, "curves": []}, "data")
     own = datasets.DataOptions.parse(sweep.data)
     if datasets.load(own, data_folder).fingerprint != header.fingerprint:
@@ -52,35 +58,79 @@ def score_kept_models(
     later = [e for e in options.model_dump(mode="json")["score"] if e not in sweep.data["score"]]
     for each in later:
         _check_name_is_free(sweep, each)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    on_gpu = sweep.resources.gpu not in (0, "none") and has_usable_gpu()
+    device = torch.device("cuda" if on_gpu else "cpu")
     loaded = datasets.load(options, data_folder)
     digests, sets = image_digests(loaded), loaded.to(device).scored
-    for metric, digest in digests.items():
-        if header.image_digests.get(metric, digest) != digest:
-            raise InputError(
-                f"The images of {metric} have changed since models were scored on them. "
-                "Give the set a new name."
-            )
+    check_unrecorded_models(workspace, sets[CLEAN])
+    traces = shift_traces(loaded.scored)
+    for metric in header.changed_images(digests, traces):
+        raise InputError(
+            f"The images of {metric} have changed since models were scored on them. "
+            "Give the set a new name."
+        )
+    warnings = [warning for warning in loaded.warnings if warning not in header.data_warnings]
+    for warning in warnings:
+        notify(f"Warning: {warning}")
     workspace.update_header(
         image_digests=header.image_digests | digests,
+        shift_traces=header.shift_traces | traces,
+        data_warnings=[*header.data_warnings, *warnings],
+        code=workspace.keep_code(references_in(later, "score")).get("code", header.code),
         extra_sets=header.extra_sets | {each["name"]: each for each in later},
         extra_zero_shot=sorted({*header.extra_zero_shot, *options.zero_shot()}),
     )
     suite = options.suite()
     for trial in kept:
         try:
-            if _score_one(workspace, trial, suite, sets):
-                notify(f"Scored {trial.key}.")
+            with _models_switches(trained, trial):
+                if _score_one(workspace, trained, trial, suite, sets):
+                    notify(f"Scored {trial.key}.")
         except Diverged as error:
             notify(f"{trial.key} is left unscored: {error}.")
     for job in transfers(workspace, [metric for metric in sets if suite.is_attack(metric)]):
-        leads = check_transfer(*job.models(device), {name: sets[name] for name in job.attacks})
+        with _models_switches(trained, job.trial):
+            models = replace(job, sweep=trained).models(device)
+            leads = check_transfer(*models, {name: sets[name] for name in job.attacks})
         workspace.save(replace(job.trial, metrics=job.trial.metrics | leads))
     return [metric for metric in options.metrics() if set_of(metric) == name]
 
 
+def check_unrecorded_models(workspace: Workspace, clean: datasets.ScoredSet) -> None:
+    """A sweep from before code was kept has only its scores to tell of an edit to a model."""
+    stored = workspace.snapshot({})
+    for name, arm in stored.sweep.arms.items():
+        if not (arm.is_users_own and (winner := stored.winner(name))):
+            continue
+        trial = winner.shown
+        is_due = trial.has_weights and not stored.header.code_of(trial, arm.model)
+        if not (is_due and (weights := workspace.read(trial, WEIGHTS))):
+            continue
+        now = 0.0
+        with _models_switches(stored.sweep, trial), suppress(Diverged):
+            model = place(load_model(stored.sweep, trial, weights), clean.images.device)
+            now = score(model, {CLEAN: clean}, "val")[CLEAN].accuracy
+        # This leaves room for another machine, and for a model whose scores are random.
+        if abs(now - trial.metrics[CLEAN]) > 0.02 + len(clean) ** -0.5:
+            raise InputError(
+                f"arms.{name}.model: {arm.model} is not the network that {trial.key} trained. Its "
+                f"weights now score {now:.1%} on {CLEAN} and not {trial.metrics[CLEAN]:.1%}. Undo "
+                "the edit, or start a new sweep with `--set name=NEW`."
+            )
+
+
+def _models_switches(sweep: Sweep, trial: Trial) -> AbstractContextManager[None]:
+    """Without the loss, optimiser and transform, which scoring has no leave to import."""
+    arms = {trial.arm: sweep.arms[trial.arm].model_copy(update={"fixed": {}})}
+    return switches_of(sweep.model_copy(update={"arms": arms}), trial.arm, {})
+
+
 def _score_one(
-    workspace: Workspace, trial: Trial, suite: Suite, sets: Mapping[str, datasets.ScoredSet]
+    workspace: Workspace,
+    sweep: Sweep,
+    trial: Trial,
+    suite: Suite,
+    sets: Mapping[str, datasets.ScoredSet],
 ) -> bool:
     """Whether the trial lacked anything."""
     due = {
@@ -92,7 +142,7 @@ def _score_one(
     if due:
         if (weights := workspace.read(trial, WEIGHTS)) is None:
             raise SweeperError(f"{workspace.path(trial, WEIGHTS)} is damaged or missing.")
-        model = place(load_model(workspace.header.sweep, trial, weights), sets[CLEAN].images.device)
+        model = place(load_model(sweep, trial, weights), sets[CLEAN].images.device)
         results = score(model, {CLEAN: sets[CLEAN], **due}, "val")
         results = {m: s for m, s in score(model, due, "test", results).items() if m in due}
         metrics = figures(results, suite, trial.metrics) | check_attacks(model, results)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sweeper import data as datasets
 from sweeper.data.digests import image_digests
+from sweeper.data.shifts.own_function import shift_traces
 from sweeper.errors import InputError
 from sweeper.models.model import Model
 from sweeper.record.snapshot import Snapshot
@@ -26,13 +27,14 @@ def scored_images(
     if later:
         entries = [*sweep.data["score"], *later]
         data = datasets.load(datasets.DataOptions.parse(sweep.data | {"score": entries}), folder)
-    digest = image_digests(data)[metric]
-    if not is_same or header.image_digests.get(metric, digest) != digest:
+    scored = data.scored[metric]
+    changed = header.changed_images(image_digests(data), shift_traces({metric: scored}))
+    if not is_same or metric in changed:
         raise InputError(
             f"data: these files don't give the images that {sweep.name!r} was scored on for "
-            f"{metric}. Give the folder that the sweep read as `data`."
+            f"{metric}. Give the folder that the sweep read as `data`, and undo any edit to the "
+            "code that makes them."
         )
-    scored = data.scored[metric]
     with torch.no_grad():
         images = in_batches_that_fit(
             lambda size: torch.cat(list(scored.batches(size, attacked))), torch.device("cpu")

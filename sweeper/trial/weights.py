@@ -6,10 +6,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from sweeper.errors import InputError
 from sweeper.models import registry
 from sweeper.models.costs import lacking_memory
 from sweeper.models.model import Model
 from sweeper.own_code.generators import forked_generators
+from sweeper.own_code.switches import kept_apart
 from sweeper.record.trials import Trial
 from sweeper.spec.space import split_training
 from sweeper.spec.sweep import Sweep
@@ -30,8 +32,21 @@ def serialise(tensors: Mapping[str, Tensor]) -> bytes:
     return safetensors.torch.save({name: t.detach().to(**plain) for name, t in tensors.items()})  # type: ignore[call-overload]
 
 
+def load_apart(sweep: Sweep, trial: Trial, weights: bytes) -> Model:
+    """For the user's own process, which a switch that the constructor sets must not reach."""
+    with kept_apart():
+        return load_model(sweep, trial, weights)
+
+
 def load_model(sweep: Sweep, trial: Trial, weights: bytes) -> Model:
     """On the CPU, in eval mode."""
     model = build(sweep, trial)
-    model.load_state_dict(safetensors.torch.load(weights))
+    try:
+        model.load_state_dict(safetensors.torch.load(weights))
+    except RuntimeError as error:
+        name, misfit = sweep.arms[trial.arm].model, " ".join(str(error).partition("\n")[2].split())
+        raise InputError(
+            f"{name} is not the network that {trial.key} trained. Restore its file and its "
+            f"packages. {misfit:.300}"
+        ) from None
     return model.eval()

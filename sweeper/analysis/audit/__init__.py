@@ -37,6 +37,8 @@ _OF_SPECS: list[Callable[[Sweep], Iterable[str]]] = [
 ]
 _OF_RESULTS: list[Callable[[Snapshot], Iterable[str]]] = [
     origins.unequal_rules,
+    own_models.edits_between_sweeps,
+    own_models.upgraded_packages,
     own_models.habits_of_models,
     tuning.unequal_budgets_spent,
     seen_shifts.doubts_about_images,

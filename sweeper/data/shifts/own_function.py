@@ -1,5 +1,6 @@
 """The clean set as a function of the user's changes it, a batch at a time."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,12 +14,14 @@ from sweeper.data.shifts.shift import OpenShift, Scene, complaint
 from sweeper.errors import InputError
 from sweeper.own_code import Keywords, describe_error, import_reference
 from sweeper.own_code.generators import forked_generators
+from sweeper.own_code.switches import kept_apart
 from sweeper.seeds import derive_seed
 from sweeper.suite import Entry
 
 _BATCH = 128
 """The function always gets the same batches, whatever the model has room for."""
 _FAR_TOO_BRIGHT = 32
+_TRACES = 3
 
 
 class OwnFunction(OpenShift):
@@ -54,7 +57,7 @@ class OwnFunction(OpenShift):
                 "be comparable. Draw random numbers from the global generators of torch, numpy or "
                 "random, which Sweeper seeds."
             )
-        # Coarse enough to be the same on any machine, and fine enough to notice an edit.
+        # Stored fingerprints hold these two figures. `shift_traces` is what notices every edit.
         traces = (shifted.double().std(), (shifted - clean.cut(rows)).double().abs().mean())
         return replace(scored, digest=" ".join(f"{trace:.3g}" for trace in traces))
 
@@ -77,7 +80,8 @@ class _RewrittenSet(ScoredSet):
         function, shape = import_reference(self.function), images.shape
         keywords = Keywords(function, positional=1).arguments(self.options)
         try:
-            with torch.no_grad(), forked_generators(derive_seed("shift", self.split, start)):
+            seed = derive_seed("shift", self.split, start)
+            with kept_apart(), torch.no_grad(), forked_generators(seed):
                 shifted = function(images, **keywords)
         except Exception as error:
             raise InputError(f"{self.function} raised {describe_error(error)}") from error
@@ -89,6 +93,26 @@ class _RewrittenSet(ScoredSet):
                 f"of the shape that it was given, {list(shape)}."
             )
         return shifted.float().clamp(0, 1)
+
+
+def shift_traces(sets: Mapping[str, ScoredSet]) -> dict[str, str]:
+    """For each set that a function makes, figures that depend on every pixel and on its place.
+
+    They are rounded, since a hash would tell two machines' arithmetic apart.
+    """
+    traces = {}
+    for metric, scored in sets.items():
+        if isinstance(scored, _RewrittenSet):
+            # NumPy promises that this generator's stream never changes.
+            draws, total = np.random.RandomState(0), np.zeros(_TRACES)
+            pixels = draws.standard_normal((scored.images[0].numel(), _TRACES))
+            for images in scored.batches(_BATCH):
+                weights = draws.standard_normal((len(images), _TRACES))
+                total += (images.flatten(1).numpy(force=True) @ pixels * weights).sum(0)
+            traces[metric] = " ".join(
+                f"{each:.4f}" for each in total / scored.images.numel() ** 0.5
+            )
+    return traces
 
 
 def _fault(shifted: Any, shape: torch.Size) -> str | None:

@@ -1,0 +1,154 @@
+"""What an edit to the user's code means for a sweep's trials. Two versions never both count."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from sweeper.errors import InputError
+from sweeper.metrics import set_of
+from sweeper.own_code.provenance import PresentCode
+from sweeper.record.code import Replacement, describe_definitions, differences
+from sweeper.record.snapshot import Header, Snapshot
+from sweeper.record.trials import Trial
+from sweeper.spec import wording
+from sweeper.spec.space import Arm, arm_of
+from sweeper.spec.sweep import Sweep
+from sweeper.spec.user_code import references_in
+
+OnEdit = Literal["refuse", "retry", "retrain"]
+"""`retry` retrains only where the edit may be the fix for a trial that went wrong."""
+Definitions = Mapping[str, Mapping[str, str]]
+
+_WAYS_OUT = (
+    "Undo the edit, or run with `--retrain-changed` (retrain_changed=True), which trains {} again "
+    "and keeps the earlier trials on record. To compare the two versions, start a new sweep with "
+    "`--set name=NEW`."
+)
+
+
+def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **images: Any) -> Snapshot:
+    """The record as it stands once the edits are allowed for. Raises if they are not allowed.
+
+    `images` are today's `fingerprint` and `shift_traces`, once the data has been read.
+    """
+    before = stored.header
+    header = before.model_copy(update=images)
+    now = PresentCode(name for arm in sweep.arms.values() for name in arm.user_code).definitions
+    trials = {name: [t for t in stored.trials if t.arm == name] for name in before.sweep.arms}
+    edits = {
+        name: _edits(before, before.sweep.arms[name], own, now) for name, own in trials.items()
+    }
+    measured = {name for name, own in trials.items() if any(map(_has_measured, own))}
+    outdated = [
+        name for name in trials if edits[name] and (name in measured or on_edit == "retrain")
+    ]
+    cause = ""
+    if not _has_same_images(before, header):
+        cause, outdated = _changed_images(before, header, on_edit), [*filter(trials.get, trials)]
+    elif outdated:
+        cause = describe_definitions(set().union(*(edits[name] for name in outdated)))
+        went_wrong = any(t.state in ("failed", "diverged") for n in outdated for t in trials[n])
+        if on_edit == "refuse" or (on_edit == "retry" and not went_wrong):
+            raise InputError(
+                f"{cause} changed after {_arms(outdated)} trained, so new trials would not be "
+                f"comparable with the old. {_WAYS_OUT.format('only what changed')}"
+            )
+
+    replaced, arms = list(before.replaced), dict(before.sweep.arms)
+    for name in filter(sweep.arms.__contains__, trials):
+        is_free = name in outdated or name not in measured
+        undone = _undone(stored, header, name, sweep.arms[name], now) if is_free else None
+        if undone:
+            replaced.remove(undone)
+        if (undone or name in outdated) and trials[name]:
+            keys = [trial.key for trial in trials[name]]
+            images = {"fingerprint": before.fingerprint, "shift_traces": before.shift_traces}
+            replaced.append(Replacement(contestant=name, keys=keys, arm=arms[name], **images))
+        if undone or name in outdated:
+            arms[name] = undone.arm if undone else _with_new_model(arms[name], sweep.arms[name])
+    same = {name for name in arms if arms[name] == before.sweep.arms[name]}
+    earlier = [{k: v for k, v in each.items() if k in same} for each in before.sweep.earlier_arms]
+    note = [f"{_arms(outdated)} trained again after a change to {cause}"] if outdated else []
+    changes: dict[str, Any] = {
+        "sweep": before.sweep.model_copy(update={"arms": arms, "earlier_arms": earlier}),
+        "replaced": replaced,
+        "extensions": [*before.extensions, *note],
+    }
+    if _has_same_images(before, header):
+        changes["shift_traces"] = before.shift_traces | header.shift_traces
+    else:
+        changes["image_digests"] = {}
+    return stored.under(header.model_copy(update=changes))
+
+
+def _edits(header: Header, arm: Arm, trials: list[Trial], now: Definitions) -> set[str]:
+    # Those that measured something all ran the same code, so one stands for the rest.
+    witness = max(trials, key=_has_measured, default=None)
+    edits: set[str] = set()
+    for reference in arm.user_code & now.keys():
+        if witness and (code := header.code_of(witness, reference)):
+            edits |= differences(code.definitions[reference], now[reference])
+    return edits
+
+
+def _has_measured(trial: Trial) -> bool:
+    return trial.state != "failed" and (trial.is_over or trial.checkpoint is not None)
+
+
+def _undone(
+    stored: Snapshot, header: Header, name: str, arm: Arm, now: Definitions
+) -> Replacement | None:
+    """Earlier trials that count again, as their code is back."""
+    for each in reversed(header.replaced):
+        if (each.contestant, each.arm) == (name, arm) and _has_same_images(each, header):
+            trials = [trial for trial in stored.replaced if trial.key in each.keys]
+            if any(map(_has_measured, trials)) and not _edits(header, arm, trials, now):
+                return each
+    return None
+
+
+def _has_same_images(before: Header | Replacement, after: Header) -> bool:
+    return before.fingerprint == after.fingerprint and not _moved_shifts(before, after)
+
+
+def _moved_shifts(before: Header | Replacement, after: Header) -> list[str]:
+    return [
+        m for m, trace in after.shift_traces.items() if before.shift_traces.get(m, trace) != trace
+    ]
+
+
+def _changed_images(before: Header, after: Header, on_edit: OnEdit) -> str:
+    """What changed them. Raises unless that is the user's code, and all may be trained again."""
+    name, references = before.sweep.name, sorted(references_in(before.sweep.data))
+    if not references:
+        raise InputError(
+            f"data: the files differ from those that {name!r} began with, so new trials would not "
+            "be comparable. Restore them, or start a new sweep with `--set name=NEW`."
+        )
+    shifts = before.sweep.suite.singles
+    moved = {shifts[set_of(metric)]["set"] for metric in _moved_shifts(before, after)}
+    cause = f"the images of {wording.listed(sorted(moved) or references, 'or')}"
+    if on_edit != "retrain":
+        raise InputError(
+            f"data: {cause} differ from those that {name!r} began with, so new trials would not be "
+            f"comparable. {_WAYS_OUT.format('every arm')}"
+        )
+    return cause
+
+
+def _with_new_model(stored: Arm, present: Arm) -> Arm:
+    """An edited model may have other keywords and defaults. How it is trained stays as it was."""
+    if not stored.is_users_own or stored.model != present.model:
+        return stored
+
+    def mixed(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+        kept = {key: value for key, value in old.items() if key.startswith("training.")}
+        return {key: value for key, value in new.items() if not key.startswith("training.")} | kept
+
+    fixed, searched = mixed(stored.fixed, present.fixed), mixed(stored.searched, present.searched)
+    return present.model_copy(update={"fixed": fixed, "searched": searched})
+
+
+def _arms(contestants: list[str]) -> str:
+    return wording.listed(
+        contestants if len(contestants) < 4 else dict.fromkeys(map(arm_of, contestants))
+    )
