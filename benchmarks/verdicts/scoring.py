@@ -8,6 +8,7 @@ from statistics import fmean, median, variance
 import numpy as np
 
 from benchmarks.verdicts.tables import Table
+from sweeper.analysis.judge import Judge
 from sweeper.analysis.verdict import compare
 from sweeper.record.snapshot import Snapshot
 
@@ -76,8 +77,9 @@ def as_rivals(sweeps: Sequence[Snapshot], name: str, lift: float = 0) -> Snapsho
 
 def share_with_a_difference(sweeps: Sequence[Snapshot], rivals: int = 2, lift: float = 0) -> float:
     """Of contests between identical arms. Their searches share no points: the hard case."""
-    return fmean(
-        compare(as_rivals(sweeps[at : at + rivals], name, lift)).pairs["significant"].any()
+    contests = (
+        Judge(as_rivals(sweeps[at : at + rivals], name, lift), sweeps[0].sweep.verdict_metric)
         for name in sweeps[0].sweep.arms
         for at in range(0, len(sweeps) - rivals + 1, rivals)
     )
+    return fmean(any(each.interval(pair).excludes_zero for pair in each.asked) for each in contests)

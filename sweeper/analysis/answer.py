@@ -12,8 +12,6 @@ from sweeper.spec import wording
 if TYPE_CHECKING:
     from sweeper.analysis.comparison import Comparison
 
-_MOST_NAMED = 4
-
 
 def answer(comparison: Comparison) -> str:
     arms, on = comparison.arms.dropna(subset="mean"), comparison.label
@@ -57,13 +55,11 @@ def _of_pairs(comparison: Comparison) -> str:
         ]
         if all(leads):
             return f"{arm} beats {wording.listed(rival for rival in arms if rival != arm)} on {on}"
-    beaten = {
-        pair.a if (pair.difference < 0) != is_lower_better else pair.b
-        for pair in pairs[pairs["significant"]].itertuples()
-    }
-    unbeaten = [name for name in dict.fromkeys([*pairs["a"], *pairs["b"]]) if name not in beaten]
-    if len(arms) == len(unbeaten) + len(beaten) and 1 < len(unbeaten) <= _MOST_NAMED:
-        return f"{wording.listed(unbeaten)} tie for first place on {on}, as far as can be told"
+    scores = comparison.arms.set_index("contestant")["mean"].round(12)
+    rivals = scores[list(dict.fromkeys([*pairs["a"], *pairs["b"]]))]
+    first = rivals.index[rivals == (rivals.min() if is_lower_better else rivals.max())]
+    if len(first) > 1:
+        return f"No single winner on {on}: {wording.listed(first)} tie for first place"
     found = pairs["significant"].sum()
     return f"No single winner on {on}: a difference in {found} of {len(pairs)} pairs"
 

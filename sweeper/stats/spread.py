@@ -103,4 +103,5 @@ def _prior(spreads: Sequence[Spread], most: float) -> Spread:
     freedom = most
     if unexplained > scatter(most):
         freedom = scipy.optimize.brentq(lambda guess: scatter(guess) - unexplained, 1e-3, most)
-    return Spread(math.exp(fmean(logs) + bias(freedom)), freedom)
+    # Variances that are closer than chance would have them make the logarithms' mean too high.
+    return Spread(min(math.exp(fmean(logs) + bias(freedom)), pooled(spreads).variance), freedom)

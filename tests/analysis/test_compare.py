@@ -126,7 +126,7 @@ def test_ties_for_first_place_are_mentioned():
     comparison = compare(study.snapshot())
     assert any("2 configs of a tied for first place" in each for each in comparison.sentences)
     assert "they tie" in comparison.pairs["sentence"][0]
-    assert answer(comparison).startswith("a and b tie for first place")
+    assert answer(comparison).endswith("a and b tie for first place")
 
 
 def test_without_confirmations_the_repeats_are_used_and_flagged():

@@ -26,7 +26,7 @@ HIGH, LOW = [0.90, 0.91, 0.92], [0.70, 0.72, 0.71]
         ({"a": HIGH, "b": HIGH}, "No difference detected"),
         ({"a": [0.9], "b": [0.1]}, "No verdict"),
         ({"a": HIGH, "b": LOW, "c": [0.1]}, "No single winner"),
-        ({"a": [0.2, 0.9], "b": [0.1, 0.2]}, "No verdict: there are too few seeds"),
+        ({"a": [0.2, 0.9], "b": [0.1, 0.2]}, "No verdict: there are too few trials"),
         ({"a": HIGH, "b": []}, "a scores 91.00%"),
     ],
 )

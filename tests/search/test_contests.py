@@ -93,7 +93,7 @@ def test_a_margin_adds_the_same_seeds_to_all_however_the_sweep_is_cut_up(tmp_pat
 
 @pytest.mark.parametrize("stop_after", [None, 14, 22])
 def test_a_margin_adds_searches_where_their_luck_is_the_doubt(tmp_path, stop_after):
-    margin = "search={trials: 3, margin: 0.2, max_searches: 4}"
+    margin = "search={trials: 3, margin: 0.1, max_searches: 4}"
     play(tmp_path / "cut", margin, slots=3, stop_after=stop_after)
     cut, straight = play(tmp_path / "cut", margin, slots=2)[0], play(tmp_path / "whole", margin)[0]
     assert seeds(cut) == seeds(straight)
