@@ -14,7 +14,7 @@ _LEARNING = {name for name, sampler in SAMPLERS.items() if sampler.learns}
 
 
 def cautions(judge: Judge, where: Where | None) -> Iterator[str]:
-    header, search = judge.snapshot.header, judge.sweep.search
+    header = judge.snapshot.header
     if header.state != "finished":
         yield f"The sweep is not finished ({header.state}), so its winners may change."
     if count := len(header.extensions):
@@ -25,7 +25,7 @@ def cautions(judge: Judge, where: Where | None) -> Iterator[str]:
             "final spec again under a new name and `search.seed`."
         )
     unconfirmed = any(each.winner and not each.seeds for each in judge.evidence.values())
-    if where and search.confirm and unconfirmed:
+    if where and unconfirmed:
         yield (
             "Only an arm's overall winner is confirmed. To measure the best config with "
             f"{wording.settings(where)}, vary that option in a new sweep."
@@ -59,7 +59,8 @@ def notes(judge: Judge) -> Iterator[str]:
             "Arms are compared at each value of a varied option that both have, and otherwise at "
             "the option's first value."
         )
-    if sweep.search.design == "one_at_a_time" and any(len(o) > 1 for o in sweep.varied.values()):
+    in_turn = (each for each in rules if each.search.design == "one_at_a_time")
+    if any(len(options) > 1 for each in in_turn for options in each.varied.values()):
         yield (
             "Each effect is measured with the other varied options at their first values. Whether "
             "it holds at their other values was not tested; `search.design: full` would tell."

@@ -8,7 +8,7 @@ from sweeper.errors import InputError
 from sweeper.options import Options
 from sweeper.spec.arms import check_training, resolve_arm
 from sweeper.spec.configs import Configs
-from sweeper.spec.contestants import expand, varied_axes
+from sweeper.spec.contestants import expand_all, varied_axes
 from sweeper.spec.limits import check_limits
 from sweeper.spec.search_defaults import settle_search
 from sweeper.spec.search_options import Search
@@ -50,9 +50,7 @@ def resolve(written: Mapping[str, Any]) -> Sweep:
     }
     varied = {arm: axes for arm in arms if (axes := varied_axes(arms[arm]))}
     search = settle_search(spec.search, objectives, arms.values(), varies=bool(varied))
-    contestants: dict[str, Arm] = {}
-    for arm_name, arm in arms.items():
-        contestants |= expand(arm_name, arm, search.design)
+    contestants = expand_all(arms, search.design)
     sweep = Sweep(
         name=name,
         data=data_options.model_dump(mode="json"),

@@ -52,7 +52,7 @@ def unmatched_accuracy(snapshot: Snapshot) -> Iterator[str]:
         # In a grid the losers are results too: each is shown as a change from the base.
         short = [
             wording.settings(config.first.point)
-            for config in (snapshot.candidates if snapshot.sweep.search.runs_in_full else ())
+            for config in (snapshot.candidates if snapshot.rules(arm).search.runs_in_full else ())
             if config.first.arm == arm
             and config is not evidence.winner
             and any(trial.metrics.get(_REACHED_STOP) == 0 for trial in config.search)
