@@ -107,6 +107,11 @@ def _check_same_images(one: Snapshot, other: Snapshot, metric: str) -> None:
             "compared. Give both the same canvas, shift, score_size and options of that set, and "
             "see whether one left out copies of its training images."
         )
+    if digests[0].keys() & one.header.changed_images({}, other.header.shift_traces):
+        raise InputError(
+            f"{both} were not scored on the same images for {metric}: the function that makes "
+            "them was edited in between. Run the earlier one with `--retrain-changed`."
+        )
 
 
 def _entries(suite: Suite, name: str) -> Iterator[Any]:

@@ -23,6 +23,7 @@ from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.trial.rescoring import check_unrecorded_models
 from sweeper.trial.scoring import CLEAN
+from sweeper.trial.sweep_data import load_for
 
 
 def prepare(
@@ -38,7 +39,7 @@ def prepare(
     counted = set(workspace.trials)
     if workspace.all_trials:
         check_resumable(workspace.snapshot({}), sweep, on_edit)
-    data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder)
+    data = load_for(sweep, workspace.header if workspace.all_trials else None, data_folder)
     if counted and data.fingerprint == workspace.header.fingerprint:
         check_unrecorded_models(workspace, data.scored[CLEAN])
     details |= {

@@ -12,6 +12,7 @@ from sweeper.runtime.edits import OnEdit, after_edits
 from sweeper.runtime.resuming import check_resumable, resolve_in
 from sweeper.spec.document import Written
 from sweeper.spec.sweep import Sweep
+from sweeper.trial.sweep_data import load_for
 
 
 def preflight(
@@ -27,7 +28,7 @@ def preflight(
     if stored and stored.has_begun:
         check_resumable(stored, sweep, on_edit)
     if _has_all_files(options, downloads.data_folder(data_folder)):
-        data = datasets.load(options, data_folder)
+        data = load_for(sweep, stored.header if stored and stored.has_begun else None, data_folder)
         images = {"fingerprint": data.fingerprint, "shift_traces": shift_traces(data.scored)}
         if stored and stored.has_begun:
             after_edits(stored, sweep, on_edit, **images)

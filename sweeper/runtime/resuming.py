@@ -15,10 +15,11 @@ from sweeper.spec.idle_settings import idle_settings
 from sweeper.spec.inheritance import resolve_again
 from sweeper.spec.rerun import check_continues, covers
 from sweeper.spec.resolve import resolve
-from sweeper.spec.space import Arm
+from sweeper.spec.space import Arm, arm_of
 from sweeper.spec.sweep import Sweep, check_name
 from sweeper.spec.user_code import references_in
 from sweeper.spec.weight_files import check_unchanged
+from sweeper.trial.rehearsal import refuse_spoilt_arms
 
 _CONFIGS_REBUILT = 20
 
@@ -39,6 +40,7 @@ def resolve_in(
         if sweep.fast_kernels != stored.header.sweep.fast_kernels:
             state = "off" if sweep.fast_kernels else "on"
             notify(f"{sweep.name!r} keeps the fast kernels {state}, as it began.")
+    refuse_spoilt_arms(sweep, begun={arm_of(t.arm) for t in stored.trials} if stored else ())
     for setting in idle_settings(written, sweep):
         notify(f"Warning: {setting}")
     return sweep

@@ -23,6 +23,7 @@ from sweeper.trial.gradient_checks import check_attacks, check_transfer
 from sweeper.trial.machine import has_usable_gpu
 from sweeper.trial.process import place, switches_of
 from sweeper.trial.scoring import CLEAN, Diverged, figures, pack_predictions, score
+from sweeper.trial.sweep_data import load_for
 from sweeper.trial.trained_code import as_it_trained
 from sweeper.trial.transfer import transfers
 from sweeper.trial.weights import load_model
@@ -51,16 +52,17 @@ def score_kept_models(
     check_trusted(stored | {sweep.arms[trial.arm].model for trial in kept}, trust_code)
     trained = as_it_trained(workspace.snapshot({}), kept, trust_code, as_trained)
     options = datasets.DataOptions.parse(sweep.data | {"score": needed, "curves": []}, "data")
-    own = datasets.DataOptions.parse(sweep.data)
-    if datasets.load(own, data_folder).fingerprint != header.fingerprint:
-        raise InputError(f"data: the files differ from those that {sweep.name!r} was trained on.")
-
     later = [e for e in options.model_dump(mode="json")["score"] if e not in sweep.data["score"]]
     for each in later:
         _check_name_is_free(sweep, each)
+    loaded = load_for(sweep, header, data_folder, later)
+    if loaded.fingerprint != header.fingerprint:
+        raise InputError(f"data: the files differ from those that {sweep.name!r} was trained on.")
+    names = {"clean", *options.singles()}
+    loaded = replace(loaded, scored={m: s for m, s in loaded.scored.items() if set_of(m) in names})
+
     on_gpu = sweep.resources.gpu not in (0, "none") and has_usable_gpu()
     device = torch.device("cuda" if on_gpu else "cpu")
-    loaded = datasets.load(options, data_folder)
     digests, sets = image_digests(loaded), loaded.to(device).scored
     check_unrecorded_models(workspace, sets[CLEAN])
     traces = shift_traces(loaded.scored)

@@ -5,7 +5,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from sweeper import data as datasets
 from sweeper.data.digests import image_digests
 from sweeper.data.shifts.own_function import shift_traces
 from sweeper.errors import InputError
@@ -13,6 +12,7 @@ from sweeper.models.model import Model
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.user_code import check_trusted, references_in
 from sweeper.trial.scoring import in_batches_that_fit
+from sweeper.trial.sweep_data import load_for
 
 
 def scored_images(
@@ -22,14 +22,10 @@ def scored_images(
     header, sweep = snapshot.header, snapshot.sweep
     later = [] if metric in sweep.metrics else sweep.later_sets
     check_trusted(references_in([sweep.data, *later]), trust_code)
-    data = datasets.load(datasets.DataOptions.parse(sweep.data), folder)
-    is_same = data.fingerprint == header.fingerprint
-    if later:
-        entries = [*sweep.data["score"], *later]
-        data = datasets.load(datasets.DataOptions.parse(sweep.data | {"score": entries}), folder)
+    data = load_for(sweep, header, folder, later)
     scored = data.scored[metric]
     changed = header.changed_images(image_digests(data), shift_traces({metric: scored}))
-    if not is_same or metric in changed:
+    if data.fingerprint != header.fingerprint or metric in changed:
         raise InputError(
             f"data: these files don't give the images that {sweep.name!r} was scored on for "
             f"{metric}. Give the folder that the sweep read as `data`, and undo any edit to the "

@@ -143,7 +143,54 @@ def test_a_shift_is_judged_by_its_images():
     edit("mine.py", "roll(1", "roll(-1")
     with pytest.raises(InputError, match="the images of mine:moved differ"):
         run(written)
+    run(written | {"name": "other"})
+    with pytest.raises(InputError, match="the function that makes them was edited"):
+        combine([stored(), stored("other")], "test/moved")
     assert run(written, retrain_changed=True) == ["a-1", "b-1"] == run(written)
+    assert combine([stored(), stored("other")], "test/moved")
+
+
+LOADER = """
+import torch
+def sets(copies=0):
+    images = torch.rand(120, 1, 28, 28, generator=torch.Generator().manual_seed(0))
+    images[100 : 100 + copies] = images[:copies]
+    pairs = list(zip(images * 1.0, [0, 1] * 60))
+    return {"train": pairs[:80], "val": pairs[80:100], "test": pairs[100:]}
+def leaky():
+    return sets(4)["test"]
+"""
+
+
+def test_a_loader_is_kept_and_judged_by_its_images():
+    Path("loader.py").write_text(LOADER)
+    written = spec() | {"data": {"train": {"set": "loader:sets"}, "score": [], "shift": 0}}
+    run(written)
+    assert [path.read_text() for path in Path("runs").glob("sweeps/s/code/*/loader.py")] == [LOADER]
+    edit("loader.py", "images * 1.0", "images")
+    assert run(written) == ["a-0", "b-0"]
+    edit("loader.py", "[0, 1]", "[1, 0]")
+    with pytest.raises(InputError, match="the images of loader:sets differ"):
+        run(written)
+    assert run(written, retrain_changed=True) == ["a-1", "b-1"]
+
+    said = []
+    with open_stored(Path("runs"), "s", print) as workspace:
+        entry = {"name": "leaky", "path": "loader:leaky"}
+        score_kept_models(workspace, entry, None, True, said.append)
+    [warning] = [each for each in stored().header.data_warnings if "leaky" in each and "4" in each]
+    assert f"Warning: {warning}" in said
+    run(written)
+    assert warning in stored().header.data_warnings
+
+
+@pytest.mark.parametrize(("gpu", "is_usable"), [(0, True), ("auto", False)])
+def test_further_scores_take_no_gpu_that_is_unwanted_or_unusable(monkeypatch, gpu, is_usable):
+    run(spec() | {"resources": {"gpu": gpu}})
+    monkeypatch.setattr("sweeper.trial.rescoring.has_usable_gpu", lambda: is_usable)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    with open_stored(Path("runs"), "s", print) as workspace:
+        assert "val/rotated" in score_kept_models(workspace, "rotated", None, True, print)
 
 
 def test_an_edit_between_two_sweeps_is_named_where_their_arms_share_that_code():
