@@ -176,3 +176,20 @@ def test_a_sweep_does_not_go_on_once_its_labels_mean_other_classes(roots, mine):
     night.class_to_idx = BACKWARDS
     with pytest.raises(InputError, match="labels of test/own have changed"):
         load_for(sweep, header, None)
+
+
+@pytest.mark.parametrize("names", [np.array(list("abcdefghijkl")), np.arange(12).astype(str)])
+def test_bare_numbers_that_the_images_contradict_are_refused(names, mine, npz, loaded):
+    labels = np.arange(180) % 12
+    bars = np.random.RandomState(0).randint(40, size=(180, 12, 12), dtype=np.uint8)
+    bars[np.arange(180), labels] = 255
+    train = npz(x=bars[:120], y=names[labels[:120]])
+
+    def scored(given):
+        return loaded(train=train, score=[{"path": mine(Pictures(bars[120:], given))}]).scored
+
+    assert scored(labels[120:])["test/own"].labels.flatten().tolist() == labels[120:].tolist()
+    as_text_sorts = np.argsort(np.argsort(np.arange(12).astype(str)))[labels[120:]]
+    with pytest.raises(InputError, match="number its classes unlike the training set"):
+        scored(as_text_sorts)
+    assert len(scored(names[as_text_sorts])["test/own"]) == 60

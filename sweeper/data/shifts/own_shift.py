@@ -12,6 +12,7 @@ from sweeper.data.scored_set import ScoredSet
 from sweeper.data.shifts.shift import Scene, Shift
 from sweeper.data.sources.custom.contents import UNSPLIT, PathAsTyped, Reading
 from sweeper.data.sources.custom.doubts import unequal_objects
+from sweeper.data.sources.custom.misnumbered import check_numbers
 from sweeper.data.sources.custom.opening import open_datasets
 from sweeper.data.sources.custom.own_images import as_objects, local_paths, read_contents
 from sweeper.own_code import is_well_formed
@@ -59,6 +60,9 @@ class OwnShift(Shift, Reading):
                 )
             channels, numbers = scene.pool.images.shape[1], scene.copies.splits.class_numbers
             objects = as_objects(labelled, scene.class_names, numbers, scene.canvas, channels)
+            if self.name not in scene.copies.unchecked:
+                train = scene.copies.splits.train
+                check_numbers(labelled.numbering, objects, train, scene.class_names)
         if options.size not in (None, scene.copies.side):
             options = options.model_copy(update={"size": scene.copies.side})
             as_trained = read_contents(path, options, split=scene.split).scored(scene.split)

@@ -14,7 +14,7 @@ from sweeper.errors import suggest
 
 MERGED = " or "
 """Joins the names of classes that have one number."""
-_NAME_THEM = (
+NAME_THEM = (
     "Give its labels as the classes' names, in text, or give the Dataset a `class_to_idx` that "
     "fits the labels that it returns"
 )
@@ -78,7 +78,7 @@ def numbered(
     Labels that are text have no `numbering`.
     """
     distinct, rows = np.unique(labels, return_inverse=True)
-    given, has_words = distinct.tolist(), not _are_numbers(map(_meaning, names))
+    given, has_words = distinct.tolist(), are_words(names)
     if numbering and numbering.basis == "declared":
         given, numbering = [numbering.names[label] for label in given], None
     readings = [_positions(given, names)]
@@ -113,7 +113,7 @@ def _settled(
         at = next(at for at in range(len(given)) if one[at] != other[at])
         raise ValueError(
             f"its label {given[at]} may mean the training set's class {names[one[at]]!r} or "
-            f"{names[other[at]]!r}, as the two may number their classes differently. {_NAME_THEM}"
+            f"{names[other[at]]!r}, as the two may number their classes differently. {NAME_THEM}"
         )
     # A Dataset that lacks a class numbers the others without a gap.
     may_be_renumbered = numbering.basis != "saved" and (has_words or numbering.names)
@@ -121,7 +121,7 @@ def _settled(
     if may_be_renumbered and is_gapless and len(given) < len(names) and possible and not by_name:
         raise ValueError(
             f"it has only the labels up to {len(given) - 1}, and nothing says which of the "
-            f"training set's {len(names)} classes they are. {_NAME_THEM}"
+            f"training set's {len(names)} classes they are. {NAME_THEM}"
         )
     return possible
 
@@ -131,6 +131,10 @@ def _positions(wanted: list[str], names: Sequence[str]) -> tuple[int, ...]:
     found = find_classes(wanted, names)
     positions = tuple(at for name in wanted if (at := found[name]) is not None)
     return positions if len(positions) == len(wanted) else ()
+
+
+def are_words(names: Iterable[str]) -> bool:
+    return not _are_numbers(map(_meaning, names))
 
 
 def _meaning(name: str) -> str:
