@@ -16,8 +16,8 @@ class Optimizer(NamedTuple):
 
 def is_optimizer(value: object) -> bool:
     """Some wrappers, such as the schedule-free one, don't derive from torch's class."""
-    needed = ("param_groups", "step", "state_dict", "load_state_dict")
-    return not isinstance(value, type) and all(hasattr(value, name) for name in needed)
+    needed = ("param_groups", "state_dict", "load_state_dict")
+    return hasattr(type(value), "step") and all(hasattr(value, name) for name in needed)
 
 
 OPTIMIZERS = {

@@ -120,11 +120,14 @@ def _with_modes(optimizer: Optimizer) -> list[Any]:
 
 def _takes_closure(optimizer: Optimizer) -> bool:
     """Even an optional one may be needed, as in SAM. Only torch's own are known to do without."""
-    parameters = inspect.signature(optimizer.step).parameters
-    if "closure" not in parameters:
-        return False
-    is_torchs = optimizer.step.__module__.startswith("torch.optim.")
-    return not is_torchs or parameters["closure"].default is inspect.Parameter.empty
+    for each in nested(optimizer):
+        parameters = inspect.signature(each.step).parameters
+        if closure := parameters.get("closure"):
+            is_torchs = each.step.__module__.startswith("torch.optim.")
+            return not is_torchs or closure.default is closure.empty
+        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
+            break  # Otherwise it passes its keywords on.
+    return False
 
 
 def _closure(

@@ -45,7 +45,7 @@ class Packer:
             return ["generator", self.described((str(value.device), value.get_state()))]
         if type(value) is random.Random:
             return ["random", self.described(value.getstate())]
-        if isinstance(getattr(value, "bit_generator", None), np.random.PCG64):
+        if isinstance(value, np.random.Generator) and type(value.bit_generator) is np.random.PCG64:
             return ["default_rng", self.described(value.bit_generator.state)]
         for kind, container in _CONTAINERS.items():
             if isinstance(value, container):

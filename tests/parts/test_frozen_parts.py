@@ -1,13 +1,16 @@
 """Parts that are frozen, unfrozen or in eval mode, and state that no optimiser trains."""
 
 import copy
+from contextlib import ExitStack
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._subclasses import FakeTensorMode
 
 from sweeper.data.adversary import margin, slope
 from sweeper.errors import InputError
@@ -42,10 +45,15 @@ class Tuned(nn.Module):
         layers = nn.Conv2d(1, 2, 7, 7), nn.BatchNorm2d(2), nn.Dropout(), nn.Flatten()
         self.body, self.head, self.cut = nn.Sequential(*layers), nn.Linear(32, 10), cut
         self.body.requires_grad_(not frozen)
-        {"body": self.body, "norm": self.body[1], "all": self, "none": nn.ReLU()}[resting].eval()
+        parts = {"body": self.body, "norm": self.body[1], "layers": self.body[:], "all": self}
+        parts.get(resting, nn.ReLU()).eval()
 
     def forward(self, images):
         return self.head(CUTS[self.cut](self.body, images))
+
+
+class Settings(dict):
+    __getattr__ = dict.__getitem__
 
 
 class Thinning(Tuned):
@@ -53,7 +61,7 @@ class Thinning(Tuned):
 
     def __init__(self):
         super().__init__()
-        self.calls = 0
+        self.calls, self.settings = 0, Settings(draws=np.random.default_rng(0))
         self.register_buffer("kept", torch.ones(32, dtype=torch.bool))
         self.register_buffer("mask", torch.ones(32))
         self.register_buffer("seen", torch.tensor(0))
@@ -62,6 +70,7 @@ class Thinning(Tuned):
         if self.training:
             self.calls += 1
             self.seen += 1
+            images = images * self.settings.draws.random()
             if self.calls == 2:
                 self.kept[8:], self.mask[:2] = False, 0
                 self.body.requires_grad_(True)
@@ -167,6 +176,7 @@ def test_a_frozen_part_in_eval_mode_stays_as_it_is(options, training):
     [
         ({"frozen": False, "resting": "all"}, True),
         ({"frozen": False, "resting": "body"}, True),
+        ({"frozen": False, "resting": "layers"}, True),
         ({"frozen": True, "resting": "none"}, True),
         ({"frozen": False, "resting": "norm"}, False),
     ],
@@ -253,6 +263,19 @@ def test_a_binary_loss_keeps_the_gradient_of_a_sure_mistake():
         loss = nn.BCELoss()(logits.sigmoid(), torch.zeros(1))
     loss.backward()
     assert loss.item() == pytest.approx(9, 1e-3) and logits.grad.item() == pytest.approx(1, 1e-2)
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs a build of torch with CUDA")
+def test_cudas_autocast_takes_a_binary_loss():
+    """Fake tensors go through the real autocast, without a card."""
+    with FakeTensorMode(), ExitStack() as undo:
+        undo.callback(torch.set_autocast_enabled, "cuda", False)
+        torch.set_autocast_enabled("cuda", True)
+        shares = torch.empty(3, device="cuda")
+        with pytest.raises(RuntimeError, match="unsafe to autocast"):
+            F.binary_cross_entropy(shares, shares)
+        with FullBinaryLoss():
+            assert F.binary_cross_entropy(shares.bfloat16(), shares).dtype == torch.float32
 
 
 @needs_gpu

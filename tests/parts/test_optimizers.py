@@ -68,6 +68,17 @@ class Curved(torch.optim.SGD):
         super().step()
 
 
+class Forwards:
+    def __init__(self, parameters, lr):
+        self.inner = Uphill(parameters, lr)
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+    def step(self, *arguments, **keywords):
+        return self.inner.step(*arguments, **keywords)
+
+
 def lookahead(parameters, lr):
     return timm.optim.Lookahead(torch.optim.Adam(parameters, lr), k=2)
 
@@ -110,6 +121,7 @@ LOOPS = {
     f"{__name__}:lookahead": once,
     "timm.optim:Lion": once,
     f"{__name__}:Uphill": before_and_within,
+    f"{__name__}:Forwards": before_and_within,
     f"{__name__}:AsksFirst": within,
     f"{__name__}:lbfgs": within,
     "timm.optim:Adahessian": with_graph,

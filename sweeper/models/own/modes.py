@@ -20,10 +20,16 @@ class KeptModes:
         self._module = module
         self._resting = [part for part in module.modules() if not part.training]
         self._decided_by_class: list[nn.Module] = []
+        # Layers that were taken from a model in eval mode come with its convolutions in that mode.
+        is_borrowed = any(
+            weight.requires_grad and weight.dim() > 1
+            for part in self._resting
+            for weight in part.parameters(recurse=False)
+        )
         self._singled_out = [
             layer
             for parent in module.modules()
-            for layer in (parent.children() if parent.training else ())
+            for layer in (parent.children() if parent.training and not is_borrowed else ())
             if not (layer.training or _is_frozen(layer) or any(True for _ in layer.children()))
         ]
 
