@@ -9,6 +9,7 @@ from functools import cache
 
 import torch
 
+from sweeper.layers.kernels.switch import fast_kernels
 from sweeper.models.model import Model
 from sweeper.own_code import import_reference, is_reference
 from sweeper.own_code.switches import Switches, kept_apart, make_cudnn_exact, switch_as_set_by
@@ -40,7 +41,7 @@ def switches_of(
     """
     values = sweep.arms[arm].values(point)
     names = [sweep.arms[arm].model, *(values.get(f"training.{kind}") for kind in PARTS)]
-    with kept_apart(own):
+    with fast_kernels(sweep.fast_kernels), kept_apart(own):
         for reference in () if own else filter(is_reference, names):
             import_reference(reference)
             switch_as_set_by(reference)

@@ -13,6 +13,7 @@ def graphs_on_the_cpu(monkeypatch):
     monkeypatch.setitem(GRAPHS, "cpu", RecordedGraph)
     # So that the CPU takes the plain forms of the layers, as a GPU does.
     monkeypatch.setattr(switch, "_ARE_ON", False)
+    monkeypatch.setenv("SWEEPER_FAST_KERNELS", "off")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # on tensors this small, threads only wait for each other
     yield
