@@ -11,7 +11,6 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from importlib.machinery import SourceFileLoader
-from importlib.util import resolve_name
 from itertools import accumulate
 from operator import attrgetter
 from types import ModuleType
@@ -134,12 +133,14 @@ def switch_as_set_by(reference: str) -> None:
 
 @contextmanager
 def noting_switches(name: str) -> Iterator[None]:
-    """Inside `kept_apart`: what the block sets from the usual state on goes by this name."""
+    """Inside `kept_apart`: notes what a module sets, whichever file happens to import it first."""
     before = _read()
     _write(_usual.get() or before)
+    _set_again(_packages(name.rpartition(".")[0]))
+    start = _read()
     try:
         yield
-        _remember(name, switched())
+        _remember(name, _changes(start))
     finally:
         _write(before)
     _set_again([name])
@@ -177,7 +178,7 @@ def _watching_imports() -> Iterator[None]:
     ) -> ModuleType:
         module = load(name, globals, locals, fromlist, level)
         if _SET_BY and _usual.get() is not None:
-            name = resolve_name("." * level + name, globals["__package__"]) if level else name
+            name = module.__name__ if level else name
             _set_again([*_packages(name), *(f"{name}.{each}" for each in fromlist or ())])
         return module
 

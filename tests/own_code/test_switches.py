@@ -138,7 +138,8 @@ def test_a_shared_module_sets_its_switch_for_every_file_that_imports_it(write, d
     }
     others = {
         "h": write("kit/sibling"),
-        "i": write("overriding", top=f"import shared\n{BENCHMARK} = False"),
+        "i": write("whole/three", top=f"{BENCHMARK} = False"),
+        "j": write("overriding", top=f"import shared\n{BENCHMARK} = False"),
     }
     sweep = resolve(spec(dict([*(setters | others).items()][::order])))
     assert {arm: set(steps(sweep, arm, digits)) for arm in sweep.arms} == {
