@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from sweeper.errors import UnbuildableError
+from sweeper.errors import InputError, UnbuildableError
 from sweeper.record.trials import Trial
 from sweeper.spec.space import Choice, Range, Varied, arm_of, distinct
 from sweeper.spec.sweep import Sweep
@@ -28,7 +28,8 @@ def ablation_spec(sweep: Sweep, trial: Trial) -> dict[str, Any]:
     }
     # A user's model is trusted only where it is exported too.
     if trial.has_weights or not arm.is_users_own:
-        offered = _real_changes(sweep, trial, offered)
+        with suppress(InputError):  # Its file may be gone, or broken by an edit.
+            offered = _real_changes(sweep, trial, offered)
     axes: dict[str, Choice | Range] = {
         key: Varied(values=values) for key, values in offered.items() if values[1:]
     }
@@ -59,6 +60,7 @@ def _real_changes(
 
     unlimited = sweep.search.model_copy(update={"max_params": None})
     configs = Configs(sweep.model_copy(update={"search": unlimited}), trial.arm)
+    configs.costs(trial.point)
     kept: dict[str, dict[str, Any]] = {key: {} for key in offered}
     for key, values in offered.items():
         for value in values:
