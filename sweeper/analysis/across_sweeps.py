@@ -13,7 +13,7 @@ from sweeper.metrics import is_scored, split_of, subject_of
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec import wording
-from sweeper.suite import Entry, Suite
+from sweeper.suite import Suite
 
 
 def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot, str]:
@@ -65,7 +65,7 @@ def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot
     return Snapshot(header, trials, fetch, origins=origins), metric
 
 
-def _further_sets(first: Snapshot, others: Sequence[Snapshot]) -> dict[str, Entry]:
+def _further_sets(first: Snapshot, others: Sequence[Snapshot]) -> dict[str, dict]:
     """Every set beyond the first spec's, since the audit warns only of sets that it knows."""
     sets = dict(first.header.extra_sets)
     for sweep in (each.sweep for each in others):

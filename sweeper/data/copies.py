@@ -125,7 +125,7 @@ def _hashes(images: Tensor, train: Tensor) -> np.ndarray:
 
 def _hashes_of_ink(images: np.ndarray, side: int) -> np.ndarray:
     """Of what lies inside the black margins, and of where it would lie on a square of `side`."""
-    inked, shape = images.any(axis=1), np.array(images.shape[2:])
+    inked, shape = images.max(axis=1) > 0, np.array(images.shape[2:])
     lines = inked.any(axis=2), inked.any(axis=1)
     start = np.stack([each.argmax(axis=1) for each in lines], axis=1)
     end = shape - np.stack([each[:, ::-1].argmax(axis=1) for each in lines], axis=1)

@@ -58,7 +58,7 @@ class LabelWatch:
                 folders = _of_folders(own, table)
                 if "target_transform" in own and (folders or own["target_transform"]):
                     hook = self._hook(folders or table, own["target_transform"])
-                    stack.enter_context(patch.dict(own, target_transform=hook))
+                    stack.enter_context(patch.object(part, "target_transform", hook))
             for kind in {type(part) for part, _ in self._named.values()}:
                 stack.enter_context(patch.object(kind, "__getitem__", self._getter(kind)))
             yield
