@@ -18,8 +18,8 @@ from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import Trial
 
 BUDGETS = (4, 8, 20, 50)
-SWEEPS = {"qmc": 200, "random": 200, "tpe": 100, "gp": 20}
-"""For each table and budget. A sampler that learns takes far longer to replay."""
+SWEEPS = {"qmc": [200] * 4, "random": [200] * 4, "tpe": [100] * 4, "gp": [30, 30, 10, 6]}
+"""For each table, by budget. A sampler that learns takes far longer to replay."""
 Rows = Iterator[list[Any]]
 
 
@@ -77,8 +77,8 @@ _MEASURES = ["An arm", "A difference", "Seeds alone", "Identical arms differ", "
 def samplers(bench: Bench, names: list[str]) -> Rows:
     yield ["Sampler", "Trials", *_MEASURES]
     for sampler in names:
-        for trials in BUDGETS:
-            row = _row(bench, SWEEPS[sampler], sampler=sampler, trials=trials, searches=1)
+        for trials, count in zip(BUDGETS, SWEEPS[sampler], strict=True):
+            row = _row(bench, count, sampler=sampler, trials=trials, searches=1)
             yield [f"`{sampler}`", trials, *row]
 
 
@@ -86,7 +86,7 @@ def searches(bench: Bench, names: list[str]) -> Rows:
     """Widths are against those of one search by `qmc`, on the median table."""
 
     def widths(**search: Any) -> tuple[list[dict[str, float]], list[float]]:
-        found = [scoring.coverage(t, bench.sweeps(t, 60, **search)) for t in bench.tables]
+        found = [scoring.coverage(t, bench.sweeps(t, 40, **search)) for t in bench.tables]
         return found, [each["width"] for each in found]
 
     yield ["Sampler", "Searches of 8 trials", *_MEASURES[:2], "Width"]
@@ -104,7 +104,7 @@ def pruning(bench: Bench, names: list[str]) -> Rows:
     for table, trials in ((own_table("wide"), 20), (own_table("narrow"), 12)):
         for sampler, pruner in (("qmc", "asha"), ("qmc", "median"), ("tpe", "asha")):
             search = {"sampler": sampler, "trials": trials, "pruner": pruner}
-            sweeps = bench.sweeps(table, SWEEPS[sampler], halves=False, **search)
+            sweeps = bench.sweeps(table, 100, halves=False, **search)
             found, false = scoring.coverage(table, sweeps), scoring.share_with_a_difference(sweeps)
             shares = (f"{share:.1%}" for share in (found["arm"], found["pair"], false))
             yield [f"`{table.name}`", f"`{sampler}`", f"`{pruner}`", trials, *shares]
@@ -113,7 +113,7 @@ def pruning(bench: Bench, names: list[str]) -> Rows:
 def twelve_arms(bench: Bench, names: list[str]) -> Rows:
     yield ["Table", "Contests of twelve identical arms in which any pair differs"]
     for table in bench.tables:
-        sweeps = bench.sweeps(table, SWEEPS["qmc"], sampler="qmc", trials=20, searches=1)
+        sweeps = bench.sweeps(table, 200, sampler="qmc", trials=20, searches=1)
         yield [table.name, f"{scoring.share_with_a_difference(sweeps, rivals=12):.1%}"]
 
 
@@ -148,7 +148,7 @@ if __name__ == "__main__":
     parser.add_argument("tables", type=Path, help="a folder of .npz tables")
     parser.add_argument("--part", choices=PARTS, action="append")
     parser.add_argument("--sampler", choices=SWEEPS, action="append")
-    parser.add_argument("--sweeps", type=int, default=max(SWEEPS.values()), help="at most")
+    parser.add_argument("--sweeps", type=int, default=200, help="at most")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the searches for next time")
     given = parser.parse_args()
     torch.set_num_threads(1)
