@@ -44,12 +44,12 @@ def _attention(kind: str) -> _Access:
 
 
 def _autocast(device: str) -> dict[str, _Access]:
-    pairs = {
+    pairs: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
         "enabled": (torch.is_autocast_enabled, torch.set_autocast_enabled),
         "dtype": (torch.get_autocast_dtype, torch.set_autocast_dtype),
     }
     return {
-        f"autocast.{device}.{name}": (partial(read, device), partial(write, device))  # type: ignore[arg-type]
+        f"autocast.{device}.{name}": (partial(read, device), partial(write, device))
         for name, (read, write) in pairs.items()
     }
 
