@@ -24,7 +24,7 @@ def cautions(judge: Judge, where: Where | None) -> Iterator[str]:
             "No interval allows for that, so report it or, if test scores prompted it, run the "
             "final spec again under a new name and `search.seed`."
         )
-    unconfirmed = any(each.winner and not each.seeds for each in judge.evidence.values())
+    unconfirmed = any(not s.seeds for each in judge.evidence.values() for s in each.searches)
     if where and unconfirmed:
         yield (
             "Only an arm's overall winner is confirmed. To measure the best config with "

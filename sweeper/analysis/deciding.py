@@ -1,7 +1,7 @@
 """The command that would probably decide what a verdict leaves open, and what it would cost."""
 
-import math
-from collections.abc import Iterator
+import shlex
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
@@ -9,11 +9,12 @@ from typing import NamedTuple
 from sweeper.analysis.judge import Judge
 from sweeper.metrics import is_accuracy
 from sweeper.own_code.importing import SESSION
+from sweeper.record.contestant_trials import gather
 from sweeper.record.precision import SEARCHES_TO_SEE_LUCK
+from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
 from sweeper.spec.contrasts import Weights
 from sweeper.spec.search_options import MOST_REPEATED, Search
-from sweeper.spec.sweep import Sweep
 from sweeper.stats.measurement import Contrast, Effort
 from sweeper.stats.planning import Goal, plan_for, reach_that_decides
 
@@ -28,30 +29,40 @@ class NextStep(NamedTuple):
     command: str
 
 
-def next_step(judge: Judge, flags: str) -> NextStep | None:
-    """`flags` tell a command where the sweep is. None where further trials would not help."""
-    undecided = list(filter(lambda weights: _can_be_decided(judge, weights), judge.asked))
-    if not undecided or judge.snapshot.header.state != "finished":
+def next_step(judge: Judge, whole: Snapshot, flags: str) -> NextStep | None:
+    """None where further trials would not help.
+
+    `whole` also has the contestants that a query left out. `flags` say where the sweep is.
+    """
+    undecided = [weights for weights in judge.asked if _can_be_decided(judge, weights)]
+    state = whole.header.state
+    if not undecided or state == "running":
         return None
+    sweeps = {sweep.name: sweep for sweep in map(whole.rules, judge.evidence)}.values()
+    if state != "finished":
+        command = _command({sweep.name: [] for sweep in sweeps}, whole, flags)
+        return NextStep("To finish the sweep first:", command)
     now = Effort(
         max(each.searches for each in judge.measured.values()),
         max(len(search.seeds) for each in judge.evidence.values() for search in each.searches),
     )
     least, margin = _to_have_intervals(judge, now), None
-    if least != now and not any(judge.interval(weights).is_known for weights in undecided):
+    if not any(judge.interval(weights).is_known for weights in undecided):
         plan, outlook = least, "would give an interval"
     else:
         plan, margin, is_enough = _plan(judge, undecided, least, _trials(judge, now))
-        if plan == now and not margin:
-            return None
         outlook = "would probably decide" if is_enough else "may still not decide"
         outlook += " this" if len(judge.asked) == 1 else " what is still open"
     if margin:
         outlook += f", if gaps below {wording.gap(margin, judge.metric)} count as equal"
-    sweeps = {sweep.name: sweep for sweep in map(judge.snapshot.rules, judge.evidence)}
-    commands = (_command(sweep, plan, margin, flags) for sweep in sweeps.values())
-    sentence = f"Giving each contestant {plan} {outlook}. {_cost(judge, plan)}:"
-    return NextStep(sentence, " && ".join(commands))
+    changes = {s.name: own for s in sweeps if (own := _changes(s.search, plan, margin))}
+    trials, seconds = _cost(whole, changes.keys(), plan)
+    if not (changes and (trials or margin)):
+        return None
+    cost = wording.counted(trials, "more trial") if trials else "no further trial"
+    cost += f", which would train for about {wording.duration(seconds)} in all" if seconds else ""
+    sentence = f"Giving each contestant {plan} {outlook}. That takes {cost}:"
+    return NextStep(sentence, _command(changes, whole, flags))
 
 
 def _can_be_decided(judge: Judge, weights: Weights) -> bool:
@@ -88,7 +99,11 @@ def _plan(
     def offers() -> Iterator[tuple[Effort, float | None, bool]]:
         yield plan, None, is_enough
         for margin in _MARGINS if known and is_accuracy(judge.metric) and not judge.margin else ():
-            goals = [Goal(weights, margin / 2) for weights in judge.asked if weights in known]
+            goals = [
+                Goal(weights, margin / 2)
+                for weights in judge.asked
+                if judge.interval(weights).is_known
+            ]
             with_margin = reaching(goals, least._replace(seeds=max(least.seeds, _USUAL_SEEDS)))
             yield with_margin[0], margin, with_margin[1]
 
@@ -107,33 +122,46 @@ def _trials(judge: Judge, plan: Effort) -> float:
     )
 
 
-def _cost(judge: Judge, plan: Effort) -> str:
+def _cost(whole: Snapshot, sweeps: Collection[str], plan: Effort) -> tuple[int, float]:
+    """The further trials, and the seconds that they would train for."""
     trials, seconds = 0, 0.0
-    for name, each in judge.evidence.items():
-        own = [trial for trial in judge.snapshot.trials if trial.arm == name]
-        searching = [trial for trial in own if trial.stage == "search"]
+    for each in gather(whole):
+        if not each.searches or whole.rules(each.arm).name not in sweeps:
+            continue
+        searching = [t for t in whole.trials if t.arm == each.arm and t.stage == "search"]
         confirmed = sum(trial.stage == "confirm" for trial in each.seeds)
-        further = (
-            (searching, (plan.searches - len(each.searches)) * len(searching) / len(each.searches)),
+        for like, count in (
+            (searching, (plan.searches / len(each.searches) - 1) * len(searching)),
             (each.complete(), plan.searches * plan.seeds - confirmed),
-        ) if each.searches else ()  # fmt: skip
-        for like, count in further:
-            trials += math.ceil(count)
-            seconds += count * fmean([t.metrics.get("cost/seconds", 0) for t in like] or [0])
-    if not trials:
-        return "That takes no further trial"
-    training = f", which would train for about {wording.duration(seconds)} in all"
-    return f"That takes {wording.counted(trials, 'more trial')}{training if seconds else ''}"
+        ):
+            trials += max(0, round(count))
+            seconds += max(0, count) * fmean(
+                [t.metrics.get("cost/seconds", 0) for t in like] or [0]
+            )
+    return trials, seconds
 
 
-def _command(sweep: Sweep, plan: Effort, margin: float | None, flags: str) -> str:
-    search = sweep.search
+def _changes(search: Search, plan: Effort, margin: float | None) -> list[str]:
     wanted = {"searches": plan.searches, "confirm": plan.seeds}
     if margin or search.margin:
         wanted["max_confirm"] = plan.seeds
     changes = [f"search.{key}={n}" for key, n in wanted.items() if n > getattr(search, key)]
-    changes += [f"search.margin={margin}"] if margin else []
-    if any(name.startswith(f"{SESSION}:") for name in sweep.user_code):
-        return f"sweeper.run({sweep.name!r}, overrides={changes}, trust_code=True)"
-    settings = "".join(f" --set {change}" for change in changes)
-    return f"sweeper run {sweep.name}{settings}{' --trust-code' * bool(sweep.user_code)}{flags}"
+    return changes + ([f"search.margin={margin}"] if margin else [])
+
+
+def _command(changes: Mapping[str, list[str]], whole: Snapshot, flags: str) -> str:
+    """For the shell or, where a notebook holds the code, for Python."""
+    code = {sweep.name: sweep.user_code for sweep in map(whole.rules, whole.sweep.arms)}
+    if any(name.startswith(f"{SESSION}:") for sweep in changes for name in code[sweep]):
+        words = shlex.split(flags)
+        places = zip(words[::2], words[1::2], strict=True)
+        keywords = "".join(f", {flag[2:].replace('-', '_')}={value!r}" for flag, value in places)
+        return "; ".join(
+            f"sweeper.run({name!r}, overrides={own}, trust_code=True{keywords})"
+            for name, own in changes.items()
+        )
+    return " && ".join(
+        f"sweeper run {name}{''.join(f' --set {change}' for change in own)}"
+        f"{' --trust-code' * bool(code[name])}{flags}"
+        for name, own in changes.items()
+    )

@@ -10,11 +10,11 @@ from sweeper.analysis.guessing import Guessing, best_guess
 from sweeper.analysis.intervals import Interval, interval_of, intervals_together, own_intervals
 from sweeper.metrics import is_accuracy
 from sweeper.record.contestant_trials import gather
-from sweeper.record.precision import measure_all
+from sweeper.record.precision import luck_of_the_pick, measure_all
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import Weights, asked
 from sweeper.stats.measurement import Contrast, sharing_variance
-from sweeper.stats.spread import NO_SPREAD
+from sweeper.stats.spread import NO_SPREAD, Spread
 
 
 class Judge:
@@ -60,6 +60,17 @@ class Judge:
         comparisons = self.comparisons if len(weights) > 1 else 1
         contrast = Contrast(weights, self._of_configs)
         return interval_of(contrast, contrast.reach(comparisons), self.metric, weights)
+
+    def rests_on_the_pick(self, weights: Weights) -> bool:
+        """Whether noise in choosing among configs that were all tried could explain a gap."""
+        picks = {name: self._picks[name] for name in weights if self._picks[name].variance}
+        with_picks = {name: replace(self.measured[name], luck=luck) for name, luck in picks.items()}
+        contrast = Contrast(weights, self.measured | with_picks)
+        return bool(picks) and contrast.reach() >= abs(contrast.estimate)
+
+    @cached_property
+    def _picks(self) -> dict[str, Spread]:
+        return {name: luck_of_the_pick(each, self.metric) for name, each in self.evidence.items()}
 
     def is_equal(self, weights: Weights) -> bool:
         """Contestants that have learned nothing are alike for a reason that settles nothing."""

@@ -30,8 +30,7 @@ def of_pair(judge: Judge, weights: Weights, over_images: Interval) -> str:
     standing = f"{a} leads by {lead}" if round(gap.estimate, 12) else "they tie"
     if gap.excludes_zero:
         sentence = _as_tuned(judge, (a, b), f"{a} is better than {b} {on}, by {lead} {interval}.")
-        if judge.is_equal(weights):
-            sentence += _still_equal(judge)
+        sentence += _still_equal(judge) if judge.is_equal(weights) else _pick(judge, weights)
         if over_images.is_known and not over_images.excludes_zero:
             sentence += " That holds on these images; another sample of them could reverse it."
     elif judge.is_equal(weights):
@@ -66,7 +65,8 @@ def of_effect(
         interval += f", on average over {wording.listed(averaged_over)}"
     signed = wording.gap(change.estimate, metric, "+")
     if change.excludes_zero:
-        sentence = f"{lead} {moves} {interval}.{_still_equal(judge) if is_equal else ''}"
+        sentence = f"{lead} {moves} {interval}."
+        sentence += _still_equal(judge) if is_equal else _pick(judge, effect.weights)
     elif is_equal:
         sentence = f"{lead} leaves {on} {_equal(judge)}: the change is {signed} {interval}."
     else:
@@ -163,6 +163,13 @@ def _equal(judge: Judge) -> str:
 
 def _still_equal(judge: Judge) -> str:
     return f" That still counts as {_equal(judge)}."
+
+
+def _pick(judge: Judge, weights: Weights) -> str:
+    return (
+        " That holds for these winners, but their runners-up were close enough to change it. "
+        "Raise search.searches to find out."
+    ) * judge.rests_on_the_pick(weights)
 
 
 def _largest_gap(interval: Interval, metric: str) -> str:

@@ -44,8 +44,8 @@ def compare(
     `flags` are what a command needs in order to find the sweep.
     """
     metric = choose_metric(snapshot, metric)
-    whole = only_arms(snapshot, arms) if arms else snapshot
-    snapshot = narrow(whole, where) if where else whole
+    whole, snapshot = snapshot, only_arms(snapshot, arms) if arms else snapshot
+    snapshot = narrow(snapshot, where) if where else snapshot
     judge, sweep = Judge(snapshot, metric, whole if where else None), snapshot.sweep
     pairs = pd.DataFrame(_pairs(judge), columns=_PAIR_COLUMNS)
     pairs, changes = pairs.astype({"significant": bool, "equal": bool}), effects(judge)
@@ -54,7 +54,9 @@ def compare(
     unmeasured = [name for name in sweep.arms if not judge.scores[name]]
     alone = unmeasured if compared else list(sweep.arms)
     training_sets = dict.fromkeys(snapshot.rules(name).training_set for name in sweep.arms)
-    step = next_step(judge, flags)
+    # Further trials would confirm each search's own winner, and not the best with these values.
+    is_tuned = any(key in arm.searched for arm in sweep.arms.values() for key in where or ())
+    step = None if is_tuned and sweep.search.confirm else next_step(judge, whole, flags)
     return Comparison(
         metric=metric,
         label=sweep.label(metric),

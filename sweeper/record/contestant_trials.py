@@ -13,6 +13,8 @@ from sweeper.spec.samplers import SAMPLERS, blind_configs
 
 Figure = Callable[[Trial], float | None]
 """A trial's score, or None if it has none."""
+_LONGEST_LEARNING = 6
+"""A longer search has more blind configs, but more of its configs lie in the crowd too."""
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,9 @@ class SearchResult:
     """Its complete configs, best first."""
     tried: int
     """With those that were pruned or lost."""
-    blind: int
-    """How many were drawn before the sampler could learn from any. The later ones crowd together
-    wherever it happened to settle, so they are no independent draws."""
+    length: int
+    """How many independent draws they are worth. A sampler that learns crowds its configs together
+    wherever it happens to settle, so only its opening blind ones count."""
     seeds: list[Trial]
     """The winner's, in any state: its confirmations or, in a sweep that has none, its repeats."""
 
@@ -106,22 +108,28 @@ def _evidence(snapshot: Snapshot, arm: str, configs: list[Candidate]) -> Evidenc
         rankings[config.first.search].append(config)
     if not rankings:
         return Evidence(arm, objective)
-    results = []
+    results, is_finished = [], snapshot.header.state == "finished"
     for index, ranking in rankings.items():
         tried = sum(config.first.search == index for config in configs)
-        blind = blind_configs(search.trials) if SAMPLERS[search.sampler].learns else tried
+        learns = SAMPLERS[search.sampler].learns
+        length = min(blind_configs(search.trials), _LONGEST_LEARNING) if learns else tried
         # Even while there are no confirmations yet: the search trial won partly by luck.
         seeds = ranking[0].confirmations or ([] if search.confirm else ranking[0].search)
-        results.append(SearchResult(ranking, tried, min(blind, tried), seeds))
+        results.append(SearchResult(ranking, tried, min(length, tried), seeds))
+    # A search that was cut short answers a question about a smaller budget.
+    longest = max(each.tried for each in results)
+    results = [each for each in results if each.tried == longest or is_finished]
     best = results[0]
     if space.is_checkpoint(best.ranking[0].first.point):
         scored = [trial for trial in best.seeds if trial.state == "complete"] or best.seeds
-        only = SearchResult(best.ranking, best.tried, best.blind, scored[:1])
+        only = SearchResult(best.ranking, best.tried, best.length, scored[:1])
         return Evidence(arm, objective, [only], is_exhausted=True, is_checkpoint=True)
     # A finished search stops short only where no other config is distinct and can be built.
-    is_short = snapshot.header.state == "finished" and best.tried < search.trials
+    is_short = is_finished and (search.runs_in_full or best.tried < search.trials)
     ran_out = is_short and (space.size < math.inf or best.tried == 1)
-    is_whole = search.runs_in_full or ran_out or best.tried >= space.size
+    is_whole = ran_out or best.tried >= (
+        snapshot.sweep.budget(arm) if search.runs_in_full else space.size
+    )
     is_fresh = search.confirm or best.ranking[0].confirmations
     return Evidence(
         arm,

@@ -23,7 +23,12 @@ from sweeper.record.contestant_trials import (
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec.contrasts import asked
-from sweeper.stats.luck import luck_carried_over, luck_of_one_search, luck_of_searches
+from sweeper.stats.luck import (
+    luck_carried_over,
+    luck_of_noisy_choice,
+    luck_of_one_search,
+    luck_of_searches,
+)
 from sweeper.stats.measurement import Contrast, Effort, Measurement, sharing_variance
 from sweeper.stats.planning import Goal, plan_for
 from sweeper.stats.spread import NO_SPREAD, Spread
@@ -55,6 +60,20 @@ def measure_figure(evidence: Evidence, figure: Figure) -> Measurement | None:
     return _measure(evidence, figure, lambda search, noise: _luck_in(search, figure))
 
 
+def luck_of_the_pick(evidence: Evidence, metric: str) -> Spread:
+    """Where one search tried every config: what noise in the objective could still have changed."""
+    noise = Spread.within([evidence.scores(evidence.objective)])
+    if not (evidence.is_exhausted and len(evidence.searches) == 1 and noise.is_known):
+        return NO_SPREAD
+    seen = in_split(metric, "val") if is_scored(metric) else metric
+    configs = [config for config in evidence.searches[0].ranking if config.has(seen)]
+    if len(configs) < 2:
+        return NO_SPREAD
+    losses = [config.loss(evidence.objective) for config in configs]
+    sd = noise.sd / math.sqrt(len(configs[0].search))
+    return luck_of_noisy_choice(losses, sd, [config.mean(seen) for config in configs])
+
+
 def measure_all(gathered: Iterable[Evidence], metric: str) -> dict[str, Measurement]:
     return {each.arm: found for each in gathered if (found := measure(each, metric))}
 
@@ -78,10 +97,12 @@ def _measure(
     if evidence.is_exhausted and len(by_config) == 1:
         return found
     between = Spread.within([means])
-    if between.is_known and not noise.is_known:
+    if between.is_known and seeds == 1:
         # With one seed for each winner, the spread between them holds that of the seeds.
         return replace(found, noise=NO_SPREAD, first_noise=None, luck=between)
     alone = [luck(search, noise) for search, _ in scored]
+    # Configs that all tie say nothing of their spread, but they differ at least as seeds do.
+    alone = [noise if each.variance == 0 else each for each in alone]
     if not between.is_known:
         return replace(found, luck=alone[0])
     return replace(found, luck=luck_of_searches(between, noise.variance / seeds, alone))
@@ -89,7 +110,7 @@ def _measure(
 
 def _luck_in(search: SearchResult, figure: Figure) -> Spread:
     scores = (figures(config.search, figure) for config in search.ranking)
-    return luck_of_one_search([fmean(each) for each in scores if each], search.tried, search.blind)
+    return luck_of_one_search([fmean(each) for each in scores if each], search.tried, search.length)
 
 
 def plan_for_margin(snapshot: Snapshot) -> Effort:

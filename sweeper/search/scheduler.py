@@ -262,7 +262,8 @@ class Scheduler:
             path = self._workspace.path(trial, TRACEBACK)
             self._progress.notify(f"The traceback of {trial.key} is in {path}")
         self._failures += state in ("failed", "diverged")
-        if self._failures > self._sweep.search.max_failures:
+        searches = len(self._searches) // len(self._sweep.arms)
+        if self._failures > self._sweep.search.max_failures * searches:
             raise SweeperError(
                 f"Stopped, as {self._failures} trials failed or diverged and search.max_failures "
                 f"is {self._sweep.search.max_failures}. The last was {trial.key}: {reason}"

@@ -14,6 +14,7 @@ _MOST_OVER_PLAIN = 1.25
 _FREEDOM = 2
 _UNLIKELY = 0.01
 _LEAST_ERROR = 0.001
+_RANKINGS = 400
 
 
 def luck_of_one_search(scores: Sequence[float], tried: int, length: float) -> Spread:
@@ -53,6 +54,12 @@ def luck_of_searches(between: Spread, of_seeds: float, alone: Sequence[Spread]) 
     chi_square = float(scipy.special.chdtri(between.freedom, 1 - _UNLIKELY))
     believable = max(between.variance, of_seeds) * between.freedom / chi_square
     return seen.leaning_on(Spread(min(prior.variance, believable), _FREEDOM))
+
+
+def luck_of_noisy_choice(losses: Sequence[float], sd: float, scores: Sequence[float]) -> Spread:
+    """Of the winner's score, if these same configs were ranked again by losses with that noise."""
+    again = np.random.default_rng(0).normal(losses, sd, (_RANKINGS, len(losses)))
+    return Spread(float(np.take(scores, again.argmin(axis=1)).var()), _FREEDOM)
 
 
 def luck_carried_over(luck: Spread, known: float, other: float, noise: Spread) -> Spread:

@@ -41,7 +41,7 @@ def test_a_full_design_averages_over_the_other_options_and_corrects_for_its_effe
     reach = stats.t.ppf(1 - 0.05 / 2 / 2, 8) * 0.002 / np.sqrt(3)
     assert list(effects.configs_high - effects.difference) == pytest.approx([reach, reach])
     first, second = effects.high - effects.difference
-    assert second < first < reach
+    assert [first, second] == pytest.approx([reach, stats.t.ppf(1 - 0.05 / 2, 8) * 0.002 / 3**0.5])
     assert list(effects.depends_on) == [[], []]
     assert comparison.pairs.empty
     assert "on average over y" in comparison.sentences[0]

@@ -1,11 +1,13 @@
 """Intervals cover the luck of the search. `python -m benchmarks.verdicts` is the long form."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from benchmarks.verdicts import scoring
 from benchmarks.verdicts.playing import play, sweep_on
@@ -141,3 +143,48 @@ def test_only_a_sweep_with_rivals_defaults_to_qmc():
         return resolve(tiny_spec(search={}, arms=dict.fromkeys(names, toy_arm()))).search.sampler
 
     assert (sampler("a"), sampler("a", "b")) == ("tpe", "qmc")
+
+
+def test_configs_that_all_tie_are_no_proof_that_there_is_no_luck():
+    (pair,) = compare(searched(RATE, [0.999] * 3).snapshot()).pairs.itertuples()
+    assert pair.low < pair.configs_low
+
+
+@pytest.mark.parametrize(("runner_up", "is_said"), [(0.9985, True), (0.9, False)])
+def test_a_difference_that_a_close_runner_up_could_undo_says_so(runner_up, is_said):
+    study = searched([0.1, 0.2], runners_up=())
+    for name in SEEDS:
+        study.add(name, runner_up, {"lr": 0.2}, metrics={"val/clean": 0.8})
+    (pair,) = compare(study.snapshot(), "test/clean").pairs.itertuples()
+    assert pair.significant and ("runners-up" in pair.sentence) == is_said
+
+
+def test_a_search_that_was_cut_short_is_left_out_and_a_grid_is_not_exhausted():
+    study = searched(RATE)
+    study.add("b", 0.5, {"lr": 0.9}, search=1)
+    study.add("b", 0.5, {"lr": 0.9}, stage="confirm", search=1)
+    comparison = compare(study.snapshot("out of time"))
+    assert comparison.arms["mean"].tolist() == pytest.approx([0.901, 0.881])
+    assert comparison.command == "sweeper run study"
+    grid = searched([at / 10 for at in range(1, 9)], sampler="grid").snapshot("out of time")
+    assert not compare(grid).pairs["significant"].any()
+
+
+def test_winners_of_one_seed_each_are_measured_by_their_spread_even_if_two_are_alike():
+    study, scores = (
+        Study(sweep({"a": arm(lr=RATE)}, confirm=1, searches=4)),
+        [0.9, 0.93, 0.91, 0.92],
+    )
+    for search, (rate, score) in enumerate(zip([0.1, 0.1, 0.2, 0.3], scores, strict=True)):
+        study.add("a", 0.95, {"lr": rate}, search=search)
+        study.add("a", score, {"lr": rate}, search=search, stage="confirm")
+    found = compare(study.snapshot()).arms.loc[0, ["low", "high"]].tolist()
+    assert found == pytest.approx(list(stats.ttest_1samp(scores, 0).confidence_interval()))
+
+
+def test_the_cost_of_a_command_includes_the_arms_that_a_query_left_out():
+    study = searched(RATE)
+    study.sweep = study.sweep.model_copy(update={"arms": study.sweep.arms | {"c": arm()}})
+    comparison = compare(study.confirm("c", SEEDS["a"]).snapshot(), arms=["a", "b"])
+    searches = int(re.search(r"searches=(\d+)", comparison.command)[1])
+    assert f"takes {(searches - 1) * (7 + 7 + 4)} more trials" in comparison.sentences[-1]

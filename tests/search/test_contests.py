@@ -135,6 +135,15 @@ def test_the_command_of_an_undecided_verdict_runs_as_pasted_and_costs_what_it_sa
     assert after.effects["equal"].all() and after.command is None
 
 
+def test_each_further_search_may_lose_as_many_trials(tmp_path):
+    def fails(trial):
+        return trial.stage == "search" and trial.point["training.lr"] < 1.8e-4
+
+    limits = "search={trials: 4, searches: 3, max_failures: 3}"
+    states = Counter(trial.state for trial in play(tmp_path, limits, fails=fails)[0].trials)
+    assert states["failed"] > 3 and states.total() == 2 * 3 * 7
+
+
 def test_a_stored_sweep_runs_by_its_name_but_its_code_needs_trust(tmp_path):
     play(tmp_path)
     with opened(tmp_path, SPEC) as workspace:

@@ -54,7 +54,7 @@ def unmatched_accuracy(snapshot: Snapshot) -> Iterator[str]:
             wording.settings(config.first.point)
             for config in (snapshot.candidates if snapshot.rules(arm).search.runs_in_full else ())
             if config.first.arm == arm
-            and config is not evidence.winner
+            and not (evidence.winner and config.first.config_id == evidence.winner.first.config_id)
             and any(trial.metrics.get(_REACHED_STOP) == 0 for trial in config.search)
         ]
         if short:

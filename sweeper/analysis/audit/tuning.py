@@ -49,7 +49,10 @@ def unequal_budgets_planned(sweep: Sweep) -> Iterator[str]:
 
 def unequal_budgets_spent(snapshot: Snapshot) -> Iterator[str]:
     ended = (each for each in snapshot.candidates if any(trial.is_over for trial in each.search))
-    tried = Counter(config.first.arm for config in ended if config.first.search == 0)
+    by_search = Counter((config.first.arm, config.first.search) for config in ended)
+    tried = Counter[str]()
+    for (arm, _), count in by_search.items():
+        tried[arm] = max(tried[arm], count)
     return _unequal_budgets({name: tried[name] for name in snapshot.sweep.arms}, "tried")
 
 
