@@ -72,12 +72,13 @@ class SessionWalk:
         name = own_name(part)
         if name and not name.startswith(f"{SESSION}:"):
             self._reach.add((*part.__module__.split("."), *part.__qualname__.split(".")))
-        elif id(part) not in self._met and part.__module__ != "builtins":
+            return name
+        if id(part) not in self._met and part.__module__ != "builtins":
             self._met[id(part)] = part
             self._keep_text(part)
             inside = self._inside_class(part) if isinstance(part, type) else self._inside(part)
             self._define(part.__qualname__, digest_of(inside))
-        return name or part.__qualname__
+        return part.__qualname__  # A copy that was sent to a cluster has no other name.
 
     def _inside(self, function: types.FunctionType) -> list[Any]:
         code, cells, used = function.__code__, [], {}

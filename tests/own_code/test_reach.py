@@ -1,12 +1,15 @@
 """Which edits change what a reference runs, and which leave it alone."""
 
 import importlib
+import pickle
 import sys
 from pathlib import Path
 
+import cloudpickle
 import pytest
 
-from sweeper.own_code import import_reference
+from sweeper.own_code import import_reference, importing
+from sweeper.own_code.parcel import Parcel
 from sweeper.own_code.provenance import PresentCode, import_afresh
 from sweeper.own_code.stored_modules import kept_reference
 from sweeper.record.code import describe_definitions, differences
@@ -218,6 +221,22 @@ def unused(): return 1
 '''
 
 
+def run_cell(cell, monkeypatch):
+    sys.path.append(str(Path.cwd()))
+    monkeypatch.setitem(sys.modules, "__main__", session := type(sys)("__main__"))
+    exec(compile(cell, "cell", "exec"), vars(session))
+    return definitions("__main__:Net")
+
+
+def test_a_notebooks_objects_read_the_same_once_sent_to_a_cluster(project, monkeypatch):
+    before = run_cell(CELL, monkeypatch)
+    sent = Parcel.of(["__main__:Net"]).objects["__main__:Net"]
+    monkeypatch.setitem(sys.modules, "__main__", type(sys)("__main__"))
+    cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()  # or it gives the same class
+    monkeypatch.setitem(importing.HELD, "__main__:Net", pickle.loads(sent))
+    assert definitions("__main__:Net") == before
+
+
 @pytest.mark.parametrize(
     ("old", "new", "changed"),
     [
@@ -234,15 +253,8 @@ def unused(): return 1
     ],
 )
 def test_a_notebooks_objects_are_read_as_they_are(project, monkeypatch, old, new, changed):
-    sys.path.append(str(Path.cwd()))
-
-    def run(cell):
-        monkeypatch.setitem(sys.modules, "__main__", session := type(sys)("__main__"))
-        exec(compile(cell, "cell", "exec"), vars(session))
-        return definitions("__main__:Net")
-
-    before = run(CELL)
+    before = run_cell(CELL, monkeypatch)
     assert {"parts/inner.py:up", "settings.py:WIDTH"} <= before.keys()
     assert "settings.py:DEPTH" not in before and old in CELL
-    found = differences(before, run(CELL.replace(old, new)))
+    found = differences(before, run_cell(CELL.replace(old, new), monkeypatch))
     assert f"__main__.py:{changed}" in found if changed else not found
