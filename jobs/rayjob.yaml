@@ -34,7 +34,7 @@ spec:
           securityContext: {runAsNonRoot: true, fsGroup: 1000}
           containers:
             - name: head
-              image: &image registry.example.com/robustness-sweeper:0.2.0
+              image: &image registry.example.com/robustness-sweeper:0.3.0
               env:
                 - {name: MLFLOW_TRACKING_URI, value: "http://mlflow:5000"}
                 - {name: SWEEPER_HOME, value: /srv/lasting/workspace}

@@ -17,8 +17,8 @@ from sweeper.analysis.comparison import Comparison
 from sweeper.analysis.conditions import check_options, meets, option_names
 from sweeper.analysis.effects import effects
 from sweeper.analysis.ensemble import Ensemble, ensemble
-from sweeper.analysis.evidence import choose_metric
 from sweeper.analysis.judge import Judge
+from sweeper.analysis.metric_choice import choose_metric
 from sweeper.analysis.predictions import read_predictions
 from sweeper.analysis.tables import html_paragraphs, in_notebook
 from sweeper.analysis.verdict import compare
@@ -26,7 +26,7 @@ from sweeper.errors import InputError, SweeperError
 from sweeper.export.winner import Export, export
 from sweeper.metrics import is_accuracy, split_of
 from sweeper.record.locations import PathLike, location_flags, workspace_path
-from sweeper.record.selection import Candidate, pareto_front, ranked
+from sweeper.record.selection import Candidate, each_once, pareto_front, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.spec import wording
@@ -147,7 +147,7 @@ class Results:
                 f"{' that meets these conditions' if filtered else ''}. "
                 f"`sweeper trials {self.name}` shows what it has."
             )
-        return self._describe(configs[0])
+        return self._describe(each_once(configs[:1], configs)[0])
 
     def pareto(self, *metrics: str, arm: str | None = None) -> pd.DataFrame:
         """A row for each config on the front of `metrics`, by default the objectives."""
@@ -156,7 +156,8 @@ class Results:
             for metric in metrics or self._sweep.objectives
         ]
         rows = []
-        for config in pareto_front(self._select(arm), chosen, self._sweep.search.repeats):
+        configs = self._select(arm)
+        for config in each_once(pareto_front(configs, chosen, self._sweep.search.repeats), configs):
             best = self._describe(config)
             rows.append(self._row(best._trial) | best.metrics)
         per_trial = ["number", "stage", "seed", "state", "reason"]

@@ -19,12 +19,12 @@ from typing import NamedTuple
 
 from sweeper.analysis.across_sweeps import combine
 from sweeper.analysis.conditions import option_names
-from sweeper.analysis.evidence import choose_metric
 from sweeper.analysis.intervals import Interval, average, standard_deviation
 from sweeper.analysis.judge import Judge
+from sweeper.analysis.metric_choice import choose_metric
 from sweeper.errors import InputError, suggest
 from sweeper.metrics import is_accuracy
-from sweeper.record.contestant_trials import gather
+from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
 from sweeper.spec.contrasts import Weights, mean_difference

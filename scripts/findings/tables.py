@@ -35,9 +35,9 @@ from scripts.findings.contest import MINUS, Contest, difference_text
 from sweeper.analysis.changes import changes_from_base
 from sweeper.analysis.conditions import narrow
 from sweeper.analysis.effects import effects
-from sweeper.analysis.evidence import choose_metric
 from sweeper.analysis.intervals import Interval
 from sweeper.analysis.judge import Judge
+from sweeper.analysis.metric_choice import choose_metric
 from sweeper.errors import InputError, suggest
 from sweeper.options import Options
 from sweeper.record.snapshot import Snapshot

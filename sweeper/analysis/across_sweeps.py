@@ -7,7 +7,7 @@ from typing import Any
 
 from sweeper.analysis.audit.origins import unequal_training_images
 from sweeper.analysis.audit.seen_shifts import shifts_seen_in_training
-from sweeper.analysis.evidence import choose_metric
+from sweeper.analysis.metric_choice import choose_metric
 from sweeper.errors import InputError
 from sweeper.metrics import is_scored, split_of, subject_of
 from sweeper.record.snapshot import Snapshot

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sweeper.analysis.evidence import scored_sets
+from sweeper.analysis.metric_choice import scored_sets
 from sweeper.analysis.predictions import Predictions, read_predictions, share_right
-from sweeper.record.contestant_trials import Evidence
+from sweeper.record.evidence import Evidence
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.space import arm_of
 

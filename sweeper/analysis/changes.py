@@ -6,7 +6,6 @@ from functools import partial
 
 import pandas as pd
 
-from sweeper.analysis.evidence import accuracies
 from sweeper.analysis.intervals import (
     Interval,
     average,
@@ -14,9 +13,10 @@ from sweeper.analysis.intervals import (
     over_seeds,
     standard_deviation,
 )
+from sweeper.analysis.metric_choice import accuracies
 from sweeper.analysis.tables import Table
 from sweeper.metrics import in_split, is_accuracy
-from sweeper.record.contestant_trials import figures, score_of
+from sweeper.record.evidence import figures, score_of
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sweeper.analysis.judge import Judge
 from sweeper.metrics import is_accuracy
 from sweeper.own_code.importing import SESSION
-from sweeper.record.contestant_trials import gather
+from sweeper.record.evidence import gather
 from sweeper.record.precision import SEARCHES_TO_SEE_LUCK
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording

@@ -8,8 +8,8 @@ import numpy as np
 
 from sweeper import terminal
 from sweeper.analysis.by_image import Agreement, agreement
-from sweeper.analysis.evidence import choose_metric, validation_metric
 from sweeper.analysis.intervals import Interval
+from sweeper.analysis.metric_choice import choose_metric, validation_metric
 from sweeper.analysis.predictions import Predictions, matches, read_predictions
 from sweeper.analysis.sampling_error import gap_in_answers
 from sweeper.analysis.tables import Table

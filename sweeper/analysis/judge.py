@@ -9,7 +9,7 @@ from statistics import fmean
 from sweeper.analysis.guessing import Guessing, best_guess
 from sweeper.analysis.intervals import Interval, interval_of, intervals_together, own_intervals
 from sweeper.metrics import is_accuracy
-from sweeper.record.contestant_trials import gather
+from sweeper.record.evidence import gather
 from sweeper.record.precision import luck_of_the_pick, measure_all
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import Weights, asked

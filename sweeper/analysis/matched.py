@@ -9,7 +9,7 @@ from itertools import pairwise
 import pandas as pd
 
 from sweeper.analysis.intervals import own_intervals
-from sweeper.record.contestant_trials import gather
+from sweeper.record.evidence import gather
 from sweeper.record.precision import measure_figure
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial

@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 
-from sweeper.record.contestant_trials import gather
+from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import PROBES
 

@@ -14,12 +14,12 @@ from sweeper.analysis.comparison import Comparison
 from sweeper.analysis.conditions import Where, narrow, only_arms
 from sweeper.analysis.deciding import next_step
 from sweeper.analysis.effects import effects
-from sweeper.analysis.evidence import choose_metric
 from sweeper.analysis.intervals import Interval, standard_deviation
 from sweeper.analysis.judge import Judge
+from sweeper.analysis.metric_choice import choose_metric
 from sweeper.analysis.predictions import Predictions, read_predictions
 from sweeper.analysis.sampling_error import gap_over_images
-from sweeper.record.contestant_trials import Evidence
+from sweeper.record.evidence import Evidence
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
 from sweeper.spec.contrasts import mean_difference, rival_pairs

@@ -5,7 +5,7 @@ from sweeper.analysis.comparison import Comparison
 from sweeper.cli.common import note, print_table, say
 from sweeper.errors import SweeperError
 from sweeper.record.failures import failed_arms
-from sweeper.record.selection import Candidate, ranked
+from sweeper.record.selection import Candidate, each_once, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.results import Results
 from sweeper.spec import wording
@@ -18,8 +18,8 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
     sweep = snapshot.sweep
     leaders = [
         config
-        for arm in sweep.arms
-        for config in snapshot.ranking(arm)[: _CONFIGS_PER_ARM if len(sweep.arms) < 5 else 1]
+        for ranking in map(snapshot.ranking, sweep.arms)
+        for config in each_once(ranking, ranking)[: _CONFIGS_PER_ARM if len(sweep.arms) < 5 else 1]
     ]
     if not leaders:
         reasons = [f" {t.key} {t.state}: {t.reason}" for t in snapshot.trials if t.reason]

@@ -12,7 +12,7 @@ from functools import partial
 from statistics import fmean, harmonic_mean
 
 from sweeper.metrics import in_split, is_accuracy, is_scored
-from sweeper.record.contestant_trials import (
+from sweeper.record.evidence import (
     Evidence,
     Figure,
     SearchResult,

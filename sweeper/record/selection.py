@@ -115,6 +115,17 @@ def first_of_each_search(ranking: Iterable[Candidate]) -> list[Candidate]:
     return list(firsts.values())
 
 
+def each_once(chosen: Iterable[Candidate], among: Iterable[Candidate]) -> list[Candidate]:
+    """A config that several searches tried stands once, with the confirmations of them all."""
+    once: dict[tuple[str, str], Candidate] = {}
+    for config in chosen:
+        once.setdefault((config.first.arm, config.first.config_id), Candidate(config.search))
+    for config in among:
+        if kept := once.get((config.first.arm, config.first.config_id)):
+            kept.confirmations += config.confirmations
+    return list(once.values())
+
+
 def pareto_front(
     configs: Iterable[Candidate], metrics: Sequence[str], repeats: int
 ) -> list[Candidate]:

@@ -8,7 +8,7 @@ from typing import Any
 from sweeper.errors import InputError
 from sweeper.spec.document import Written, mentions, overridden, set_key
 from sweeper.spec.early_own_arms import as_first_read
-from sweeper.spec.rerun import LIMITS
+from sweeper.spec.rerun import LIMITS, MAY_RISE
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep
 from sweeper.spec.user_code import references_in
@@ -51,7 +51,9 @@ def _inheriting(
     for path, before, place, key in _differences(stored, sweep, spec):
         if any(name in json.dumps(before, ensure_ascii=False) for name in untrusted):
             continue
-        if not (_is_given(given, path) or _is_given(last_written, path)):
+        # What a command added can't be taken away, so a spec that is silent on it keeps it.
+        stays = ".".join(path) in (*MAY_RISE, "search.margin")
+        if not _is_given(given, path) and (stays or not _is_given(last_written, path)):
             set_key(place, key, before)
             kept.append(f"{'.'.join(path)}={json.dumps(before)}")
     # Code that only the workspace names is never imported; the change is refused instead.

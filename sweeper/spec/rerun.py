@@ -15,7 +15,7 @@ LIMITS = (
     *("search.time_limit", "search.trial_timeout", "search.stall_timeout"),
 )
 _FREE = (*LIMITS, "search.parallel", "search.learn_from", "data.curves")
-_MAY_RISE = (
+MAY_RISE = (
     *("search.trials", "search.searches", "search.confirm"),
     *("search.max_confirm", "search.max_searches"),
 )
@@ -90,7 +90,7 @@ def _changed_settings(before: dict[str, Any], after: dict[str, Any]) -> Iterator
         old, now = before.get(key), after.get(key)
         if old != now and key not in _FREE:
             extends = (
-                (key in _MAY_RISE and after[key] > before[key])
+                (key in MAY_RISE and after[key] > before[key])
                 or (key in _MAY_BE_SET and (bool(now) or key == "search.start_from"))
                 or (key, now) == ("search.design", "full")
             )

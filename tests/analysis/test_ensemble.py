@@ -6,7 +6,7 @@ import pytest
 from sweeper.analysis.by_image import viewpoint_accuracy
 from sweeper.analysis.ensemble import ensemble
 from sweeper.errors import InputError, SweeperError
-from sweeper.record.contestant_trials import gather
+from sweeper.record.evidence import gather
 from tests.analysis.builders import METRICS, Study, predictions, sweep
 
 LABELS = np.arange(10)

@@ -12,7 +12,12 @@ from scipy import stats
 from benchmarks.verdicts import scoring
 from benchmarks.verdicts.playing import play, sweep_on
 from benchmarks.verdicts.tables import own_table
+from sweeper.analysis.audit import audit_spec
 from sweeper.analysis.verdict import compare
+from sweeper.results import Results
+from sweeper.spec.document import Written, read_spec
+from sweeper.spec.inheritance import resolve_again
+from sweeper.spec.rerun import check_continues
 from sweeper.spec.resolve import resolve
 from sweeper.stats.luck import luck_of_one_search
 from sweeper.stats.measurement import Contrast, Measurement, reaches_together
@@ -188,3 +193,25 @@ def test_the_cost_of_a_command_includes_the_arms_that_a_query_left_out():
     comparison = compare(study.confirm("c", SEEDS["a"]).snapshot(), arms=["a", "b"])
     searches = int(re.search(r"searches=(\d+)", comparison.command)[1])
     assert f"takes {(searches - 1) * (7 + 7 + 4)} more trials" in comparison.sentences[-1]
+
+
+def test_best_counts_the_diverged_seeds_of_every_search_that_picked_it():
+    study = Study(sweep(["a"], searches=2)).confirm("a", [0.9] * 3)
+    study.add("a", 0.8, search=1)
+    study.add("a", 0.9, search=1, stage="confirm", state="diverged")
+    results = Results(study.snapshot())
+    assert (results.best().diverged, results.best().metrics["test/affnist"]) == (1, 0.675)
+    assert len(results.pareto("cost/params")) == 1
+
+
+def test_a_spec_that_is_silent_on_what_a_command_added_still_continues_its_sweep():
+    spec = tiny_spec(search={})
+    raised = read_spec(spec, ["search.searches=3", "search.confirm=4", "search.margin=0.01"])
+    stored = resolve(raised)
+    assert check_continues(stored, resolve_again(Written(spec), stored, raised, print)) == []
+
+
+def test_a_head_start_for_one_arm_is_warned_of():
+    arms = dict.fromkeys("ab", toy_arm(dropout=[0.0, 0.5]))
+    one_sided = tiny_spec(arms=arms, search={"start_from": {"arm": "a", "dropout": 0.5}})
+    assert any("some in a; none in b" in each for each in audit_spec(resolve(one_sided)))

@@ -34,6 +34,7 @@ _OF_SPECS: list[Callable[[Sweep], Iterable[str]]] = [
     training_parts.losses_of_lengths,
     training_parts.replaced_losses,
     tuning.fixed_learning_rate,
+    tuning.unequal_first_configs,
 ]
 _OF_RESULTS: list[Callable[[Snapshot], Iterable[str]]] = [
     origins.unequal_rules,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sweeper.analysis.audit.spaces import by_arm
-from sweeper.analysis.evidence import gather
+from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec import wording

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sweeper.record.contestant_trials import gather
+from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
 from sweeper.spec.contrasts import rival_pairs

@@ -5,7 +5,7 @@ from functools import partial
 from statistics import fmean
 
 from sweeper.analysis.audit.spaces import by_arm, differing
-from sweeper.analysis.evidence import gather
+from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
 from sweeper.spec.contrasts import rival_pairs

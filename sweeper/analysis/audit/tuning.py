@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sweeper.analysis.audit.spaces import by_arm
-from sweeper.record.contestant_trials import gather
+from sweeper.analysis.audit.spaces import by_arm, differing
+from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
 from sweeper.spec.space import Choice, Range, arm_of
@@ -40,6 +40,14 @@ def fixed_learning_rate(sweep: Sweep) -> Iterator[str]:
             "The ablation sampler tries each change at the base's learning rate, so a gap may only "
             "show which side that rate suits. Write the options to compare as `{vary: [...]}`, "
             "with `search.design: one_at_a_time`."
+        )
+
+
+def unequal_first_configs(sweep: Sweep) -> Iterator[str]:
+    if unequal := differing(sweep, lambda arm: "some" if arm.first_points else "none"):
+        yield (
+            f"Only some arms begin with configs that you chose: {by_arm(unequal)}. Those hold "
+            "tuning that their rivals lack, so give each arm an entry in `search.start_from`."
         )
 
 

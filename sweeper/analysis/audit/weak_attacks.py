@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from sweeper.analysis.evidence import Evidence, gather
 from sweeper.metrics import GRADIENTS
+from sweeper.record.evidence import Evidence, gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec import wording
 from sweeper.spec.sweep import Sweep

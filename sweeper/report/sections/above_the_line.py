@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from sweeper.analysis.effective_robustness import Trend, trend
-from sweeper.analysis.evidence import accuracies
 from sweeper.analysis.intervals import Interval, own_intervals
 from sweeper.analysis.matched import CLEAN
+from sweeper.analysis.metric_choice import accuracies
 from sweeper.analysis.tables import Table
 from sweeper.metrics import is_worst, split_of
-from sweeper.record.contestant_trials import Evidence, gather
+from sweeper.record.evidence import Evidence, gather
 from sweeper.record.precision import measure_figure
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial

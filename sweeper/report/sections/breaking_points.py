@@ -4,7 +4,7 @@ import pandas as pd
 
 from sweeper.analysis.by_image import Viewpoints, viewpoint_accuracy
 from sweeper.analysis.probe_results import Probes, having
-from sweeper.record.contestant_trials import gather
+from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Panel, Section

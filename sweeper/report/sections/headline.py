@@ -7,7 +7,7 @@ import pandas as pd
 from sweeper.analysis.answer import answer
 from sweeper.analysis.comparison import Comparison, leader_first
 from sweeper.analysis.intervals import Interval
-from sweeper.record.contestant_trials import gather
+from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Mark, Panel, Section, Sheet

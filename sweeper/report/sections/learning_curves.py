@@ -4,8 +4,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from sweeper.analysis.evidence import validation_metric
-from sweeper.record.contestant_trials import Evidence, gather
+from sweeper.analysis.metric_choice import validation_metric
+from sweeper.record.evidence import Evidence, gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.report import charts

@@ -10,7 +10,7 @@ from sweeper.analysis.intervals import Interval
 from sweeper.analysis.matched import CLEAN, matched_accuracy, track
 from sweeper.analysis.tables import Table
 from sweeper.metrics import is_worst
-from sweeper.record.contestant_trials import gather
+from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Mark, Panel, Section, Sheet

@@ -3,7 +3,7 @@
 from sweeper.analysis.by_image import Agreement, agreement
 from sweeper.analysis.predictions import read_predictions
 from sweeper.analysis.probe_results import Probes
-from sweeper.record.contestant_trials import gather
+from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Panel, Section

@@ -9,10 +9,10 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from sweeper.analysis.budget import best_so_far, expected_best
 from sweeper.analysis.changes import Changes, changes_from_base
-from sweeper.analysis.evidence import validation_metric
 from sweeper.analysis.grid_effects import GridEffect, grid_effects
 from sweeper.analysis.importance import NoImportanceError, importance, is_association
 from sweeper.analysis.intervals import Interval
+from sweeper.analysis.metric_choice import validation_metric
 from sweeper.analysis.tables import Table
 from sweeper.analysis.tried import Tried, configs_tried
 from sweeper.metrics import is_minimised

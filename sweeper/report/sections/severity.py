@@ -7,7 +7,7 @@ import pandas as pd
 
 from sweeper.analysis.intervals import Interval, average, own_intervals
 from sweeper.analysis.probe_results import Probes
-from sweeper.record.contestant_trials import Evidence, gather
+from sweeper.record.evidence import Evidence, gather
 from sweeper.record.precision import measure_all
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts

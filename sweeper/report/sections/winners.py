@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from sweeper.analysis.evidence import accuracies
 from sweeper.analysis.intervals import average, standard_deviation
+from sweeper.analysis.metric_choice import accuracies
 from sweeper.analysis.tables import Table
 from sweeper.metrics import CALIBRATION, split_of
-from sweeper.record.contestant_trials import gather
+from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report.blocks import Section, Sheet
 from sweeper.spec import wording

@@ -2,8 +2,6 @@
 
 from sweeper.errors import InputError, suggest
 from sweeper.metrics import is_accuracy
-from sweeper.record.contestant_trials import Evidence as Evidence
-from sweeper.record.contestant_trials import gather as gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.sweep import COSTS, Sweep
 
