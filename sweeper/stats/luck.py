@@ -11,6 +11,7 @@ from sweeper.stats.spread import Spread, pooled
 # The method page says how these were chosen, and `benchmarks.verdicts` checks them.
 _TO_FULL_LENGTH = 0.7
 _MOST_OVER_PLAIN = 1.25
+_LONG = 20
 _FREEDOM = 2
 _UNLIKELY = 0.01
 _LEAST_ERROR = 0.001
@@ -29,6 +30,8 @@ def luck_of_one_search(scores: Sequence[float], tried: int, length: float) -> Sp
     """
     if len(scores) < 2:
         return Spread()
+    # The longer the search, the more of its leaders are ranked by noise, which their gaps hide.
+    length *= min(1, _LONG / length) ** 0.25
     order, ahead = np.argsort(scores), np.arange(len(scores)) / tried
     values = np.take(scores, order) - scores[0]
 
