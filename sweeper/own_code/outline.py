@@ -17,6 +17,9 @@ EFFECTS = ""
 
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef
 _IMPORTS = ast.Import | ast.ImportFrom
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_IMPORT_BY_NAME = ("import_module", "__import__")
+_SCRIPT_TESTS = ("__name__ == '__main__'", "'__main__' == __name__")
 _IDLE_CALLS = ("print", "sys.path.append", "sys.path.insert")
 
 
@@ -28,35 +31,78 @@ class Statement:
 
     @functools.cached_property
     def digest(self) -> str:
-        return digest_of(_canonical(self.node))
+        return _digest_of_text(_canonical(self.node))
 
     @functools.cached_property
     def imports(self) -> list[tuple[str, Chain, Chain]]:
         """Each name that it imports at any depth, what that stands for, and what gets loaded."""
-        return self._imports_in(ast.walk(self.node))
+        return self._imports_in(self.parts(ast.Import, ast.ImportFrom))
 
     @functools.cached_property
     def loaded_at_once(self) -> list[Chain]:
-        return [loaded for _, _, loaded in self._imports_in(_run_at_once(self.node))]
+        nodes = _run_at_once(self.node) if self.imports else ()
+        return [loaded for _, _, loaded in self._imports_in(nodes)]
+
+    @functools.cached_property
+    def imported_by_name(self) -> list[ast.expr]:
+        """The argument of each `import_module`."""
+        return [
+            call.args[0]
+            for call in self.parts(ast.Call)
+            if call.args
+            and getattr(call.func, "attr", getattr(call.func, "id", "")) in _IMPORT_BY_NAME
+        ]
 
     @functools.cached_property
     def chains(self) -> set[Chain]:
-        return chains_in(self.node)
-
-    @functools.cached_property
-    def global_names(self) -> set[str]:
-        """Those that it takes from its module. A parameter of the same name is not one."""
-        return set(_global_names(symtable.symtable(ast.unparse(self.node), "", "exec")))
+        attributes = self.parts(ast.Attribute)
+        inner = {attribute.value for attribute in attributes}
+        ends = (node for node in [*attributes, *self.parts(ast.Name)] if node not in inner)
+        return {chain for chain in map(_chain_of, ends) if chain}
 
     @functools.cached_property
     def texts(self) -> set[str]:
-        constants = (node.value for node in ast.walk(self.node) if isinstance(node, ast.Constant))
-        return {value for value in constants if isinstance(value, str)}
+        return {node.value for node in self.parts(ast.Constant) if isinstance(node.value, str)}
 
     @functools.cached_property
     def watches_subclasses(self) -> bool:
-        names = (getattr(node, "name", getattr(node, "attr", "")) for node in ast.walk(self.node))
-        return not {"__init_subclass__", "__subclasses__"}.isdisjoint(names)
+        names = {node.attr for node in self.parts(ast.Attribute)}
+        names |= {node.name for node in self.parts(ast.FunctionDef)}
+        return not names.isdisjoint({"__init_subclass__", "__subclasses__"})
+
+    def is_global(self, name: str) -> bool:
+        """Whether it takes this name from its module. A parameter of that name is another thing."""
+        return name not in self._local_names or name in self._global_names
+
+    def parts(self, *kinds: type[ast.AST]) -> list[Any]:
+        """Its nodes of these kinds, at any depth."""
+        return [node for kind in kinds for node in self._by_kind.get(kind, ())]
+
+    @functools.cached_property
+    def _by_kind(self) -> dict[type, list[ast.AST]]:
+        found, due = defaultdict(list), list[Any]([self.node])
+        for node in due:
+            if type(node) is list:
+                due += node
+            elif fields := getattr(node, "_fields", None):
+                found[type(node)].append(node)
+                due += [getattr(node, name, None) for name in fields]
+        return found
+
+    @functools.cached_property
+    def _local_names(self) -> set[str]:
+        """Those that may be, for which it is worth asking the compiler."""
+        named = self.parts(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler)
+        return (
+            {node.id for node in self.parts(ast.Name) if not isinstance(node.ctx, ast.Load)}
+            | {node.arg for node in self.parts(ast.arg)}
+            | {node.name for node in [*named, *self.parts(ast.MatchAs, ast.MatchStar)]}
+            | {alias for alias, _, _ in self.imports}
+        )
+
+    @functools.cached_property
+    def _global_names(self) -> set[str]:
+        return set(_global_names(symtable.symtable(ast.unparse(self.node), "", "exec")))
 
     def _imports_in(self, nodes: Iterable[ast.AST]) -> list[tuple[str, Chain, Chain]]:
         found = []
@@ -77,26 +123,39 @@ class Statement:
 class Outline:
     def __init__(self, source: bytes, package: str) -> None:
         try:
-            tree = ast.fix_missing_locations(_Plain().visit(ast.parse(source)))
+            body = _plain(ast.parse(source).body)
         except (SyntaxError, ValueError):  # Whoever imports it reports that.
-            tree = ast.parse(f"raise SyntaxError({digest_of(source)!r})")
-        self.digest = digest_of(_canonical(tree))
-        self.statements = [Statement(node, package) for node in _separate(tree.body)]
+            body = ast.parse(f"raise SyntaxError({digest_of(source)!r})").body
+        self.statements = [Statement(node, package) for node in _separate(body)]
         self.behind: dict[str, list[Statement]] = defaultdict(list)
         """The statements that make or change each name."""
         self.variables: set[str] = set()
         """The names that hold something which running code could add to."""
         for statement in self.statements:
-            for name in set(self._affected(statement.node)):
+            declared = (name for node in statement.parts(ast.Global) for name in node.names)
+            for name in dict.fromkeys([*self._affected(statement.node), *declared]):
                 self.behind[name].append(statement)
         self.behind = dict(self.behind)
+        self.lent = {alias for each in self.behind.get(EFFECTS, ()) for alias, _, _ in each.imports}
+        """What the statements that may act on anything import, which may be `*`."""
+
+    @functools.cached_property
+    def texts(self) -> set[str]:
+        return set().union(*(statement.texts for statement in self.statements))
+
+    def is_like(self, other: "Outline") -> bool:
+        return self is other or self._digests() == other._digests()
+
+    def may_have(self, name: str) -> bool:
+        return name in self.behind or name in self.lent or "*" in self.lent
+
+    def _digests(self) -> list[str]:
+        return [statement.digest for statement in self.statements]
 
     def _affected(self, node: ast.AST) -> Iterator[str]:
         match node:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 yield EFFECTS if node.name == "__getattr__" else node.name
-                for inner in ast.walk(node):
-                    yield from inner.names if isinstance(inner, ast.Global) else ()
             case ast.Import() | ast.ImportFrom():
                 for alias in node.names:
                     yield (alias.asname or alias.name.partition(".")[0]).replace("*", EFFECTS)
@@ -130,11 +189,15 @@ class Outline:
         return node.id if isinstance(node, ast.Name) and node.id in self.variables else EFFECTS
 
 
-outline_of = functools.lru_cache(maxsize=1024)(Outline)
+outline_of = functools.lru_cache(maxsize=4096)(Outline)
 
 
 def digest_of(value: Any) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
+    return _digest_of_text(repr(value))
+
+
+def _digest_of_text(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def absolute(name: str, package: str) -> Chain:
@@ -143,41 +206,36 @@ def absolute(name: str, package: str) -> Chain:
     return tuple(name.split("."))
 
 
-def chains_in(node: ast.AST) -> set[Chain]:
-    attributes: list[str] = []
+def chains_in(node: ast.expr) -> set[Chain]:
+    return Statement(ast.Expr(node), "").chains
+
+
+def _chain_of(node: ast.AST) -> Chain:
+    attributes: Chain = ()
     while isinstance(node, ast.Attribute):
-        attributes.insert(0, node.attr)
-        node = node.value
-    if isinstance(node, ast.Name):
-        return {(node.id, *attributes)}
-    return set().union(*map(chains_in, ast.iter_child_nodes(node)))
+        attributes, node = (node.attr, *attributes), node.value
+    return (node.id, *attributes) if isinstance(node, ast.Name) else ()
 
 
-class _Plain(ast.NodeTransformer):
-    """Leaves out what can't change a result: docstrings, signatures' types, a script's part."""
-
-    def visit_Expr(self, node: ast.Expr) -> Any:
-        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
-
-    def visit_Pass(self, node: ast.Pass) -> Any:
-        return None
-
-    def visit_arg(self, node: ast.arg) -> Any:
-        return ast.arg(node.arg)
-
-    def visit_If(self, node: ast.If) -> Any:
-        is_script = ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
-        self.generic_visit(node)
-        return node.orelse if is_script else node
-
-    def generic_visit(self, node: ast.AST) -> Any:
-        blocks = [name for name in ("body", "finalbody") if getattr(node, name, None)]
-        super().generic_visit(node)
-        for name in blocks:
-            setattr(node, name, getattr(node, name) or [ast.Pass()])
-        if isinstance(node, _FUNCTIONS):
-            node.returns = None
-        return node
+def _plain(block: list[Any]) -> list[Any]:
+    """Without what can't change a result: docstrings, signatures' types, a script's part."""
+    kept = []
+    for node in block:
+        for name in _BLOCKS:
+            if inner := getattr(node, name, None):
+                setattr(node, name, _plain(inner) or ([] if name == "orelse" else [ast.Pass()]))
+        match node:
+            case ast.Pass() | ast.Expr(value=ast.Constant()):
+                continue
+            case ast.If(test=ast.Compare() as test) if ast.unparse(test) in _SCRIPT_TESTS:
+                kept += node.orelse
+                continue
+            case ast.FunctionDef(args=given) | ast.AsyncFunctionDef(args=given):
+                node.returns, starred = None, filter(None, [given.vararg, given.kwarg])
+                for argument in (*given.posonlyargs, *given.args, *given.kwonlyargs, *starred):
+                    argument.annotation = None
+        kept.append(node)
+    return kept
 
 
 def _separate(body: list[ast.stmt]) -> Iterator[ast.stmt]:
@@ -208,11 +266,24 @@ def _global_names(table: symtable.SymbolTable) -> Iterator[str]:
         yield from _global_names(inner)
 
 
-def _canonical(node: Any) -> Any:
+def _canonical(node: Any) -> str:
     """Without empty fields, of which each version of Python has others."""
-    if isinstance(node, ast.Constant):
-        return repr(node.value)
-    if isinstance(node, ast.AST):
-        fields = ((name, _canonical(value)) for name, value in ast.iter_fields(node))
-        return type(node).__name__, sorted((name, value) for name, value in fields if value)
-    return list(map(_canonical, node)) if isinstance(node, list) else node
+    kind = type(node)
+    if kind is ast.Constant:
+        return repr(repr(node.value))
+    if kind is ast.Name:  # the commonest
+        return f"('Name', [('ctx', ('{type(node.ctx).__name__}', [])), ('id', {node.id!r})])"
+    if kind is list:
+        return f"[{', '.join(map(_canonical, node))}]"
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    fields = []
+    for name in _in_order(node._fields):
+        if value := getattr(node, name, None):
+            fields.append(f"('{name}', {_canonical(value)})")
+    return f"('{kind.__name__}', [{', '.join(fields)}])"
+
+
+@functools.cache
+def _in_order(fields: tuple[str, ...]) -> list[str]:
+    return sorted(fields)

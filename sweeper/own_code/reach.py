@@ -5,11 +5,13 @@ The digests are stored with sweeps. Whatever alters them makes every stored swee
 
 import ast
 import functools
+import gc
 import json
 import os
 import pkgutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from importlib.machinery import PathFinder
@@ -33,9 +35,9 @@ CONTENTS = "*"
 
 _NEVER_THE_USERS = {"sweeper", "torch", "torchvision", "numpy", *sys.builtin_module_names}
 _LOOK_UP_BY_NAME = {("globals",), ("eval",), ("exec",), ("sys", "modules")}
-_IMPORT_BY_NAME = ("import_module", "__import__")
 _SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".py")
-_WRITING = {"w", "wb", "dump", "safe_dump", "write_text"}
+_WRITING_MODES, _WRITERS = {"w", "wb"}, {"dump", "safe_dump", "write_text"}
+_ALL_NAMES = ("*", "__dict__")
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,16 @@ class LocalModule:
         return self.name.replace(".", "/") + ("/__init__.py" if self.folders else ".py")
 
     @property
+    def root(self) -> Path:
+        """The folder that it is imported from."""
+        assert self.path
+        return self.path.parents[self.file.count("/")]
+
+    @property
     def package(self) -> str:
         return self.name if self.folders else self.name.rpartition(".")[0]
 
-    @property
+    @functools.cached_property
     def outline(self) -> Outline:
         return outline_of(self.source, self.package)
 
@@ -77,6 +85,7 @@ class Reach:
         self._due: list[tuple[LocalModule, Chain]] = []
         self._seen: set[tuple[str, Chain]] = set()
         self._expanded: set[tuple[str, Statement]] = set()
+        self._whole: set[str] = set()
         self._texts: set[str] = set()
         self._variables: set[str] = set()
         self._has_watchers = self._watches_subclasses = False
@@ -85,10 +94,11 @@ class Reach:
 
     def add(self, target: Chain) -> None:
         """`target` is a module's dotted name, and then any attributes."""
-        self._follow(target)
-        self._work()
-        while self._add_unnamed():
+        with _collector_paused():
+            self._follow(target)
             self._work()
+            while self._add_unnamed():
+                self._work()
 
     def _work(self) -> None:
         while self._due:
@@ -97,17 +107,26 @@ class Reach:
                 self._seen.add((module.name, chain))
                 self._visit(module, chain)
 
-    def _follow(self, target: Chain) -> None:
-        for depth, module in enumerate(self._import(target), start=1):
-            if rest := target[depth:]:
+    def _follow(self, target: Chain, attributes: Chain = (), is_imported: bool = False) -> None:
+        """An import statement finds its module among files, whatever names the packages bind.
+
+        Following those too would never end, where a package has `from .net import net`.
+        """
+        whole = (*target, *attributes)
+        for depth, module in enumerate(self._import(whole), start=1):
+            if is_imported and depth < len(target) - 1:
+                self._count(module, whole[depth])
+            elif rest := whole[depth:]:
                 self._due.append((module, rest))
             else:
                 self._take_whole(module)
 
     def _take_whole(self, module: LocalModule) -> None:
-        for each in self.modules.values():
-            if each is module or each.name.startswith(f"{module.name}."):
-                self._due += [(each, (name,)) for name in each.outline.behind]
+        if module.name not in self._whole:
+            self._whole.add(module.name)
+            for each in self.modules.values():
+                if f"{each.name}.".startswith(f"{module.name}."):
+                    self._due += [(each, (name,)) for name in (*each.outline.behind, "*")]
 
     def _import(self, target: Chain) -> list[LocalModule]:
         """The user's modules along a dotted name."""
@@ -132,20 +151,29 @@ class Reach:
         self.modules[module.name] = module
         self._has_watchers |= any(each.watches_subclasses for each in module.outline.statements)
         self._due.append((module, (EFFECTS,)))
+        # Or what counts would depend on which of the two was met first.
+        if any(module.name.startswith(f"{package}.") for package in self._whole):
+            self._take_whole(module)
 
     def _visit(self, module: LocalModule, chain: Chain) -> None:
         name, behind = chain[0], module.outline.behind
-        statements = behind.get(name, [])
-        if statements:
-            self.definitions[f"{module.file}:{name}"] = _digest(statements)
-        if name in module.outline.variables:
-            self._variables.add(f"{module.file}:{name}")
-        for statement in [*statements, *behind.get(EFFECTS, [])]:
+        if name in _ALL_NAMES:
+            self._take_whole(module)
+        for statement in [*behind.get(name, []), *behind.get(EFFECTS, [])]:
             for alias, target, _ in statement.imports:
                 if alias == name:
-                    self._follow((*target, *chain[1:]))
+                    self._follow(target, chain[1:], is_imported=True)
                 elif alias == "*" and name != EFFECTS:
-                    self._follow((*target[:-1], *chain))
+                    self._follow((*target[:-1], name), chain[1:], is_imported=True)
+        self._count(module, name)
+
+    def _count(self, module: LocalModule, name: str) -> None:
+        statements, key = module.outline.behind.get(name), f"{module.file}:{name}"
+        if not statements or key in self.definitions:
+            return
+        self.definitions[key] = _digest(statements)
+        if name in module.outline.variables:
+            self._variables.add(key)
         for statement in statements:
             if (module.name, statement) not in self._expanded:
                 self._expanded.add((module.name, statement))
@@ -156,8 +184,12 @@ class Reach:
             self._import(loaded)
             for chain in statement.chains:
                 if chain[0] == alias:
-                    self._follow((*target, *chain[1:]))
-        self._due += [(module, c) for c in statement.chains if c[0] in statement.global_names]
+                    self._follow(target, chain[1:], is_imported=True)
+        self._due += [
+            (module, chain)
+            for chain in statement.chains
+            if module.outline.may_have(chain[0]) and statement.is_global(chain[0])
+        ]
         self._texts |= statement.texts
         self._watches_subclasses |= statement.watches_subclasses
         if any(chain[:2] in _LOOK_UP_BY_NAME for chain in statement.chains):
@@ -202,6 +234,18 @@ class Reach:
             yield self._hooks[module.name, chain]
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """It would search the growing syntax trees again and again, and they hold no cycles."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
+
+
 def _digest(statements: list[Statement]) -> str:
     """An import counts by what the name stands for, however often it is made."""
     imports = [each for each in statements if isinstance(each.node, ast.Import | ast.ImportFrom)]
@@ -244,27 +288,36 @@ def _built_here() -> set[str]:
 
 def _imported_by_name(module: LocalModule, statement: Statement) -> Iterator[str]:
     """What `import_module` may be given: a name that is worked out could be any in its folder."""
-    for node in ast.walk(statement.node):
-        if not (isinstance(node, ast.Call) and node.args and module.path):
-            continue
-        if getattr(node.func, "attr", getattr(node.func, "id", "")) not in _IMPORT_BY_NAME:
-            continue
-        start = node.args[0]
+    if module.path is None:
+        return
+    for given in statement.imported_by_name:
+        start = given
         while isinstance(start, ast.JoinedStr | ast.BinOp):
             start = start.left if isinstance(start, ast.BinOp) else start.values[0]
         known = str(start.value) if isinstance(start, ast.Constant) else ""
-        if known and start is node.args[0]:
+        if known and start is given:
             yield known
             continue
         package = known.rpartition(".")[0].lstrip(".") or module.package
-        root = module.path.parents[module.file.count("/")]
-        for found in pkgutil.iter_modules([str(root.joinpath(*package.split(".")))]):
+        for found in pkgutil.iter_modules([str(module.root.joinpath(*package.split(".")))]):
             yield f"{package}.{found.name}".lstrip(".")
 
 
 def _settings_read(module: LocalModule, statement: Statement) -> Iterator[tuple[str, Path]]:
-    words = statement.texts | {chain[-1] for chain in statement.chains}
-    for name in () if words & _WRITING else statement.texts:
-        if module.path and name.endswith(_SETTINGS):
-            places = (module.path.parent / name, Path(name))
-            yield from [(name, path) for path in places if os.path.isfile(path)][:1]  # noqa: PTH113
+    names = [text for text in statement.texts if text.endswith(_SETTINGS)]
+    if not (names and module.path):
+        return
+    if statement.texts & _WRITING_MODES or {chain[-1] for chain in statement.chains} & _WRITERS:
+        return
+    bases = (module.path.parent, Path(), module.root)
+    # A path may be written in pieces, as in `HERE / "configs" / "net.yaml"`.
+    folders = [text for text in module.outline.texts if _found_in(bases, text, os.path.isdir)]
+    for name in names:
+        joined = [f"{folder.rstrip('/')}/{name}" for folder in folders]
+        for each in [name] if _found_in(bases, name, os.path.isfile) else joined:
+            if path := _found_in(bases, each, os.path.isfile):
+                yield each, path
+
+
+def _found_in(bases: Iterable[Path], name: str, is_there: Callable[[Path], bool]) -> Path | None:
+    return next(filter(is_there, (base / name for base in bases)), None) if name else None

@@ -1,16 +1,19 @@
 """Which edits change what a reference runs, and which leave it alone."""
 
+import gc
 import importlib
 import pickle
 import sys
+from collections import Counter
 from pathlib import Path
 
 import cloudpickle
 import pytest
 
-from sweeper.own_code import import_reference, importing
+from sweeper.own_code import import_reference, importing, outline, staleness
 from sweeper.own_code.parcel import Parcel
 from sweeper.own_code.provenance import PresentCode, import_afresh
+from sweeper.own_code.reach import Reach
 from sweeper.own_code.stored_modules import kept_reference
 from sweeper.record.code import describe_definitions, differences
 
@@ -73,7 +76,11 @@ if __name__ == "__main__":
 
 @pytest.fixture
 def project(own_folder):
-    for name, text in FILES.items():
+    write(FILES)
+
+
+def write(files):
+    for name, text in files.items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
 
@@ -157,6 +164,75 @@ def test_what_is_found_by_a_detour_counts(own_folder, text):
     assert definitions("detour:build") != before
 
 
+@pytest.fixture
+def work(monkeypatch):
+    """How often each costly step is taken. A walk that never ends fails here."""
+    counts = Counter()
+
+    def count(owner, name):
+        def counted(*arguments, original=getattr(owner, name)):  # noqa: B008
+            counts[name] += 1
+            assert counts[name] < 5000
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, counted)
+
+    count(Reach, "_visit")
+    count(outline, "_digest_of_text")
+    count(outline.symtable, "symtable")
+    count(staleness, "instructions")
+    return counts
+
+
+@pytest.mark.parametrize("export", ["from .net{0} import net{0}", "from .net{0} import *"])
+def test_a_package_that_passes_on_its_modules_names_costs_what_is_used(own_folder, work, export):
+    size = 30
+    write({f"zoo/net{n}.py": f"def net{n}(x): return x + {n}" for n in range(size)})
+    write({"zoo/__init__.py": "\n".join(map(export.format, range(size)))})
+    write({"user.py": "from zoo import net7\ndef build(x): return net7(x)"})
+    before = definitions("user:build")
+    assert work["_visit"] < 4 * size and work["_digest_of_text"] < 3 * size
+    assert not work["symtable"] and not work["instructions"] and gc.isenabled()
+    edit("zoo/net8.py", "+", "-")
+    assert definitions("user:build") == before
+    edit("zoo/net7.py", "+", "-")
+    assert differences(before, definitions("user:build")) == {"zoo/net7.py:net7"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "import zoo\ndef build(name): return zoo.__dict__[name]()",
+        "import zoo\ndef build(name): return getattr(zoo, name)()",
+        "from zoo import *\ndef build(name): return globals()[name]()",
+        "import zoo\ndef build(): return zoo.late.Net, zoo, load\ndef load(): import zoo.late",
+        "import zoo\ndef build(): return load, zoo\ndef load(): import zoo.late",
+    ],
+)
+def test_a_look_up_by_name_reaches_all_that_a_package_holds(own_folder, work, text):
+    write({"user.py": text, "zoo/__init__.py": "from nets import *", "nets.py": "N = 1"})
+    write({"zoo/late.py": "N = 1"})
+    found = definitions("user:build")
+    assert "nets.py:N" in found and ("zoo/late.py:N" in found) == ("late" in text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "def build(x):\n h, w = x.shape\n return open('configs/net.yaml').read(), w",
+        "def build(): return (Path(__file__).parents[1] / 'configs' / 'net.yaml').read_text()",
+        "FOLDER = 'configs'\ndef build(): return open(os.path.join(FOLDER, 'net.yaml')).read()",
+    ],
+)
+def test_a_file_of_settings_counts_however_its_path_is_written(own_folder, text):
+    write({"zoo/user.py": text, "configs/net.yaml": "width: 1"})
+    before = definitions("zoo.user:build")
+    edit("configs/net.yaml", "1", "2")
+    assert describe_definitions(differences(before, definitions("zoo.user:build"))) == (
+        "configs/net.yaml"
+    )
+
+
 def test_the_digests_that_sweeps_have_stored_stay_valid(project):
     assert definitions()["net.py:Net"] == "980e4b6ca17a"
 
@@ -182,6 +258,17 @@ def test_a_module_that_was_edited_after_the_user_imported_it_is_known_to_be_stal
     assert lazy.late(1) == 8
     edit("lazy.py", "def", "# A remark.\ndef")
     assert PresentCode(["lazy:late"]).stale == []
+
+
+@pytest.mark.parametrize(
+    ("new", "stale"), [("WIDTH = 16", ["settings.py"]), ("# Why.\nWIDTH = 8", [])]
+)
+def test_so_is_one_in_which_only_a_constant_was_edited(project, monkeypatch, new, stale):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    sys.path.append(str(Path.cwd()))
+    importlib.import_module("settings")
+    edit("settings.py", "WIDTH = 8", new)
+    assert PresentCode(["settings:WIDTH"]).stale == stale
 
 
 CELL = '''
