@@ -44,7 +44,8 @@ class Optimizing:
         if any(weight.requires_grad for weight in self._left_out):
             raise InputError(
                 "training.optimizer: a weight was unfrozen, but this optimiser fails on frozen "
-                "ones and was not given them. Have it skip each weight whose `grad` is None."
+                "ones or moves them, so it was not given them. Have it skip each weight whose "
+                "`grad` is None."
             )
         if self._takes_closure:
             self.optimizer.step(closure=_closure(self.weights, loss, backpropagate))  # type: ignore[arg-type]
@@ -85,7 +86,10 @@ class Optimizing:
         return optimizer
 
     def _differentiates(self, weights: list[nn.Parameter]) -> bool | None:
-        """Whether a step on copies differentiates their gradients. None if it fails."""
+        """Whether a step on copies differentiates their gradients.
+
+        None if it fails or moves a frozen weight, as Muon's weight decay does.
+        """
         copies = [nn.Parameter(each.detach().clone(), each.requires_grad) for each in weights]
         free, reached = [each for each in copies if each.requires_grad], list[None]()
 
@@ -107,6 +111,9 @@ class Optimizing:
         finally:
             for each in free:
                 each.grad = None  # It refers to its own weight, and neither would be freed.
+        frozen = (pair for pair in zip(weights, copies, strict=True) if not pair[0].requires_grad)
+        if not all(weight.is_meta or torch.equal(weight, copy) for weight, copy in frozen):
+            return None
         return bool(reached)
 
 

@@ -123,4 +123,6 @@ def refilled(old: Any, new: Any) -> Any:
     if isinstance(old, list) and isinstance(new, list):
         old[:] = map(refilled, old, new) if len(old) == len(new) else new
         return old
+    if hasattr(old, "_make") and isinstance(new, tuple) and len(old) == len(new):
+        return old._make(new)  # A named tuple is stored as a plain one.
     return new

@@ -1,6 +1,7 @@
 """Optimisers that ask more than `step()` train as they do in a plain PyTorch loop."""
 
 import copy
+from typing import NamedTuple
 
 import pytest
 import schedulefree
@@ -182,6 +183,44 @@ def test_a_closure_sees_the_batch_of_its_step_again():
     model.module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     Learner(model, options, 4, CPU).step(random_batch(TASK, size=8))
     assert len(seen) == 2 and torch.equal(*seen)
+
+
+class DecaysAll(torch.optim.SGD):
+    """Like Muon, it takes a missing gradient for zero."""
+
+    def __init__(self, params, lr):
+        super().__init__(params, lr, weight_decay=0.1)
+
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+        super().step()
+
+
+def test_frozen_weights_stay_as_they_are_under_an_optimiser_that_would_decay_them():
+    learner = learner_of(f"{__name__}:DecaysAll", frozen=True)
+    before = [weight.clone() for weight in learner.model.parameters()]
+    learner.step(random_batch(TASK))
+    for weight, old in zip(learner.model.parameters(), before, strict=True):
+        assert torch.equal(weight, old) != weight.requires_grad
+
+
+class Tally(NamedTuple):
+    steps: int
+
+
+class Tallying(nn.Sequential):
+    def __init__(self):
+        super().__init__(*small())
+        self.tally = Tally(0)
+
+    def forward(self, images):
+        self.tally = Tally(self.tally.steps + self.training)
+        return super().forward(images) * (1 + self.tally.steps / 100)
+
+
+def test_a_model_that_keeps_a_named_tuple_resumes_exactly():
+    resumed_exactly(job({"model": f"{__name__}:Tallying"}))
 
 
 def test_an_optimiser_that_trips_over_frozen_weights_is_given_the_others():
