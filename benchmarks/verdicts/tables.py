@@ -58,7 +58,10 @@ class Table:
 
 
 def public_table(path: Path) -> Table:
-    """From an .npz with `options`, `better` and `scores`, whose last axis is the seed."""
+    """From an .npz with `options`, `scores` and `better`, which is `higher` or `lower`.
+
+    `options` is JSON with each option's values. `scores` has an axis for each, then the seed.
+    """
     stored = np.load(path)
     options, is_loss = json.loads(str(stored["options"])), str(stored["better"]) == "lower"
     scores = stored["scores"].astype(float)

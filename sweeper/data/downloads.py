@@ -15,8 +15,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import rich.console
-import rich.progress
 from filelock import FileLock
 
 from sweeper.errors import InputError
@@ -120,6 +118,10 @@ def _download(url: str, target: Path, md5: str) -> None:
 
 
 def _receive(url: str, path: Path) -> None:
+    # Only now, since training needs no rich and a GPU machine may lack it.
+    import rich.console
+    import rich.progress
+
     # Some hosts turn away Python's own user agent.
     request = urllib.request.Request(url, headers={"User-Agent": "sweeper"})
     with (
