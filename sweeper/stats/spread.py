@@ -90,7 +90,7 @@ def shared(spreads: Sequence[Spread]) -> list[Spread]:
 
 
 def _prior(spreads: Sequence[Spread], most: float) -> Spread:
-    """The distribution that the true variances come from, by the moments of their logarithms."""
+    """The typical variance, and how alike the true ones are, from their logarithms."""
 
     def bias(freedom: float) -> float:
         return float(scipy.special.digamma(freedom / 2)) - math.log(freedom / 2)
@@ -104,4 +104,4 @@ def _prior(spreads: Sequence[Spread], most: float) -> Spread:
     if unexplained > scatter(most):
         freedom = scipy.optimize.brentq(lambda guess: scatter(guess) - unexplained, 1e-3, most)
     # Variances that are closer than chance would have them make the logarithms' mean too high.
-    return Spread(min(math.exp(fmean(logs) + bias(freedom)), pooled(spreads).variance), freedom)
+    return Spread(min(math.exp(fmean(logs)), pooled(spreads).variance), freedom)

@@ -50,7 +50,7 @@ def rates(sweeps, values=(2,), truth=lambda *options: 0, noise=lambda *options: 
     ids=["full", "one at a time", "margin"],
 )
 def test_options_without_effect_rarely_get_a_verdict(scenario):
-    found = rates(300, **scenario)
+    found = rates(1000 if scenario.get("values") == (2, 2, 2) else 300, **scenario)
     assert max(found["significant"], found["dependence"]) <= 0.055
 
 

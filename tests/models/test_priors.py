@@ -253,7 +253,7 @@ def test_a_file_of_weights_fits_with_or_without_priors(name):
     for source, target in ((bare, posed), (posed, bare)):
         with torch.no_grad():
             next(source.parameters()).add_(1)
-        load_into(target, source.state_dict(), "file")
+        load_into(target, {"": source.state_dict()}, "file")
         assert all(map(torch.equal, source.parameters(), target.parameters()))
 
 

@@ -216,6 +216,8 @@ def test_a_checkpoint_counts_as_one_seed_and_wins_no_verdict(tmp_path):
     comparison = compare(workspace.snapshot({}))
     assert comparison.arms.seeds.tolist() == [1, 1, 3]
     assert not comparison.pairs.significant.any() and not comparison.effects.significant.any()
-    assert all("a checkpoint is one run" in sentence for sentence in comparison.sentences)
+    verdicts = [*comparison.pairs.sentence, *comparison.effects.sentence]
+    assert len(verdicts) == 2 and all("a checkpoint is one run" in each for each in verdicts)
+    assert comparison.command is None
     assert "95% interval over images" in comparison.pairs.sentence[0]
     assert any(note.startswith("Nothing was trained in saved") for note in comparison.notes)
