@@ -53,7 +53,8 @@ def of_effect(
     lead, on = f"In {effect.arm}{_aside(judge, names)}, {step}", judge.sweep.label(metric)
     if not judge.can_measure(names):
         return f"In {effect.arm}, {step} has not been measured on {on}."
-    if not change.excludes_zero and set(names) <= judge.guessing.keys():
+    is_trained = not any(judge.evidence[name].is_checkpoint for name in names)
+    if is_trained and not change.excludes_zero and set(names) <= judge.guessing.keys():
         return f"No verdict in {effect.arm} on {step}: neither side is {_guess(judge, names[0])}."
     verb = "lowers" if change.estimate < 0 else "raises"
     moves = f"{verb} {on} by {wording.gap(change.estimate, metric)}"

@@ -13,7 +13,7 @@ from sweeper.data.digests import image_digests
 from sweeper.data.score_list import read_added
 from sweeper.data.shifts.own_function import shift_traces
 from sweeper.errors import InputError, SweeperError
-from sweeper.metrics import set_of, split_of
+from sweeper.metrics import set_of, split_of, subject_of
 from sweeper.record.trials import WEIGHTS, Trial, predictions_file
 from sweeper.record.workspace import Workspace
 from sweeper.spec.sweep import Sweep
@@ -59,7 +59,9 @@ def score_kept_models(
     if loaded.fingerprint != header.fingerprint:
         raise InputError(f"data: the files differ from those that {sweep.name!r} was trained on.")
     names = {"clean", *options.singles()}
-    loaded = replace(loaded, scored={m: s for m, s in loaded.scored.items() if set_of(m) in names})
+    loaded = replace(
+        loaded, scored={m: s for m, s in loaded.scored.items() if subject_of(m) in names}
+    )
 
     on_gpu = sweep.resources.gpu not in (0, "none") and has_usable_gpu()
     device = torch.device("cuda" if on_gpu else "cpu")

@@ -52,9 +52,8 @@ def test_the_page_stands_alone_with_the_verdict_first(browser, page, trained_hom
     (copy := tmp_path / "alone.html").write_bytes(page.read_bytes())
     show(browser, copy)
     comparison = sweeper.load("tiny", home=trained_home).compare()
-    *findings, step = browser.each("main > :first-child .verdict :is(p, li)", "e.textContent")
-    (command,) = browser.each(".verdict pre")
-    assert [*findings, f"{step} `{command}`"] == comparison.sentences
+    shown = browser.each("main > :first-child .verdict :is(p, li)", "e.textContent")
+    assert shown == comparison.sentences
     assert browser.each(".audit li") == comparison.warnings
     assert browser.each(".verdict", "e.getBoundingClientRect().bottom < innerHeight") == [True]
     assert all(browser.each("nav a", "document.querySelector(e.hash) != null"))

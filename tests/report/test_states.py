@@ -123,3 +123,9 @@ def test_a_place_that_cannot_be_written(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="can't write the report"):
         write_report(Study(sweep()).snapshot(), tmp_path / "file")
+
+
+def test_an_undecided_verdict_shows_its_command_whole(tmp_path):
+    snapshot = confirmed(a=HIGH, b=[0.89, 0.90, 0.91])
+    page = Results(snapshot).report(tmp_path / "page.html").read_text(encoding="utf-8")
+    assert f"<pre>{compare(snapshot).command}</pre>" in page
