@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from sweeper.record.selection import Candidate, diverged_score, ranked
@@ -23,6 +23,8 @@ class SearchResult:
 
     ranking: list[Candidate]
     """Its complete configs, best first."""
+    contenders: list[Candidate]
+    """The same, with the pruned ones that were already ahead of the last of these."""
     tried: int
     """With those that were pruned or lost."""
     length: int
@@ -110,19 +112,20 @@ def _evidence(snapshot: Snapshot, arm: str, configs: list[Candidate]) -> Evidenc
         return Evidence(arm, objective)
     results, is_finished = [], snapshot.header.state == "finished"
     for index, ranking in rankings.items():
-        tried = sum(config.first.search == index for config in configs)
+        own = [config for config in configs if config.first.search == index]
+        tried, contenders = len(own), _contenders(ranking, own, objective)
         learns = SAMPLERS[search.sampler].learns
         length = min(blind_configs(search.trials), _LONGEST_LEARNING) if learns else tried
         # Even while there are no confirmations yet: the search trial won partly by luck.
         seeds = ranking[0].confirmations or ([] if search.confirm else ranking[0].search)
-        results.append(SearchResult(ranking, tried, min(length, tried), seeds))
+        results.append(SearchResult(ranking, contenders, tried, min(length, tried), seeds))
     # A search that was cut short answers a question about a smaller budget.
     longest = max(each.tried for each in results)
     results = [each for each in results if each.tried == longest or is_finished]
     best = results[0]
     if space.is_checkpoint(best.ranking[0].first.point):
         scored = [trial for trial in best.seeds if trial.state == "complete"] or best.seeds
-        only = SearchResult(best.ranking, best.tried, best.length, scored[:1])
+        only = replace(best, seeds=scored[:1])
         return Evidence(arm, objective, [only], is_exhausted=True, is_checkpoint=True)
     # A finished search stops short only where no other config is distinct and can be built.
     is_short = is_finished and (search.runs_in_full or best.tried < search.trials)
@@ -139,3 +142,14 @@ def _evidence(snapshot: Snapshot, arm: str, configs: list[Candidate]) -> Evidenc
         picked_from=1 if is_fresh else len(best.ranking),
         first_seeds=search.confirm if search.margin else None,
     )
+
+
+def _contenders(ranking: list[Candidate], own: list[Candidate], objective: str) -> list[Candidate]:
+    """A pruned config stands with its last scores, as it would hardly have ended lower."""
+    winner, *others = ranking
+    ahead = [
+        Candidate([replace(config.first, state="complete")])
+        for config in own
+        if config.first.state == "pruned" and config.loss(objective) < ranking[-1].loss(objective)
+    ]
+    return [winner, *sorted([*others, *ahead], key=lambda config: config.loss(objective))]

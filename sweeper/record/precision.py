@@ -109,7 +109,7 @@ def _measure(
 
 
 def _luck_in(search: SearchResult, figure: Figure) -> Spread:
-    scores = (figures(config.search, figure) for config in search.ranking)
+    scores = (figures(config.search, figure) for config in search.contenders)
     return luck_of_one_search([fmean(each) for each in scores if each], search.tried, search.length)
 
 

@@ -215,3 +215,17 @@ def test_a_head_start_for_one_arm_is_warned_of():
     arms = dict.fromkeys("ab", toy_arm(dropout=[0.0, 0.5]))
     one_sided = tiny_spec(arms=arms, search={"start_from": {"arm": "a", "dropout": 0.5}})
     assert any("some in a; none in b" in each for each in audit_spec(resolve(one_sided)))
+
+
+def test_a_pruned_config_that_was_doing_well_does_not_count_as_hopeless():
+    def high(last_score):
+        study = searched(RATE, (0.99, 0.3, last_score), state="pruned")
+        return compare(study.snapshot()).pairs["high"][0]
+
+    assert high(0.98) < high(0.3) == high(0.1)
+
+
+def test_luck_too_great_for_any_margin_is_measured_before_much_is_spent():
+    comparison = compare(searched(RATE, (0.1, 0.1, 0.1)).snapshot())
+    assert comparison.command == "sweeper run study --set search.searches=5"
+    assert "may not decide" in comparison.sentences[-1]
