@@ -18,7 +18,7 @@ class Effort(NamedTuple):
     def __str__(self) -> str:
         if self.searches == 1:
             return f"{self.seeds:,} seeds of its winner"
-        return f"{self.searches:,} searches, with {self.seeds:,} seeds of each winner"
+        return f"{self.searches:,} searches with {self.seeds:,} seeds of each winner"
 
 
 @dataclass(frozen=True)
