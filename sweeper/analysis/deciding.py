@@ -20,8 +20,7 @@ from sweeper.stats.planning import Goal, plan_for, reach_that_decides
 
 _AFFORDABLE = 10
 """Times the trials so far. Beyond that it is better to ask whether the gap matters at all."""
-_MARGINS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
-_SEARCHES_TO_TRY = 5
+_MARGINS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _USUAL_SEEDS = Search().confirm
 
 
@@ -52,7 +51,7 @@ def next_step(judge: Judge, whole: Snapshot, flags: str) -> NextStep | None:
         plan, outlook = least, "would give an interval"
     else:
         plan, margin, is_enough = _plan(judge, undecided, least, _trials(judge, now))
-        outlook = "would probably decide" if is_enough else "would narrow, but may not decide,"
+        outlook = "would probably decide" if is_enough else "may still not decide"
         outlook += " this" if len(judge.asked) == 1 else " what is still open"
     if margin:
         outlook += f", if gaps below {wording.gap(margin, judge.metric)} count as equal"
@@ -114,12 +113,7 @@ def _plan(
     goals = [Goal(w, reach_that_decides(Contrast(w, measured), margin)) for w in known]
     plan, is_enough = reaching(goals, least)
     affordable = (o for o in offers() if o[2] and _trials(judge, o[0]) <= _AFFORDABLE * spent)
-    if offer := next(affordable, None):
-        return offer
-    if margins and least.searches == 1 and plan.searches > _SEARCHES_TO_TRY:
-        # Luck too great for any margin comes from hopeless configs, and is mostly overstated.
-        return least._replace(searches=_SEARCHES_TO_TRY), None, False
-    return plan, None, is_enough
+    return next(affordable, (plan, None, is_enough))
 
 
 def _trials(judge: Judge, plan: Effort) -> float:

@@ -223,9 +223,3 @@ def test_a_pruned_config_that_was_doing_well_does_not_count_as_hopeless():
         return compare(study.snapshot()).pairs["high"][0]
 
     assert high(0.98) < high(0.3) == high(0.1)
-
-
-def test_luck_too_great_for_any_margin_is_measured_before_much_is_spent():
-    comparison = compare(searched(RATE, (0.1, 0.1, 0.1)).snapshot())
-    assert comparison.command == "sweeper run study --set search.searches=5"
-    assert "may not decide" in comparison.sentences[-1]
