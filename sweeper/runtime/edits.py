@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from sweeper.errors import InputError
-from sweeper.metrics import set_of
+from sweeper.metrics import subject_of
 from sweeper.own_code.provenance import PresentCode
 from sweeper.record.code import Replacement, describe_definitions, differences
 from sweeper.record.snapshot import Header, Snapshot
@@ -46,7 +46,8 @@ def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **images: Any) 
         cause, outdated = _changed_images(before, header, on_edit), [*filter(trials.get, trials)]
     elif outdated:
         cause = describe_definitions(set().union(*(edits[name] for name in outdated)))
-        went_wrong = any(t.state in ("failed", "diverged") for n in outdated for t in trials[n])
+        edited = (trial for name, own in trials.items() if edits[name] for trial in own)
+        went_wrong = any(trial.state in ("failed", "diverged") for trial in edited)
         if on_edit == "refuse" or (on_edit == "retry" and not went_wrong):
             raise InputError(
                 f"{cause} changed after {_arms(outdated)} trained, so new trials would not be "
@@ -125,7 +126,7 @@ def _changed_images(before: Header, after: Header, on_edit: OnEdit) -> str:
             "be comparable. Restore them, or start a new sweep with `--set name=NEW`."
         )
     shifts = before.sweep.suite.singles
-    moved = {shifts[set_of(metric)]["set"] for metric in _moved_shifts(before, after)}
+    moved = {shifts[subject_of(metric)]["set"] for metric in _moved_shifts(before, after)}
     cause = f"the images of {wording.listed(sorted(moved) or references, 'or')}"
     if on_edit != "retrain":
         raise InputError(

@@ -135,6 +135,30 @@ def test_a_fix_and_a_retry_go_on_without_pooling(widths):
     assert len(stored().replaced) == (2 if len(widths) > 1 else 0)
 
 
+def test_a_fix_for_one_arm_retrains_another_that_shares_the_code():
+    fault = "assert not (self.training and self.out_features == 5); "
+    layer = f"class L(nn.Linear):\n def forward(self, x): {fault}return super().forward(x)\n"
+    Path("my_layers.py").write_text(LAYERS.replace("nn.Linear", "L") + layer)
+    written = spec()
+    written["arms"]["b"] = written["arms"]["a"] | {"width": 5}
+    run(written)
+    edit("my_layers.py", fault, "")
+    run(written, retry_failed=True)
+    complete = [trial for trial in stored().trials if trial.state == "complete"]
+    assert {t.arm: t.code for t in complete} == dict.fromkeys("ab", stored().header.code_id)
+
+
+def test_an_edited_shift_with_levels_is_named():
+    Path("mine.py").write_text(
+        Path("mine.py").read_text() + "def rolled(images, by=1): return images.roll(by, dims=2)\n"
+    )
+    written = spec(score=[{"set": "mine:rolled", "by": [1, 2]}])
+    run(written)
+    edit("mine.py", "roll(by,", "roll(-by,")
+    with pytest.raises(InputError, match="the images of mine:rolled differ"):
+        run(written)
+
+
 def test_a_shift_is_judged_by_its_images():
     written = spec(score=["mine:moved"])
     run(written)
