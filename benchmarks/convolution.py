@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.harness import Settings, Work, main
-from sweeper.layers.convolution import winograd_pays
-from sweeper.layers.kernels.winograd import Geometry, winograd_conv2d
-from sweeper.trial.process import configure
+from sweeper.vision.layers.convolution import winograd_pays
+from sweeper.vision.layers.kernels.winograd import Geometry, winograd_conv2d
+from sweeper.vision.training.process import configure
 
 BATCH = 64
 # Channels, kernel, stride and the side of the map.

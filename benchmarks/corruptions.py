@@ -9,8 +9,8 @@ import time
 import torch
 from torch import Tensor, nn
 
-from sweeper import data
-from sweeper.data.operations import CORRUPTIONS
+from sweeper.vision import data
+from sweeper.vision.data.operations import CORRUPTIONS
 
 EPOCHS, BATCH, FEW = 3, 64, 1000
 PUBLISHED = "99.22% clean and 91.21% corrupted"

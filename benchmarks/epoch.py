@@ -14,11 +14,11 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from benchmarks import baselines
 from benchmarks.harness import Settings, Work, main
-from sweeper import data
 from sweeper.record.trials import Trial
 from sweeper.spec.resolve import resolve
-from sweeper.trial.process import configure
-from sweeper.trial.training import Training
+from sweeper.vision import data
+from sweeper.vision.training.loop import Training
+from sweeper.vision.training.process import configure
 
 BATCH = 64
 DATA = {"train": "mnist-sample", "score": ["affnist", "multimnist"]}

@@ -6,11 +6,11 @@ from functools import partial
 import torch
 
 from benchmarks import harness
-from sweeper import data
 from sweeper.record.trials import Trial
 from sweeper.spec.resolve import resolve
-from sweeper.trial import process
-from sweeper.trial.training import Training
+from sweeper.vision import data
+from sweeper.vision.training import process
+from sweeper.vision.training.loop import Training
 
 ONE_LEVEL = {"set": "gaussian-noise", "severity": [3]}
 

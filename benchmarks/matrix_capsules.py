@@ -9,9 +9,9 @@ import torch
 
 from benchmarks import harness
 from benchmarks.plain_em_routing import with_plain_routing
-from sweeper.models import registry
-from sweeper.task import Batch, Task
-from sweeper.trial.process import configure
+from sweeper.vision.models import registry
+from sweeper.vision.task import Batch, Task
+from sweeper.vision.training.process import configure
 
 SMALLNORB = Task(image_size=32, channels=2, classes=5)
 # The plain form needs gigabytes at the paper's batch of 64.

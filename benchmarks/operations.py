@@ -12,10 +12,10 @@ from unittest.mock import patch
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from sweeper.layers.kernels import switch
-from sweeper.models import registry
-from sweeper.task import Batch, Task
-from sweeper.trial.process import place
+from sweeper.vision.layers.kernels import switch
+from sweeper.vision.models import registry
+from sweeper.vision.task import Batch, Task
+from sweeper.vision.training.process import place
 
 TASKS = {"cnn": Task(40), "capsnet": Task(40), "em_capsnet_small": Task(32, channels=2, classes=5)}
 _FREE = {"_unsafe_view", "promote_types", "empty", "empty_like", "empty_strided", "new_empty"}

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sweeper import data
+from sweeper.vision import data
 
 FEW, MANY, SIDE = 20, 2000, 224
 PICTURE = np.random.RandomState(0).randint(256, size=(SIDE, SIDE, 3), dtype=np.uint8)

@@ -9,9 +9,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from sweeper.layers.em_rounds import WEIGHT_FLOOR
-from sweeper.layers.em_routing import BETA_A_SCALE, Capsules, EMRouting
-from sweeper.models.model import Model
+from sweeper.vision.layers.em_rounds import WEIGHT_FLOOR
+from sweeper.vision.layers.em_routing import BETA_A_SCALE, Capsules, EMRouting
+from sweeper.vision.models.model import Model
 
 
 class PlainEMRouting(nn.Module):

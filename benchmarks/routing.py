@@ -11,9 +11,9 @@ from torch import Tensor
 
 from benchmarks import baselines
 from benchmarks.harness import Settings, Work, main
-from sweeper.layers.routing import RoutedCapsules
-from sweeper.layers.squash import squash
-from sweeper.trial.process import configure
+from sweeper.vision.layers.routing import RoutedCapsules
+from sweeper.vision.layers.squash import squash
+from sweeper.vision.training.process import configure
 
 BATCH, POSITIONS, TYPES, CHILD_DIM = 128, 144, 32, 8
 

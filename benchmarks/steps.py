@@ -7,9 +7,9 @@ from torch import Tensor
 
 from benchmarks import baselines
 from benchmarks.harness import Settings, Work, main
-from sweeper.models.registry import build_model
-from sweeper.task import Batch
-from sweeper.trial.process import configure, place
+from sweeper.vision.models.registry import build_model
+from sweeper.vision.task import Batch
+from sweeper.vision.training.process import configure, place
 
 # Model, image size and batch size.
 CASES = [

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sweeper.data.downloads import data_folder
-from sweeper.data.sources.mnist import SAMPLE_PATH, Mnist
+from sweeper.vision.data.downloads import data_folder
+from sweeper.vision.data.sources.mnist import SAMPLE_PATH, Mnist
 
 SIZES = {"train": 10_000, "val": 2_000, "test": 2_000}
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from sweeper.data.operations import CORRUPTIONS
-from sweeper.data.sources.mnist import SAMPLE_PATH
+from sweeper.vision.data.operations import CORRUPTIONS
+from sweeper.vision.data.sources.mnist import SAMPLE_PATH
 
 COLUMNS, CELL, CAPTION, GAP = 4, 42, 16, 10
 WIDTH, HEIGHT = 5 * (CELL + 1) + GAP, CAPTION + CELL + GAP

@@ -9,8 +9,8 @@ from sweeper.errors import InputError, SweeperError
 if TYPE_CHECKING:
     from sweeper.api import compare, debug, load, run
     from sweeper.cluster.client import Cluster, Job
-    from sweeper.models.registry import build_model
     from sweeper.results import Best, Results
+    from sweeper.vision.models.registry import build_model
 
 # Imported on first use, so that a query never pays for torch or Ray.
 _LAZY = {
@@ -18,7 +18,7 @@ _LAZY = {
     "Cluster": "sweeper.cluster.client",
     "Job": "sweeper.cluster.client",
     "Results": "sweeper.results",
-    "build_model": "sweeper.models.registry",
+    "build_model": "sweeper.vision.models.registry",
     "compare": "sweeper.api",
     "debug": "sweeper.api",
     "load": "sweeper.api",

@@ -11,9 +11,9 @@ from sweeper.errors import InputError
 from sweeper.record.locations import PathLike, tracking_location, workspace_path
 
 if TYPE_CHECKING:
-    from sweeper.analysis.comparison import Comparison
     from sweeper.results import Results
     from sweeper.spec.document import Source
+    from sweeper.verdict.comparison import Comparison
 
 
 def run(
@@ -38,8 +38,8 @@ def run(
 
     written = read_given_or_stored(spec, overrides, workspace_path(home), trust_code)
 
-    from sweeper.analysis.mlflow_headline import headline
     from sweeper.runtime.driver import run_sweep
+    from sweeper.verdict.mlflow_headline import headline
 
     uri = tracking_location(tracking_uri, home)
     folder = Path(data) if data else None
@@ -90,9 +90,9 @@ def compare(
 
     The sweeps must have been scored on the same images for `metric`.
     """
-    from sweeper.analysis.across_sweeps import combine
     from sweeper.results import Results
     from sweeper.tracking.reader import read_sweep
+    from sweeper.verdict.across_sweeps import combine
 
     if not names:
         raise InputError("Name the sweeps to compare.")

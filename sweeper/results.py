@@ -11,33 +11,33 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from sweeper.analysis.audit.weak_attacks import flawed_attacks
-from sweeper.analysis.by_image import prediction_frame
-from sweeper.analysis.comparison import Comparison
-from sweeper.analysis.conditions import check_options, meets, option_names
-from sweeper.analysis.effects import effects
-from sweeper.analysis.ensemble import Ensemble, ensemble
-from sweeper.analysis.judge import Judge
-from sweeper.analysis.metric_choice import choose_metric
-from sweeper.analysis.predictions import read_predictions
-from sweeper.analysis.tables import html_paragraphs, in_notebook
-from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError, SweeperError
 from sweeper.export.winner import Export, export
-from sweeper.metrics import is_accuracy, split_of
 from sweeper.record.locations import PathLike, location_flags, workspace_path
 from sweeper.record.selection import Candidate, each_once, pareto_front, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import WEIGHTS, Trial
-from sweeper.spec import wording
+from sweeper.spec.metrics import is_accuracy, split_of
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import COSTS, check_selectable
+from sweeper.text import wording
+from sweeper.text.tables import html_paragraphs, in_notebook
+from sweeper.verdict.comparison import Comparison
+from sweeper.verdict.conditions import check_options, meets, option_names
+from sweeper.verdict.effects import effects
+from sweeper.verdict.judge import Judge
+from sweeper.verdict.metric_choice import choose_metric
+from sweeper.verdict.verdict import compare
+from sweeper.vision.analysis.by_image import prediction_frame
+from sweeper.vision.analysis.ensemble import Ensemble, ensemble
+from sweeper.vision.analysis.predictions import read_predictions
+from sweeper.vision.audit.weak_attacks import flawed_attacks
 
 if TYPE_CHECKING:
     import optuna
     from torch import Tensor, nn
 
-    from sweeper.models.model import Model
+    from sweeper.vision.models.model import Model
 
 _COLUMNS = ["arm", "number", "config_id", "stage", "seed", "state", "run_id", "has_weights"]
 _OTHER_COLUMNS = ["model", "data", "reason", "contestant", "search"]
@@ -123,7 +123,9 @@ class Results:
     def table(self) -> pd.DataFrame:
         """A row a trial: who it is, its options, its metrics."""
         order = self._sweep.arm_names
-        trials = sorted(self._snapshot.trials, key=lambda t: (order.index(arm_of(t.arm)), t.number))
+        trials = sorted(
+            self._snapshot.trials, key=lambda t: (order.index(arm_of(t.contestant)), t.number)
+        )
         rows = [self._row(trial) for trial in trials]
         options = [_column(key) for key in option_names(self._sweep)]
         metrics = self._metric_names()
@@ -228,7 +230,7 @@ class Results:
                 else f"run_id: {metric} attacks each model with other images, so name the run."
             )
 
-        from sweeper.trial.scored_images import scored_images
+        from sweeper.vision.training.scored_images import scored_images
 
         snapshot, folder = self._snapshot, Path(data) if data else None
         model = _load_model(snapshot, _trial_of(snapshot, run_id), trust_code) if run_id else None
@@ -296,12 +298,12 @@ class Results:
         max_params: float | None = None,
         where: Mapping[str, Any] | None = None,
     ) -> list[Candidate]:
-        contestants = self._sweep.contestants(arm)
+        contestants = self._sweep.contestants_of(arm)
         check_options(self._sweep, where or {})
 
         def fits(trial: Trial) -> bool:
             return (
-                trial.arm in contestants
+                trial.contestant in contestants
                 and (max_params is None or trial.metrics["cost/params"] <= max_params)
                 and meets(self._sweep, trial, where or {})
             )
@@ -317,10 +319,10 @@ class Results:
         shown = config.shown
         run_ids = self._snapshot.run_ids
         return Best(
-            arm=arm_of(shown.arm),
-            contestant=shown.arm,
+            arm=arm_of(shown.contestant),
+            contestant=shown.contestant,
             config_id=shown.config_id,
-            config=self._sweep.arms[shown.arm].body(shown.point),
+            config=self._sweep.contestants[shown.contestant].body(shown.point),
             metrics=metrics,
             run_id=run_ids.get(shown.key),
             run_ids=[run_ids[t.key] for t in (*config.search, *confirmed) if t.key in run_ids],
@@ -331,15 +333,15 @@ class Results:
         )
 
     def _row(self, trial: Trial) -> dict[str, Any]:
-        arm = self._sweep.arms[trial.arm]
-        known = {"run_id": self._snapshot.run_ids.get(trial.key), "model": arm.model}
-        known |= {"arm": arm_of(trial.arm), "contestant": trial.arm}
+        space = self._sweep.contestants[trial.contestant]
+        known = {"run_id": self._snapshot.run_ids.get(trial.key), "model": space.model}
+        known |= {"arm": arm_of(trial.contestant), "contestant": trial.contestant}
         known["data"] = self._sweep.training_set
         identity = {
             name: known[name] if name in known else getattr(trial, name)
             for name in (*_COLUMNS, *_OTHER_COLUMNS)
         }
-        options = {_column(key): value for key, value in arm.values(trial.point).items()}
+        options = {_column(key): value for key, value in space.values(trial.point).items()}
         return identity | options | trial.metrics
 
     def _metric_names(self) -> list[str]:
@@ -355,8 +357,8 @@ def _trial_of(snapshot: Snapshot, run_id: str) -> Trial:
 
 
 def _load_model(snapshot: Snapshot, trial: Trial, trust_code: bool) -> Model:
-    from sweeper.trial.trained_code import as_it_trained
-    from sweeper.trial.weights import load_apart
+    from sweeper.record.trained_code import as_it_trained
+    from sweeper.vision.training.weights import load_apart
 
     sweep = snapshot.sweep
     if not trial.has_weights:

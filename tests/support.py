@@ -97,9 +97,9 @@ def run_in_process(workspace, stop_after=None):
     """Train the sweep's jobs here, one at a time, without Ray; or stop after so many reports."""
     import torch
 
-    from sweeper import data
     from sweeper.runtime.progress import Progress
     from sweeper.search.scheduler import Scheduler
+    from sweeper.vision import data
 
     loaded = data.load(data.DataOptions.parse(workspace.header.sweep.data))
     scheduler, reports = Scheduler(workspace, Progress()), 0

@@ -6,7 +6,7 @@ import torch
 import sweeper
 from benchmarks import baselines
 from benchmarks.epoch import WINNERS
-from sweeper.task import Batch
+from sweeper.vision.task import Batch
 
 
 def copy_weights(model, baseline):

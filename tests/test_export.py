@@ -141,7 +141,7 @@ def test_the_spec_retrains_the_winner_on_fresh_seeds(results, cnn, tmp_path):
 
 def test_the_ablation_is_based_on_the_winner(results, cnn):
     ablation, config = resolve(read_spec(cnn.ablation, ())), results.best(arm="cnn").config
-    base, *changed = ablation.arms.values()
+    base, *changed = ablation.contestants.values()
     assert base.body({"training.lr": config["training"]["lr"]}) == config
     differences = [[k for k in base.fixed if arm.fixed[k] != base.fixed[k]] for arm in changed]
     assert differences == [["width"], ["norm"]]

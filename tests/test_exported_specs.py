@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from sweeper.analysis.audit import audit_spec
 from sweeper.export.specs import ablation_spec, retrain_spec
 from sweeper.record.trials import WEIGHTS
 from sweeper.spec.document import Written
 from sweeper.spec.idle_settings import idle_settings
 from sweeper.spec.resolve import resolve
+from sweeper.verdict.audit import audit_spec
 from tests.analysis.builders import Study
 from tests.support import tiny_spec, toy_arm
 
@@ -65,8 +65,8 @@ def test_each_change_gets_its_own_learning_rate(arm, training, winner, varied):
     retrain, ablation = (resolve(make(sweep, trial)) for make in (retrain_spec, ablation_spec))
     assert audit_spec(retrain) == audit_spec(ablation) == []
     assert {key: axis.values for key, axis in ablation.varied.get("a", {}).items()} == varied
-    assert len(ablation.arms) == 1 + sum(len(values) - 1 for values in varied.values())
-    for contestant in ablation.arms.values() if varied.keys() - {RATE} else ():
+    assert len(ablation.contestants) == 1 + sum(len(values) - 1 for values in varied.values())
+    for contestant in ablation.contestants.values() if varied.keys() - {RATE} else ():
         assert contestant.listed(RATE) == [0.001, 0.025]
     if "routing" not in varied:  # The winner's own iterations have no effect.
         assert idle_settings(Written(ablation_spec(sweep, trial)), ablation) == []
@@ -75,6 +75,6 @@ def test_each_change_gets_its_own_learning_rate(arm, training, winner, varied):
 def test_a_model_whose_file_is_gone_still_gets_its_ablation():
     sweep = resolve(tiny_spec(arms={"a": toy_arm(pause=[0.0, 0.1])}))
     trial = replace(Study(sweep).add("a", 0.9, {"pause": 0.1, RATE: 0.005}), files={WEIGHTS: 0})
-    gone = {"a": sweep.arms["a"].model_copy(update={"model": "no_such_file:Net"})}
-    spec = ablation_spec(sweep.model_copy(update={"arms": gone}), trial)
+    gone = {"a": sweep.contestants["a"].model_copy(update={"model": "no_such_file:Net"})}
+    spec = ablation_spec(sweep.model_copy(update={"contestants": gone}), trial)
     assert spec["arms"]["a"]["pause"] == {"vary": [0.1, 0.0]}

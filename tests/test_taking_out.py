@@ -10,11 +10,11 @@ from optuna.trial import TrialState
 from optuna.visualization import matplotlib as plots
 
 import sweeper
-from sweeper import data
 from sweeper.errors import InputError, SweeperError
 from sweeper.results import Results
 from sweeper.tracking.sync import sync
-from sweeper.trial.rescoring import score_kept_models
+from sweeper.vision import data
+from sweeper.vision.training.rescoring import score_kept_models
 from tests.analysis.builders import Study, arm, curve, sweep, vary, varying
 from tests.support import opened, run_in_process, tiny_spec
 

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeper import terminal
-from sweeper.analysis.verdict import compare
 from sweeper.cli.common import note
 from sweeper.cli.leaderboard import print_conclusion
 from sweeper.results import Results
+from sweeper.text import terminal
+from sweeper.verdict.verdict import compare
 from tests.analysis.builders import METRICS, Study, arm, confirmed, sweep
 
 ESCAPE = "\x1b]0;title\x07\x9b2J\r\u202e"

@@ -17,9 +17,9 @@ import torch
 from benchmarks.gpu.rows import Row, TrialSteps, rows
 from benchmarks.gpu.sharing import processes, shared
 from benchmarks.harness import Settings, Work, hardware
-from sweeper.task import Task
-from sweeper.trial.capture.cuda_graph import GRAPHS
-from sweeper.trial.capture.replaying import CALLS_TO_SETTLE
+from sweeper.vision.task import Task
+from sweeper.vision.training.capture.cuda_graph import GRAPHS
+from sweeper.vision.training.capture.replaying import CALLS_TO_SETTLE
 from tests.capture.stand_in import RecordedGraph
 
 Measurements = Iterator[tuple[str, Callable[[], object]]]

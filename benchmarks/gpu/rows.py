@@ -10,15 +10,15 @@ from torch import Tensor
 from benchmarks import baselines, epoch, matrix_capsules, routing, steps
 from benchmarks.harness import Settings, Work
 from benchmarks.plain_em_routing import with_plain_routing
-from sweeper.data.batches import TrainingSet
-from sweeper.layers.routing import RoutedCapsules
-from sweeper.layers.squash import squash
-from sweeper.models import registry
-from sweeper.spec.training_options import TrainingOptions
-from sweeper.task import Batch, Task
-from sweeper.trial.capture.replaying import CALLS_TO_SETTLE, Replayer
-from sweeper.trial.capture.stepping import Stepper
-from sweeper.trial.learner import Learner
+from sweeper.vision.data.batches import TrainingSet
+from sweeper.vision.layers.routing import RoutedCapsules
+from sweeper.vision.layers.squash import squash
+from sweeper.vision.models import registry
+from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.task import Batch, Task
+from sweeper.vision.training.capture.replaying import CALLS_TO_SETTLE, Replayer
+from sweeper.vision.training.capture.stepping import Stepper
+from sweeper.vision.training.learner import Learner
 
 Wrap = Callable[[Callable], Callable]
 """Either `torch.compile`, or nothing."""

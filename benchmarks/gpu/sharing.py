@@ -12,8 +12,8 @@ import torch
 
 from benchmarks import epoch
 from benchmarks.harness import Settings, Work
-from sweeper.runtime.garbage import collect_garbage_lazily
-from sweeper.trial.process import free_memory
+from sweeper.runtime.gc_tuning import defer_full_collections
+from sweeper.vision.training.process import free_memory
 
 _DEMO_EPOCHS = 3
 _TINY = epoch.DATA | {"train_size": 2 * epoch.BATCH, "score_size": 8}
@@ -46,6 +46,6 @@ def _run_a_trial(family: str, device: str) -> None:
 
 @cache
 def _trial(family: str, device: str) -> Work:
-    collect_garbage_lazily()
+    defer_full_collections()
     digits = _TINY if device == "cpu" else epoch.DATA
     return epoch.sweeper_epoch(family, Settings(device, 1), digits, epochs=_DEMO_EPOCHS)

@@ -14,8 +14,8 @@ import optuna
 import torch
 
 from benchmarks.search.replay import Replay, StockStudy, TrialTable, replay
-from sweeper.models.costs import Costs
 from sweeper.search.study import Study
+from sweeper.vision.models.costs import Costs
 
 SEARCHES = {10: 200, 20: 100, 50: 30}
 """How many are averaged, by their number of trials. Long ones vary less."""

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from sweeper import data
 from sweeper.record.trials import Trial
 from sweeper.spec.resolve import resolve
-from sweeper.trial.process import configure
-from sweeper.trial.training import Training
+from sweeper.vision import data
+from sweeper.vision.training.loop import Training
+from sweeper.vision.training.process import configure
 
 FOLDER = Path(__file__).parent
 PERCENTS = [100 * twelfth // 12 for twelfth in range(1, 13)]
@@ -80,7 +80,7 @@ SPECS: dict[str, dict[str, Any]] = {
 
 def make(name: str) -> None:
     sweep = resolve({"name": name, "search": {"sampler": "grid"}, **SPECS[name]})
-    arm, images = sweep.arms["cnn"], data.load(data.DataOptions.parse(sweep.data))
+    arm, images = sweep.contestants["cnn"], data.load(data.DataOptions.parse(sweep.data))
     with (FOLDER / f"{name}.csv").open("w", newline="", buffering=1) as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow([*arm.searched, "state", *PERCENTS])

@@ -29,12 +29,12 @@ class TrialTable:
 
     def __init__(self, name: str, fails: Callable[[Point], bool] = lambda point: False) -> None:
         sweep = resolve({"name": name, **SPECS[name]})
-        arm, self._fails = sweep.arms[ARM], fails
+        arm, self._fails = sweep.contestants[ARM], fails
         self._rates = arm.searched[LR].as_spec()
         half_gap = math.sqrt(self._rates[1] / self._rates[0])
         rates = Range(min=self._rates[0] / half_gap, max=self._rates[-1] * half_gap, log=True)
         ranged = arm.model_copy(update={"searched": arm.searched | {LR: rates}})
-        self._sweep = sweep.model_copy(update={"arms": {ARM: ranged}})
+        self._sweep = sweep.model_copy(update={"contestants": {ARM: ranged}})
         with (FOLDER / f"{name}.csv").open(newline="") as file:
             _, *rows = csv.reader(file)
         width = len(arm.searched)
@@ -45,7 +45,7 @@ class TrialTable:
         self.best = max(map(self.score, arm.grid()))
 
     def sweep(self, **search: Any) -> Sweep:
-        objectives, arms = self._sweep.objectives, self._sweep.arms.values()
+        objectives, arms = self._sweep.objectives, self._sweep.contestants.values()
         settled = settle_search(Search.parse(search), objectives, arms, varies=False)
         return self._sweep.model_copy(update={"search": settled})
 
@@ -64,7 +64,7 @@ class StockStudy:
     """Optuna's TPE at its defaults, told of a lost trial as `study.optimize` would tell it."""
 
     def __init__(self, sweep: Sweep, arm: str) -> None:
-        self._axes, self._objective = sweep.arms[arm].searched, sweep.objective
+        self._axes, self._objective = sweep.contestants[arm].searched, sweep.objective
         sampler = optuna.samplers.TPESampler(seed=sweep.search.seed)
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
 

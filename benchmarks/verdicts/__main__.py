@@ -13,9 +13,9 @@ import torch
 from benchmarks.verdicts import scoring
 from benchmarks.verdicts.playing import play, sweep_on
 from benchmarks.verdicts.tables import Table, own_table, public_table
-from sweeper.analysis.verdict import compare
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import Trial
+from sweeper.verdict.verdict import compare
 
 BUDGETS = (4, 8, 20, 50)
 SWEEPS = {"qmc": [200] * 4, "random": [200] * 4, "tpe": [100] * 4, "gp": [30, 30, 10, 6]}

@@ -16,8 +16,8 @@ from sweeper.spec.configs import Configs
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import COSTS, Sweep
 from sweeper.tracking.environment import silenced
-from sweeper.trial.assignment import Report
-from sweeper.trial.training import Training
+from sweeper.vision.training.assignment import Report
+from sweeper.vision.training.loop import Training
 
 SLOTS = 2
 # The configs of a table are distinct and can be built. Checking that would take most of the time.
@@ -72,7 +72,7 @@ def play(table: Table, sweep: Sweep, seed: int) -> Snapshot:
 
 
 def _reports(table: Table, job: Training) -> Iterator[Report]:
-    runs = table.runs(job.sweep.arms[job.trial.arm].values(job.trial.point))
+    runs = table.runs(job.sweep.contestants[job.trial.contestant].values(job.trial.point))
     curve = runs[job.trial.seed % len(runs)].tolist()
     for at, score in enumerate(curve, 1):
         if math.isnan(score):

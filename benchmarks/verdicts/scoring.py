@@ -8,9 +8,9 @@ from statistics import fmean, median, variance
 import numpy as np
 
 from benchmarks.verdicts.tables import Table
-from sweeper.analysis.judge import Judge
-from sweeper.analysis.verdict import compare
 from sweeper.record.snapshot import Snapshot
+from sweeper.verdict.judge import Judge
+from sweeper.verdict.verdict import compare
 
 _DRAFT_T = 3.182
 """Student's, at three degrees of freedom."""
@@ -24,7 +24,7 @@ def truths(table: Table, sweeps: Sequence[Snapshot]) -> dict[str, float]:
             for each in sweeps
             for winner in each.winners(name)
         )
-        for name, arm in sweeps[0].sweep.arms.items()
+        for name, arm in sweeps[0].sweep.contestants.items()
     }
 
 
@@ -51,7 +51,7 @@ def coverage(table: Table, sweeps: Sequence[Snapshot]) -> dict[str, float]:
 def plain_bootstrap_width(snapshot: Snapshot) -> float:
     """The simplest interval with luck: the bootstrap variance of the best validation score."""
     total, sweep = 0.0, snapshot.sweep
-    for name in sweep.arms:
+    for name in sweep.contestants:
         scores = np.array([config.mean(sweep.objective) for config in snapshot.ranking(name)])
         wins = -np.diff((1 - np.arange(len(scores) + 1) / len(scores)) ** len(scores))
         winner = snapshot.winner(name)
@@ -65,12 +65,12 @@ def as_rivals(sweeps: Sequence[Snapshot], name: str, lift: float = 0) -> Snapsho
     """One arm of several sweeps, as identical arms of one. `lift` is added to the first's."""
     first, trials = sweeps[0], []
     for at, snapshot in enumerate(sweeps):
-        for trial in (trial for trial in snapshot.trials if trial.arm == name):
+        for trial in (trial for trial in snapshot.trials if trial.contestant == name):
             scores = {m: v + lift for m, v in trial.metrics.items() if "clean" in m and not at}
-            trials.append(replace(trial, arm=f"twin{at}", metrics=trial.metrics | scores))
-    arms = {f"twin{at}": first.sweep.arms[name] for at in range(len(sweeps))}
+            trials.append(replace(trial, contestant=f"twin{at}", metrics=trial.metrics | scores))
+    arms = {f"twin{at}": first.sweep.contestants[name] for at in range(len(sweeps))}
     header = first.header.model_copy(
-        update={"sweep": first.sweep.model_copy(update={"arms": arms})}
+        update={"sweep": first.sweep.model_copy(update={"contestants": arms})}
     )
     return replace(first, header=header, trials=trials)
 
@@ -79,7 +79,7 @@ def share_with_a_difference(sweeps: Sequence[Snapshot], rivals: int = 2, lift: f
     """Of contests between identical arms. Their searches share no points: the hard case."""
     contests = (
         Judge(as_rivals(sweeps[at : at + rivals], name, lift), sweeps[0].sweep.verdict_metric)
-        for name in sweeps[0].sweep.arms
+        for name in sweeps[0].sweep.contestants
         for at in range(0, len(sweeps) - rivals + 1, rivals)
     )
     return fmean(any(each.interval(pair).excludes_zero for pair in each.asked) for each in contests)

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 from scripts.findings import page, stored
-from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.workspace import read_stored
+from sweeper.verdict.verdict import compare
 
 PAGE = Path(__file__).parents[2] / "docs" / "findings.md"
 

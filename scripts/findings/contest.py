@@ -17,17 +17,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from sweeper.analysis.across_sweeps import combine
-from sweeper.analysis.conditions import option_names
-from sweeper.analysis.intervals import Interval, average, standard_deviation
-from sweeper.analysis.judge import Judge
-from sweeper.analysis.metric_choice import choose_metric
 from sweeper.errors import InputError, suggest
-from sweeper.metrics import is_accuracy
 from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
-from sweeper.spec import wording
 from sweeper.spec.contrasts import Weights, mean_difference
+from sweeper.spec.metrics import is_accuracy
+from sweeper.text import wording
+from sweeper.verdict.across_sweeps import combine
+from sweeper.verdict.conditions import option_names
+from sweeper.verdict.intervals import Interval, average, standard_deviation
+from sweeper.verdict.judge import Judge
+from sweeper.verdict.metric_choice import choose_metric
 
 MINUS = " minus "
 
@@ -49,11 +49,13 @@ class Contest:
         if name not in self._snapshots:
             raise InputError(f"rows: {name!r} is not among the table's sweeps.")
         sweep = self._snapshots[name].sweep
-        found = sweep.contestants(arm)
+        found = sweep.contestants_of(arm)
         for key, _, value in (setting.partition("=") for setting in settings):
             if key not in sweep.varied.get(arm, {}):
                 raise InputError(f"rows: {path} doesn't vary {key!r}.")
-            found = [c for c in found if wording.option_value(sweep.arms[c].fixed[key]) == value]
+            found = [
+                c for c in found if wording.option_value(sweep.contestants[c].fixed[key]) == value
+            ]
         if not found:
             raise InputError(f"rows: {name!r} has no contestant {subject!r}.")
         return Contestant(name, found[0])
@@ -74,7 +76,7 @@ class Contest:
 
     def _of_one(self, contestant: Contestant, form: str, what: str) -> str:
         snapshot = self._snapshots[contestant.sweep]
-        evidence = next(each for each in gather(snapshot) if each.arm == contestant.name)
+        evidence = next(each for each in gather(snapshot) if each.contestant == contestant.name)
         seeds = evidence.complete()
         if what == "seeds":
             return wording.seeds(len(seeds), evidence.count("diverged"))
@@ -85,7 +87,7 @@ class Contest:
             known = [key for each in self._snapshots.values() for key in option_names(each.sweep)]
             if what not in known:
                 raise InputError(f"columns: no option {what!r}. {suggest(what, known)}")
-            arm = snapshot.sweep.arms[contestant.name]
+            arm = snapshot.sweep.contestants[contestant.name]
             values = arm.values(evidence.winner.first.point) if evidence.winner else {}
             return wording.option_value(values[what]) if what in values else wording.MISSING
         if not any(what in t.metrics for each in self._snapshots.values() for t in each.trials):

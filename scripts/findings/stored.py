@@ -56,7 +56,7 @@ def _csv(trials: list[Trial]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, [*_FIELDS, *_HARDWARE, *options, *metrics], lineterminator="\n")
     writer.writeheader()
-    writer.writerows(map(_row, sorted(trials, key=lambda trial: (trial.arm, trial.number))))
+    writer.writerows(map(_row, sorted(trials, key=lambda trial: (trial.contestant, trial.number))))
     return text.getvalue()
 
 

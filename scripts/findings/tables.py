@@ -32,19 +32,19 @@ from typing import Literal
 from pydantic import Field
 
 from scripts.findings.contest import MINUS, Contest, difference_text
-from sweeper.analysis.changes import changes_from_base
-from sweeper.analysis.conditions import narrow
-from sweeper.analysis.effects import effects
-from sweeper.analysis.intervals import Interval
-from sweeper.analysis.judge import Judge
-from sweeper.analysis.metric_choice import choose_metric
 from sweeper.errors import InputError, suggest
-from sweeper.options import Options
 from sweeper.record.snapshot import Snapshot
-from sweeper.spec import wording
 from sweeper.spec.contrasts import rival_pairs
 from sweeper.spec.document import parse_assignment
+from sweeper.spec.options import Options
 from sweeper.spec.space import arm_of
+from sweeper.text import wording
+from sweeper.verdict.changes import changes_from_base
+from sweeper.verdict.conditions import narrow
+from sweeper.verdict.effects import effects
+from sweeper.verdict.intervals import Interval
+from sweeper.verdict.judge import Judge
+from sweeper.verdict.metric_choice import choose_metric
 
 Cells = list[dict[str, str]]
 """For each row, the text under each heading."""
@@ -116,7 +116,7 @@ def _all_subjects(table: Declaration, snapshots: list[Snapshot]) -> list[str]:
     subjects: list[str] = []
     for sweep in (snapshot.sweep for snapshot in snapshots):
         written = {}
-        for name, arm in sweep.arms.items():
+        for name, arm in sweep.contestants.items():
             changes = [
                 f"{key}={wording.option_value(arm.fixed[key])}"
                 for key, axis in sweep.varied.get(arm_of(name), {}).items()

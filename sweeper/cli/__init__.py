@@ -9,7 +9,7 @@ from sweeper import _refuse_windows
 from sweeper.cli import conclusions, launch, queries, submission, tools
 from sweeper.cli.common import note
 from sweeper.errors import InputError, SweeperError
-from sweeper.runtime.garbage import collect_garbage_lazily
+from sweeper.runtime.gc_tuning import defer_full_collections
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Run": [launch.run, launch.check, launch.score, launch.sync],
@@ -40,7 +40,7 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    collect_garbage_lazily()
+    defer_full_collections()
     try:
         build_app()(arguments, prog_name="sweeper")
     except SweeperError as error:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sweeper import terminal
 from sweeper.record.locations import redact, tracking_location
+from sweeper.text import terminal
 
 if TYPE_CHECKING:
     from sweeper.record.snapshot import Snapshot

@@ -50,8 +50,8 @@ def compare(
     if markdown + latex + as_json > 1:
         raise InputError("Choose one of --markdown, --latex and --json.")
 
-    from sweeper.analysis import verdict
-    from sweeper.analysis.across_sweeps import combine
+    from sweeper.verdict import verdict
+    from sweeper.verdict.across_sweeps import combine
 
     snapshot, metric = combine([load_snapshot(name, home, tracking_uri) for name in names], metric)
     flags = location_flags(home, tracking_uri)

@@ -22,7 +22,7 @@ def main() -> int:
         note(STARTED)
 
     try:
-        from sweeper.analysis.mlflow_headline import headline
+        from sweeper.verdict.mlflow_headline import headline
 
         snapshot = run_request(note, announce, headline)
 

@@ -91,8 +91,8 @@ def check(
     written = read_written(spec, overrides or ())
 
     from sweeper.cli.preview import print_duration, print_preview
-    from sweeper.data import reading_once
     from sweeper.runtime.preflight import preflight
+    from sweeper.vision.data import reading_once
 
     with reading_once():
         sweep = preflight(
@@ -116,12 +116,12 @@ def score(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Score a sweep's kept models on a further set, without retraining."""
-    from sweeper.analysis.mlflow_headline import headline
     from sweeper.cli.leaderboard import print_further_scores
     from sweeper.record.workspace import open_stored
     from sweeper.spec.document import parse_yaml
     from sweeper.tracking.sync import sync as sync_workspace
-    from sweeper.trial.rescoring import score_kept_models
+    from sweeper.verdict.mlflow_headline import headline
+    from sweeper.vision.training.rescoring import score_kept_models
 
     entry = parse_yaml(scored_set.encode(), "SET")
     with open_stored(workspace_path(home), name, note) as workspace:
@@ -134,9 +134,9 @@ def score(
 
 def sync(name: Name, home: Home = None, tracking_uri: TrackingUri = None) -> None:
     """Bring MLflow up to date with the workspace, or fill a new server from it."""
-    from sweeper.analysis.mlflow_headline import headline
     from sweeper.record.workspace import open_stored
     from sweeper.tracking.sync import sync as sync_workspace
+    from sweeper.verdict.mlflow_headline import headline
 
     uri = tracking_location(tracking_uri, home)
     with open_stored(workspace_path(home), name, note) as workspace:

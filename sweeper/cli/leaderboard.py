@@ -1,14 +1,13 @@
 """What `run` and `score` print when they end."""
 
-from sweeper import terminal
-from sweeper.analysis.comparison import Comparison
 from sweeper.cli.common import note, print_table, say
 from sweeper.errors import SweeperError
 from sweeper.record.failures import failed_arms
 from sweeper.record.selection import Candidate, each_once, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.results import Results
-from sweeper.spec import wording
+from sweeper.text import terminal, wording
+from sweeper.verdict.comparison import Comparison
 
 _CONFIGS_PER_ARM = 3
 
@@ -18,8 +17,10 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
     sweep = snapshot.sweep
     leaders = [
         config
-        for ranking in map(snapshot.ranking, sweep.arms)
-        for config in each_once(ranking, ranking)[: _CONFIGS_PER_ARM if len(sweep.arms) < 5 else 1]
+        for ranking in map(snapshot.ranking, sweep.contestants)
+        for config in each_once(ranking, ranking)[
+            : _CONFIGS_PER_ARM if len(sweep.contestants) < 5 else 1
+        ]
     ]
     if not leaders:
         reasons = [f" {t.key} {t.state}: {t.reason}" for t in snapshot.trials if t.reason]
@@ -32,8 +33,8 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
     title = f"Leaderboard of {sweep.name}, trained on {sweep.training_set}"
     _print_configs(snapshot, ranked(leaders, sweep.objective, sweep.search.repeats), metrics, title)
     failed = failed_arms(snapshot)
-    for arm in sweep.arms:
-        if arm not in failed and (loss := _loss(snapshot, arm)):
+    for contestant in sweep.contestants:
+        if contestant not in failed and (loss := _loss(snapshot, contestant)):
             note(f"Warning: {loss}")
     if with_report:
         say(f"\nReport: {results.report()}")
@@ -45,12 +46,18 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
         raise SweeperError("\n".join([*failed.values(), advice]))
 
 
-def _loss(snapshot: Snapshot, arm: str) -> str:
-    if not (winners := snapshot.winners(arm)):
-        return f"no config of {arm} completed. `sweeper trials {snapshot.sweep.name}` says why."
+def _loss(snapshot: Snapshot, contestant: str) -> str:
+    if not (winners := snapshot.winners(contestant)):
+        return (
+            f"no config of {contestant} completed. `sweeper trials {snapshot.sweep.name}` says why."
+        )
     confirm = snapshot.sweep.search.confirm
     if missing := sum(len(winner.missing_repeats("confirm", confirm)) for winner in winners):
-        return f"{missing} of {arm}'s confirmations failed. Running the sweep again retries them."
+        return (
+            f"{missing} of {contestant}'s confirmations failed. "
+            "Running the sweep again "
+            "retries them."
+        )
     return ""
 
 
@@ -60,7 +67,11 @@ def _print_verdict(comparison: Comparison) -> None:
 
 
 def print_further_scores(snapshot: Snapshot, metrics: list[str]) -> None:
-    configs = [config for arm in snapshot.sweep.arms for config in snapshot.ranking(arm)]
+    configs = [
+        config
+        for contestant in snapshot.sweep.contestants
+        for config in snapshot.ranking(contestant)
+    ]
     metrics = snapshot.sweep.suite.overview(metrics)
     scored = [config for config in configs if any(_mean(config, metric) for metric in metrics)]
     _print_configs(snapshot, scored, metrics, f"Trained on {snapshot.sweep.training_set}")
@@ -74,7 +85,7 @@ def _print_configs(
         [
             config.first.key,
             *(_mean(config, m) for m in metrics),
-            wording.described(config.first.arm, config.first.point),
+            wording.described(config.first.contestant, config.first.point),
         ]
         for config in configs
     ]

@@ -13,7 +13,7 @@ import typer
 from sweeper import api
 from sweeper.cli.common import note
 from sweeper.errors import SweeperError
-from sweeper.own_code.tracebacks import is_users_file
+from sweeper.user_code.tracebacks import is_users_file
 
 
 def run_with_debugger(spec: str, overrides: Iterable[str], data: Path | None) -> None:

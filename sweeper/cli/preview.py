@@ -4,18 +4,18 @@ import math
 from itertools import islice
 from pathlib import Path
 
-from sweeper.analysis.audit import audit_spec
 from sweeper.cli.common import print_table, say
-from sweeper.cli.data_summary import print_data
 from sweeper.errors import UnbuildableError
-from sweeper.models.costs import lacking_memory
-from sweeper.spec import wording
 from sweeper.spec.configs import Configs
 from sweeper.spec.search_notes import search_notes
 from sweeper.spec.space import Point, Varied, arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.stats.measurement import Effort
-from sweeper.trial.rehearsal import model_warnings, rehearse_trials
+from sweeper.text import wording
+from sweeper.verdict.audit import audit_spec
+from sweeper.vision.data_summary import print_data
+from sweeper.vision.models.costs import lacking_memory
+from sweeper.vision.training.rehearsal import model_warnings, rehearse_trials
 
 _SAMPLED, _FEWEST_SAMPLED = 200, 10
 
@@ -53,24 +53,24 @@ def print_preview(sweep: Sweep, data_folder: Path | None = None) -> None:
 
 
 def _print_arm(sweep: Sweep, name: str) -> None:
-    arm, contestants = sweep.unexpanded(name), sweep.contestants(name)
+    space, contestants = sweep.arm(name), sweep.contestants_of(name)
     budget = f"up to {wording.counted(max(map(sweep.budget, contestants)), 'config')}"
     if len(contestants) > 1:
         budget = f"{len(contestants)} contestants, each with {budget}"
     rows = [
         (key, wording.axis_values(axis) + (" (varied)" if isinstance(axis, Varied) else ""))
-        for key, axis in arm.searched.items()
+        for key, axis in space.searched.items()
     ]
-    say(f"\n{name} ({arm.model}): {budget}")
+    say(f"\n{name} ({space.model}): {budget}")
     if rows:
         print_table(["option", "values"], rows)
     say(_describe_sizes(sweep, contestants))
 
 
 def print_duration(sweep: Sweep, data_folder: Path | None) -> None:
-    from sweeper.trial.estimate import estimate
+    from sweeper.vision.training.estimate import estimate
 
-    samples = {name: list(_buildable(sweep, name)[0].values()) for name in sweep.arms}
+    samples = {name: list(_buildable(sweep, name)[0].values()) for name in sweep.contestants}
     found = estimate(sweep, {name: [p for p, _ in s] for name, s in samples.items()}, data_folder)
     say()
     for name, seconds in found.trial_seconds.items():
@@ -82,11 +82,11 @@ def print_duration(sweep: Sweep, data_folder: Path | None) -> None:
 
 
 def _buildable(
-    sweep: Sweep, arm: str
+    sweep: Sweep, contestant: str
 ) -> tuple[dict[str, tuple[Point, dict[str, float]]], list[str], int]:
     """From a sample of the space: its distinct configs, why others fail, and its size."""
-    configs, found, reasons = Configs(sweep, arm), {}, []
-    share = max(_FEWEST_SAMPLED, _SAMPLED // len(sweep.contestants(arm_of(arm))))
+    configs, found, reasons = Configs(sweep, contestant), {}, []
+    share = max(_FEWEST_SAMPLED, _SAMPLED // len(sweep.contestants_of(arm_of(contestant))))
     points = list(islice(configs.points(), share))
     for point in points:
         try:
@@ -101,7 +101,7 @@ def _describe_sizes(sweep: Sweep, contestants: list[str]) -> str:
     found = [config for sample in samples for config in sample[0].values()]
     reasons = [reason for sample in samples for reason in sample[1]]
     tried = sum(sample[2] for sample in samples)
-    size = sum(sweep.arms[name].size for name in contestants)
+    size = sum(sweep.contestants[name].size for name in contestants)
     space = "is continuous" if size == math.inf else f"has {wording.counted(int(size), 'point')}"
     lines = [f"The space {space}. Distinct, buildable configs: {len(found)} of {tried} checked."]
     for label, metric in (("Parameters", "cost/params"), ("FLOPs an image", "cost/flops")):

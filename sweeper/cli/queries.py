@@ -19,8 +19,8 @@ from sweeper.cli.common import (
     say,
 )
 from sweeper.errors import InputError
-from sweeper.metrics import GRADIENTS, SPLITS, split_of
 from sweeper.record.locations import redact, tracking_location
+from sweeper.spec.metrics import GRADIENTS, SPLITS, split_of
 
 
 def list_sweeps(
@@ -51,9 +51,9 @@ def trials(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Show a sweep's trials; --json and --csv have every column."""
-    from sweeper.analysis.tables import to_csv
     from sweeper.results import Results
-    from sweeper.spec import wording
+    from sweeper.text import wording
+    from sweeper.text.tables import to_csv
 
     if as_json and as_csv:
         raise InputError("Give --json or --csv, not both.")
@@ -74,9 +74,9 @@ def trials(
                     wording.level(trial.metrics[m], m) if m in trial.metrics else ""
                     for m in metrics
                 ),
-                f"{wording.described(trial.arm, trial.point)}  {trial.reason}".strip(),
+                f"{wording.described(trial.contestant, trial.point)}  {trial.reason}".strip(),
             ]
-            for trial in sorted(snapshot.trials, key=lambda trial: (trial.arm, trial.number))
+            for trial in sorted(snapshot.trials, key=lambda trial: (trial.contestant, trial.number))
         ]
         columns = ["trial", "stage", "state", *map(sweep.label, metrics), "config"]
         print_table(columns, rows, f"Trained on {sweep.training_set}")
@@ -95,8 +95,8 @@ def best(
     """Show the best config, chosen on validation data."""
     from sweeper.record.selection import ranked
     from sweeper.results import Results
-    from sweeper.spec import wording
     from sweeper.spec.document import to_yaml
+    from sweeper.text import wording
 
     conditions = parse_conditions(where)
     snapshot = load_snapshot(name, home, tracking_uri)
@@ -126,7 +126,11 @@ def best(
     by = metric or sweep.objective
     ranking = ranked(results._select(arm, max_params, conditions), by, sweep.search.repeats)
     tied = len(
-        {(c.first.arm, c.first.config_id) for c in ranking if c.loss(by) == ranking[0].loss(by)}
+        {
+            (c.first.contestant, c.first.config_id)
+            for c in ranking
+            if c.loss(by) == ranking[0].loss(by)
+        }
     )
     if tied > 1:
         say(f"{tied} configs tie for first place. {wording.TIE_RULE}")

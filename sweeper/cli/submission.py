@@ -21,7 +21,7 @@ from sweeper.cli.common import (
     say,
 )
 from sweeper.errors import SweeperError
-from sweeper.terminal import printable
+from sweeper.text.terminal import printable
 
 if TYPE_CHECKING:
     from sweeper.cluster.client import Cluster

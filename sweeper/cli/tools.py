@@ -45,7 +45,7 @@ def data(
     folder: DataFolder = None,
 ) -> None:
     """Show which data sets are ready and where their files go, or download some."""
-    from sweeper.data import fetch, inventory
+    from sweeper.vision.data import fetch, inventory
 
     for name in names or ():
         fetch(name, folder)

@@ -92,8 +92,8 @@ class Cluster:
         self._check_not_running(name)
 
         from sweeper.cluster import destination, uploads
-        from sweeper.own_code.provenance import SUBMITTED_COMMIT, PresentCode
-        from sweeper.spec.user_code import references_in
+        from sweeper.user_code.provenance import SUBMITTED_COMMIT, PresentCode
+        from sweeper.user_code.references import references_in
 
         files = uploads.gather(written.spec)
         commit = PresentCode(references_in(written.spec)).commit()

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from sweeper.cluster.request import OBJECTS_FILE
-from sweeper.data import DataOptions
 from sweeper.errors import InputError
-from sweeper.own_code.parcel import Parcel
-from sweeper.own_code.provenance import PresentCode, import_afresh
-from sweeper.own_code.tracebacks import is_users_file
-from sweeper.spec.arms import check_training, resolve_arm
 from sweeper.spec.resolve import resolve
-from sweeper.spec.user_code import references_in, user_modules
+from sweeper.user_code.packaging import CodePackage
+from sweeper.user_code.provenance import PresentCode, import_afresh
+from sweeper.user_code.references import references_in, user_modules
+from sweeper.user_code.tracebacks import is_users_file
+from sweeper.vision.data import DataOptions
+from sweeper.vision.spec.arms import check_training, resolve_arm
 
 MAX_BYTES = 95 * 2**20
 """Ray's dashboard takes no upload over 100 MiB."""
@@ -39,7 +39,7 @@ def gather(spec: dict[str, Any]) -> dict[Path, Path | bytes]:
     is_all_here = len(travelling) == len(paths) and not references_in(data.train.model_dump())
     if is_all_here or not isinstance(spec.get("arms"), dict):
         resolve(spec)
-    code = Parcel.of(references_in(spec))
+    code = CodePackage.of(references_in(spec))
     roots = {Path(module.name): module for module in user_modules(code.modules)}
     for module in PresentCode(references_in(spec)).modules.values():
         # Such as one that is only imported inside a function.

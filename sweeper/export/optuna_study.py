@@ -10,14 +10,14 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from sweeper.analysis.tried import state_of
-from sweeper.metrics import is_minimised
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
 from sweeper.search.encoding import distribution
-from sweeper.spec import wording
+from sweeper.spec.metrics import is_minimised
 from sweeper.spec.space import Choice, Range, arm_of
+from sweeper.text import wording
 from sweeper.tracking.environment import silenced
+from sweeper.verdict.tried import state_of
 
 _DIRECTIONS = {True: StudyDirection.MINIMIZE, False: StudyDirection.MAXIMIZE}
 _STATES = {
@@ -43,8 +43,8 @@ def to_study(snapshot: Snapshot, arm: str, configs: list[Candidate]) -> optuna.S
 
 def _trial(snapshot: Snapshot, config: Candidate) -> FrozenTrial:
     sweep, first = snapshot.sweep, config.first
-    contestant, state = sweep.arms[first.arm], state_of(config, sweep.search.repeats)
-    axes = {**sweep.varied.get(arm_of(first.arm), {}), **contestant.searched}
+    contestant, state = sweep.contestants[first.contestant], state_of(config, sweep.search.repeats)
+    axes = {**sweep.varied.get(arm_of(first.contestant), {}), **contestant.searched}
     values = contestant.values(first.point)
     is_scored = state == "complete" and all(map(config.has, sweep.objectives))
     trial = optuna.trial.create_trial(
@@ -54,7 +54,7 @@ def _trial(snapshot: Snapshot, config: Candidate) -> FrozenTrial:
         values=list(map(config.mean, sweep.objectives)) if is_scored else None,
         intermediate_values=_curve(config, sweep.objective) if len(sweep.objectives) == 1 else {},
         user_attrs={
-            "contestant": first.arm,
+            "contestant": first.contestant,
             "config_id": first.config_id,
             "state": state,
             "run_ids": [snapshot.run_ids.get(each.key) for each in config.search],

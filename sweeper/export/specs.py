@@ -16,18 +16,20 @@ _RATES_TRIED, _RATE_FACTOR = 8, 5
 
 def retrain_spec(sweep: Sweep, trial: Trial) -> dict[str, Any]:
     search = {"sampler": "grid", "repeats": _seeds(sweep)}
-    return _spec(sweep, trial, "retrain", search, sweep.arms[trial.arm].body(trial.point))
+    return _spec(
+        sweep, trial, "retrain", search, sweep.contestants[trial.contestant].body(trial.point)
+    )
 
 
 def ablation_spec(sweep: Sweep, trial: Trial) -> dict[str, Any]:
     """The trial's config as the base, and each change from it with a learning rate of its own."""
-    arm = sweep.arms[trial.arm]
+    space = sweep.contestants[trial.contestant]
     offered = {
         key: distinct([trial.point[key], *_alternatives(axis)])
-        for key, axis in arm.searched.items()
+        for key, axis in space.searched.items()
     }
     # A user's model is trusted only where it is exported too.
-    if trial.has_weights or not arm.is_users_own:
+    if trial.has_weights or not space.is_users_own:
         with suppress(InputError):  # Its file may be gone, or broken by an edit.
             offered = _real_changes(sweep, trial, offered)
     axes: dict[str, Choice | Range] = {
@@ -36,13 +38,13 @@ def ablation_spec(sweep: Sweep, trial: Trial) -> dict[str, Any]:
     search: dict[str, Any] = {"confirm": _seeds(sweep)}
     if studied := axes.keys() - {_RATE}:
         search |= {"design": "one_at_a_time"} if len(studied) > 1 else {}
-        values = arm.values(trial.point)
+        values = space.values(trial.point)
         axes.pop(_RATE, None)
         if values["training.epochs"] or "training.epochs" in studied:
             low, high = (float(f"{values[_RATE] * _RATE_FACTOR**way:.2g}") for way in (-1, 1))
             axes[_RATE], search["trials"] = Range(min=low, max=high, log=True), _RATES_TRIED
-    fixed = {key: value for key, value in (trial.point | arm.fixed).items() if key not in axes}
-    body = arm.model_copy(update={"fixed": fixed, "searched": axes}).body()
+    fixed = {key: value for key, value in (trial.point | space.fixed).items() if key not in axes}
+    body = space.model_copy(update={"fixed": fixed, "searched": axes}).body()
     return _spec(sweep, trial, "ablation", search, body)
 
 
@@ -59,7 +61,7 @@ def _real_changes(
     from sweeper.spec.configs import Configs
 
     unlimited = sweep.search.model_copy(update={"max_params": None})
-    configs = Configs(sweep.model_copy(update={"search": unlimited}), trial.arm)
+    configs = Configs(sweep.model_copy(update={"search": unlimited}), trial.contestant)
     configs.costs(trial.point)
     kept: dict[str, dict[str, Any]] = {key: {} for key in offered}
     for key, values in offered.items():
@@ -80,4 +82,8 @@ def _spec(
     # Another seed, so that no trial repeats one that took part in choosing the winner.
     search = search | {"seed": sweep.search.seed + 1}
     name = f"{sweep.name[: 63 - len(suffix)]}-{suffix}"
-    return sweep.as_spec() | {"name": name, "search": search, "arms": {arm_of(trial.arm): body}}
+    return sweep.as_spec() | {
+        "name": name,
+        "search": search,
+        "arms": {arm_of(trial.contestant): body},
+    }

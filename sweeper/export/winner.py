@@ -6,12 +6,12 @@ from pathlib import Path
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.export.specs import ablation_spec, retrain_spec
-from sweeper.own_code.importing import SESSION
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec.document import to_yaml
 from sweeper.spec.space import arm_of
-from sweeper.spec.user_code import check_trusted
+from sweeper.user_code.importing import SESSION
+from sweeper.user_code.references import check_trusted
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def export(
     """Write the trial's config and weights into `folder`. Nothing there is replaced."""
     sweep = snapshot.sweep
     if trial.has_weights:
-        model_name = sweep.arms[trial.arm].model
+        model_name = sweep.contestants[trial.contestant].model
         if model_name.startswith(f"{SESSION}:"):
             raise InputError(
                 f"{model_name} was defined in a notebook or a script, so it has no file to export. "
@@ -55,7 +55,7 @@ def export(
     model = folder / "model" if trial.has_weights else None
     try:
         if model:
-            from sweeper.export.mlflow_model import save_model
+            from sweeper.vision.export.mlflow_model import save_model
 
             save_model(snapshot, trial, model, as_trained)
         folder.mkdir(parents=True, exist_ok=True)
@@ -65,10 +65,10 @@ def export(
         raise InputError(f"{folder}: can't export to here: {error.strerror}.") from None
     registered = None
     if model and register:
-        from sweeper.export.mlflow_model import register_model
+        from sweeper.vision.export.mlflow_model import register_model
 
         registered = register_model(snapshot, trial, model, register)
-    return Export(arm_of(trial.arm), trial.config_id, retrain, ablation, model, registered)
+    return Export(arm_of(trial.contestant), trial.config_id, retrain, ablation, model, registered)
 
 
 def _check_registrable(snapshot: Snapshot, trial: Trial, name: str) -> None:

@@ -7,11 +7,11 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from sweeper.own_code.outline import digest_of
-from sweeper.own_code.provenance import PresentCode
-from sweeper.own_code.session_code import SESSION_FILE
-from sweeper.spec import wording
-from sweeper.spec.space import Arm
+from sweeper.spec.space import Space
+from sweeper.text import wording
+from sweeper.user_code.outline import digest_of
+from sweeper.user_code.provenance import PresentCode
+from sweeper.user_code.session_code import SESSION_FILE
 
 _NAMES_SHOWN = 3
 
@@ -49,7 +49,7 @@ class Replacement(BaseModel, frozen=True):
 
     contestant: str
     keys: list[str]
-    arm: Arm
+    space: Space
     fingerprint: str
     shift_traces: dict[str, str]
 

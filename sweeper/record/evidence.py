@@ -38,7 +38,7 @@ class SearchResult:
 class Evidence:
     """A contestant's winners and the seeds that measure them."""
 
-    arm: str
+    contestant: str
     objective: str
     searches: list[SearchResult] = field(default_factory=list)
     """Those that have a winner, with the best winner first."""
@@ -98,18 +98,21 @@ def gather(snapshot: Snapshot) -> list[Evidence]:
     """An entry for each contestant, in the spec's order."""
     configs: dict[str, list[Candidate]] = defaultdict(list)
     for config in snapshot.candidates:
-        configs[config.first.arm].append(config)
-    return [_evidence(snapshot, arm, configs[arm]) for arm in snapshot.sweep.arms]
+        configs[config.first.contestant].append(config)
+    return [
+        _evidence(snapshot, contestant, configs[contestant])
+        for contestant in snapshot.sweep.contestants
+    ]
 
 
-def _evidence(snapshot: Snapshot, arm: str, configs: list[Candidate]) -> Evidence:
-    rules, space = snapshot.rules(arm), snapshot.sweep.arms[arm]
+def _evidence(snapshot: Snapshot, contestant: str, configs: list[Candidate]) -> Evidence:
+    rules, space = snapshot.rules(contestant), snapshot.sweep.contestants[contestant]
     search, objective = rules.search, rules.objective
     rankings: dict[int, list[Candidate]] = defaultdict(list)
     for config in ranked(configs, objective, search.repeats):
         rankings[config.first.search].append(config)
     if not rankings:
-        return Evidence(arm, objective)
+        return Evidence(contestant, objective)
     results, is_finished = [], snapshot.header.state == "finished"
     for index, ranking in rankings.items():
         own = [config for config in configs if config.first.search == index]
@@ -126,16 +129,16 @@ def _evidence(snapshot: Snapshot, arm: str, configs: list[Candidate]) -> Evidenc
     if space.is_checkpoint(best.ranking[0].first.point):
         scored = [trial for trial in best.seeds if trial.state == "complete"] or best.seeds
         only = replace(best, seeds=scored[:1])
-        return Evidence(arm, objective, [only], is_exhausted=True, is_checkpoint=True)
+        return Evidence(contestant, objective, [only], is_exhausted=True, is_checkpoint=True)
     # A finished search stops short only where no other config is distinct and can be built.
     is_short = is_finished and (search.runs_in_full or best.tried < search.trials)
     ran_out = is_short and (space.size < math.inf or best.tried == 1)
     is_whole = ran_out or best.tried >= (
-        snapshot.sweep.budget(arm) if search.runs_in_full else space.size
+        snapshot.sweep.budget(contestant) if search.runs_in_full else space.size
     )
     is_fresh = search.confirm or best.ranking[0].confirmations
     return Evidence(
-        arm,
+        contestant,
         objective,
         results,
         is_exhausted=is_whole and all(config.first.state != "pruned" for config in configs),

@@ -6,12 +6,12 @@ from sweeper.record.snapshot import Snapshot
 def failed_arms(snapshot: Snapshot) -> dict[str, str]:
     """A sentence for each, with the last reason."""
     sentences = {}
-    for arm in snapshot.sweep.arms:
-        trials = [trial for trial in snapshot.trials if trial.arm == arm]
+    for contestant in snapshot.sweep.contestants:
+        trials = [trial for trial in snapshot.trials if trial.contestant == contestant]
         states = sorted({trial.state for trial in trials})
         if trials and set(states) <= {"failed", "diverged"}:
-            sentences[arm] = (
-                f"Every trial of {arm} {' or '.join(states)}, so it is missing from the "
+            sentences[contestant] = (
+                f"Every trial of {contestant} {' or '.join(states)}, so it is missing from the "
                 f"comparison. The last was {trials[-1].key}: {trials[-1].reason}"
             )
     return sentences

@@ -11,18 +11,11 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean, harmonic_mean
 
-from sweeper.metrics import in_split, is_accuracy, is_scored
-from sweeper.record.evidence import (
-    Evidence,
-    Figure,
-    SearchResult,
-    figures,
-    gather,
-    score_of,
-)
+from sweeper.record.evidence import Evidence, Figure, SearchResult, figures, gather, score_of
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec.contrasts import asked
+from sweeper.spec.metrics import in_split, is_accuracy, is_scored
 from sweeper.stats.luck import (
     luck_carried_over,
     luck_of_noisy_choice,
@@ -75,7 +68,7 @@ def luck_of_the_pick(evidence: Evidence, metric: str) -> Spread:
 
 
 def measure_all(gathered: Iterable[Evidence], metric: str) -> dict[str, Measurement]:
-    return {each.arm: found for each in gathered if (found := measure(each, metric))}
+    return {each.contestant: found for each in gathered if (found := measure(each, metric))}
 
 
 def _measure(

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from sweeper.metrics import is_accuracy, is_calibration, is_minimised
 from sweeper.record.trials import Stage, Trial
+from sweeper.spec.metrics import is_accuracy, is_calibration, is_minimised
 
 _WORST_LOG_LOSS = -math.log(1e-12)
 """Scoring gives no label a lower probability."""
@@ -81,7 +81,9 @@ class Candidate:
 def candidates(trials: Iterable[Trial]) -> list[Candidate]:
     grouped: dict[tuple[str, int, str], Candidate] = {}
     for trial in sorted(trials, key=lambda trial: trial.number):
-        candidate = grouped.setdefault((trial.arm, trial.search, trial.config_id), Candidate())
+        candidate = grouped.setdefault(
+            (trial.contestant, trial.search, trial.config_id), Candidate()
+        )
         trials_of_stage = candidate.search if trial.stage == "search" else candidate.confirmations
         # A trial that is tried again stands in for the one that failed.
         trials_of_stage[:] = [
@@ -103,7 +105,7 @@ def ranked(configs: Iterable[Candidate], metric: str, repeats: int) -> list[Cand
             config.loss(metric),
             config.first.metrics["cost/params"],
             config.first.number,
-            config.first.arm,
+            config.first.contestant,
         ),
     )
 
@@ -119,9 +121,9 @@ def each_once(chosen: Iterable[Candidate], among: Iterable[Candidate]) -> list[C
     """A config that several searches tried stands once, with the confirmations of them all."""
     once: dict[tuple[str, str], Candidate] = {}
     for config in chosen:
-        once.setdefault((config.first.arm, config.first.config_id), Candidate(config.search))
+        once.setdefault((config.first.contestant, config.first.config_id), Candidate(config.search))
     for config in among:
-        if kept := once.get((config.first.arm, config.first.config_id)):
+        if kept := once.get((config.first.contestant, config.first.config_id)):
             kept.confirmations += config.confirmations
     return list(once.values())
 

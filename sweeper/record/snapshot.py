@@ -11,8 +11,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
-from sweeper import history
 from sweeper.errors import SweeperError
+from sweeper.record import migrations
 from sweeper.record.code import Code, Replacement, code_path
 from sweeper.record.selection import Candidate, candidates, first_of_each_search, ranked
 from sweeper.record.trials import FORMAT, Trial
@@ -78,15 +78,17 @@ class Header(BaseModel, frozen=True):
     def as_it_was_for(self, trial: Trial) -> Self:
         for each in self.replaced:
             if trial.key in each.keys:
-                sweep = self.sweep.model_copy(update={"arms": {trial.arm: each.arm}})
+                sweep = self.sweep.model_copy(
+                    update={"contestants": {trial.contestant: each.space}}
+                )
                 return self.model_copy(update={"sweep": sweep, "fingerprint": each.fingerprint})
         return self
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """From any release up to this one."""
-        extra_sets = {name: history.completed_set(s) for name, s in stored["extra_sets"].items()}
-        sweep = history.completed(stored["sweep"])
+        extra_sets = {name: migrations.completed_set(s) for name, s in stored["extra_sets"].items()}
+        sweep = migrations.completed(stored["sweep"])
         scored = ["clean", *(entry["name"] for entry in sweep["data"]["score"]), *extra_sets]
         return cls.model_validate(
             {"unchecked_sets": scored, **stored, "sweep": sweep, "extra_sets": extra_sets}
@@ -141,17 +143,17 @@ class Snapshot:
         """The sweep by whose objective and seeds a contestant was searched."""
         return self.origins.get(arm, self.sweep)
 
-    def ranking(self, arm: str) -> list[Candidate]:
+    def ranking(self, contestant: str) -> list[Candidate]:
         """The arm's complete configs so far, best first by the sweep's objective."""
-        own = (config for config in self.candidates if config.first.arm == arm)
-        return ranked(own, self.rules(arm).objective, self.rules(arm).search.repeats)
+        own = (config for config in self.candidates if config.first.contestant == contestant)
+        return ranked(own, self.rules(contestant).objective, self.rules(contestant).search.repeats)
 
-    def winners(self, arm: str) -> list[Candidate]:
+    def winners(self, contestant: str) -> list[Candidate]:
         """The best config of each of the arm's searches, best first."""
-        return first_of_each_search(self.ranking(arm))
+        return first_of_each_search(self.ranking(contestant))
 
-    def winner(self, arm: str) -> Candidate | None:
-        return next(iter(self.ranking(arm)), None)
+    def winner(self, contestant: str) -> Candidate | None:
+        return next(iter(self.ranking(contestant)), None)
 
     def read(self, trial: Trial, name: str) -> bytes:
         """One of `trial.files`."""

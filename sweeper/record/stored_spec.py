@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sweeper.spec.document import Source, Written, read_written, shipped_specs
-from sweeper.spec.user_code import check_trusted, references_in
+from sweeper.user_code.references import check_trusted, references_in
 
 
 def read_given_or_stored(

@@ -42,8 +42,7 @@ class Evaluation(NamedTuple):
 class Trial:
     """One config with one seed."""
 
-    arm: str
-    """Its contestant: a key of `Sweep.arms`."""
+    contestant: str
     number: int
     """Unique among the trials of all the arm's contestants."""
     stage: Stage
@@ -73,7 +72,7 @@ class Trial:
 
     @property
     def key(self) -> str:
-        return f"{arm_of(self.arm)}-{self.number}"
+        return f"{arm_of(self.contestant)}-{self.number}"
 
     @property
     def is_over(self) -> bool:
@@ -88,12 +87,13 @@ class Trial:
         return any(name.startswith("test/") for name in self.metrics)
 
     def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {"arm" if key == "contestant" else key: value for key, value in vars(self).items()}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         curve = tuple(Evaluation(*evaluation) for evaluation in stored["curve"])
-        return cls(**{**stored, "curve": curve})
+        fields = {**stored, "curve": curve}
+        return cls(fields.pop("arm"), **fields)
 
 
 def predictions_file(scored_set: str) -> str:

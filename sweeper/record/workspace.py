@@ -17,7 +17,6 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from sweeper.errors import InputError, SweeperError, suggest
-from sweeper.own_code.provenance import PresentCode
 from sweeper.record import journal
 from sweeper.record.code import Code, code_path
 from sweeper.record.damage import Damage
@@ -25,6 +24,7 @@ from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import FORMAT, Trial, check_format
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import check_name
+from sweeper.user_code.provenance import PresentCode
 
 
 def read_stored(home: Path, name: str) -> Snapshot | None:
@@ -177,7 +177,9 @@ class Workspace:
 
     def next_number(self, arm: str) -> int:
         """For a new trial of an arm, as the spec names it."""
-        taken = (trial.number for trial in self.all_trials.values() if arm_of(trial.arm) == arm)
+        taken = (
+            trial.number for trial in self.all_trials.values() if arm_of(trial.contestant) == arm
+        )
         return max(taken, default=-1) + 1
 
     def path(self, trial: Trial, name: str) -> Path:

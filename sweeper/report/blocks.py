@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from sweeper.analysis.tables import Table
+from sweeper.text.tables import Table
 
 Mark = dict[str, Any]
 """A kind of line or dot, as the keywords of `Axes.plot`."""

@@ -14,11 +14,11 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import FixedLocator
 from scipy.special import expit, logit
 
-from sweeper.analysis.intervals import Interval
-from sweeper.metrics import is_accuracy
 from sweeper.report.blocks import Chart, Mark
 from sweeper.report.labels import extent, fitted, wrapped
 from sweeper.report.theme import CHARACTER, INK, LINE, PAPER
+from sweeper.spec.metrics import is_accuracy
+from sweeper.verdict.intervals import Interval
 
 WIDTH, HEIGHT = 5.0, 2.6
 """In inches. At this width a chart fits a phone, and a column of a paper."""

@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.lines import Line2D
 
-from sweeper.analysis.tables import to_csv
 from sweeper.report.blocks import Chart
 from sweeper.report.labels import extent, fitted, wrapped
-from sweeper.report.pictures import data_uri
 from sweeper.report.theme import CHARACTER, GREY, IN_THE_DARK, LINE
+from sweeper.text.tables import to_csv
+from sweeper.vision.sections.pictures import data_uri
 
 _POINTS = 72
 _SIZE = re.compile(r'height="[\d.]+pt" viewBox="0 0 [\d.]+ [\d.]+"')

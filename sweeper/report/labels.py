@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sweeper.spec.wording import option_value
+from sweeper.text.wording import option_value
 
 _LONGEST = 200
 # Where to break a line, from the best place to the worst.

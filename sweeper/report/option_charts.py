@@ -10,16 +10,16 @@ import pandas as pd
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 
-from sweeper.analysis.tried import Tried
-from sweeper.metrics import is_accuracy, is_minimised
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Mark
 from sweeper.report.labels import extent, fitted
 from sweeper.report.option_scale import OptionScale
 from sweeper.report.theme import CHARACTER, GREY, INK, LINE, PAPER, arm_colours
-from sweeper.spec import wording
+from sweeper.spec.metrics import is_accuracy, is_minimised
 from sweeper.spec.space import Range
 from sweeper.spec.sweep import Sweep
+from sweeper.text import wording
+from sweeper.verdict.tried import Tried
 
 _KINDS: dict[str, Mark] = {
     "complete": charts.FILLED | {"markersize": 5},
@@ -44,18 +44,18 @@ def frame_of(sweep: Sweep, tried: Sequence[Tried], options: Sequence[str]) -> pd
 
 def against_option(sweep: Sweep, tried: Sequence[Tried], option: str) -> Chart:
     """For the configs whose contestants search the option."""
-    colours = arm_colours(sweep, {config.arm for config in tried})
-    searched = [sweep.arms[arm].searched[option] for arm in colours]
+    colours = arm_colours(sweep, {config.contestant for config in tried})
+    searched = [sweep.contestants[contestant].searched[option] for contestant in colours]
     scale = OptionScale(searched, [config.point[option] for config in tried])
     axes = charts.new(scale.label(option), _score_label(sweep), height=2.4)
-    for at, (arm, colour) in enumerate(colours.items()):
-        own = [config for config in tried if config.arm == arm]
+    for at, (contestant, colour) in enumerate(colours.items()):
+        own = [config for config in tried if config.contestant == contestant]
         x = np.array([scale.place(config.point[option]) for config in own])
         if not scale.is_continuous:  # Side by side, or one contestant would hide another.
             x += ((at + 0.5) / len(colours) - 0.5) * 0.4 / len(scale)
         y = charts.shown([config.score for config in own], sweep.objective)
         kinds = np.array([_kind(config) for config in own])
-        if len(sweep.arms[arm].searched) == 1:
+        if len(sweep.contestants[contestant].searched) == 1:
             joined = [i for i in x.argsort() if own[i].state == "complete"]
             axes.plot(x[joined], y[joined], color=colour, linewidth=1.1)
         for kind in dict.fromkeys(kinds):
@@ -75,7 +75,7 @@ def against_option(sweep: Sweep, tried: Sequence[Tried], option: str) -> Chart:
 
 def parallel_coordinates(sweep: Sweep, arm: str, tried: Sequence[Tried]) -> Chart:
     """The axes lie one above another, so that many options with long names still fit a column."""
-    metric, options = sweep.objective, sweep.unexpanded(arm).searched
+    metric, options = sweep.objective, sweep.arm(arm).searched
     # The best are drawn last, on top.
     tried = sorted(tried, key=lambda config: config.score, reverse=is_minimised(metric))
     values = {option: [_value(sweep, config, option) for config in tried] for option in options}
@@ -122,7 +122,7 @@ def parallel_coordinates(sweep: Sweep, arm: str, tried: Sequence[Tried]) -> Char
 
 
 def _value(sweep: Sweep, config: Tried, option: str) -> Any:
-    return config.point.get(option, sweep.arms[config.arm].fixed.get(option))
+    return config.point.get(option, sweep.contestants[config.contestant].fixed.get(option))
 
 
 def _kind(config: Tried) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
-from sweeper.spec import wording
 from sweeper.spec.space import Choice, Range, distinct
+from sweeper.text import wording
 
 _MOST_TICKS = 5
 

@@ -9,9 +9,6 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sweeper.analysis.probe_results import read_probes
-from sweeper.analysis.tables import to_csv
-from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError
 from sweeper.record.locations import PathLike, redact
 from sweeper.record.snapshot import Snapshot
@@ -19,20 +16,23 @@ from sweeper.record.trials import Trial
 from sweeper.report.blocks import Chart, Section, Sheet
 from sweeper.report.figures import Rendered, render
 from sweeper.report.sections import run_record
-from sweeper.report.sections.above_the_line import effective_robustness
-from sweeper.report.sections.breaking_points import where_it_breaks
 from sweeper.report.sections.headline import verdict
-from sweeper.report.sections.inside_winners import inside
 from sweeper.report.sections.learning_curves import curves
-from sweeper.report.sections.matched_accuracy import matched
-from sweeper.report.sections.mistakes import image_by_image
 from sweeper.report.sections.search_results import search_results
-from sweeper.report.sections.severity import levels_and_groups
-from sweeper.report.sections.vote import voting
 from sweeper.report.sections.winners import calibration, winners
 from sweeper.report.theme import arm_colours, style
-from sweeper.spec import wording
 from sweeper.spec.document import to_yaml
+from sweeper.text import wording
+from sweeper.text.tables import to_csv
+from sweeper.verdict.verdict import compare
+from sweeper.vision.analysis.probe_results import read_probes
+from sweeper.vision.sections.above_the_line import effective_robustness
+from sweeper.vision.sections.breaking_points import where_it_breaks
+from sweeper.vision.sections.inside_winners import inside
+from sweeper.vision.sections.matched_accuracy import matched
+from sweeper.vision.sections.mistakes import image_by_image
+from sweeper.vision.sections.severity import levels_and_groups
+from sweeper.vision.sections.vote import voting
 
 _OTHER_FORMATS = re.compile(
     r"\.(pdf|e?ps|svg|png|jpe?g|gif|tiff?|webp|md|markdown|rst|tex|txt|csv|tsv|json|ya?ml|xml"

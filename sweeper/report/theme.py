@@ -78,5 +78,5 @@ def style() -> Iterator[None]:
 def arm_colours(sweep: Sweep, only: Container[str] | None = None) -> dict[str, str]:
     """A colour of its own for each contestant, however many there are."""
     further = (to_hex(colorsys.hls_to_rgb(0.382 * n % 1, 0.45 + n % 2 / 6, 0.6)) for n in count())
-    colours = zip(sweep.arms, chain(_PALETTE, further), strict=False)
+    colours = zip(sweep.contestants, chain(_PALETTE, further), strict=False)
     return {arm: colour for arm, colour in colours if only is None or arm in only}

@@ -7,23 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sweeper import data as datasets
-from sweeper.data.digests import image_digests
-from sweeper.data.shifts.own_function import shift_traces
 from sweeper.record.selection import candidates
 from sweeper.record.snapshot import Header
 from sweeper.record.trials import Trial
 from sweeper.record.workspace import Workspace
 from sweeper.runtime.edits import OnEdit, after_edits
 from sweeper.runtime.resuming import check_resumable
-from sweeper.spec import wording
 from sweeper.spec.configs import Configs
 from sweeper.spec.rerun import check_continues
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
-from sweeper.trial.rescoring import check_unrecorded_models
-from sweeper.trial.scoring import CLEAN
-from sweeper.trial.sweep_data import load_for
+from sweeper.text import wording
+from sweeper.vision import data as datasets
+from sweeper.vision.data.digests import image_digests
+from sweeper.vision.data.shifts.own_function import shift_traces
+from sweeper.vision.training.rescoring import check_unrecorded_models
+from sweeper.vision.training.scoring import CLEAN
+from sweeper.vision.training.sweep_data import load_for
 
 
 def prepare(
@@ -100,12 +100,14 @@ def retry_failed(workspace: Workspace) -> int:
     """
     sweep, configs = workspace.header.sweep, candidates(workspace.trials.values())
     failed = [trial for config in configs for trial in config.search if trial.state == "failed"]
-    spaces = {name: Configs(sweep, name) for name in {trial.arm for trial in failed}}
+    spaces = {name: Configs(sweep, name) for name in {trial.contestant for trial in failed}}
     for old in failed:
-        number = workspace.next_number(arm_of(old.arm))
-        again = Trial(old.arm, number, "search", old.config_id, old.point, old.repeat, old.seed)
+        number = workspace.next_number(arm_of(old.contestant))
+        again = Trial(
+            old.contestant, number, "search", old.config_id, old.point, old.repeat, old.seed
+        )
         # Mending the model may have changed its size.
-        costs = spaces[old.arm].costs(old.point)
+        costs = spaces[old.contestant].costs(old.point)
         again = replace(again, search=old.search, metrics=costs, started=time.time())
         workspace.save(replace(again, state="interrupted"))
     return len(failed)
@@ -114,8 +116,8 @@ def retry_failed(workspace: Workspace) -> int:
 def _complete_points(workspace: Workspace, sweep: Sweep) -> None:
     """Where an option was fixed and is now searched, its value moves into each trial's point."""
     for trial in list(workspace.trials.values()):
-        values = workspace.header.sweep.arms[trial.arm].values(trial.point)
-        searched = sweep.arms[trial.arm].searched
+        values = workspace.header.sweep.contestants[trial.contestant].values(trial.point)
+        searched = sweep.contestants[trial.contestant].searched
         if searched.keys() - trial.point.keys():
             point = {key: values[key] for key in searched}
             workspace.save(replace(trial, point=point), durable=False)

@@ -6,21 +6,21 @@ from typing import Any
 
 import torch
 
-from sweeper import data as datasets
 from sweeper.errors import InputError, SweeperError
-from sweeper.own_code.rehearsing import aloud
-from sweeper.own_code.tracebacks import users_frames
 from sweeper.record.trials import Trial
-from sweeper.seeds import derive_seed
-from sweeper.spec import wording
 from sweeper.spec.configs import Configs
 from sweeper.spec.resolve import resolve
+from sweeper.spec.seeds import derive_seed
 from sweeper.spec.sweep import Sweep
-from sweeper.spec.weight_files import starting_weights
-from sweeper.trial.machine import has_usable_gpu
-from sweeper.trial.rehearsal import model_warnings
-from sweeper.trial.scoring import Diverged
-from sweeper.trial.training import Training
+from sweeper.text import wording
+from sweeper.user_code.tracebacks import users_frames
+from sweeper.vision import data as datasets
+from sweeper.vision.quiet import aloud
+from sweeper.vision.spec.weight_files import starting_weights
+from sweeper.vision.training.loop import Training
+from sweeper.vision.training.machine import has_usable_gpu
+from sweeper.vision.training.rehearsal import model_warnings
+from sweeper.vision.training.scoring import Diverged
 
 
 def debug_sweep(
@@ -44,20 +44,22 @@ def _debug(sweep: Sweep, data_folder: Path | None, notify: Callable[[str], None]
     data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder).to(device)
     for warning in model_warnings(sweep, unsettled=[]):
         notify(f"Warning: {warning}")
-    for arm in sweep.arms:
-        trial = _first_trial(sweep, arm)
-        weights = starting_weights(sweep, arm, trial.point)
+    for contestant in sweep.contestants:
+        trial = _first_trial(sweep, contestant)
+        weights = starting_weights(sweep, contestant, trial.point)
         job = Training(sweep, trial, weights=weights, may_capture=False)
-        notify(f"Training {arm} on the {device.type}. {wording.settings(job.trial.point)}".strip())
+        notify(
+            f"Training {contestant} on the {device.type}. {wording.settings(trial.point)}".strip()
+        )
         try:
             for report in job.run_unguarded(data, device):
                 if evaluation := report.evaluation:
                     shown = dict.fromkeys(["train/loss", sweep.objective])
                     known = {m: evaluation.metrics[m] for m in shown if m in evaluation.metrics}
                     figures = (f"{name} {wording.level(v, name)}" for name, v in known.items())
-                    notify(f"{arm} at {evaluation.percent}%: {', '.join(figures)}")
+                    notify(f"{contestant} at {evaluation.percent}%: {', '.join(figures)}")
         except Diverged as error:
-            raise SweeperError(f"{arm} diverged: {error}.") from None
+            raise SweeperError(f"{contestant} diverged: {error}.") from None
     notify("Every arm's trial completed. Nothing was stored.")
 
 
@@ -75,12 +77,19 @@ def _resolve(spec: dict[str, Any]) -> Sweep:
         aloud.reset(token)
 
 
-def _first_trial(sweep: Sweep, arm: str) -> Trial:
-    configs = Configs(sweep, arm)
+def _first_trial(sweep: Sweep, contestant: str) -> Trial:
+    configs = Configs(sweep, contestant)
     point = next(configs.buildable())
-    seed = derive_seed(sweep.search.seed, arm, "search", 0, 0)
+    seed = derive_seed(sweep.search.seed, contestant, "search", 0, 0)
     return Trial(
-        arm, 0, "search", configs.identify(point), point, 0, seed, metrics=configs.costs(point)
+        contestant,
+        0,
+        "search",
+        configs.identify(point),
+        point,
+        0,
+        seed,
+        metrics=configs.costs(point),
     )
 
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sweeper import data as datasets
 from sweeper.errors import SweeperError
 from sweeper.record.failures import failed_arms
 from sweeper.record.locations import redact
@@ -13,15 +12,16 @@ from sweeper.record.snapshot import Snapshot
 from sweeper.record.workspace import Workspace, open_workspace
 from sweeper.runtime.beginning import prepare
 from sweeper.runtime.edits import OnEdit
-from sweeper.runtime.model_review import review_models
 from sweeper.runtime.progress import Progress
 from sweeper.runtime.resuming import resolve_in
 from sweeper.runtime.signals import StopRequest
 from sweeper.runtime.workers_code import as_recorded, code_for_workers, with_sources
 from sweeper.spec.document import Written
-from sweeper.spec.user_code import user_modules
 from sweeper.tracking.description import Conclude
 from sweeper.tracking.environment import silenced
+from sweeper.user_code.references import user_modules
+from sweeper.vision import data as datasets
+from sweeper.vision.training.rehearsal.apart import review_models
 
 if TYPE_CHECKING:
     from sweeper.tracking.background import BackgroundMirror
@@ -88,7 +88,7 @@ def _search(
 ) -> None:
     from sweeper.runtime.ray.capacity import Capacity
     from sweeper.runtime.ray.session import ray_session
-    from sweeper.runtime.watch import Watch
+    from sweeper.runtime.watchdog import Watchdog
     from sweeper.search.scheduler import Scheduler
 
     sweep = workspace.header.sweep
@@ -109,7 +109,7 @@ def _search(
 
                 mirror.await_admission(stop.check)
                 started()
-                watch = Watch(sweep.search, progress.say_in_log)
+                watch = Watchdog(sweep.search, progress.say_in_log)
                 dispatcher = Dispatcher(scheduler, capacity, watch, (code, data), stop.check)
                 run_on_ray(dispatcher, workspace.folder / "tune", tidy=borrowed)
     workspace.update_header(state="out of time" if scheduler.out_of_time else "finished")

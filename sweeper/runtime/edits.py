@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from sweeper.errors import InputError
-from sweeper.metrics import subject_of
-from sweeper.own_code.provenance import PresentCode
 from sweeper.record.code import Replacement, describe_definitions, differences
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import Trial
-from sweeper.spec import wording
-from sweeper.spec.space import Arm, arm_of
+from sweeper.spec.metrics import subject_of
+from sweeper.spec.space import Space, arm_of
 from sweeper.spec.sweep import Sweep
-from sweeper.spec.user_code import references_in
+from sweeper.text import wording
+from sweeper.user_code.provenance import PresentCode
+from sweeper.user_code.references import references_in
 
 OnEdit = Literal["refuse", "retry", "retrain"]
 """`retry` retrains only where the edit may be the fix for a trial that went wrong."""
@@ -32,10 +32,16 @@ def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **images: Any) 
     """
     before = stored.header
     header = before.model_copy(update=images)
-    now = PresentCode(name for arm in sweep.arms.values() for name in arm.user_code).definitions
-    trials = {name: [t for t in stored.trials if t.arm == name] for name in before.sweep.arms}
+    now = PresentCode(
+        name for space in sweep.contestants.values() for name in space.user_code
+    ).definitions
+    trials = {
+        name: [t for t in stored.trials if t.contestant == name]
+        for name in before.sweep.contestants
+    }
     edits = {
-        name: _edits(before, before.sweep.arms[name], own, now) for name, own in trials.items()
+        name: _edits(before, before.sweep.contestants[name], own, now)
+        for name, own in trials.items()
     }
     measured = {name for name, own in trials.items() if any(map(_has_measured, own))}
     outdated = [
@@ -54,23 +60,29 @@ def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **images: Any) 
                 f"comparable with the old. {_WAYS_OUT.format('only what changed')}"
             )
 
-    replaced, arms = list(before.replaced), dict(before.sweep.arms)
-    for name in filter(sweep.arms.__contains__, trials):
+    replaced, arms = list(before.replaced), dict(before.sweep.contestants)
+    for name in filter(sweep.contestants.__contains__, trials):
         is_free = name in outdated or name not in measured
-        undone = _undone(stored, header, name, sweep.arms[name], now) if is_free else None
+        undone = _undone(stored, header, name, sweep.contestants[name], now) if is_free else None
         if undone:
             replaced.remove(undone)
         if (undone or name in outdated) and trials[name]:
             keys = [trial.key for trial in trials[name]]
             images = {"fingerprint": before.fingerprint, "shift_traces": before.shift_traces}
-            replaced.append(Replacement(contestant=name, keys=keys, arm=arms[name], **images))
+            replaced.append(Replacement(contestant=name, keys=keys, space=arms[name], **images))
         if undone or name in outdated:
-            arms[name] = undone.arm if undone else _with_new_model(arms[name], sweep.arms[name])
-    same = {name for name in arms if arms[name] == before.sweep.arms[name]}
-    earlier = [{k: v for k, v in each.items() if k in same} for each in before.sweep.earlier_arms]
+            arms[name] = (
+                undone.space if undone else _with_new_model(arms[name], sweep.contestants[name])
+            )
+    same = {name for name in arms if arms[name] == before.sweep.contestants[name]}
+    earlier = [
+        {k: v for k, v in each.items() if k in same} for each in before.sweep.earlier_contestants
+    ]
     note = [f"{_arms(outdated)} trained again after a change to {cause}"] if outdated else []
     changes: dict[str, Any] = {
-        "sweep": before.sweep.model_copy(update={"arms": arms, "earlier_arms": earlier}),
+        "sweep": before.sweep.model_copy(
+            update={"contestants": arms, "earlier_contestants": earlier}
+        ),
         "replaced": replaced,
         "extensions": [*before.extensions, *note],
     }
@@ -81,11 +93,11 @@ def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **images: Any) 
     return stored.under(header.model_copy(update=changes))
 
 
-def _edits(header: Header, arm: Arm, trials: list[Trial], now: Definitions) -> set[str]:
+def _edits(header: Header, space: Space, trials: list[Trial], now: Definitions) -> set[str]:
     # Those that measured something all ran the same code, so one stands for the rest.
     witness = max(trials, key=_has_measured, default=None)
     edits: set[str] = set()
-    for reference in arm.user_code & now.keys():
+    for reference in space.user_code & now.keys():
         if witness and (code := header.code_of(witness, reference)):
             edits |= differences(code.definitions[reference], now[reference])
     return edits
@@ -96,13 +108,13 @@ def _has_measured(trial: Trial) -> bool:
 
 
 def _undone(
-    stored: Snapshot, header: Header, name: str, arm: Arm, now: Definitions
+    stored: Snapshot, header: Header, name: str, space: Space, now: Definitions
 ) -> Replacement | None:
     """Earlier trials that count again, as their code is back."""
     for each in reversed(header.replaced):
-        if (each.contestant, each.arm) == (name, arm) and _has_same_images(each, header):
+        if (each.contestant, each.space) == (name, space) and _has_same_images(each, header):
             trials = [trial for trial in stored.replaced if trial.key in each.keys]
-            if any(map(_has_measured, trials)) and not _edits(header, arm, trials, now):
+            if any(map(_has_measured, trials)) and not _edits(header, space, trials, now):
                 return each
     return None
 
@@ -136,7 +148,7 @@ def _changed_images(before: Header, after: Header, on_edit: OnEdit) -> str:
     return cause
 
 
-def _with_new_model(stored: Arm, present: Arm) -> Arm:
+def _with_new_model(stored: Space, present: Space) -> Space:
     """An edited model may have other keywords and defaults. How it is trained stays as it was."""
     if not stored.is_users_own or stored.model != present.model:
         return stored

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from sweeper import data as datasets
-from sweeper.data import downloads
-from sweeper.data.shifts.own_function import shift_traces
 from sweeper.errors import InputError
 from sweeper.record.workspace import read_stored
 from sweeper.runtime.edits import OnEdit, after_edits
 from sweeper.runtime.resuming import check_resumable, resolve_in
 from sweeper.spec.document import Written
 from sweeper.spec.sweep import Sweep
-from sweeper.trial.sweep_data import load_for
+from sweeper.vision import data as datasets
+from sweeper.vision.data import downloads
+from sweeper.vision.data.shifts.own_function import shift_traces
+from sweeper.vision.training.sweep_data import load_for
 
 
 def preflight(

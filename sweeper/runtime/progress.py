@@ -9,11 +9,11 @@ from rich.text import Text
 
 from sweeper.record.locations import redact
 from sweeper.record.trials import Evaluation, Trial
-from sweeper.spec import wording
 from sweeper.spec.search_notes import search_notes
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
-from sweeper.terminal import printable
+from sweeper.text import wording
+from sweeper.text.terminal import printable
 
 _STYLES = {"complete": "green", "pruned": "dim", "interrupted": "yellow"}
 
@@ -57,7 +57,7 @@ class Progress:
         self._over = sum(trial.is_over for trial in trials)
         resumed = f", {self._over} trials already done" if trials else ""
         self.notify(
-            f"Sweep {sweep.name} on {sweep.training_set}: {', '.join(sweep.arms)}{resumed}."
+            f"Sweep {sweep.name} on {sweep.training_set}: {', '.join(sweep.contestants)}{resumed}."
         )
         for note in search_notes(sweep):
             self.notify(note)
@@ -91,7 +91,7 @@ class Progress:
         self._count()
         outcome = self._score(trial.metrics) if trial.state in ("complete", "pruned") else ""
         about = "confirmation" if trial.stage == "confirm" else wording.settings(trial.point)
-        varied = trial.arm.removeprefix(arm_of(trial.arm))
+        varied = trial.contestant.removeprefix(arm_of(trial.contestant))
         parts = [f"[{self._over}/{self._total}] {trial.key} {trial.state}", outcome, varied, about]
         message = "  ".join(filter(None, [*parts, trial.reason]))
         self.notify(message, _STYLES.get(trial.state, "red"))

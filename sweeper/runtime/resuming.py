@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sweeper.errors import InputError, UnbuildableError
-from sweeper.own_code.provenance import import_afresh
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.record.workspace import read_stored
@@ -15,11 +14,12 @@ from sweeper.spec.idle_settings import idle_settings
 from sweeper.spec.inheritance import resolve_again
 from sweeper.spec.rerun import check_continues, covers
 from sweeper.spec.resolve import resolve
-from sweeper.spec.space import Arm, arm_of
+from sweeper.spec.space import Space, arm_of
 from sweeper.spec.sweep import Sweep, check_name
-from sweeper.spec.user_code import references_in
-from sweeper.spec.weight_files import check_unchanged
-from sweeper.trial.rehearsal import refuse_spoilt_arms
+from sweeper.user_code.provenance import import_afresh
+from sweeper.user_code.references import references_in
+from sweeper.vision.spec.weight_files import check_unchanged
+from sweeper.vision.training.rehearsal import refuse_spoilt_arms
 
 _CONFIGS_REBUILT = 20
 
@@ -40,7 +40,7 @@ def resolve_in(
         if sweep.fast_kernels != stored.header.sweep.fast_kernels:
             state = "off" if sweep.fast_kernels else "on"
             notify(f"{sweep.name!r} keeps the fast kernels {state}, as it began.")
-    refuse_spoilt_arms(sweep, begun={arm_of(t.arm) for t in stored.trials} if stored else ())
+    refuse_spoilt_arms(sweep, begun={arm_of(t.contestant) for t in stored.trials} if stored else ())
     for setting in idle_settings(written, sweep):
         notify(f"Warning: {setting}")
     return sweep
@@ -57,18 +57,18 @@ def check_resumable(stored: Snapshot, sweep: Sweep, on_edit: OnEdit = "refuse") 
             f"search.max_params: {largest.key} already has {size:,} parameters. Start a new sweep "
             "with `--set name=NEW`, or query this one with `sweeper best --max-params`."
         )
-    for name in stored.sweep.arms:
-        own = [trial for trial in configs if trial.arm == name]
+    for name in stored.sweep.contestants:
+        own = [trial for trial in configs if trial.contestant == name]
         tried = sum(trial.search == 0 for trial in own)
-        _check_budget_left(stored.sweep.arms[name], sweep, name, tried)
-        if sweep.arms[name].is_users_own:
+        _check_budget_left(stored.sweep.contestants[name], sweep, name, tried)
+        if sweep.contestants[name].is_users_own:
             # A trial that failed measured nothing, so its model may be mended.
             _check_same_shape(sweep, name, [trial for trial in own if trial.state != "failed"])
 
 
-def _check_budget_left(before: Arm, sweep: Sweep, name: str, tried: int) -> None:
+def _check_budget_left(before: Space, sweep: Sweep, name: str, tried: int) -> None:
     """A wider space that no trial looks into would pass for one that was searched."""
-    after = sweep.arms[name]
+    after = sweep.contestants[name]
     is_wider = any(not covers(before.axis(key), axis) for key, axis in after.searched.items())
     has_more = is_wider or any(point not in before.first_points for point in after.first_points)
     if has_more and sweep.budget(name) <= tried < after.size:
@@ -78,8 +78,8 @@ def _check_budget_left(before: Arm, sweep: Sweep, name: str, tried: int) -> None
         )
 
 
-def _check_same_shape(sweep: Sweep, arm: str, trials: list[Trial]) -> None:
-    configs = Configs(sweep, arm)
+def _check_same_shape(sweep: Sweep, contestant: str, trials: list[Trial]) -> None:
+    configs = Configs(sweep, contestant)
     for trial in trials[:_CONFIGS_REBUILT]:
         try:
             costs = configs.costs(trial.point)
@@ -92,7 +92,7 @@ def _check_same_shape(sweep: Sweep, arm: str, trials: list[Trial]) -> None:
             changes = [str(error)]
         if changes:
             raise InputError(
-                f"arms.{arm}.model: {sweep.arms[arm].model} is not the network that {trial.key} "
-                f"trained ({changes[0]}). Undo the edit, or start a new sweep with "
-                "`--set name=NEW`."
+                f"arms.{contestant}.model: {sweep.contestants[contestant].model} is not the "
+                f"network that {trial.key} trained ({changes[0]}). Undo the edit, or start a new "
+                "sweep with `--set name=NEW`."
             )

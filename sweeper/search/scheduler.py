@@ -12,14 +12,14 @@ from sweeper.record.precision import plan_for_margin
 from sweeper.record.selection import ranked
 from sweeper.record.trials import PROBES, WEIGHTS, Evaluation, State, Trial
 from sweeper.record.workspace import Workspace
-from sweeper.search.arm_search import ArmSearch
 from sweeper.search.observer import Observer
+from sweeper.search.search import ContestantSearch
 from sweeper.spec.space import arm_of
-from sweeper.spec.weight_files import starting_weights
-from sweeper.trial.assignment import OUTPUT, TRACEBACK, Assignment, Report
-from sweeper.trial.probing import Probing
-from sweeper.trial.training import Training
-from sweeper.trial.transfer import transfers
+from sweeper.vision.spec.weight_files import starting_weights
+from sweeper.vision.training.assignment import OUTPUT, TRACEBACK, Assignment, Report
+from sweeper.vision.training.loop import Training
+from sweeper.vision.training.probing import Probing
+from sweeper.vision.training.transfer import transfers
 
 MAX_DEATHS = 3
 """A trial fails when this many workers die under it with no checkpoint in between."""
@@ -32,12 +32,12 @@ class Scheduler:
         self._workspace, self._progress = workspace, progress
         self._sweep = workspace.header.sweep
         self._numbers = {arm: count(workspace.next_number(arm)) for arm in self._sweep.arm_names}
-        self._searches: dict[tuple[str, int], ArmSearch] = {}
+        self._searches: dict[tuple[str, int], ContestantSearch] = {}
         # A margin may have added searches.
         begun = max((trial.search + 1 for trial in workspace.trials.values()), default=0)
         self._open_searches(max(self._sweep.search.searches, begun))
         self._waiting = deque(trial.key for trial in workspace.trials.values() if not trial.is_over)
-        self._unprobed = set(self._sweep.arms) if self._sweep.probes else set()
+        self._unprobed = set(self._sweep.contestants) if self._sweep.probes else set()
         self._probes: deque[Probing] = deque()
         self._running: dict[str, Assignment] = {}
         self._unsaved: dict[str, list[Evaluation]] = {}
@@ -56,7 +56,7 @@ class Scheduler:
     def outstanding(self) -> int:
         """The most jobs that are running or may yet run."""
         probing = sum(isinstance(job, Probing) for job in self._running.values())
-        transfers = self._owes_transfers * len(self._sweep.arms)
+        transfers = self._owes_transfers * len(self._sweep.contestants)
         return self._trials_to_come + probing + len(self._unprobed) + len(self._probes) + transfers
 
     @property
@@ -156,9 +156,9 @@ class Scheduler:
         self._check_time()
 
     def _open_searches(self, searches: int) -> None:
-        for index, name in product(range(searches), self._sweep.arms):
+        for index, name in product(range(searches), self._sweep.contestants):
             if (name, index) not in self._searches:
-                self._searches[name, index] = ArmSearch(
+                self._searches[name, index] = ContestantSearch(
                     name, index, self._workspace, self._numbers[arm_of(name)], self._progress.notify
                 )
 
@@ -172,7 +172,7 @@ class Scheduler:
                 return False
             self._plan_for_margin()
             return self._has_job()
-        busy = {job.trial.arm for job in self._running.values()}
+        busy = {job.trial.contestant for job in self._running.values()}
         for name in sorted(self._unprobed - busy):
             self._unprobed.remove(name)
             self._plan_probing(name)
@@ -181,7 +181,7 @@ class Scheduler:
             self._probes += transfers(self._workspace, self._attacks)
         return bool(self._probes)
 
-    def _next_search(self) -> ArmSearch | None:
+    def _next_search(self) -> ContestantSearch | None:
         """Searches take turns, so that a sweep cut short is still a fair one."""
         full = self._full()
         free = (search for key, search in self._searches.items() if key not in full)
@@ -233,7 +233,9 @@ class Scheduler:
         trial = self._workspace.save(replace(trial, state="running"), durable=False)
         self._unsaved[trial.key] = []
         scores_test = trial.stage == "confirm" or self._sweep.search.confirm == 0
-        weights = None if checkpoint else starting_weights(self._sweep, trial.arm, trial.point)
+        weights = (
+            None if checkpoint else starting_weights(self._sweep, trial.contestant, trial.point)
+        )
         output = OUTPUT in trial.files and self._workspace.read(trial, OUTPUT)
         return Training(
             self._sweep, trial, checkpoint, scores_test, weights, earlier_output=output or b""
@@ -262,7 +264,7 @@ class Scheduler:
             path = self._workspace.path(trial, TRACEBACK)
             self._progress.notify(f"The traceback of {trial.key} is in {path}")
         self._failures += state in ("failed", "diverged")
-        searches = len(self._searches) // len(self._sweep.arms)
+        searches = len(self._searches) // len(self._sweep.contestants)
         if self._failures > self._sweep.search.max_failures * searches:
             raise SweeperError(
                 f"Stopped, as {self._failures} trials failed or diverged and search.max_failures "
@@ -271,7 +273,7 @@ class Scheduler:
 
     def _plan_probing(self, name: str) -> None:
         own = (search for search in self._searches.values() if search.name == name)
-        winners = filter(None, map(ArmSearch.winner, own))
+        winners = filter(None, map(ContestantSearch.winner, own))
         winner = next(
             iter(ranked(winners, self._sweep.objective, self._sweep.search.repeats)), None
         )
@@ -296,4 +298,4 @@ class Scheduler:
 
 
 def _search_of(trial: Trial) -> tuple[str, int]:
-    return trial.arm, trial.search
+    return trial.contestant, trial.search

@@ -15,8 +15,8 @@ import numpy as np
 import scipy
 
 from sweeper.search.encoding import value_at
-from sweeper.seeds import derive_seed
-from sweeper.spec.space import Arm, Point
+from sweeper.spec.seeds import derive_seed
+from sweeper.spec.space import Point, Space
 from sweeper.spec.sweep import Sweep
 
 _DIGITS = 30
@@ -24,22 +24,22 @@ _STAND_INS = 8
 """How many other values of some options are offered before more options are given up."""
 
 
-def by_sharing(arms: Mapping[str, Arm]) -> list[str]:
+def by_sharing(arms: Mapping[str, Space]) -> list[str]:
     """The searched options: the learning rate first, and then those that most contestants share.
 
     This is their order in the sequence, whose first dimensions are the most evenly combined.
     """
-    counts = Counter(key for arm in arms.values() for key in arm.searched)
+    counts = Counter(key for space in arms.values() for key in space.searched)
     return sorted(counts, key=lambda key: (key != "training.lr", -counts[key], key))
 
 
 class SobolPoints:
-    def __init__(self, sweep: Sweep, arm: str) -> None:
-        self._seed, self._axes = sweep.search.seed, sweep.arms[arm].searched
+    def __init__(self, sweep: Sweep, contestant: str) -> None:
+        self._seed, self._axes = sweep.search.seed, sweep.contestants[contestant].searched
         # An option keeps its dimension when a rerun adds arms or options.
-        editions = map(by_sharing, (*sweep.earlier_arms, sweep.arms))
-        self._dimensions = list(dict.fromkeys(chain(*editions)))
-        self._keys = [key for key in by_sharing(sweep.arms) if key in self._axes]
+        orders = map(by_sharing, (*sweep.earlier_contestants, sweep.contestants))
+        self._dimensions = list(dict.fromkeys(chain(*orders)))
+        self._keys = [key for key in by_sharing(sweep.contestants) if key in self._axes]
 
     def offers(self, step: int) -> Iterator[Point]:
         """The step's point, and then stand-ins for when that is a repeat or can't be built.

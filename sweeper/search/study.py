@@ -13,14 +13,14 @@ from optuna import samplers
 from sweeper.errors import UnbuildableError
 from sweeper.record.selection import Candidate
 from sweeper.record.trials import Evaluation
-from sweeper.search.advice import Outcome, can_learn, suggest_point
+from sweeper.search.history import History
 from sweeper.search.pruning import Pruner
-from sweeper.search.recall import Recall
 from sweeper.search.sobol import SobolPoints
+from sweeper.search.suggestion import Outcome, can_learn, suggest_point
 from sweeper.search.widening import new_ground
-from sweeper.seeds import derive_seed
 from sweeper.spec.configs import Configs
 from sweeper.spec.samplers import SAMPLERS, blind_configs
+from sweeper.spec.seeds import derive_seed
 from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep
 
@@ -36,17 +36,17 @@ class Proposal:
 
 
 class Study:
-    def __init__(self, sweep: Sweep, arm: str) -> None:
-        self._sweep, self._name, self._arm = sweep, arm, sweep.arms[arm]
-        self._configs, self._pruner = Configs(sweep, arm), Pruner(sweep)
-        self._sampler, self._sobol = SAMPLERS[sweep.search.sampler], SobolPoints(sweep, arm)
-        self._recall = Recall(len(sweep.objectives))
+    def __init__(self, sweep: Sweep, contestant: str) -> None:
+        self._sweep, self._name, self._space = sweep, contestant, sweep.contestants[contestant]
+        self._configs, self._pruner = Configs(sweep, contestant), Pruner(sweep)
+        self._sampler, self._sobol = SAMPLERS[sweep.search.sampler], SobolPoints(sweep, contestant)
+        self._history = History(len(sweep.objectives))
         self._ordinals: dict[str, int] = {}
         self.obstacle = ""
         """Why the latest config that could not be built was turned down."""
         self._seen: set[str] = set()
         """Ids by today's defaults, which may not be those that a stored config got its id by."""
-        self._first = chain(self._arm.first_points, new_ground(sweep, arm))
+        self._first = chain(self._space.first_points, new_ground(sweep, contestant))
         self._listed: Iterator[Point] = self._configs.points("unseen")
 
     def propose(self) -> Proposal | None:
@@ -67,7 +67,7 @@ class Study:
     def adopt(self, config_id: str, point: Point) -> None:
         """Tell the study of a config that has begun."""
         self._seen.add(self._configs.identify(point))
-        self._recall.outcomes.append(Outcome(point))
+        self._history.outcomes.append(Outcome(point))
         self._ordinals[config_id] = len(self._ordinals)
         self._pruner.begin(config_id)
 
@@ -80,15 +80,15 @@ class Study:
     def tell(self, config: Candidate) -> None:
         """All the config's repeats are over."""
         ordinal = self._ordinals[config.first.config_id]
-        point = self._recall.outcomes[ordinal].point
-        self._recall.end(ordinal, Outcome.of(point, config, self._sweep.objectives))
+        point = self._history.outcomes[ordinal].point
+        self._history.end(ordinal, Outcome.of(point, config, self._sweep.objectives))
         self._pruner.end(config)
 
     def _offers(self) -> Iterator[Point]:
         """Points in order of preference. The next is asked for only if one is turned down."""
         if not self._sampler.listing:
             for given in self._first:
-                if not any(_has(tried.point, given) for tried in self._recall.outcomes):
+                if not any(_has(tried.point, given) for tried in self._history.outcomes):
                     yield from self._completions(given)
             yield from self._draws({})
         # A listed space is walked once in all; a larger one is sampled afresh each time.
@@ -101,8 +101,8 @@ class Study:
             yield point
 
     def _completions(self, given: Point) -> Iterator[Point]:
-        if given.keys() == self._arm.searched.keys():
-            yield {key: given[key] for key in self._arm.searched}
+        if given.keys() == self._space.searched.keys():
+            yield {key: given[key] for key in self._space.searched}
         else:
             yield from self._draws(given)
             yield from (point | given for point in self._configs.points("unseen"))
@@ -110,7 +110,7 @@ class Study:
     def _draws(self, given: Point) -> Iterator[Point]:
         search, objectives, step = self._sweep.search, self._sweep.objectives, len(self._ordinals)
         sampler, seed = self._sampler, derive_seed(search.seed, self._name, "recall", step)
-        outcomes = self._recall.at_most(search.learn_from, seed) if sampler.learns else []
+        outcomes = self._history.at_most(search.learn_from, seed) if sampler.learns else []
         if not (sampler.learns and can_learn(outcomes, blind_configs(search.trials))):
             sampler, outcomes = SAMPLERS[sampler.start or search.sampler], []
         if sampler.drawing is None:
@@ -120,7 +120,7 @@ class Study:
             # Seeded for each proposal; one seed for all would repeat its points after a restart.
             seed = derive_seed(search.seed, self._name, "sampler", step, attempt)
             drawing = sampler.drawing(samplers, seed)
-            point = suggest_point(drawing, self._arm, len(objectives), outcomes, given)
+            point = suggest_point(drawing, self._space, len(objectives), outcomes, given)
             yield point
             outcomes.append(self._turned_down(point))
 

@@ -16,9 +16,13 @@ from sweeper.spec.sweep import Sweep
 
 def new_ground(sweep: Sweep, contestant: str) -> Iterator[Point]:
     """One option at a time, the most shared first: each added choice, and each added stretch."""
-    spaces = [arms[contestant] for arms in (*sweep.earlier_arms, sweep.arms) if contestant in arms]
+    spaces = [
+        arms[contestant]
+        for arms in (*sweep.earlier_contestants, sweep.contestants)
+        if contestant in arms
+    ]
     for before, after in pairwise(spaces):
-        for key in by_sharing(sweep.arms):
+        for key in by_sharing(sweep.contestants):
             old, new = before.axis(key), after.searched.get(key)
             if old and new:
                 values = filter(spaces[-1].searched[key].holds, _added(old, new))

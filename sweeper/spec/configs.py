@@ -10,14 +10,14 @@ from itertools import islice
 from typing import Any
 
 from sweeper.errors import InputError, UnbuildableError
-from sweeper.models import registry
-from sweeper.models.costs import measure
-from sweeper.models.priors.block import options_with_priors
-from sweeper.seeds import derive_seed
 from sweeper.spec.samplers import SAMPLERS
+from sweeper.spec.seeds import derive_seed
 from sweeper.spec.space import Choice, Point, Range, split_training
 from sweeper.spec.sweep import Sweep
-from sweeper.spec.training_options import TrainingOptions
+from sweeper.vision.models import registry
+from sweeper.vision.models.costs import measure
+from sweeper.vision.models.priors.block import options_with_priors
+from sweeper.vision.spec.training_options import TrainingOptions
 
 LISTABLE = 20_000
 """Spaces up to this size are listed; larger ones are sampled."""
@@ -26,10 +26,10 @@ _COMPLETIONS = 50
 
 
 class Configs:
-    def __init__(self, sweep: Sweep, arm: str) -> None:
-        self._sweep, self._name, self._arm = sweep, arm, sweep.arms[arm]
-        self._family = registry.resolve(self._arm.model)[0]
-        self._options = options_with_priors(self._family, self._arm.body())
+    def __init__(self, sweep: Sweep, contestant: str) -> None:
+        self._sweep, self._name, self._space = sweep, contestant, sweep.contestants[contestant]
+        self._family = registry.resolve(self._space.model)[0]
+        self._options = options_with_priors(self._family, self._space.body())
         self._costs: dict[str, dict[str, float] | str] = {}
 
     def identify(self, point: Point) -> str:
@@ -37,7 +37,7 @@ class Configs:
 
         Defaults are left out of it, so that it outlives the addition of new options.
         """
-        model, training = split_training(self._arm.values(point))
+        model, training = split_training(self._space.values(point))
         try:
             groups = self._options.parse(model), TrainingOptions.parse(training)
         except InputError as error:
@@ -50,7 +50,7 @@ class Configs:
 
     def costs(self, point: Point) -> dict[str, float]:
         """The `cost/` metrics known before training; raises UnbuildableError."""
-        options = split_training(self._arm.values(point))[0]
+        options = split_training(self._space.values(point))[0]
         key = json.dumps(options, sort_keys=True)
         if key not in self._costs:
             try:
@@ -66,8 +66,8 @@ class Configs:
 
     def _measure(self, options: dict[str, Any]) -> dict[str, float]:
         sweep = self._sweep
-        limit, every_product = sweep.search.max_params, self._arm.counts_every_product
-        costs = measure(self._arm.model, options, sweep.task, limit, every_product)
+        limit, every_product = sweep.search.max_params, self._space.counts_every_product
+        costs = measure(self._space.model, options, sweep.task, limit, every_product)
         return {
             "cost/params": costs.params,
             "cost/inference_params": costs.inference_params,
@@ -77,17 +77,19 @@ class Configs:
     @property
     def is_listed(self) -> bool:
         """Whether `points` gives every point."""
-        return self._sweep.search.runs_in_full or self._arm.size <= LISTABLE
+        return self._sweep.search.runs_in_full or self._space.size <= LISTABLE
 
     def points(self, *purpose: int | str) -> Iterator[Point]:
         """Grid and ablation in their order; other spaces shuffled, or sampled if too large."""
-        arm, search = self._arm, self._sweep.search
+        space, search = self._space, self._sweep.search
         if listing := SAMPLERS[search.sampler].listing:
-            return listing(arm)
+            return listing(space)
         rng = random.Random(derive_seed(search.seed, self._name, *purpose))
         if self.is_listed:
-            return map(arm.point_at, rng.sample(range(int(arm.size)), int(arm.size)))
-        return ({key: _draw(axis, rng) for key, axis in arm.searched.items()} for _ in range(DRAWS))
+            return map(space.point_at, rng.sample(range(int(space.size)), int(space.size)))
+        return (
+            {key: _draw(axis, rng) for key, axis in space.searched.items()} for _ in range(DRAWS)
+        )
 
     def buildable(self) -> Iterator[Point]:
         for point in self.points():
@@ -98,7 +100,7 @@ class Configs:
 
     def check_first_points(self) -> None:
         """Each must be buildable with some values of the options that it leaves out."""
-        for first in self._arm.first_points:
+        for first in self._space.first_points:
             for point in islice(self.points(), _COMPLETIONS):
                 try:
                     self.identify(point | first)

@@ -4,10 +4,10 @@ import json
 from typing import Any
 
 from sweeper.errors import InputError
-from sweeper.own_code import is_well_formed
-from sweeper.spec.part_axes import with_keywords
 from sweeper.spec.search_options import Design
-from sweeper.spec.space import Arm, Point, Varied, split_part
+from sweeper.spec.space import Point, Space, Varied, split_part
+from sweeper.user_code import is_well_formed
+from sweeper.vision.spec.part_axes import with_keywords
 
 MAX_CONTESTANTS = 256
 """Of one arm."""
@@ -15,12 +15,12 @@ MAX_IN_ALL = 1_024
 _WORDS = {"null": "none", "true": "on", "false": "off"}
 
 
-def varied_axes(arm: Arm) -> dict[str, Varied]:
-    return {key: axis for key, axis in arm.searched.items() if isinstance(axis, Varied)}
+def varied_axes(space: Space) -> dict[str, Varied]:
+    return {key: axis for key, axis in space.searched.items() if isinstance(axis, Varied)}
 
 
-def expand_all(arms: dict[str, Arm], design: Design) -> dict[str, Arm]:
-    contestants: dict[str, Arm] = {}
+def expand_all(arms: dict[str, Space], design: Design) -> dict[str, Space]:
+    contestants: dict[str, Space] = {}
     for name, arm in arms.items():
         contestants |= expand(name, arm, design)
         if len(contestants) > MAX_IN_ALL:
@@ -31,11 +31,11 @@ def expand_all(arms: dict[str, Arm], design: Design) -> dict[str, Arm]:
     return contestants
 
 
-def expand(name: str, arm: Arm, design: Design) -> dict[str, Arm]:
+def expand(name: str, space: Space, design: Design) -> dict[str, Space]:
     """By name, with the base first. An arm that varies nothing is its own only contestant."""
-    varied = varied_axes(arm)
-    tuned = {key: axis for key, axis in arm.searched.items() if key not in varied}
-    studied = arm.model_copy(update={"searched": varied})
+    varied = varied_axes(space)
+    tuned = {key: axis for key, axis in space.searched.items() if key not in varied}
+    studied = space.model_copy(update={"searched": varied})
     count = studied.size if design == "full" else len(list(studied.ablations()))
     if count > MAX_CONTESTANTS:
         raise InputError(
@@ -44,7 +44,7 @@ def expand(name: str, arm: Arm, design: Design) -> dict[str, Arm]:
         )
     contestants = {
         contestant_name(name, point): with_keywords(
-            arm.model_copy(update={"fixed": point | arm.fixed, "searched": tuned}), point
+            space.model_copy(update={"fixed": point | space.fixed, "searched": tuned}), point
         )
         for point in (studied.grid() if design == "full" else studied.ablations())
     }

@@ -65,7 +65,9 @@ def rival_pairs(sweep: Sweep) -> list[tuple[str, str]]:
     """Contestants of different arms: at each value of a varied option that both arms have, and
     otherwise at the base. An arm's best contestant would have had more tuning than its rival."""
     if len(sweep.arm_names) == 1 and not effects_asked(sweep):
-        return list(combinations(sweep.arms, 2))  # a query picked contestants that share no effect
+        return list(
+            combinations(sweep.contestants, 2)
+        )  # a query picked contestants that share no effect
     return [pair for arms in combinations(sweep.arm_names, 2) for pair in _meetings(sweep, *arms)]
 
 
@@ -82,4 +84,4 @@ def _meetings(sweep: Sweep, one: str, other: str) -> list[tuple[str, str]]:
 
 
 def _contestants(sweep: Sweep, arm: str) -> dict[str, Mapping[str, Any]]:
-    return {name: each.fixed for name, each in sweep.arms.items() if arm_of(name) == arm}
+    return {name: each.fixed for name, each in sweep.contestants.items() if arm_of(name) == arm}

@@ -15,9 +15,9 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from sweeper.errors import InputError, suggest
-from sweeper.own_code.containment import refuse_while_importing
 from sweeper.spec.space import PARTS
-from sweeper.spec.user_code import with_references
+from sweeper.user_code.containment import refuse_while_importing
+from sweeper.user_code.references import with_references
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 16

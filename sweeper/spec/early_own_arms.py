@@ -5,7 +5,7 @@ It counted FLOPs without fused layers, and gave fewer keywords their annotated t
 
 from typing import Any
 
-from sweeper.spec.space import Arm, Choice, Range, arm_of
+from sweeper.spec.space import Choice, Range, Space, arm_of
 from sweeper.spec.sweep import Sweep
 
 _READINGS = [(0, None), ("none", None), (None, "off"), (None, 0), ("off", None), ("off", False)]
@@ -14,26 +14,28 @@ _READINGS += [("true", True), ("false", False)]
 
 def as_first_read(sweep: Sweep, stored: Sweep) -> Sweep:
     early = {
-        arm_of(name): arm
-        for name, arm in stored.arms.items()
-        if arm.is_users_own and not arm.counts_every_product
+        arm_of(name): space
+        for name, space in stored.contestants.items()
+        if space.is_users_own and not space.counts_every_product
     }
     arms = {
-        name: _as_first_read(arm, early[arm_of(name)]) if arm_of(name) in early else arm
-        for name, arm in sweep.arms.items()
+        name: _as_first_read(space, early[arm_of(name)]) if arm_of(name) in early else space
+        for name, space in sweep.contestants.items()
     }
-    return sweep.model_copy(update={"arms": arms})
+    return sweep.model_copy(update={"contestants": arms})
 
 
-def _as_first_read(arm: Arm, stored: Arm) -> Arm:
+def _as_first_read(space: Space, stored: Space) -> Space:
     retyped = {
         key
-        for key in (*arm.fixed, *arm.searched)
-        if not key.startswith("training.") and _is_retyped(stored.axis(key), arm.axis(key))
+        for key in (*space.fixed, *space.searched)
+        if not key.startswith("training.") and _is_retyped(stored.axis(key), space.axis(key))
     }
-    fixed = arm.fixed | {key: value for key, value in stored.fixed.items() if key in retyped}
-    searched = arm.searched | {key: axis for key, axis in stored.searched.items() if key in retyped}
-    return arm.model_copy(
+    fixed = space.fixed | {key: value for key, value in stored.fixed.items() if key in retyped}
+    searched = space.searched | {
+        key: axis for key, axis in stored.searched.items() if key in retyped
+    }
+    return space.model_copy(
         update={"fixed": fixed, "searched": searched, "counts_every_product": False}
     )
 

@@ -5,15 +5,15 @@ from itertools import islice
 from typing import Any
 
 from sweeper.errors import UnbuildableError
-from sweeper.spec import wording
-from sweeper.spec.arms import resolve_arm
 from sweeper.spec.configs import Configs
 from sweeper.spec.contrasts import asked
 from sweeper.spec.document import Written, mentions, parse_assignment
 from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.search_options import Search
-from sweeper.spec.space import Arm, Choice, Point, Range
+from sweeper.spec.space import Choice, Point, Range, Space
 from sweeper.spec.sweep import Sweep
+from sweeper.text import wording
+from sweeper.vision.spec.arms import resolve_arm
 
 _POINTS_TRIED = 40
 _OF_ANY_MODEL = ("training.", "priors.")
@@ -73,22 +73,22 @@ def _leaves(key: str, written: Any) -> Iterator[tuple[str, Any]]:
 
 def _of_arm(spec: dict[str, Any], sweep: Sweep, name: str) -> Iterator[str]:
     """An option is idle if no other value of it makes another config, wherever in the space."""
-    arm, body = sweep.unexpanded(name), spec["arms"].get(name)
-    if arm.is_users_own:
+    space, body = sweep.arm(name), spec["arms"].get(name)
+    if space.is_users_own:
         defaults = resolve_arm({"model": "cnn"}, {}, "").fixed
         defaults = {key: value for key, value in defaults.items() if key.startswith(_OF_ANY_MODEL)}
     else:
-        defaults = resolve_arm({"model": arm.model}, {}, "").fixed
-    axes = dict(arm.searched)
-    for key, value in arm.fixed.items():
+        defaults = resolve_arm({"model": space.model}, {}, "").fixed
+    axes = dict(space.searched)
+    for key, value in space.fixed.items():
         is_given = mentions(body, key) or (key.startswith("training.") and mentions(spec, key))
         if is_given and defaults.get(key, value) != value:
             axes[key] = Choice(values=[value, defaults[key]])
-    points = list(islice(_sample(sweep, name, arm), _POINTS_TRIED))
-    fixed = {key: value for key, value in arm.fixed.items() if key not in axes}
-    configs = _configs(sweep, name, arm.model_copy(update={"fixed": fixed}))
+    points = list(islice(_sample(sweep, name, space), _POINTS_TRIED))
+    fixed = {key: value for key, value in space.fixed.items() if key not in axes}
+    configs = _configs(sweep, name, space.model_copy(update={"fixed": fixed}))
     for key in (key for key in axes if key not in _LEAVE_THE_WEIGHTS_ALONE):
-        if not any(_matters(configs, arm.fixed | point, key, axes[key]) for point in points):
+        if not any(_matters(configs, space.fixed | point, key, axes[key]) for point in points):
             yield (
                 f"arms.{name}.{key} has no effect beside the arm's other options: "
                 f"{wording.listed(map(wording.option_value, _values(axes[key])))} make the same "
@@ -96,13 +96,13 @@ def _of_arm(spec: dict[str, Any], sweep: Sweep, name: str) -> Iterator[str]:
             )
 
 
-def _sample(sweep: Sweep, name: str, arm: Arm) -> Iterator[Point]:
+def _sample(sweep: Sweep, name: str, space: Space) -> Iterator[Point]:
     drawn = sweep.search.model_copy(update={"sampler": "random"})
-    return _configs(sweep.model_copy(update={"search": drawn}), name, arm).points()
+    return _configs(sweep.model_copy(update={"search": drawn}), name, space).points()
 
 
-def _configs(sweep: Sweep, name: str, arm: Arm) -> Configs:
-    return Configs(sweep.model_copy(update={"arms": {name: arm}}), name)
+def _configs(sweep: Sweep, name: str, space: Space) -> Configs:
+    return Configs(sweep.model_copy(update={"contestants": {name: space}}), name)
 
 
 def _matters(configs: Configs, point: Point, key: str, axis: Choice | Range) -> bool:

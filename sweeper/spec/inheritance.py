@@ -11,7 +11,7 @@ from sweeper.spec.early_own_arms import as_first_read
 from sweeper.spec.rerun import LIMITS, MAY_RISE
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep
-from sweeper.spec.user_code import references_in
+from sweeper.user_code.references import references_in
 
 
 def resolve_again(
@@ -94,7 +94,9 @@ def _is_edition_of_shipped(stored: Sweep, written: Written) -> bool:
         return False
     # A module that only the workspace names must never be imported.
     is_trusted = all(json.dumps(name) in json.dumps(written.spec) for name in stored.user_code)
-    return is_trusted and (stored.name == written.shipped or stored.arms.keys() == arms.keys())
+    return is_trusted and (
+        stored.name == written.shipped or stored.contestants.keys() == arms.keys()
+    )
 
 
 _Difference = tuple[tuple[str, ...], Any, dict[str, Any], str]
@@ -123,10 +125,10 @@ def _differences(stored: Sweep, sweep: Sweep, spec: dict[str, Any]) -> Iterator[
         if isinstance(before, dict) and isinstance(now, dict) and before["set"] == now["set"]:
             yield from within(path, before, now, now)
     for name in (name for name in stored.arm_names if name in sweep.arm_names):
-        arm, present = stored.unexpanded(name), sweep.unexpanded(name)
-        if arm.model == present.model:
+        space, present = stored.arm(name), sweep.arm(name)
+        if space.model == present.model:
             place = spec["arms"][name]
-            yield from within(("arms", name), arm.as_written(), present.as_written(), place)
+            yield from within(("arms", name), space.as_written(), present.as_written(), place)
 
 
 def _is_given(spec: dict[str, Any], path: tuple[str, ...]) -> bool:

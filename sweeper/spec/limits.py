@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from sweeper.errors import InputError
-from sweeper.own_code import is_reference
+from sweeper.user_code import is_reference
 
 MAX_ARMS = 100
 _KEYS_BY_LIMIT = {

@@ -1,16 +1,16 @@
 """What a pruner needs before it can stop a trial."""
 
-from sweeper.spec.space import Arm, Choice
+from sweeper.spec.space import Choice, Space
 
 GRACE_CONFIGS = 4
 """A contestant's first configs are never pruned: there is too little to compare them with."""
 
 
-def is_scored_midway(arm: Arm, train_size: int | str) -> bool:
+def is_scored_midway(space: Space, train_size: int | str) -> bool:
     """Whether any of its trials may be scored before the end of training."""
 
     def values(option: str) -> list[int]:
-        axis = arm.axis(f"training.{option}")
+        axis = space.axis(f"training.{option}")
         assert axis
         given = axis.values if isinstance(axis, Choice) else [axis.min, axis.max]
         return [int(value) for value in given if value is not None]

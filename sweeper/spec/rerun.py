@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sweeper.errors import InputError
-from sweeper.spec import wording
 from sweeper.spec.resolve import resolve
-from sweeper.spec.space import Arm, Choice, Range, Varied
+from sweeper.spec.space import Choice, Range, Space, Varied
 from sweeper.spec.sweep import Sweep
+from sweeper.text import wording
 
 LIMITS = (
     *("search.max_params", "search.max_failures"),
@@ -59,28 +59,26 @@ def covers(wider: Choice | Range | None, axis: Choice | Range | None) -> bool:
 
 
 def _changes(stored: Sweep, new: Sweep) -> Iterator[_Change]:
-    models = {name: new.unexpanded(name).model for name in new.arm_names}
+    models = {name: new.arm(name).model for name in new.arm_names}
     replaced = [
         f"arms.{name}.model: {model} -> {models[name]}"
         if name in models
         else f"arms.{name}: removed"
         for name in stored.arm_names
-        if (model := stored.unexpanded(name).model) != models.get(name)
+        if (model := stored.arm(name).model) != models.get(name)
     ]
     # Checked first, since a module that only the workspace names must never be imported.
     if replaced:
         yield from (_Change(description, False) for description in replaced)
         return
-    lacks_options = any(
-        _keys(new.unexpanded(name)) - _keys(stored.unexpanded(name)) for name in stored.arm_names
-    )
+    lacks_options = any(_keys(new.arm(name)) - _keys(stored.arm(name)) for name in stored.arm_names)
     if lacks_options and stored.user_code <= new.user_code:
         # A user's model may have gained a keyword. Resolving again gives that its default.
         stored = resolve(stored.as_spec())
     yield from _changed_settings(_settings(stored), _settings(new))
     for name in new.arm_names:
         if name in stored.arm_names:
-            yield from _changed_options(name, stored.unexpanded(name), new.unexpanded(name), new)
+            yield from _changed_options(name, stored.arm(name), new.arm(name), new)
         else:
             yield _Change(f"arms.{name}: added", True)
 
@@ -97,7 +95,7 @@ def _changed_settings(before: dict[str, Any], after: dict[str, Any]) -> Iterator
             yield _Change(f"{key}: {json.dumps(old)} -> {json.dumps(now)}", extends)
 
 
-def _changed_options(name: str, before: Arm, after: Arm, sweep: Sweep) -> Iterator[_Change]:
+def _changed_options(name: str, before: Space, after: Space, sweep: Sweep) -> Iterator[_Change]:
     for key in dict.fromkeys([*after.as_written(), *before.as_written()]):
         old, now = before.axis(key), after.axis(key)
         is_alike = (
@@ -116,15 +114,15 @@ def _base(axis: Choice | Range | None) -> str:
     return repr(axis and axis.at(0))
 
 
-def _shown(arm: Arm, key: str, briefly: bool) -> str:
-    axis = arm.axis(key)
+def _shown(space: Space, key: str, briefly: bool) -> str:
+    axis = space.axis(key)
     if briefly and axis:
         return wording.axis_values(axis)
-    return json.dumps(arm.fixed[key] if key in arm.fixed else axis and axis.as_spec())
+    return json.dumps(space.fixed[key] if key in space.fixed else axis and axis.as_spec())
 
 
-def _keys(arm: Arm) -> set[str]:
-    return arm.fixed.keys() | arm.searched.keys()
+def _keys(space: Space) -> set[str]:
+    return space.fixed.keys() | space.searched.keys()
 
 
 def _settings(sweep: Sweep) -> dict[str, Any]:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from sweeper.spec.space import Arm, Point
+from sweeper.spec.space import Point, Space
 
 
 class Sampler(NamedTuple):
     """Lists every point to try, or has Optuna draw them, or else follows a Sobol sequence."""
 
-    listing: Callable[[Arm], Iterator[Point]] | None = None
+    listing: Callable[[Space], Iterator[Point]] | None = None
     drawing: Callable[[Any, int], Any] | None = None
     """From `optuna.samplers` and a seed."""
     start: str | None = None
@@ -31,8 +31,8 @@ SAMPLERS = {
     ),
     "qmc": Sampler(),
     "random": Sampler(drawing=lambda optuna, seed: optuna.RandomSampler(seed)),
-    "grid": Sampler(listing=Arm.grid),
-    "ablation": Sampler(listing=Arm.ablations),
+    "grid": Sampler(listing=Space.grid),
+    "ablation": Sampler(listing=Space.ablations),
 }
 if TYPE_CHECKING:
     SamplerName = str

@@ -6,7 +6,7 @@ from typing import Any
 from sweeper.errors import InputError
 from sweeper.spec.samplers import SAMPLERS, default_parallel
 from sweeper.spec.search_options import Search
-from sweeper.spec.space import Arm
+from sweeper.spec.space import Space
 from sweeper.spec.sweep import COSTS
 
 # One search by a sampler that learns shows little of its own luck, so its intervals are wide.
@@ -20,7 +20,7 @@ _LEARN_FROM = 500
 
 
 def settle_search(
-    search: Search, objectives: list[str], arms: Collection[Arm], varies: bool
+    search: Search, objectives: list[str], arms: Collection[Space], varies: bool
 ) -> Search:
     """Fill in the defaults that follow other settings, and refuse settings that clash."""
     written = search.model_fields_set.copy()
@@ -43,7 +43,7 @@ def settle_search(
         search = by_default(pruner="none")
         if search.pruner != "none":
             raise InputError(f"search.pruner: can't prune with {obstacle}. Write `pruner: none`.")
-    schedules = filter(None, (arm.axis("training.schedule") for arm in arms))
+    schedules = filter(None, (space.axis("training.schedule") for space in arms))
     if search.pruner != "none" and any(axis.holds("one_cycle") for axis in schedules):
         search = by_default(prune_after=_PRUNE_ONE_CYCLE_AFTER)
     configs_at_once = default_parallel(search.sampler, search.trials)

@@ -5,14 +5,14 @@ An idle part is not refused, since the sweep is sound without it.
 
 from collections.abc import Iterator
 
-from sweeper.spec import wording
 from sweeper.spec.pruners import GRACE_CONFIGS, is_scored_midway
 from sweeper.spec.samplers import SAMPLERS, blind_configs, default_parallel
 from sweeper.spec.sweep import Sweep
+from sweeper.text import wording
 
 
 def search_notes(sweep: Sweep) -> list[str]:
-    most = max(map(sweep.budget, sweep.arms))
+    most = max(map(sweep.budget, sweep.contestants))
     return [*_of_parallel(sweep, most), *_of_pruner(sweep, most)]
 
 
@@ -47,8 +47,8 @@ def _of_pruner(sweep: Sweep, most: int) -> Iterator[str]:
         )
     elif brief := [
         name
-        for name, arm in sweep.arms.items()
-        if not is_scored_midway(arm, sweep.data["train_size"])
+        for name, space in sweep.contestants.items()
+        if not is_scored_midway(space, sweep.data["train_size"])
     ]:
         yield (
             f"The {pruner} pruner will stop no trial of {wording.listed(brief)}, since a trial of "

@@ -12,7 +12,7 @@ from pydantic import (
     PositiveInt,
 )
 
-from sweeper.options import Options
+from sweeper.spec.options import Options
 from sweeper.spec.samplers import SAMPLERS, SamplerName
 
 Design = Literal["full", "one_at_a_time"]

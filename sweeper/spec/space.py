@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, model_validator
 
-from sweeper.options import Options
-from sweeper.own_code import is_reference
+from sweeper.spec.options import Options
+from sweeper.user_code import is_reference
 
 Point = dict[str, Any]
 """One value for each searched option."""
@@ -95,7 +95,7 @@ def _exact(number: float) -> Decimal:
     return Decimal(str(number))
 
 
-class Arm(BaseModel, frozen=True):
+class Space(BaseModel, frozen=True):
     """A contestant, with its preset and every default written out.
 
     An arm that varies options is expanded into several of these, each with those options fixed.

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from sweeper.errors import InputError, suggest
-from sweeper.spec import wording
-from sweeper.spec.arms import resolve_arm
 from sweeper.spec.axes import Axes
 from sweeper.spec.document import mentions
-from sweeper.spec.space import PARTS, Arm, Point, arm_of, nest, spelled_out
+from sweeper.spec.space import PARTS, Point, Space, arm_of, nest, spelled_out
+from sweeper.text import wording
+from sweeper.vision.spec.arms import resolve_arm
 
 
 def with_first_points(
-    contestants: dict[str, Arm], bodies: Sequence[dict[str, Any]]
-) -> dict[str, Arm]:
+    contestants: dict[str, Space], bodies: Sequence[dict[str, Any]]
+) -> dict[str, Space]:
     """A body that leaves a varied option out goes to all the arm's contestants."""
     points: dict[str, list[Point]] = {name: [] for name in contestants}
     for position, body in enumerate(bodies):
-        path, arm = f"search.start_from.{position}", str(body.get("arm"))
-        own = {name: each for name, each in contestants.items() if arm_of(name) == arm}
+        path, space = f"search.start_from.{position}", str(body.get("arm"))
+        own = {name: each for name, each in contestants.items() if arm_of(name) == space}
         if not own:
-            hint = suggest(arm, set(map(arm_of, contestants)))
+            hint = suggest(space, set(map(arm_of, contestants)))
             raise InputError(f"{path}.arm: name the arm that this config is for. {hint}")
         base = next(iter(own.values()))
         given = _values(base, body, path)
@@ -31,18 +31,18 @@ def with_first_points(
         for name in (name for name in own if not misfits[name]):
             points[name].append({k: v for k, v in values[name].items() if k in own[name].searched})
     return {
-        name: arm.model_copy(update={"first_points": points[name]})
-        for name, arm in contestants.items()
+        name: space.model_copy(update={"first_points": points[name]})
+        for name, space in contestants.items()
     }
 
 
-def _values(arm: Arm, body: dict[str, Any], path: str) -> Point:
+def _values(space: Space, body: dict[str, Any], path: str) -> Point:
     """The options that the body gives, in their one spelling."""
     given = {key: value for key, value in body.items() if key != "arm"}
-    if str(given.setdefault("model", arm.model)).lower() != arm.model.lower():
-        raise InputError(f"{path}.model: the arm's model is {arm.model}.")
+    if str(given.setdefault("model", space.model)).lower() != space.model.lower():
+        raise InputError(f"{path}.model: the arm's model is {space.model}.")
     # The arm supplies the rest, as a user's model may require some of its keywords.
-    rest = arm.as_written({key: axis.at(0) for key, axis in arm.searched.items()})
+    rest = space.as_written({key: axis.at(0) for key, axis in space.searched.items()})
     whole = _merged(nest(rest), given)
     read = resolve_arm(whole, Axes(), path)
     for key in read.searched:
@@ -50,13 +50,13 @@ def _values(arm: Arm, body: dict[str, Any], path: str) -> Point:
     return {key: value for key, value in read.fixed.items() if mentions(given, key)}
 
 
-def _with_whole_parts(arm: Arm, values: Point) -> Point:
+def _with_whole_parts(space: Space, values: Point) -> Point:
     """Where the arm lists or varies a part with its keywords, the value that `values` mean."""
     for key in (f"training.{kind}" for kind in PARTS):
         given = {k: v for k, v in values.items() if f"{k}.".startswith(f"{key}.")}
         # A varied part's keywords are options of its contestant as well.
-        inside = {k: v for k, v in given.items() if k == key or not arm.axis(k)}
-        for whole in (each for each in arm.listed(key) if given and isinstance(each, dict)):
+        inside = {k: v for k, v in given.items() if k == key or not space.axis(k)}
+        for whole in (each for each in space.listed(key) if given and isinstance(each, dict)):
             if inside.items() <= spelled_out({key: whole}).items():
                 values = {k: v for k, v in values.items() if k not in inside} | {key: whole}
                 break
@@ -75,9 +75,9 @@ def _merged(base: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _misfit(arm: Arm, values: Point) -> str | None:
+def _misfit(space: Space, values: Point) -> str | None:
     for key, value in values.items():
-        axis = arm.axis(key)
+        axis = space.axis(key)
         if axis is None or not axis.holds(value):
             has = wording.axis_values(axis) if axis else "no such option"
             return (

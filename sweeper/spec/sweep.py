@@ -7,16 +7,16 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, PositiveFloat
 
 from sweeper.errors import InputError, suggest
-from sweeper.layers import kernels
-from sweeper.metrics import in_split, is_calibration, set_of
-from sweeper.metrics import is_accuracy as is_accuracy
-from sweeper.metrics import is_minimised as is_minimised
-from sweeper.options import Options
+from sweeper.spec.metrics import in_split, is_calibration, set_of
+from sweeper.spec.metrics import is_accuracy as is_accuracy
+from sweeper.spec.metrics import is_minimised as is_minimised
+from sweeper.spec.options import Options
 from sweeper.spec.search_options import Search
-from sweeper.spec.space import Arm, Varied, arm_of
-from sweeper.spec.user_code import references_in
-from sweeper.suite import Suite
-from sweeper.task import Task
+from sweeper.spec.space import Space, Varied, arm_of
+from sweeper.user_code.references import references_in
+from sweeper.vision.layers import kernels
+from sweeper.vision.suite import Suite
+from sweeper.vision.task import Task
 
 COSTS = ("cost/params", "cost/inference_params", "cost/flops", "cost/seconds")
 _NAME = re.compile(r"[^\W_][\w.-]{0,63}")
@@ -61,12 +61,12 @@ class Sweep(BaseModel, frozen=True):
     search: Search
     resources: Resources
     probes: bool
-    arms: dict[str, Arm]
-    """The contestants, by name: `cnn`, or `capsules[routing=uniform]` in an arm that varies."""
+    contestants: dict[str, Space]
+    """By name: `cnn`, or `capsules[routing=uniform]` in an arm that varies."""
     varied: dict[str, dict[str, Varied]] = {}
     """For each arm that varies options, those options."""
-    earlier_arms: list[dict[str, Arm]] = []
-    """What `arms` was before each rerun that changed it, oldest first."""
+    earlier_contestants: list[dict[str, Space]] = []
+    """What `contestants` was before each rerun that changed it, oldest first."""
 
     task: Task
     metrics: list[str]
@@ -111,24 +111,26 @@ class Sweep(BaseModel, frozen=True):
     @property
     def user_code(self) -> set[str]:
         """Every `package.module:Name` that running the sweep would import."""
-        return references_in(self.data).union(*(arm.user_code for arm in self.arms.values()))
+        return references_in(self.data).union(
+            *(space.user_code for space in self.contestants.values())
+        )
 
     @property
     def arm_names(self) -> list[str]:
         """As the spec has them."""
-        return list(dict.fromkeys(map(arm_of, self.arms)))
+        return list(dict.fromkeys(map(arm_of, self.contestants)))
 
-    def contestants(self, name: str | None) -> list[str]:
+    def contestants_of(self, name: str | None) -> list[str]:
         """Those of an arm, base first, or of all arms. A contestant's name stands for itself."""
-        found = [each for each in self.arms if name in (None, each, arm_of(each))]
+        found = [each for each in self.contestants if name in (None, each, arm_of(each))]
         if not found:
-            hint = suggest(name, {*self.arm_names, *self.arms})
+            hint = suggest(name, {*self.arm_names, *self.contestants})
             raise InputError(f"arm: {self.name!r} has no arm {name!r}. {hint}")
         return found
 
-    def unexpanded(self, arm: str) -> Arm:
+    def arm(self, arm: str) -> Space:
         """An arm as the spec has it, with its varied options among the searched ones."""
-        base, varied = self.arms[self.contestants(arm)[0]], self.varied.get(arm, {})
+        base, varied = self.contestants[self.contestants_of(arm)[0]], self.varied.get(arm, {})
 
         def unvaried(options: dict[str, Any]) -> dict[str, Any]:
             """A varied part takes its keywords with it."""
@@ -139,15 +141,15 @@ class Sweep(BaseModel, frozen=True):
 
     def continuing(self, stored: "Sweep") -> "Sweep":
         """This sweep as it goes on from a stored one."""
-        replaced = [stored.arms] if stored.arms != self.arms else []
-        earlier = [*stored.earlier_arms, *replaced]
+        replaced = [stored.contestants] if stored.contestants != self.contestants else []
+        earlier = [*stored.earlier_contestants, *replaced]
         return self.model_copy(
-            update={"earlier_arms": earlier, "fast_kernels": stored.fast_kernels}
+            update={"earlier_contestants": earlier, "fast_kernels": stored.fast_kernels}
         )
 
-    def budget(self, arm: str) -> int:
+    def budget(self, contestant: str) -> int:
         """The most configs that the arm can have."""
-        space = self.arms[arm]
+        space = self.contestants[contestant]
         if self.search.sampler == "ablation":
             return 1 + sum(int(axis.count) - 1 for axis in space.searched.values())
         return int(space.size if self.search.runs_in_full else min(space.size, self.search.trials))
@@ -191,5 +193,5 @@ class Sweep(BaseModel, frozen=True):
             "search": self.search.model_dump(mode="json"),
             "resources": self.resources.model_dump(),
             "probes": self.probes,
-            "arms": {name: self.unexpanded(name).body() for name in self.arm_names},
+            "arms": {name: self.arm(name).body() for name in self.arm_names},
         }

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sweeper.record.snapshot import Snapshot
-from sweeper.spec import wording
+from sweeper.text import wording
 
 LIMIT = 5000
 """The longest tag that every MLflow server keeps whole."""
@@ -46,7 +46,7 @@ def with_verdict(snapshot: Snapshot, headline: Headline, runs_page: str, room: i
         f'<a href="{runs_page}/{snapshot.run_ids[winner.shown.key]}">{_text(winner.shown.key)}</a>'
         + _text(f" with {wording.settings(winner.first.point)}" if winner.first.point else "")
         + _text(f". {headline.scores.get(contestant, '')}")
-        for contestant in snapshot.sweep.arms
+        for contestant in snapshot.sweep.contestants
         if (winner := snapshot.winner(contestant))
     ]
     source = (

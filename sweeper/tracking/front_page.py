@@ -6,8 +6,8 @@ from collections.abc import Callable
 from mlflow import MlflowClient
 from mlflow.utils.mlflow_tags import MLFLOW_RUN_NOTE
 
-from sweeper.metrics import is_minimised
 from sweeper.record.snapshot import Header, Snapshot
+from sweeper.spec.metrics import is_minimised
 from sweeper.spec.sweep import Sweep
 from sweeper.tracking import description
 from sweeper.tracking import mlflow_client as mlflow
@@ -74,7 +74,7 @@ def _table_view(sweep: Sweep) -> dict[str, object]:
         *(f"metrics.`{metric}`" for metric in metrics),
         *(f"tags.`{tag}`" for tag in (mlflow.WINNER, "arm", "stage", "state")),
         *(f"params.`{key}`" for options in sweep.varied.values() for key in options),
-        *(f"params.`{key}`" for arm in sweep.arms.values() for key in arm.searched),
+        *(f"params.`{key}`" for space in sweep.contestants.values() for key in space.searched),
     ]
     columns = [
         *list(dict.fromkeys(columns))[:_MAX_COLUMNS],

@@ -13,8 +13,8 @@ from sweeper.record.locations import redact
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import PREDICTIONS, PROBES, WEIGHTS, Trial
 from sweeper.spec.space import arm_of
-from sweeper.suite import Suite
 from sweeper.tracking.mlflow_client import ROLE, TRIAL_KEY
+from sweeper.vision.suite import Suite
 
 STATUS = {
     "running": "RUNNING",
@@ -47,8 +47,8 @@ def identity(trial: Trial) -> dict[str, str]:
     return {
         ROLE: "trial",
         TRIAL_KEY: trial.key,
-        "arm": arm_of(trial.arm),
-        "contestant": trial.arm,
+        "arm": arm_of(trial.contestant),
+        "contestant": trial.contestant,
         "search": str(trial.search),
         "stage": trial.stage,
         "config_id": trial.config_id,
@@ -76,7 +76,7 @@ def training_data(header: Header) -> DatasetInput:
 def winner_marks(snapshot: Snapshot) -> dict[str, str]:
     """The part that each trial of a winning config plays, by the trial's key."""
     marks: dict[str, str] = {}
-    for winners in filter(None, map(snapshot.winners, snapshot.sweep.arms)):
+    for winners in filter(None, map(snapshot.winners, snapshot.sweep.contestants)):
         for winner in winners:
             marks |= {trial.key: "repeat" for trial in winner.search}
             marks |= {trial.key: "confirmation" for trial in winner.confirmations}
@@ -90,7 +90,7 @@ def library_versions() -> dict[str, str]:
 
 
 def tags(header: Header, trial: Trial) -> dict[str, str]:
-    config = json.dumps(header.sweep.arms[trial.arm].body(trial.point))
+    config = json.dumps(header.sweep.contestants[trial.contestant].body(trial.point))
     changing = {"state": trial.state, "has_weights": str(trial.has_weights).lower()}
     reason = {"reason": redact(trial.reason)} if trial.reason else {}
     changing |= code_tags(header, trial.code, trial.replaced)
@@ -108,8 +108,8 @@ def code_tags(header: Header, code_id: str, replaced: bool) -> dict[str, str]:
 
 
 def params(header: Header, trial: Trial) -> list[Param]:
-    arm = header.sweep.arms[trial.arm]
-    values = {"model": arm.model} | arm.values(trial.point)
+    space = header.sweep.contestants[trial.contestant]
+    values = {"model": space.model} | space.values(trial.point)
     return [Param(key, _text(value)[:_MAX_TEXT]) for key, value in values.items()]
 
 

@@ -9,9 +9,9 @@ from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation, Trial
 from sweeper.spec.contestants import expand, varied_axes
 from sweeper.spec.search_options import Search
-from sweeper.spec.space import Arm, Choice, Range, Varied, arm_of
+from sweeper.spec.space import Choice, Range, Space, Varied, arm_of
 from sweeper.spec.sweep import Resources, Sweep
-from sweeper.task import Task
+from sweeper.vision.task import Task
 
 COSTS = {"cost/params": 5e4, "cost/inference_params": 5e4, "cost/flops": 3e6, "cost/seconds": 9.0}
 METRICS = ["val/clean", "val/affnist", "test/clean", "test/affnist"]
@@ -30,7 +30,7 @@ def arm(family="cnn", **options):
             searched[key] = Range(**value)
         else:
             fixed[key] = value
-    return Arm(model=family, family=family, fixed=fixed, searched=searched)
+    return Space(model=family, family=family, fixed=fixed, searched=searched)
 
 
 def sweep(
@@ -43,7 +43,7 @@ def sweep(
         search=Search(**search),
         resources=Resources(),
         probes=True,
-        arms=arms if isinstance(arms, dict) else {name: arm() for name in arms},
+        contestants=arms if isinstance(arms, dict) else {name: arm() for name in arms},
         task=Task(),
         metrics=metrics,
         zero_shot=list(zero_shot),
@@ -96,10 +96,10 @@ class Study:
         """A trial that scores `score` on every accuracy that its stage is scored on."""
         is_tested = stage == "confirm" or not self.sweep.search.confirm
         scores = {m: score for m in self.sweep.metrics if is_tested or m.startswith("val/")}
-        number = sum(arm_of(trial.arm) == arm_of(arm) for trial in self.trials)
+        number = sum(arm_of(trial.contestant) == arm_of(arm) for trial in self.trials)
         trial = Trial(
             **{"state": "complete", "repeat": 0, "seed": number, **fields},
-            arm=arm,
+            contestant=arm,
             number=number,
             stage=stage,
             config_id=f"{zlib.crc32(repr(point or {}).encode()):08x}",

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from sweeper.analysis.across_sweeps import combine
-from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError
+from sweeper.verdict.across_sweeps import combine
+from sweeper.verdict.verdict import compare
 from tests.analysis.builders import Study, predictions, sweep
 
 AFFNIST = {"set": "affnist", "name": "affnist"}

@@ -1,7 +1,7 @@
 import pytest
 
-from sweeper.analysis.audit import audit_results, audit_spec
 from sweeper.spec.resolve import resolve
+from sweeper.verdict.audit import audit_results, audit_spec
 from tests.analysis.builders import Study, arm, sweep
 
 LR = {"min": 1e-4, "max": 1e-2, "log": True}

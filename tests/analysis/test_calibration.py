@@ -6,7 +6,7 @@
 import numpy as np
 import pytest
 
-from sweeper.analysis.judge import Judge
+from sweeper.verdict.judge import Judge
 from tests.analysis.builders import Study, arm, sweep
 
 SD = 0.01

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sweeper.analysis.budget import best_so_far, expected_best
-from sweeper.analysis.grid_effects import grid_effects
-from sweeper.analysis.importance import NoImportanceError, importance, is_association
-from sweeper.analysis.intervals import over_seeds
-from sweeper.analysis.tried import configs_tried
-from sweeper.analysis.verdict import compare
+from sweeper.verdict.budget import best_so_far, expected_best
+from sweeper.verdict.grid_effects import grid_effects
+from sweeper.verdict.importance import NoImportanceError, importance, is_association
+from sweeper.verdict.intervals import over_seeds
+from sweeper.verdict.tried import configs_tried
+from sweeper.verdict.verdict import compare
 from tests.analysis.builders import Study, arm, sweep
 
 BASE, WIDER, POOLED = [0.70, 0.71, 0.73], [0.90, 0.91, 0.92], [0.70, 0.72, 0.75]

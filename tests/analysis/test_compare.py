@@ -5,10 +5,10 @@ import sys
 import numpy as np
 import pytest
 
-from sweeper.analysis.answer import answer
-from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError
 from sweeper.results import Results
+from sweeper.verdict.answer import answer
+from sweeper.verdict.verdict import compare
 from tests.analysis.builders import METRICS, Study, arm, confirmed, predictions, sweep
 
 HIGH, LOW = [0.90, 0.91, 0.92], [0.70, 0.72, 0.71]
@@ -206,7 +206,7 @@ def test_an_unknown_metric_is_refused():
 
 
 def test_comparing_imports_nothing_heavy():
-    code = "import sys, sweeper.analysis.verdict; print(*sys.modules)"
+    code = "import sys, sweeper.verdict.verdict; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "ray", "optuna", "matplotlib"} & set(modules)
 

@@ -8,9 +8,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from sweeper.analysis.effects import effects
-from sweeper.analysis.judge import Judge
 from sweeper.record.precision import plan_for_margin
+from sweeper.verdict.effects import effects
+from sweeper.verdict.judge import Judge
 from tests.analysis.builders import Study, arm, vary, varying
 
 SD = 0.01
@@ -26,14 +26,14 @@ def rates(sweeps, values=(2,), truth=lambda *options: 0, noise=lambda *options: 
     sweep = varying({"a": arm(**options)}, **search)
     for _ in range(sweeps):
         study, draws = Study(sweep), {}
-        for name, contestant in sweep.arms.items():
+        for name, contestant in sweep.contestants.items():
             mean, sd = (SD * of(*contestant.fixed.values()) for of in (truth, noise))
             draws[name] = rng.normal(0.5 + mean, sd, sweep.search.max_confirm).tolist()
             study.confirm(name, draws[name][: sweep.search.confirm])
         seeds = sweep.search.confirm
         if sweep.search.margin:
             seeds, study = plan_for_margin(study.snapshot()).seeds, Study(sweep)
-            for name in sweep.arms:
+            for name in sweep.contestants:
                 study.confirm(name, draws[name][:seeds])
         frame = effects(Judge(study.snapshot(), "test/affnist"))
         found["significant"] += frame.significant.any()

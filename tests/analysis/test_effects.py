@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sweeper.analysis.answer import answer
-from sweeper.analysis.audit import audit_results, audit_spec
-from sweeper.analysis.verdict import compare
 from sweeper.results import Results
+from sweeper.verdict.answer import answer
+from sweeper.verdict.audit import audit_results, audit_spec
+from sweeper.verdict.verdict import compare
 from tests.analysis.builders import Study, arm, sweep, vary, varying
 
 NOISE = [-0.002, 0.0, 0.002]
@@ -17,7 +17,7 @@ TWO_BY_TWO = {"a": arm(x=vary(0, 1), y=vary(0, 1))}
 def measured(arms, truth, noise=NOISE, **search):
     """Each contestant's seeds lie around `truth` of its options."""
     study = Study(varying(arms, **search))
-    for name, contestant in study.sweep.arms.items():
+    for name, contestant in study.sweep.contestants.items():
         study.confirm(name, [truth(**contestant.fixed) + each for each in noise])
     return study.snapshot()
 

@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from sweeper.analysis.by_image import viewpoint_accuracy
-from sweeper.analysis.ensemble import ensemble
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.evidence import gather
+from sweeper.vision.analysis.by_image import viewpoint_accuracy
+from sweeper.vision.analysis.ensemble import ensemble
 from tests.analysis.builders import METRICS, Study, predictions, sweep
 
 LABELS = np.arange(10)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from sweeper.analysis.intervals import (
+from sweeper.verdict.intervals import (
     bootstrap_interval,
     intervals_together,
     over_seeds,

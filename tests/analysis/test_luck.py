@@ -12,8 +12,6 @@ from scipy import stats
 from benchmarks.verdicts import scoring
 from benchmarks.verdicts.playing import play, sweep_on
 from benchmarks.verdicts.tables import own_table
-from sweeper.analysis.audit import audit_spec
-from sweeper.analysis.verdict import compare
 from sweeper.results import Results
 from sweeper.spec.document import Written, read_spec
 from sweeper.spec.inheritance import resolve_again
@@ -22,6 +20,8 @@ from sweeper.spec.resolve import resolve
 from sweeper.stats.luck import luck_of_one_search
 from sweeper.stats.measurement import Contrast, Measurement, reaches_together
 from sweeper.stats.spread import Spread
+from sweeper.verdict.audit import audit_spec
+from sweeper.verdict.verdict import compare
 from tests.analysis.builders import METRICS, Study, arm, sweep
 from tests.support import tiny_spec, toy_arm
 
@@ -189,7 +189,9 @@ def test_winners_of_one_seed_each_are_measured_by_their_spread_even_if_two_are_a
 
 def test_the_cost_of_a_command_includes_the_arms_that_a_query_left_out():
     study = searched(RATE)
-    study.sweep = study.sweep.model_copy(update={"arms": study.sweep.arms | {"c": arm()}})
+    study.sweep = study.sweep.model_copy(
+        update={"contestants": study.sweep.contestants | {"c": arm()}}
+    )
     comparison = compare(study.confirm("c", SEEDS["a"]).snapshot(), arms=["a", "b"])
     searches = int(re.search(r"searches=(\d+)", comparison.command)[1])
     assert f"takes {(searches - 1) * (7 + 7 + 4)} more trials" in comparison.sentences[-1]

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 import sweeper
-from sweeper import data
 from sweeper.errors import InputError, SweeperError
 from sweeper.spec.resolve import resolve
+from sweeper.vision import data
 from tests.analysis.trained import SPEC
 
 
@@ -101,7 +101,7 @@ def test_the_loaded_model_scores_what_its_run_reported(results):
 
 def test_a_config_is_a_valid_arm(results):
     best = results.best(arm="cnn")
-    assert resolve({"name": "again", "arms": {"a": best.config}}).arms["a"].searched == {}
+    assert resolve({"name": "again", "arms": {"a": best.config}}).contestants["a"].searched == {}
 
 
 def test_weights_that_are_gone_say_how_to_retrain(results):

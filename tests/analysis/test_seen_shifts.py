@@ -2,10 +2,10 @@
 
 import pytest
 
-from sweeper.analysis.audit.seen_shifts import ALIKE, shifts_seen_in_training
-from sweeper.data.catalog import SCORED_SETS
-from sweeper.data.operations import OPERATIONS
 from sweeper.spec.resolve import resolve
+from sweeper.vision.audit.seen_shifts import ALIKE, shifts_seen_in_training
+from sweeper.vision.data.catalog import SCORED_SETS
+from sweeper.vision.data.operations import OPERATIONS
 
 
 def warnings(augment, score, shift=6):

@@ -6,7 +6,7 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeper.analysis.tables import Table, to_csv
+from sweeper.text.tables import Table, to_csv
 
 awkward = st.text("ab &%$#_{}\\~^|<>[]*`\n", max_size=12)
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from sweeper.layers.kernels import switch
-from sweeper.trial.capture.cuda_graph import GRAPHS
+from sweeper.vision.layers.kernels import switch
+from sweeper.vision.training.capture.cuda_graph import GRAPHS
 from tests.capture.stand_in import RecordedGraph
 
 

@@ -8,11 +8,11 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from sweeper import data
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Trial
 from sweeper.spec.resolve import resolve
-from sweeper.trial.capture.cuda_graph import GRAPHS
-from sweeper.trial.training import Training
+from sweeper.vision import data
+from sweeper.vision.training.capture.cuda_graph import GRAPHS
+from sweeper.vision.training.loop import Training
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 # An epoch is seven batches of four and one of three.

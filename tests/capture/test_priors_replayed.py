@@ -2,7 +2,7 @@
 
 import pytest
 
-from sweeper.trial import scoring
+from sweeper.vision.training import scoring
 from tests.capture.support import CNN, DATA, DEVICE, checked_path, job
 
 POSED = {"normalise": "moments", "size": 20, "poses": 3}

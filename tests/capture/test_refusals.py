@@ -3,18 +3,18 @@
 import pytest
 import torch
 
-from sweeper.data.augment import SWITCHES, Augment
-from sweeper.data.batches import TrainingSet
-from sweeper.data.operations import CORRUPTIONS
-from sweeper.models import registry
-from sweeper.spec.training_options import TrainingOptions
-from sweeper.task import Task
-from sweeper.trial import scoring
-from sweeper.trial.capture import replaying
-from sweeper.trial.capture.cuda_graph import GRAPHS
-from sweeper.trial.capture.python_state import PythonState, Uncapturable
-from sweeper.trial.capture.screening import Screening
-from sweeper.trial.learner import Learner
+from sweeper.vision.data.augment import SWITCHES, Augment
+from sweeper.vision.data.batches import TrainingSet
+from sweeper.vision.data.operations import CORRUPTIONS
+from sweeper.vision.models import registry
+from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.task import Task
+from sweeper.vision.training import scoring
+from sweeper.vision.training.capture import replaying
+from sweeper.vision.training.capture.cuda_graph import GRAPHS
+from sweeper.vision.training.capture.python_state import PythonState, Uncapturable
+from sweeper.vision.training.capture.screening import Screening
+from sweeper.vision.training.learner import Learner
 from tests.capture.support import (
     DATA,
     DEVICE,

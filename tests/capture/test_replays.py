@@ -7,21 +7,21 @@ from dataclasses import replace
 import pytest
 import torch
 
-from sweeper.data.augment import SWITCHES
-from sweeper.data.batches import TrainingSet
-from sweeper.data.objects import Objects
-from sweeper.data.operations import CORRUPTIONS
-from sweeper.data.views import Views
-from sweeper.models import registry
 from sweeper.record.trials import WEIGHTS
-from sweeper.spec.optimizers import OPTIMIZERS
-from sweeper.spec.training_options import TrainingOptions
-from sweeper.task import Task
-from sweeper.trial import scoring
-from sweeper.trial.capture.cuda_graph import GRAPHS
-from sweeper.trial.capture.replaying import CALLS_TO_SETTLE, Replayer
-from sweeper.trial.capture.stepping import Stepper
-from sweeper.trial.learner import Learner
+from sweeper.vision.data.augment import SWITCHES
+from sweeper.vision.data.batches import TrainingSet
+from sweeper.vision.data.objects import Objects
+from sweeper.vision.data.operations import CORRUPTIONS
+from sweeper.vision.data.views import Views
+from sweeper.vision.models import registry
+from sweeper.vision.spec.optimizers import OPTIMIZERS
+from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.task import Task
+from sweeper.vision.training import scoring
+from sweeper.vision.training.capture.cuda_graph import GRAPHS
+from sweeper.vision.training.capture.replaying import CALLS_TO_SETTLE, Replayer
+from sweeper.vision.training.capture.stepping import Stepper
+from sweeper.vision.training.learner import Learner
 from tests.capture.support import CNN, DATA, DEVICE, checked_path, job, outcome, reports
 from tests.models.support import narrowed
 

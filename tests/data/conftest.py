@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sweeper.data import DataOptions, load
-from sweeper.data.sources.mnist import SAMPLE_PATH, Mnist
+from sweeper.vision.data import DataOptions, load
+from sweeper.vision.data.sources.mnist import SAMPLE_PATH, Mnist
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -6,11 +6,11 @@ import torch
 from torch.utils.data import ConcatDataset, Subset, random_split
 from torchvision.datasets import ImageFolder
 
-from sweeper.data.digests import image_digests
 from sweeper.errors import InputError
 from sweeper.record.snapshot import Header
 from sweeper.spec.resolve import resolve
-from sweeper.trial.sweep_data import load_for
+from sweeper.vision.data.digests import image_digests
+from sweeper.vision.training.sweep_data import load_for
 from tests.data.own_files import Pictures, write_folders
 
 NAMES = np.array(["ant", "bee", "cow"])

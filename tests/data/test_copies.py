@@ -7,16 +7,16 @@ import pytest
 import torch
 from torchvision.transforms import v2
 
-from sweeper.data import DataOptions, load
-from sweeper.data.copies import Copies
-from sweeper.data.digests import image_digests
-from sweeper.data.objects import Splits
-from sweeper.data.sources.mnist import MnistSample
-from sweeper.data.survey import survey
 from sweeper.errors import InputError
 from sweeper.record.snapshot import Header
 from sweeper.spec.resolve import resolve
-from sweeper.trial.sweep_data import load_for
+from sweeper.vision.data import DataOptions, load
+from sweeper.vision.data.copies import Copies
+from sweeper.vision.data.digests import image_digests
+from sweeper.vision.data.objects import Splits
+from sweeper.vision.data.sources.mnist import MnistSample
+from sweeper.vision.data.survey import survey
+from sweeper.vision.training.sweep_data import load_for
 from tests.data.own_files import Pictures, write_folders
 
 X = np.random.RandomState(0).randint(1, 256, (120, 16, 16), dtype=np.uint8)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from sweeper.data import DataOptions, describe
-from sweeper.data.catalog import SCORED_SETS, TRAINING_SETS
 from sweeper.errors import InputError
-from sweeper.task import Task
+from sweeper.vision.data import DataOptions, describe
+from sweeper.vision.data.catalog import SCORED_SETS, TRAINING_SETS
+from sweeper.vision.task import Task
 
 AZIMUTHS = {"set": "smallnorb", "viewpoints": "azimuths"}
 
@@ -135,6 +135,6 @@ def test_the_manual_names_every_set_and_option():
 
 
 def test_importing_leaves_slow_libraries_alone():
-    code = "import sys, sweeper.data; print(*sys.modules)"
+    code = "import sys, sweeper.vision.data; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torchvision", "scipy", "ray", "optuna", "mlflow"} & set(modules)

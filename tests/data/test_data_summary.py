@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from sweeper.analysis.audit import audit_results
-from sweeper.cli.data_summary import print_data
 from sweeper.spec.resolve import resolve
+from sweeper.verdict.audit import audit_results
+from sweeper.vision.data_summary import print_data
 from tests.support import opened
 
 ARMS = {"a": {"model": "cnn"}}

@@ -3,8 +3,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeper.data.geometry import affine_matrices, blank_margins, overlay, place, render_affine
-from sweeper.data.objects import sample_rows
+from sweeper.vision.data.geometry import (
+    affine_matrices,
+    blank_margins,
+    overlay,
+    place,
+    render_affine,
+)
+from sweeper.vision.data.objects import sample_rows
 
 
 def noise(*shape):

@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from sweeper.data import DataOptions, load
-from sweeper.data.geometry import centre
-from sweeper.data.sources.custom import folders, image_stack
-from sweeper.data.sources.custom.pixels import with_channels
 from sweeper.errors import InputError
+from sweeper.vision.data import DataOptions, load
+from sweeper.vision.data.geometry import centre
+from sweeper.vision.data.sources.custom import folders, image_stack
+from sweeper.vision.data.sources.custom.pixels import with_channels
 from tests.data.own_files import contents, expected, write_folders
 
 

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 import torch
 
-from sweeper.data import fetch, inventory
-from sweeper.data.downloads import data_folder
-from sweeper.data.sources.mnist import SAMPLE_PATH
 from sweeper.errors import InputError
+from sweeper.vision.data import fetch, inventory
+from sweeper.vision.data.downloads import data_folder
+from sweeper.vision.data.sources.mnist import SAMPLE_PATH
 
 IMAGES = "train-images-idx3-ubyte.gz"
 

@@ -6,9 +6,9 @@ import torch
 from PIL import Image
 from scipy import ndimage, stats
 
-from sweeper.data.geometry import blank_margins, centre
-from sweeper.data.operations import CORRUPTIONS, OPERATIONS, SUITE
-from sweeper.data.operations.chance import LEVELS, draws_for, random_levels
+from sweeper.vision.data.geometry import blank_margins, centre
+from sweeper.vision.data.operations import CORRUPTIONS, OPERATIONS, SUITE
+from sweeper.vision.data.operations.chance import LEVELS, draws_for, random_levels
 
 SUMS = {
     "gaussian-noise": 3666600,

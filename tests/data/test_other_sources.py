@@ -7,10 +7,10 @@ import pytest
 import torch
 from torchvision.datasets import USPS
 
-from sweeper.data import DataOptions
-from sweeper.data.geometry import blank_margins
-from sweeper.data.sources.usps import Usps
 from sweeper.errors import InputError
+from sweeper.vision.data import DataOptions
+from sweeper.vision.data.geometry import blank_margins
+from sweeper.vision.data.sources.usps import Usps
 
 
 def libsvm(images, labels):

@@ -6,9 +6,9 @@ import pytest
 import torch
 from PIL import Image
 
-from sweeper.data import DataOptions, describe
 from sweeper.errors import InputError
-from sweeper.task import Task
+from sweeper.vision.data import DataOptions, describe
+from sweeper.vision.task import Task
 from tests.data.own_files import contents, expected, write_folders
 
 WORDS = np.array("zero one two three four five six seven eight nine".split())  # noqa: SIM905

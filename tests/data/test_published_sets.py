@@ -10,8 +10,8 @@ import pytest
 import torch
 from scipy.io import savemat
 
-from sweeper.data.shifts.mnist_c import CORRUPTIONS
 from sweeper.errors import InputError
+from sweeper.vision.data.shifts.mnist_c import CORRUPTIONS
 
 
 @pytest.fixture(params=["shipped digits", "real images"])

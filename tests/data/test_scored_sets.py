@@ -6,8 +6,14 @@ import pytest
 import torch
 from scipy import stats
 
-from sweeper.data.geometry import affine_matrices, blank_margins, overlay, place, render_affine
-from sweeper.data.objects import rows_of_other_classes
+from sweeper.vision.data.geometry import (
+    affine_matrices,
+    blank_margins,
+    overlay,
+    place,
+    render_affine,
+)
+from sweeper.vision.data.objects import rows_of_other_classes
 
 GENERATED = ["affnist", "multimnist", "rotated", "fgsm", "bim"]
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from sweeper.data import Augment
 from sweeper.errors import InputError
+from sweeper.vision.data import Augment
 
 NAMES = {
     "train": "smallnorb-5x46789x9x18x6x2x96x96-training-{}.mat",

@@ -9,10 +9,10 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, r
 from torchvision import datasets, transforms
 from torchvision.transforms import v2
 
-from sweeper.data import DataOptions, describe, load, reading_once
 from sweeper.errors import InputError
 from sweeper.spec.resolve import resolve
-from sweeper.spec.user_code import with_references
+from sweeper.user_code.references import with_references
+from sweeper.vision.data import DataOptions, describe, load, reading_once
 from tests.data.own_files import Pictures, contents, expected, write_folders
 
 NAMES = np.array(["ant", "bee", "cow"])

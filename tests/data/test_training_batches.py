@@ -5,13 +5,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeper.data import Augment, TrainingSet
-from sweeper.data.augment import SWITCHES
-from sweeper.data.geometry import blank_margins
-from sweeper.data.operations import CORRUPTIONS
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.spec.configs import Configs
 from sweeper.spec.resolve import resolve
+from sweeper.vision.data import Augment, TrainingSet
+from sweeper.vision.data.augment import SWITCHES
+from sweeper.vision.data.geometry import blank_margins
+from sweeper.vision.data.operations import CORRUPTIONS
 
 EVERYTHING = Augment(**dict.fromkeys(SWITCHES, True), corruption=tuple(CORRUPTIONS))
 

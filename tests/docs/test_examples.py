@@ -44,7 +44,7 @@ def skip_unless_needs_are_met(page):
             if not isinstance(hub.try_to_load_from_cache(name, "model.safetensors"), str):
                 pytest.skip(f"{name} has not been downloaded")
             continue
-        from sweeper.data.catalog import inventory
+        from sweeper.vision.data.catalog import inventory
 
         if {row["name"]: row["status"] for row in inventory()}[name] == "missing":
             pytest.skip(f"{name} has not been downloaded")

@@ -9,11 +9,11 @@ import pytest
 from scripts.findings import stored
 from scripts.findings.__main__ import main
 from scripts.findings.page import with_fresh_tables
-from sweeper.analysis.across_sweeps import combine
-from sweeper.analysis.judge import Judge
-from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError
 from sweeper.record.workspace import open_workspace
+from sweeper.verdict.across_sweeps import combine
+from sweeper.verdict.judge import Judge
+from sweeper.verdict.verdict import compare
 from tests.analysis.builders import Study, arm, vary, varying
 
 ENVIRONMENT = {"device": "cuda (A card)", "host": "a-private-name"}
@@ -26,7 +26,7 @@ def study(name="study", lift=0.0):
     arms = {"capsules": arm("capsnet", routing=vary("off", "on"), **shared), "cnn": arm(**shared)}
     sweep = varying(arms, sampler="qmc").model_copy(update={"name": name})
     made, rng = Study(sweep), random.Random(name)
-    for contestant, body in sweep.arms.items():
+    for contestant, body in sweep.contestants.items():
         mean = 0.8 + lift + 0.05 * (body.fixed["kernel_size"] == 9)
         made.add(contestant, 0.5, {"training.lr": RATES[0]})
         scores = [round(rng.gauss(mean, 0.003), 4) for _ in range(3)]
@@ -95,7 +95,7 @@ def test_winners_are_measured_on_their_fresh_seeds(folder):
     extra = "{cnn: {Published: 99.750, S: 66}, paper: {S: 79}}"
     rows = cells(folder, "sweep: study", f"columns: {columns}", f"extra: {extra}")
     cnn = compare(study()).arms.set_index("contestant").loc["cnn[kernel_size=3]"]
-    assert len(rows) == len(study().sweep.arms) + 1
+    assert len(rows) == len(study().sweep.contestants) + 1
     assert rows["cnn"] == {
         **{"Rate": "0.1", "N": "3", "On": "cuda (A card)", "Size": "50,000"},
         **{"S": f"{100 * cnn['mean']:.2f} ± {100 * cnn['sd']:.2f} [66]", "Published": "99.750"},

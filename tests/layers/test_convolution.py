@@ -5,11 +5,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from sweeper.layers import convolution
-from sweeper.layers.convolution import Conv2d, winograd_pays
-from sweeper.layers.kernels import matmul, tiling, winograd
-from sweeper.layers.kernels.matmul import Linear
-from sweeper.layers.kernels.winograd import Geometry, winograd_conv2d
+from sweeper.vision.layers import convolution
+from sweeper.vision.layers.convolution import Conv2d, winograd_pays
+from sweeper.vision.layers.kernels import matmul, tiling, winograd
+from sweeper.vision.layers.kernels.matmul import Linear
+from sweeper.vision.layers.kernels.winograd import Geometry, winograd_conv2d
 
 
 @pytest.fixture(params=["torch", "onednn"])

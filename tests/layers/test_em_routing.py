@@ -5,7 +5,12 @@ from hypothesis import strategies as st
 from torch.nn.functional import unfold
 
 from benchmarks.plain_em_routing import PlainEMRouting
-from sweeper.layers.em_routing import Capsules, EMSettings, class_capsules, convolutional_capsules
+from sweeper.vision.layers.em_routing import (
+    Capsules,
+    EMSettings,
+    class_capsules,
+    convolutional_capsules,
+)
 
 
 def sharp(iterations=3):

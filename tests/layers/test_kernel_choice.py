@@ -2,7 +2,7 @@
 
 import pytest
 
-from sweeper.layers.kernels import switch
+from sweeper.vision.layers.kernels import switch
 from tests.support import run_without_ray, tiny_spec
 from tests.toy_models import Linear
 

@@ -5,9 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeper.layers import votes
-from sweeper.layers.kernels import blockwise_votes
-from sweeper.layers.routing import RoutedCapsules
+from sweeper.vision.layers import votes
+from sweeper.vision.layers.kernels import blockwise_votes
+from sweeper.vision.layers.routing import RoutedCapsules
 
 
 def textbook_squash(vectors):

@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from sweeper.layers import convolution, votes
-from sweeper.layers.kernels import matmul, switch
-from sweeper.models import registry
-from sweeper.task import Task
+from sweeper.vision.layers import convolution, votes
+from sweeper.vision.layers.kernels import matmul, switch
+from sweeper.vision.models import registry
+from sweeper.vision.task import Task
 from tests.models.support import narrowed, random_batch
 
 TASK = Task(image_size=29)

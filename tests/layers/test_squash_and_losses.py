@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeper.layers.losses import loss_of_lengths, loss_of_logits, margin_loss, presence
-from sweeper.layers.squash import length, squash, squashed_length
+from sweeper.vision.layers.losses import loss_of_lengths, loss_of_logits, margin_loss, presence
+from sweeper.vision.layers.squash import length, squash, squashed_length
 
 LOSSES = ["margin", "cross_entropy", "binary_cross_entropy"]
 

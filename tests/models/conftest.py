@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sweeper.trial import process
+from sweeper.vision.training import process
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from sweeper.models import registry
-from sweeper.task import Batch
+from sweeper.vision.models import registry
+from sweeper.vision.task import Batch
 
 LARGEST = {"width": 16, "primary_types": 4, "capsule_types": 4, "dense": 64, "decoder": 32}
 QUICKER = {

@@ -8,19 +8,19 @@ import pytest
 import torch
 from torch.profiler import profile
 
-from sweeper import data
 from sweeper.errors import InputError, UnbuildableError
-from sweeper.models import registry
-from sweeper.models.costs import measure
 from sweeper.record.trials import WEIGHTS, Trial
-from sweeper.runtime.model_review import review_models
 from sweeper.spec.resolve import resolve
-from sweeper.task import Task
-from sweeper.trial.rehearsal import model_warnings, refuse_spoilt_arms, rehearse_trials
-from sweeper.trial.rehearsal.stage import Staged
-from sweeper.trial.scoring import score
-from sweeper.trial.training import Training
-from sweeper.trial.weights import load_model
+from sweeper.vision import data
+from sweeper.vision.models import registry
+from sweeper.vision.models.costs import measure
+from sweeper.vision.task import Task
+from sweeper.vision.training.loop import Training
+from sweeper.vision.training.rehearsal import model_warnings, refuse_spoilt_arms, rehearse_trials
+from sweeper.vision.training.rehearsal.apart import review_models
+from sweeper.vision.training.rehearsal.stage import Staged
+from sweeper.vision.training.scoring import score
+from sweeper.vision.training.weights import load_model
 from tests.models import as_written
 from tests.support import tiny_spec
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import sweeper
-from sweeper.models.registry import FAMILIES
+from sweeper.vision.models.registry import FAMILIES
 
 NAMES = [name for family in FAMILIES for name in dict.fromkeys([family.name, *family.presets])]
 

@@ -7,13 +7,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from sweeper.errors import UnbuildableError
-from sweeper.models.capsnet import CapsNetOptions
-from sweeper.models.cnn import CnnOptions
-from sweeper.models.costs import measure
-from sweeper.models.flops import count_flops
-from sweeper.models.registry import build, build_model, resolve
-from sweeper.task import Batch, Task
-from sweeper.trial.process import place
+from sweeper.vision.models.capsnet import CapsNetOptions
+from sweeper.vision.models.cnn import CnnOptions
+from sweeper.vision.models.costs import measure
+from sweeper.vision.models.flops import count_flops
+from sweeper.vision.models.registry import build, build_model, resolve
+from sweeper.vision.task import Batch, Task
+from sweeper.vision.training.process import place
 
 STEM = {
     "depth": st.integers(1, 3),

@@ -10,13 +10,13 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from sweeper import data
-from sweeper.models import registry
-from sweeper.models.costs import measure
-from sweeper.spec.training_options import TrainingOptions
-from sweeper.task import Task
-from sweeper.trial.learner import Learner
-from sweeper.trial.scoring import score
+from sweeper.vision import data
+from sweeper.vision.models import registry
+from sweeper.vision.models.costs import measure
+from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.task import Task
+from sweeper.vision.training.learner import Learner
+from sweeper.vision.training.scoring import score
 from tests.models.support import backpropagate, full_options, narrowed, random_batch
 
 

@@ -3,8 +3,8 @@ import torch
 from torchvision.models import ResNet18_Weights
 
 from sweeper.errors import UnbuildableError
-from sweeper.models.costs import measure
-from sweeper.task import Task
+from sweeper.vision.models.costs import measure
+from sweeper.vision.task import Task
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from sweeper.errors import InputError, UnbuildableError
-from sweeper.models import registry
-from sweeper.models.costs import measure
 from sweeper.spec.configs import Configs
 from sweeper.spec.resolve import resolve
-from sweeper.task import Batch, Task
+from sweeper.vision.models import registry
+from sweeper.vision.models.costs import measure
+from sweeper.vision.task import Batch, Task
 
 TASK = Task(image_size=12, channels=3, classes=4)
 SOURCE = """
@@ -134,7 +134,7 @@ def test_a_reserved_name_can_be_searched():
     arm = {"model": "own.nets:Net", "options": {"loss": ["mine", "yours"]}}
     sweep = resolve({"name": "own", "arms": {"a": arm}})
     configs = Configs(sweep, "a")
-    assert list(sweep.arms["a"].searched) == ["options.loss"]
+    assert list(sweep.contestants["a"].searched) == ["options.loss"]
     assert len({configs.identify(point) for point in configs.points()}) == 2
 
 
@@ -213,7 +213,9 @@ def test_a_range_of_a_float_keyword_is_continuous():
     arm = {"model": "own.nets:Switched", "rate": {"min": 0, "max": 1}, "norm": ["on", "off"]}
     data = {"train": "cifar10", "canvas": 32}
     with patch.object(Configs, "check_not_empty"):
-        searched = resolve({"name": "a", "data": data, "arms": {"a": arm}}).arms["a"].searched
+        searched = (
+            resolve({"name": "a", "data": data, "arms": {"a": arm}}).contestants["a"].searched
+        )
     assert not searched["rate"].whole
     assert searched["norm"].values == [True, False]
 

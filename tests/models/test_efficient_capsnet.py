@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from sweeper.errors import UnbuildableError
-from sweeper.models.efficient_capsnet import SelfAttentionCapsules, squash
-from sweeper.models.registry import build_model
+from sweeper.vision.models.efficient_capsnet import SelfAttentionCapsules, squash
+from sweeper.vision.models.registry import build_model
 
 
 def test_squash_keeps_the_direction_and_maps_the_length():

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from sweeper.errors import UnbuildableError
-from sweeper.models.hvc import HomogeneousCapsules
-from sweeper.models.registry import build_model
-from sweeper.task import Task
+from sweeper.vision.models.hvc import HomogeneousCapsules
+from sweeper.vision.models.registry import build_model
+from sweeper.vision.task import Task
 from tests.models.support import backpropagate, random_batch
 
 TASK = Task(image_size=12)

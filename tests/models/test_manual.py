@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from sweeper.models import registry
-from sweeper.models.costs import measure
-from sweeper.task import Task
+from sweeper.vision.models import registry
+from sweeper.vision.models.costs import measure
+from sweeper.vision.task import Task
 
 PAGE = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")
 SMALLNORB = Task(32, channels=2, classes=5, has_viewpoints=True)

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from benchmarks.plain_em_routing import with_plain_routing
-from sweeper import data
 from sweeper.errors import UnbuildableError
-from sweeper.models.matrix_capsnet import MatrixCapsNetOptions, spread_loss
-from sweeper.models.registry import build_model
-from sweeper.task import Task
+from sweeper.vision import data
+from sweeper.vision.models.matrix_capsnet import MatrixCapsNetOptions, spread_loss
+from sweeper.vision.models.registry import build_model
+from sweeper.vision.task import Task
 from tests.models.support import backpropagate, random_batch
 
 TASK = Task(image_size=28)

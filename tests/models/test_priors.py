@@ -13,14 +13,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sweeper
-from sweeper.data.geometry import affine_matrices, centre, render_affine, to_float
 from sweeper.errors import InputError
-from sweeper.models import registry
-from sweeper.models.costs import measure
-from sweeper.models.priors import resampling
-from sweeper.spec.weight_files import load_into
-from sweeper.task import Batch, Task
-from sweeper.trial.weights import serialise
+from sweeper.vision.data.geometry import affine_matrices, centre, render_affine, to_float
+from sweeper.vision.models import registry
+from sweeper.vision.models.costs import measure
+from sweeper.vision.models.priors import resampling
+from sweeper.vision.spec.weight_files import load_into
+from sweeper.vision.task import Batch, Task
+from sweeper.vision.training.weights import serialise
 from tests.models.support import backpropagate, narrowed, random_batch
 
 OWN = "tests.models.with_priors"

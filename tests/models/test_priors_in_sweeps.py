@@ -5,11 +5,8 @@ import json
 import pytest
 import torch
 
-from sweeper import history
-from sweeper.analysis.audit import audit_spec
 from sweeper.errors import InputError
-from sweeper.models import registry
-from sweeper.models.priors.wrapper import WithPriors, without_priors
+from sweeper.record import migrations
 from sweeper.record.trials import PROBES, WEIGHTS
 from sweeper.spec.configs import Configs
 from sweeper.spec.document import Written
@@ -17,8 +14,11 @@ from sweeper.spec.idle_settings import idle_settings
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import split_training
 from sweeper.spec.sweep import Sweep
-from sweeper.trial.rehearsal import model_warnings, rehearse_trials
-from sweeper.trial.weights import load_model
+from sweeper.verdict.audit import audit_spec
+from sweeper.vision.models import registry
+from sweeper.vision.models.priors.wrapper import WithPriors, without_priors
+from sweeper.vision.training.rehearsal import model_warnings, rehearse_trials
+from sweeper.vision.training.weights import load_model
 from tests.support import opened, run_in_process, tiny_spec
 
 OWN = "tests.models.with_priors"
@@ -31,12 +31,12 @@ def one_arm(model, **options):
 
 
 def model_of(sweep):
-    arm = sweep.arms["a"]
+    arm = sweep.contestants["a"]
     return registry.build(arm.model, split_training(arm.values(arm.point_at(0)))[0], sweep.task)
 
 
 def ids(sweep):
-    return [Configs(sweep, "a").identify(point) for point in sweep.arms["a"].grid()]
+    return [Configs(sweep, "a").identify(point) for point in sweep.contestants["a"].grid()]
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -72,8 +72,8 @@ def test_a_misspelt_prior_is_named(model):
 def test_a_constructors_own_keyword_still_reaches_it(model, value):
     sweep = one_arm(model, priors={"value": value})
     assert model_of(sweep).module.priors == value
-    stored = Sweep.model_validate(history.completed(json.loads(sweep.model_dump_json())))
-    assert resolve(stored.as_spec()).arms == stored.arms == sweep.arms
+    stored = Sweep.model_validate(migrations.completed(json.loads(sweep.model_dump_json())))
+    assert resolve(stored.as_spec()).contestants == stored.contestants == sweep.contestants
 
 
 @pytest.mark.parametrize("model", MODELS[2:])

@@ -6,12 +6,12 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from sweeper import data
 from sweeper.errors import UnbuildableError
-from sweeper.models.registry import build
-from sweeper.models.transformed_pairs import affine_pairs, shifted_pairs, viewpoint_pairs
-from sweeper.models.transforming_autoencoder import Parts
-from sweeper.task import Batch, Task
+from sweeper.vision import data
+from sweeper.vision.models.registry import build
+from sweeper.vision.models.transformed_pairs import affine_pairs, shifted_pairs, viewpoint_pairs
+from sweeper.vision.models.transforming_autoencoder import Parts
+from sweeper.vision.task import Batch, Task
 from tests.models.support import backpropagate, random_batch
 
 TASK = Task(image_size=28, has_viewpoints=True)

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from sweeper.models import registry
 from sweeper.record.trials import PROBES, WEIGHTS
-from sweeper.trial.weights import load_model
+from sweeper.vision.models import registry
+from sweeper.vision.training.weights import load_model
 from tests.data.test_smallnorb import turntable  # noqa: F401
 from tests.models.support import narrowed
 from tests.support import opened, run_in_process, tiny_spec

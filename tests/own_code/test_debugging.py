@@ -14,8 +14,8 @@ from sweeper.cli import main
 from sweeper.cli.leaderboard import print_conclusion
 from sweeper.errors import SweeperError
 from sweeper.results import Results
+from sweeper.runtime.transcript import HEAD_BYTES, TAIL_BYTES, Transcript
 from sweeper.tracking.sync import sync
-from sweeper.trial.transcript import HEAD_BYTES, TAIL_BYTES, Transcript
 from tests.support import opened, run_in_process, tiny_spec, toy_arm, trial_runs
 from tests.toy_models import Linear
 

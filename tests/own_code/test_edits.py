@@ -13,12 +13,12 @@ import torch
 
 import sweeper
 from sweeper import InputError, SweeperError
-from sweeper.analysis.across_sweeps import combine
-from sweeper.own_code.parcel import Parcel
 from sweeper.record.workspace import open_stored, read_stored
 from sweeper.results import Results
 from sweeper.runtime.workers_code import as_recorded
-from sweeper.trial.rescoring import score_kept_models
+from sweeper.user_code.packaging import CodePackage
+from sweeper.verdict.across_sweeps import combine
+from sweeper.vision.training.rescoring import score_kept_models
 from tests.own_code.test_reach import edit
 from tests.support import assert_mirrored_exactly, run_without_ray, trial_runs
 
@@ -104,7 +104,9 @@ def test_a_shared_loss_retrains_the_contestants_that_use_it():
     with pytest.raises(InputError, match=r"mine.py \(softened\) changed"):
         run(written)
     run(written, retrain_changed=True)
-    assert {t.arm for t in stored().replaced} == {f"{arm}[loss=mine:softened]" for arm in "ab"}
+    assert {t.contestant for t in stored().replaced} == {
+        f"{arm}[loss=mine:softened]" for arm in "ab"
+    }
     assert len(stored().trials) == 4
 
 
@@ -130,7 +132,7 @@ def test_a_fix_and_a_retry_go_on_without_pooling(widths):
     run(written)
     edit("my_layers.py", fault, "")
     run(written, retry_failed=True)
-    complete = [t for t in stored().trials if t.arm == "a" and t.state == "complete"]
+    complete = [t for t in stored().trials if t.contestant == "a" and t.state == "complete"]
     assert [trial.code for trial in complete] == [stored().header.code_id] * len(widths)
     assert len(stored().replaced) == (2 if len(widths) > 1 else 0)
 
@@ -145,7 +147,7 @@ def test_a_fix_for_one_arm_retrains_another_that_shares_the_code():
     edit("my_layers.py", fault, "")
     run(written, retry_failed=True)
     complete = [trial for trial in stored().trials if trial.state == "complete"]
-    assert {t.arm: t.code for t in complete} == dict.fromkeys("ab", stored().header.code_id)
+    assert {t.contestant: t.code for t in complete} == dict.fromkeys("ab", stored().header.code_id)
 
 
 def test_an_edited_shift_with_levels_is_named():
@@ -211,7 +213,7 @@ def test_a_loader_is_kept_and_judged_by_its_images():
 @pytest.mark.parametrize(("gpu", "is_usable"), [(0, True), ("auto", False)])
 def test_further_scores_take_no_gpu_that_is_unwanted_or_unusable(monkeypatch, gpu, is_usable):
     run(spec() | {"resources": {"gpu": gpu}})
-    monkeypatch.setattr("sweeper.trial.rescoring.has_usable_gpu", lambda: is_usable)
+    monkeypatch.setattr("sweeper.vision.training.rescoring.has_usable_gpu", lambda: is_usable)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     with open_stored(Path("runs"), "s", print) as workspace:
         assert "val/rotated" in score_kept_models(workspace, "rotated", None, True, print)
@@ -229,11 +231,11 @@ def test_an_edit_between_two_sweeps_is_named_where_their_arms_share_that_code():
 
 def test_a_worker_that_starts_after_an_edit_imports_what_was_recorded():
     run(spec())
-    parcel = as_recorded(Parcel(folders=[str(Path.cwd())]), stored())
+    package = as_recorded(CodePackage(folders=[str(Path.cwd())]), stored())
     Path("mine.py").write_text("half an edit")
     for name in ("mine", "my_layers"):
         del sys.modules[name]
-    pickle.loads(pickle.dumps(parcel)).open()
+    pickle.loads(pickle.dumps(package)).open()
     mine = __import__("mine")
     assert mine.net(10, 28) and mine.__file__ == str(Path("mine.py").resolve())
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from sweeper import InputError
-from sweeper.own_code import containment, import_reference, is_reference, is_well_formed
+from sweeper.user_code import containment, import_reference, is_reference, is_well_formed
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from typing import Literal
 import pytest
 
 from sweeper import InputError
-from sweeper.own_code import Keywords
+from sweeper.user_code import Keywords
 
 
 class Mode(enum.Enum):

@@ -11,20 +11,20 @@ import pytest
 import torch
 
 from sweeper import InputError
-from sweeper.own_code import describe_error, import_reference
-from sweeper.own_code.naming import reference_to
-from sweeper.own_code.parcel import Parcel
 from sweeper.spec.document import read_spec
 from sweeper.spec.resolve import resolve
-from sweeper.spec.user_code import references_in
+from sweeper.user_code import describe_error, import_reference
+from sweeper.user_code.naming import reference_to
+from sweeper.user_code.packaging import CodePackage
+from sweeper.user_code.references import references_in
 from tests.support import ROOT, tiny_spec
 from tests.toy_models import Linear
 
 NOTEBOOK = """
 import functools, pickle, sys
-from sweeper.own_code.naming import reference_to
-from sweeper.own_code.parcel import Parcel
-from sweeper.spec.user_code import user_modules
+from sweeper.user_code.naming import reference_to
+from sweeper.user_code.packaging import CodePackage
+from sweeper.user_code.references import user_modules
 
 class Blur:
     def __init__(self, kinds): self.kinds = kinds
@@ -38,9 +38,9 @@ names = [reference_to(each) for each in objects]
 print(*names)
 if sys.argv[1] == "send":
     import dataclasses
-    parcel = Parcel.of(names)
-    sources = {p.name: p.read_bytes() for p in user_modules(parcel.modules)}
-    open("parcel", "wb").write(pickle.dumps(dataclasses.replace(parcel, sources=sources)))
+    package = CodePackage.of(names)
+    sources = {p.name: p.read_bytes() for p in user_modules(package.modules)}
+    open("package", "wb").write(pickle.dumps(dataclasses.replace(package, sources=sources)))
 """
 
 
@@ -61,7 +61,7 @@ def test_a_notebooks_objects_keep_their_names_and_reach_another_process(tmp_path
     with pytest.raises(InputError, match="belongs to a notebook"):
         import_reference(names[0])
     monkeypatch.setattr(sys, "path", list(sys.path))
-    pickle.loads((tmp_path / "parcel").read_bytes()).open()
+    pickle.loads((tmp_path / "package").read_bytes()).open()
     assert [import_reference(name)(1) for name in names[:3]] == [12, 13, 3]
     with pytest.raises(TypeError) as raised:
         import_reference(names[2])(None)
@@ -117,4 +117,4 @@ def test_an_object_that_cannot_serve_is_refused(arm, complaint):
 
 
 def test_code_in_a_module_is_not_pickled():
-    assert Parcel.of(["tests.toy_models:Linear"]).objects == {}
+    assert CodePackage.of(["tests.toy_models:Linear"]).objects == {}

@@ -10,12 +10,12 @@ from pathlib import Path
 import cloudpickle
 import pytest
 
-from sweeper.own_code import import_reference, importing, outline, staleness
-from sweeper.own_code.parcel import Parcel
-from sweeper.own_code.provenance import PresentCode, import_afresh
-from sweeper.own_code.reach import Reach
-from sweeper.own_code.stored_modules import kept_reference
 from sweeper.record.code import describe_definitions, differences
+from sweeper.user_code import import_reference, importing, outline, staleness
+from sweeper.user_code.packaging import CodePackage
+from sweeper.user_code.provenance import PresentCode, import_afresh
+from sweeper.user_code.reach import Reach
+from sweeper.user_code.stored_modules import kept_reference
 
 FILES = {
     "net.py": '''
@@ -317,7 +317,7 @@ def run_cell(cell, monkeypatch):
 
 def test_a_notebooks_objects_read_the_same_once_sent_to_a_cluster(project, monkeypatch):
     before = run_cell(CELL, monkeypatch)
-    sent = Parcel.of(["__main__:Net"]).objects["__main__:Net"]
+    sent = CodePackage.of(["__main__:Net"]).objects["__main__:Net"]
     monkeypatch.setitem(sys.modules, "__main__", type(sys)("__main__"))
     cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()  # or it gives the same class
     monkeypatch.setitem(importing.HELD, "__main__:Net", pickle.loads(sent))

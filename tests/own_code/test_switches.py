@@ -6,12 +6,12 @@ import sys
 import pytest
 import torch
 
-from sweeper import data
-from sweeper.analysis.audit.hardware import unequal_hardware
-from sweeper.own_code import import_reference, switches
 from sweeper.record.trials import Trial
 from sweeper.spec.resolve import resolve
-from sweeper.trial.training import Training
+from sweeper.user_code import import_reference
+from sweeper.verdict.audit.hardware import unequal_hardware
+from sweeper.vision import data, switches
+from sweeper.vision.training.loop import Training
 from tests.support import opened, run_in_process, tiny_spec
 
 DATA = {"train": "mnist-sample", "train_size": 16, "score_size": 8, "score": []}
@@ -87,7 +87,7 @@ def spec(arms):
 
 def steps(sweep, arm, digits):
     """What the model read at each step of a trial."""
-    (seen := import_reference(sweep.arms[arm].model.replace(":Net", ":SEEN"))).clear()
+    (seen := import_reference(sweep.contestants[arm].model.replace(":Net", ":SEEN"))).clear()
     *_, last = Training(sweep, Trial(arm, 0, "search", "id", {}, 0, 7)).run(
         digits, torch.device("cpu")
     )
@@ -142,8 +142,8 @@ def test_a_shared_module_sets_its_switch_for_every_file_that_imports_it(write, d
         "j": write("overriding", top=f"import shared\n{BENCHMARK} = False"),
     }
     sweep = resolve(spec(dict([*(setters | others).items()][::order])))
-    assert {arm: set(steps(sweep, arm, digits)) for arm in sweep.arms} == {
-        arm: {arm in setters} for arm in sweep.arms
+    assert {arm: set(steps(sweep, arm, digits)) for arm in sweep.contestants} == {
+        arm: {arm in setters} for arm in sweep.contestants
     }
 
 

@@ -4,11 +4,11 @@ import pytest
 import torch.nn.functional as F
 
 from sweeper import InputError
-from sweeper.own_code import importing
 from sweeper.results import Results
 from sweeper.runtime.resuming import check_resumable, resolve_in
 from sweeper.spec.document import read_spec, read_written
-from sweeper.trial.rescoring import score_kept_models
+from sweeper.user_code import importing
+from sweeper.vision.training.rescoring import score_kept_models
 from tests.support import opened, run_in_process, tiny_spec, toy_arm
 
 CNN = {"model": "cnn", "depth": 1, "width": 2}

@@ -3,10 +3,10 @@ from functools import cache
 
 import torch
 
-from sweeper import data
 from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.spec.resolve import resolve
-from sweeper.trial.training import Training
+from sweeper.vision import data
+from sweeper.vision.training.loop import Training
 from tests.support import tiny_spec
 
 OWN = "tests.parts.own_parts"

@@ -12,17 +12,17 @@ import torch.nn.functional as F
 from torch import nn
 from torch._subclasses import FakeTensorMode
 
-from sweeper.data.adversary import margin, slope
 from sweeper.errors import InputError
-from sweeper.models import registry
 from sweeper.record.trials import WEIGHTS
-from sweeper.spec.training_options import TrainingOptions
-from sweeper.task import Task
-from sweeper.trial.learner import Learner
-from sweeper.trial.optimizer_state import save_state
-from sweeper.trial.rehearsal import refuse_spoilt_arms
-from sweeper.trial.training_loss import FullBinaryLoss
-from sweeper.trial.weights import build
+from sweeper.vision.data.adversary import margin, slope
+from sweeper.vision.models import registry
+from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.task import Task
+from sweeper.vision.training.learner import Learner
+from sweeper.vision.training.optimizer_state import save_state
+from sweeper.vision.training.rehearsal import refuse_spoilt_arms
+from sweeper.vision.training.training_loss import FullBinaryLoss
+from sweeper.vision.training.weights import build
 from tests.models.support import needs_gpu, random_batch
 from tests.parts.support import CPU, job, reports, resumed_exactly, sweep_of
 

@@ -11,12 +11,12 @@ import torch.nn.functional as F
 from torch import nn
 
 from sweeper.errors import InputError
-from sweeper.models import registry
-from sweeper.own_code import import_reference
 from sweeper.record.trials import WEIGHTS
-from sweeper.spec.training_options import TrainingOptions
-from sweeper.task import Task
-from sweeper.trial.learner import Learner
+from sweeper.user_code import import_reference
+from sweeper.vision.models import registry
+from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.task import Task
+from sweeper.vision.training.learner import Learner
 from tests.models.support import random_batch
 from tests.parts.support import CPU, job, reports, resumed_exactly
 

@@ -3,12 +3,12 @@
 import pytest
 import torch
 
-from sweeper.analysis.audit import audit_results, audit_spec
-from sweeper.analysis.audit.training_parts import SCORED_BY_LENGTH
-from sweeper.models import registry
 from sweeper.spec.document import Written
 from sweeper.spec.inheritance import resolve_again
 from sweeper.spec.resolve import resolve
+from sweeper.verdict.audit import audit_results, audit_spec
+from sweeper.vision.audit.training_parts import SCORED_BY_LENGTH
+from sweeper.vision.models import registry
 from tests.parts.support import CAPSULES, CNN, DATA, OWN, sweep_of
 from tests.support import opened, run_in_process, tiny_spec
 
@@ -98,6 +98,6 @@ def test_clipping_that_binds_no_arm_or_only_one_is_named(limits, said, tmp_path)
 def test_a_part_that_only_the_workspace_names_is_not_imported(stored_as):
     spec = tiny_spec(data=DATA)
     stored = resolve(spec)
-    stored.arms["cnn"].fixed["training.loss"] = stored_as
+    stored.contestants["cnn"].fixed["training.loss"] = stored_as
     assert stored.user_code == {"planted:loss"}
     assert resolve_again(Written(spec), stored, {}, print).user_code == set()

@@ -3,7 +3,7 @@
 import pytest
 
 from sweeper.errors import InputError
-from sweeper.trial.rehearsal import model_warnings, rehearse_trials
+from sweeper.vision.training.rehearsal import model_warnings, rehearse_trials
 from tests.parts.support import OWN, sweep_of
 from tests.parts.test_part_specs import WAYS_TO_WRITE
 

@@ -30,24 +30,26 @@ def trained_with(sweep, kind):
     """The part in each config of each contestant."""
     return {
         name: [split_training(arm.values(point))[1][kind] for point in arm.grid()]
-        for name, arm in sweep.arms.items()
+        for name, arm in sweep.contestants.items()
     }
 
 
 @pytest.mark.parametrize("training", WAYS_TO_WRITE)
 def test_a_sweep_and_each_of_its_configs_survive_being_written_out(training):
     sweep = sweep_of(training)
-    assert resolve(sweep.as_spec()).arms == sweep.arms
-    for name, arm in sweep.arms.items():
+    assert resolve(sweep.as_spec()).contestants == sweep.contestants
+    for name, arm in sweep.contestants.items():
         configs = Configs(sweep, name)
         for point, _ in zip(configs.points(), range(3), strict=False):
             alone = sweep_of(a=arm.body(point))
-            assert alone.arms["a"].fixed == arm.values(point)
+            assert alone.contestants["a"].fixed == arm.values(point)
             assert Configs(alone, "a").identify({}) == configs.identify(point)
 
 
 def test_keywords_have_flat_keys_and_shipped_defaults_are_stored():
-    arm = sweep_of({"loss": {"use": "Adversarial", "epsilon": {"min": 0.1, "max": 1}}}).arms["a"]
+    arm = sweep_of({"loss": {"use": "Adversarial", "epsilon": {"min": 0.1, "max": 1}}}).contestants[
+        "a"
+    ]
     assert arm.searched == {"training.loss.epsilon": Range(min=0.1, max=1.0)}
     assert (arm.fixed["training.loss"], arm.fixed["training.loss.steps"]) == ("adversarial", 7)
 
@@ -95,7 +97,7 @@ def test_a_config_to_start_from_may_name_a_listed_or_varied_part():
     def first_points(loss):
         start = {"arm": "cnn", "training": {"loss": {"use": "mixup", "alpha": 0.5}}}
         sweep = resolve(tiny_spec(training={"loss": loss}, search={"start_from": [start]}))
-        return [arm.first_points for arm in sweep.arms.values()]
+        return [arm.first_points for arm in sweep.contestants.values()]
 
     listed = ["adversarial", {"use": "mixup", "alpha": [0.2, 0.5]}]
     assert first_points(listed) == [[{"training.loss": {"use": "mixup", "alpha": 0.5}}]]

@@ -9,16 +9,16 @@ import torch
 import torch.nn.functional as F
 from torchvision import transforms
 
-from sweeper.models import registry
-from sweeper.models.model import Model
-from sweeper.own_code.generators import forked_generators
 from sweeper.record.trials import WEIGHTS
-from sweeper.spec.named_parts import make_transform
-from sweeper.spec.shipped_losses import Adversarial, Mixup
-from sweeper.spec.training_options import TrainingOptions
-from sweeper.task import Batch, Task
-from sweeper.trial.learner import Learner
-from sweeper.trial.transforming import BatchTransform
+from sweeper.vision.generators import forked_generators
+from sweeper.vision.models import registry
+from sweeper.vision.models.model import Model
+from sweeper.vision.spec.named_parts import make_transform
+from sweeper.vision.spec.shipped_losses import Adversarial, Mixup
+from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.task import Batch, Task
+from sweeper.vision.training.learner import Learner
+from sweeper.vision.training.transforming import BatchTransform
 from tests.models.support import narrowed, random_batch
 from tests.parts.support import CAPSULES, CNN, CPU, OWN, job, reports
 

@@ -14,12 +14,12 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError
 from sweeper.record.trials import PREDICTIONS, WEIGHTS
 from sweeper.runtime.resuming import check_resumable
 from sweeper.spec.resolve import resolve
-from sweeper.spec.weight_files import load_into, starting_weights, state_dicts_in
+from sweeper.verdict.verdict import compare
+from sweeper.vision.spec.weight_files import load_into, starting_weights, state_dicts_in
 from tests.parts.support import CAPSULES, CNN, DATA, digits, job, reports, sweep_of
 from tests.support import opened, run_in_process, tiny_spec
 
@@ -212,7 +212,7 @@ def test_a_checkpoint_counts_as_one_seed_and_wins_no_verdict(tmp_path):
     spec = tiny_spec(data=DATA, arms=arms, search={"trials": 3, "confirm": 3})
     with opened(tmp_path, spec) as workspace:
         run_in_process(workspace)
-    assert sum(trial.arm.startswith("saved") for trial in workspace.trials.values()) == 4
+    assert sum(trial.contestant.startswith("saved") for trial in workspace.trials.values()) == 4
     comparison = compare(workspace.snapshot({}))
     assert comparison.arms.seeds.tolist() == [1, 1, 3]
     assert not comparison.pairs.significant.any() and not comparison.effects.significant.any()

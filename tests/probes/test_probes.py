@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from sweeper import data as datasets
-from sweeper.data.geometry import centre, to_float
-from sweeper.models import registry
-from sweeper.models.model import Model
-from sweeper.probes import run_probes
-from sweeper.probes.capsules import compactness_score, pose_against_shift
-from sweeper.probes.parts import shuffle
-from sweeper.probes.subject import Subject
+from sweeper.vision import data as datasets
+from sweeper.vision.data.geometry import centre, to_float
+from sweeper.vision.models import registry
+from sweeper.vision.models.model import Model
+from sweeper.vision.probes import run_probes
+from sweeper.vision.probes.capsules import compactness_score, pose_against_shift
+from sweeper.vision.probes.parts import shuffle
+from sweeper.vision.probes.subject import Subject
 
 SMALL = {"depth": 2, "width": 4}
 

@@ -8,12 +8,12 @@ import typer.main
 
 import sweeper
 from sweeper.cli import build_app
-from sweeper.data import Augment, DataOptions
-from sweeper.data.catalog import SCORED_SETS, TRAINING_SETS
-from sweeper.models import registry
 from sweeper.spec.search_options import Search
 from sweeper.spec.sweep import Resources
-from sweeper.spec.training_options import TrainingOptions
+from sweeper.vision.data import Augment, DataOptions
+from sweeper.vision.data.catalog import SCORED_SETS, TRAINING_SETS
+from sweeper.vision.models import registry
+from sweeper.vision.spec.training_options import TrainingOptions
 
 RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text(encoding="utf-8"))
 """What the functions below gave in release 1. The file is never remade."""

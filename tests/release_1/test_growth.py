@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from sweeper import data, history
-from sweeper.data.catalog import SCORED_SETS, TRAINING_SETS
 from sweeper.errors import InputError
+from sweeper.record import migrations
 from sweeper.record.workspace import open_stored, read_stored
 from sweeper.runtime.beginning import begin
 from sweeper.runtime.resuming import resolve_in
@@ -20,6 +19,8 @@ from sweeper.spec.inheritance import resolve_again
 from sweeper.spec.rerun import check_continues
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep
+from sweeper.vision import data
+from sweeper.vision.data.catalog import SCORED_SETS, TRAINING_SETS
 from tests.release_1.test_stored_formats import SPEC
 from tests.support import run_in_process
 
@@ -28,7 +29,7 @@ del SHIPPED["own-images"]  # it names files that only its user has
 
 
 def stored(name):
-    return Sweep.model_validate(history.completed(SHIPPED[name]["sweep"]))
+    return Sweep.model_validate(migrations.completed(SHIPPED[name]["sweep"]))
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -60,7 +61,7 @@ def test_overrides_apply_to_that_earlier_spec():
     longer = resolve_again(read_written("quick", ["search.trials=9"]), stored("quick"), {}, print)
     assert check_continues(stored("quick"), longer) == ["search.trials: 4 -> 9"]
     wider = ["training.lr.max=0.1", "arms.new.model=cnn"]
-    arms = resolve_again(read_written("quick", wider), stored("quick"), {}, print).arms
+    arms = resolve_again(read_written("quick", wider), stored("quick"), {}, print).contestants
     assert {(a.searched["training.lr"].max, a.fixed["training.epochs"]) for a in arms.values()} == {
         (0.1, 3)
     }
@@ -79,7 +80,7 @@ def test_a_time_limit_is_for_one_command_only():
 def test_a_module_that_only_the_workspace_names_is_never_imported():
     planted = SHIPPED["quick"]["sweep"] | {}
     planted["arms"] = planted["arms"] | {"cnn": planted["arms"]["cnn"] | {"model": "planted:Net"}}
-    planted = Sweep.model_validate(history.completed(planted))
+    planted = Sweep.model_validate(migrations.completed(planted))
     with pytest.raises(InputError, match="planted:Net -> cnn"):
         check_continues(planted, resolve_again(read_written("quick"), planted, {}, print))
 
@@ -104,7 +105,7 @@ def test_options_added_to_data_sets_strand_no_sweep(home, monkeypatch):
     ):
         grown = type("Grown", (table[name],), {"__annotations__": {"later": int}, "later": 2})
         monkeypatch.setitem(table, name, grown)
-        monkeypatch.setitem(history.ADDED, f"{part}.{name}", {"later": 1})
+        monkeypatch.setitem(migrations.ADDED, f"{part}.{name}", {"later": 1})
     sweep = resolve_in(home, Written(SPEC), print)
     assert (sweep.data["train"]["later"], sweep.data["score"][0]["later"]) == (1, 1)
     fingerprint = data.load(data.DataOptions.parse(sweep.data)).fingerprint
@@ -120,5 +121,5 @@ def test_a_workspace_of_release_1_extends(home):
         run_in_process(workspace)
     snapshot = read_stored(home, "stored")
     assert {config.first.point["kernel_size"] for config in snapshot.ranking("cnn")} == {3, 5, 7}
-    assert [len(snapshot.winner(arm).tested) for arm in sweep.arms] == [2, 2]
+    assert [len(snapshot.winner(arm).tested) for arm in sweep.contestants] == [2, 2]
     assert (snapshot.header.format, len(snapshot.header.extensions)) == (3, 1)

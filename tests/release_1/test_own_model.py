@@ -11,7 +11,7 @@ from sweeper.runtime.resuming import check_resumable, resolve_in
 from sweeper.spec.configs import Configs
 from sweeper.spec.document import Written
 from sweeper.spec.resolve import resolve
-from sweeper.trial.weights import load_model
+from sweeper.vision.training.weights import load_model
 from tests.support import run_in_process
 
 ARM = {"gain": [1, 2, 3], "limit": "none", "units": 4.0}

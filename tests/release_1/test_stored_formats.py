@@ -4,13 +4,13 @@ import pytest
 import torch
 
 import sweeper
-from sweeper import data
 from sweeper.record.workspace import open_stored
 from sweeper.runtime.beginning import begin
 from sweeper.runtime.resuming import resolve_in
 from sweeper.spec.document import Written
 from sweeper.spec.rerun import check_continues
 from sweeper.tracking.sync import sync
+from sweeper.vision import data
 from tests.support import assert_mirrored_exactly, run_in_process
 
 SMALL = {"depth": 2, "width": 4, "kernel_size": [3, 5]}

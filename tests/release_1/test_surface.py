@@ -3,7 +3,7 @@
 import pytest
 
 import sweeper
-from sweeper.history import ADDED
+from sweeper.record.migrations import ADDED
 from tests.release_1 import surface
 from tests.release_1.surface import RELEASED
 

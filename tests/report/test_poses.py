@@ -1,11 +1,11 @@
 import torch
 
-from sweeper import data
-from sweeper.models.registry import build
-from sweeper.probes import run_probes
 from sweeper.report.figures import render
-from sweeper.report.sections.inside_winners import inside
 from sweeper.report.theme import style
+from sweeper.vision import data
+from sweeper.vision.models.registry import build
+from sweeper.vision.probes import run_probes
+from sweeper.vision.sections.inside_winners import inside
 
 
 def test_an_autoencoders_probes_become_a_chart_with_a_line_for_each_capsule_and_direction():

@@ -6,13 +6,13 @@ import matplotlib
 import pandas as pd
 import pytest
 
-from sweeper.analysis.answer import answer
-from sweeper.analysis.verdict import compare
 from sweeper.errors import InputError
 from sweeper.report import charts
 from sweeper.report.labels import fitted
 from sweeper.report.page import write_report
 from sweeper.results import Results
+from sweeper.verdict.answer import answer
+from sweeper.verdict.verdict import compare
 from tests.analysis.builders import Study, arm, confirmed, sweep
 
 HIGH, LOW = [0.90, 0.91, 0.92], [0.70, 0.72, 0.71]

@@ -11,10 +11,10 @@ import torch
 
 import sweeper
 from sweeper.cli import main
-from sweeper.runtime.edition import edition
+from sweeper.runtime.build import build_id
 from sweeper.runtime.ray.worker import Worker
 from sweeper.spec.document import to_yaml
-from sweeper.trial import machine
+from sweeper.vision.training import machine
 from tests.cluster.containers import private_network
 from tests.support import ROOT, SWEEPER, tiny_spec, toy_arm
 
@@ -81,10 +81,10 @@ def test_on_a_cluster_of_the_callers_own(tmp_path, scene):
 
 def test_a_worker_with_other_code_of_the_same_version_is_refused(tmp_path):
     shutil.copytree(ROOT / "sweeper", tmp_path / "sweeper")
-    asking = [sys.executable, "-c", "from sweeper.runtime.edition import *; print(edition())"]
-    assert subprocess.check_output(asking, cwd=tmp_path, text=True).strip() == edition()
+    asking = [sys.executable, "-c", "from sweeper.runtime.build import *; print(build_id())"]
+    assert subprocess.check_output(asking, cwd=tmp_path, text=True).strip() == build_id()
     with (tmp_path / "sweeper" / "seeds.py").open("a") as file:
         file.write("CHANGED = True\n")
     other = subprocess.check_output(asking, cwd=tmp_path, text=True).strip()
     with pytest.raises(RuntimeError, match="Install the same copy on every node"):
-        Worker.setup(None, {"edition": other})
+        Worker.setup(None, {"build": other})

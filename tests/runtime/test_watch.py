@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from sweeper.record.trials import Trial
-from sweeper.runtime.watch import Heartbeat, Watch
+from sweeper.runtime.watchdog import Heartbeat, Watchdog
 from sweeper.spec.search_options import Search
-from sweeper.trial.probing import Probing
-from sweeper.trial.training import Training
+from sweeper.vision.training.loop import Training
+from sweeper.vision.training.probing import Probing
 from tests.analysis.builders import curve
 
 TRIAL = Trial("a", 0, "search", "c", {}, 0, 0)
@@ -17,7 +17,7 @@ TRIAL = Trial("a", 0, "search", "c", {}, 0, 0)
 class Scene:
     def __init__(self, job=None, beats=lambda now: 1, **search):
         self.now, self.said = 0, []
-        self.watch = Watch(Search.parse(search), self.said.append, lambda: self.now)
+        self.watch = Watchdog(Search.parse(search), self.said.append, lambda: self.now)
         job = job or Training(None, TRIAL)
         self.watch.add(job, lambda: Heartbeat(beats(self.now), "training step 6 of 8"))
 

@@ -19,7 +19,7 @@ from sweeper.search.scheduler import Scheduler
 from sweeper.spec.document import read_spec
 from sweeper.spec.resolve import resolve
 from sweeper.tracking.sync import sync
-from sweeper.trial.assignment import Report
+from sweeper.vision.training.assignment import Report
 from tests.search.test_scheduler import peaked
 from tests.support import assert_mirrored_exactly, opened, tiny_spec, toy_arm
 
@@ -51,7 +51,7 @@ def play(home, *overrides, slots=1, stop_after=None, fails=lambda trial: False, 
         while not scheduler.is_finished() and ended != stop_after:
             while len(running) < slots and (job := scheduler.next_job()):
                 running.append(job)
-            busiest = max(busiest, *Counter(job.trial.arm for job in running).values())
+            busiest = max(busiest, *Counter(job.trial.contestant for job in running).values())
             job, ended = running.pop(0), ended + 1
             scheduler.report(job, outcome(job.trial, fails))
         workspace.update_header(state="finished")
@@ -59,7 +59,7 @@ def play(home, *overrides, slots=1, stop_after=None, fails=lambda trial: False, 
 
 
 def seeds(snapshot):
-    return sorted((t.arm, t.stage, t.seed) for t in snapshot.trials if t.state == "complete")
+    return sorted((t.contestant, t.stage, t.seed) for t in snapshot.trials if t.state == "complete")
 
 
 def test_each_contestant_has_its_own_search_and_confirmations_on_the_same_points(tmp_path):

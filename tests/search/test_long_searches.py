@@ -9,13 +9,13 @@ from optuna.trial import TrialState
 
 from benchmarks import driver
 from benchmarks.harness import Settings
-from sweeper import history
+from sweeper.record import migrations
 from sweeper.record.selection import Candidate
 from sweeper.record.trials import Evaluation, Trial
 from sweeper.search import study
-from sweeper.search.advice import Outcome, suggest_point
+from sweeper.search.history import History
 from sweeper.search.pruning import Pruner
-from sweeper.search.recall import Recall
+from sweeper.search.suggestion import Outcome, suggest_point
 from sweeper.spec.pruners import GRACE_CONFIGS
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep
@@ -57,7 +57,7 @@ def test_pruning_decides_as_optuna_does(name, percent):
 
 
 def test_the_best_by_each_objective_are_always_recalled():
-    recall, rng = Recall(objectives=2), random.Random(0)
+    recall, rng = History(objectives=2), random.Random(0)
     for number in range(1000):
         recall.outcomes.append(Outcome({"n": number}))
         recall.end(number, Outcome({"n": number}, (rng.random(), rng.random())))
@@ -91,7 +91,7 @@ def test_only_a_new_and_long_search_forgets():
     assert (short.search.learn_from, long.search.learn_from) == (None, 500)
     stored = long.model_dump(mode="json")
     del stored["search"]["learn_from"]
-    assert Sweep.model_validate(history.completed(stored)).search.learn_from is None
+    assert Sweep.model_validate(migrations.completed(stored)).search.learn_from is None
 
 
 @pytest.mark.cluster

@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.search.make_tables import PERCENTS, SPECS
 from benchmarks.search.replay import ARM, StockStudy, TrialTable, replay
-from sweeper.search.advice import Outcome, suggest_point
 from sweeper.search.encoding import distribution, encode
+from sweeper.search.suggestion import Outcome, suggest_point
 from sweeper.spec.resolve import resolve
 
 
@@ -17,7 +17,7 @@ def table():
 
 @pytest.mark.parametrize("name", SPECS)
 def test_a_table_has_a_whole_curve_for_each_config_of_its_spec(name):
-    table, arm = TrialTable(name), resolve({"name": name, **SPECS[name]}).arms[ARM]
+    table, arm = TrialTable(name), resolve({"name": name, **SPECS[name]}).contestants[ARM]
     assert {len(table.curve(point)) for point in arm.grid()} == {len(PERCENTS)}
 
 
@@ -36,7 +36,7 @@ def test_with_a_slot_for_every_trial_tpe_is_random_search_unless_it_is_limited(t
 
 def test_where_no_trial_is_lost_tpe_suggests_what_stock_tpe_would(table):
     sweep = table.sweep(trials=30, pruner="none")
-    arm, outcomes = sweep.arms[ARM], []
+    arm, outcomes = sweep.contestants[ARM], []
     space = {key: distribution(axis) for key, axis in arm.searched.items()}
     stock = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=1))
     for trial in replay(table, sweep, slots=1, kind=StockStudy).trials:

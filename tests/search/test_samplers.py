@@ -84,7 +84,7 @@ def test_a_sweep_that_varies_gives_its_contestants_the_same_points():
         "b": toy_arm(dropout={"min": 0, "max": 0.5}, **decay),
     }
     sweep = resolve(tiny_spec(arms=arms, search={}))
-    first, *others = (values(search(sweep, 6, name), LR, DECAY) for name in sweep.arms)
+    first, *others = (values(search(sweep, 6, name), LR, DECAY) for name in sweep.contestants)
     assert others == [first, first]
 
 
@@ -100,7 +100,9 @@ def test_an_unbuildable_point_keeps_the_contestant_in_step():
 def test_contestants_pass_over_repeats_alike():
     sweep = sweep_of({"a": toy_arm(dropout={"vary": [0.0, 0.5]})}, lr=[0.1, 0.2, 0.3, 0.4, 0.5])
     for seed in range(5):
-        one, other = (values(search(seeded(sweep, seed), 9, name), LR) for name in sweep.arms)
+        one, other = (
+            values(search(seeded(sweep, seed), 9, name), LR) for name in sweep.contestants
+        )
         assert one == other
         assert len(set(one)) == len(one) == 5
 
@@ -116,8 +118,8 @@ def test_an_arm_added_later_gets_the_points_that_the_others_had(tmp_path):
         with opened(tmp_path, spec) as workspace:
             run_in_process(workspace, stop_after=8 if written is arms else 1)
     sweep = workspace.header.sweep
-    assert len(sweep.earlier_arms) == 1
-    stored = [trial for trial in workspace.trials.values() if trial.arm == "a"]
+    assert len(sweep.earlier_contestants) == 1
+    stored = [trial for trial in workspace.trials.values() if trial.contestant == "a"]
     assert values(search(sweep, 4, "b"), LR, DECAY) == values(stored, LR, DECAY)
 
 

@@ -19,7 +19,7 @@ from sweeper.runtime.resuming import check_resumable
 from sweeper.search.scheduler import MAX_DEATHS, Scheduler
 from sweeper.spec.pruners import GRACE_CONFIGS
 from sweeper.spec.resolve import resolve
-from sweeper.trial.assignment import Report
+from sweeper.vision.training.assignment import Report
 from tests.support import opened, run_in_process, tiny_spec, toy_arm
 
 
@@ -63,7 +63,7 @@ def spec(arm=None, training=None, **search):
 
 
 def identities(trials):
-    return sorted((t.arm, t.stage, t.config_id, t.seed, t.state) for t in trials)
+    return sorted((t.contestant, t.stage, t.config_id, t.seed, t.state) for t in trials)
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])

@@ -7,12 +7,12 @@ import pytest
 import torch
 from torch import nn
 
-from sweeper import data
-from sweeper.data.score_list import read_single
-from sweeper.layers.losses import margin_loss
-from sweeper.models import registry
-from sweeper.spec.training_options import TrainingOptions
-from sweeper.trial.learner import Learner
+from sweeper.vision import data
+from sweeper.vision.data.score_list import read_single
+from sweeper.vision.layers.losses import margin_loss
+from sweeper.vision.models import registry
+from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.training.learner import Learner
 from tests.models.support import narrowed
 
 with warnings.catch_warnings(action="ignore"):

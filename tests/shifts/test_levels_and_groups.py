@@ -6,8 +6,8 @@ import re
 import pytest
 import torch
 
-from sweeper.data import DataOptions, load
 from sweeper.errors import InputError
+from sweeper.vision.data import DataOptions, load
 
 OWN = "tests.shifts.own_shifts"
 NOISE = {"name": "noise", "set": "gaussian-noise", "severity": [1, 5]}

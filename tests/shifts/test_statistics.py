@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 
-from sweeper.analysis.audit.weak_attacks import poor_gradients
-from sweeper.analysis.effective_robustness import trend
-from sweeper.analysis.intervals import bootstrap_interval
-from sweeper.analysis.predictions import read_predictions
-from sweeper.analysis.sampling_error import gap_over_images
+from sweeper.verdict.intervals import bootstrap_interval
+from sweeper.vision.analysis.effective_robustness import trend
+from sweeper.vision.analysis.predictions import read_predictions
+from sweeper.vision.analysis.sampling_error import gap_over_images
+from sweeper.vision.audit.weak_attacks import poor_gradients
 from tests.analysis.builders import Study, predictions, sweep
 
 LEVELS = list(range(1, 21))

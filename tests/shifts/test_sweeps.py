@@ -6,9 +6,6 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from sweeper import data
-from sweeper.analysis.across_sweeps import combine
-from sweeper.analysis.predictions import read_predictions
 from sweeper.cli.leaderboard import print_conclusion
 from sweeper.errors import InputError
 from sweeper.record.workspace import open_stored, read_stored
@@ -17,7 +14,10 @@ from sweeper.results import Results
 from sweeper.runtime.resuming import resolve_in
 from sweeper.spec.document import read_written
 from sweeper.spec.resolve import resolve
-from sweeper.trial.rescoring import score_kept_models
+from sweeper.verdict.across_sweeps import combine
+from sweeper.vision import data
+from sweeper.vision.analysis.predictions import read_predictions
+from sweeper.vision.training.rescoring import score_kept_models
 from tests.support import opened, run_in_process, tiny_spec
 
 OWN = "tests.shifts.own_shifts"

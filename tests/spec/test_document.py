@@ -28,7 +28,7 @@ def read(tmp_path, content, *overrides):
 
 
 def test_words_mean_what_people_mean(tmp_path):
-    arm = resolve(read(tmp_path, SPEC)).arms["caps"]
+    arm = resolve(read(tmp_path, SPEC)).contestants["caps"]
     assert arm.fixed["training.lr"] == 0.001
     assert arm.fixed["training.stop_at"] is None
     assert arm.fixed["norm"] == "none"

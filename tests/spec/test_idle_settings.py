@@ -46,18 +46,20 @@ def test_a_setting_with_an_effect_somewhere_is_not(overrides):
 
 def test_set_reaches_the_arms_where_each_has_its_own_value():
     sweep, idle = read({"a": OWN_EPOCHS, "b": OWN_EPOCHS}, "training.epochs=3")
-    assert [arm.fixed["training.epochs"] for arm in sweep.arms.values()] == [3, 3]
+    assert [arm.fixed["training.epochs"] for arm in sweep.contestants.values()] == [3, 3]
     assert idle == []
 
 
 def test_set_widens_a_range_that_only_the_arms_have():
     arm = {"model": "cnn", "depth": 2, "training": {"lr": {"min": 0.01, "max": 0.1}}}
-    assert read({"a": arm}, "training.lr.max=1")[0].arms["a"].searched["training.lr"].max == 1
+    assert (
+        read({"a": arm}, "training.lr.max=1")[0].contestants["a"].searched["training.lr"].max == 1
+    )
 
 
 def test_set_names_the_arms_that_it_does_not_reach():
     sweep, (idle,) = read({"a": OWN_EPOCHS, "b": CAPSULES}, "training.epochs=3")
-    assert [arm.fixed["training.epochs"] for arm in sweep.arms.values()] == [7, 3]
+    assert [arm.fixed["training.epochs"] for arm in sweep.contestants.values()] == [7, 3]
     assert "--set arms.a.training.epochs=" in idle
 
 

@@ -3,13 +3,13 @@ import re
 import pytest
 
 from sweeper.errors import InputError
-from sweeper.options import Options
-from sweeper.spec.arms import resolve_arm
 from sweeper.spec.contestants import MAX_IN_ALL, expand_all
 from sweeper.spec.document import overridden
 from sweeper.spec.limits import MAX_ARMS, MOST
+from sweeper.spec.options import Options
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Range
+from sweeper.vision.spec.arms import resolve_arm
 from tests.support import ROOT, tiny_spec, toy_arm
 from tests.toy_models import Linear
 
@@ -74,4 +74,4 @@ class Scaled(Linear):
 
 def test_a_users_keyword_and_an_arms_name_have_no_limit():
     arms = {"size": {"model": f"{__name__}:Scaled", "size": 5000}, "crop": toy_arm(pause=0.0)}
-    assert resolve(tiny_spec(arms=arms)).arms["size"].fixed["size"] == 5000
+    assert resolve(tiny_spec(arms=arms)).contestants["size"].fixed["size"] == 5000

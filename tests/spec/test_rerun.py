@@ -81,12 +81,12 @@ def test_changes_that_are_refused_by_name(stored, change, named):
 def test_a_varied_value_may_be_added_and_the_old_contestants_keep_their_names():
     two, three = (sweep(f"arms.a.kernel_size={{vary: {sizes}}}") for sizes in ([3, 5], [3, 7, 5]))
     assert check_continues(two, three) == ["arms.a.kernel_size: 3 or 5 -> 3, 7 or 5"]
-    assert two.arms.keys() < three.arms.keys()
+    assert two.contestants.keys() < three.contestants.keys()
 
 
 def test_a_keyword_that_a_model_has_gained_does_not_stop_a_resume():
     stored = sweep()
-    for contestant in stored.arms.values():
+    for contestant in stored.contestants.values():
         del contestant.fixed["residual"]
     assert check_continues(stored, sweep()) == []
     with pytest.raises(InputError, match="residual: false -> true"):

@@ -8,7 +8,7 @@ from sweeper.errors import InputError
 from sweeper.spec.configs import Configs
 from sweeper.spec.document import read_spec
 from sweeper.spec.resolve import resolve
-from sweeper.spec.space import Arm, Choice, Range
+from sweeper.spec.space import Choice, Range, Space
 from sweeper.spec.sweep import Sweep
 
 
@@ -23,7 +23,7 @@ def test_defaults():
     assert (search.repeats, search.confirm, search.keep, search.seed) == (1, 3, 5, 0)
     assert (found.training_set, found.data["canvas"], found.data["shift"]) == ("mnist", 40, 6)
     assert (found.objectives, found.zero_shot) == (["val/affnist"], ["multimnist"])
-    fixed = found.arms["a"].fixed
+    fixed = found.contestants["a"].fixed
     assert [fixed[f"training.{key}"] for key in ("epochs", "batch_size", "lr")] == [10, 128, 1e-3]
 
 
@@ -88,7 +88,9 @@ def test_defaults_that_follow_other_settings():
 
 
 def test_the_options_type_decides_a_ranges():
-    arm = sweep("training.lr={min: 1, max: 2}", "arms.a.width={min: 4.0, max: 8.0}").arms["a"]
+    arm = sweep("training.lr={min: 1, max: 2}", "arms.a.width={min: 4.0, max: 8.0}").contestants[
+        "a"
+    ]
     assert arm.searched["training.lr"].count == math.inf
     assert arm.searched["width"].count == 5
 
@@ -97,7 +99,7 @@ def test_an_arm_overrides_presets_and_training():
     arm = sweep(
         "arms.a={model: sabour_capsnet, kernel_size: [5, 9], training: {augment: {shift: off}}}",
         "training.augment={shift: on, rotation: [on, off]}",
-    ).arms["a"]
+    ).contestants["a"]
     assert (arm.family, arm.fixed["width"]) == ("capsnet", 256)
     assert arm.fixed["training.augment.shift"] is False
     assert list(arm.searched) == ["kernel_size", "training.augment.rotation"]
@@ -106,8 +108,8 @@ def test_an_arm_overrides_presets_and_training():
 def test_a_point_is_a_valid_arm_body_and_survives_storage():
     found = sweep("arms.a={model: cnn, dense: [[8, 4], {value: []}], dropout: {min: 0, max: 0.5}}")
     assert Sweep.model_validate_json(found.model_dump_json()) == found
-    body = found.arms["a"].body({"dense": [8, 4], "dropout": 0.25})
-    again = resolve({"name": "s", "arms": {"a": body}}).arms["a"]
+    body = found.contestants["a"].body({"dense": [8, 4], "dropout": 0.25})
+    again = resolve({"name": "s", "arms": {"a": body}}).contestants["a"]
     assert (again.searched, again.fixed["dense"], again.fixed["dropout"]) == ({}, [8, 4], 0.25)
 
 
@@ -117,14 +119,14 @@ def test_options_without_effect_make_no_new_config():
         "arms.a.routing_iterations=[2, 3]",
         "training.momentum=[0.5, 0.9]",
     )
-    ids = {Configs(found, "a").identify(point) for point in found.arms["a"].grid()}
+    ids = {Configs(found, "a").identify(point) for point in found.contestants["a"].grid()}
     assert len(ids) == 3
 
 
 @given(st.lists(st.integers(1, 4), max_size=4))
 def test_grid_and_ablation_cover_what_they_should(counts):
     axes = {f"o{i}": Choice(values=list(range(count))) for i, count in enumerate(counts)}
-    arm = Arm(model="m", family="m", fixed={}, searched=axes)
+    arm = Space(model="m", family="m", fixed={}, searched=axes)
     assert len({tuple(point.values()) for point in arm.grid()}) == math.prod(counts)
     base, *changed = arm.ablations()
     assert not any(base.values())
@@ -142,7 +144,7 @@ def test_none_is_zero_where_an_amount_may_be_zero():
     spec["arms"] = {"a": {"model": "cnn", "dropout": ["off", 0.5]}}
     sweep = resolve(spec)
     assert (sweep.search.confirm, sweep.search.keep) == (0, 0)
-    assert sweep.arms["a"].searched["dropout"].values == [0, 0.5]
+    assert sweep.contestants["a"].searched["dropout"].values == [0, 0.5]
     with pytest.raises(InputError, match=r"search\.seed"):
         resolve(spec | {"search": {"seed": "none"}})
 
@@ -153,4 +155,7 @@ def test_a_model_too_large_for_torch_is_unbuildable():
 
 
 def test_a_family_may_be_typed_in_any_case():
-    assert resolve({"name": "a", "arms": {"a": {"model": "CapsNet"}}}).arms["a"].model == "capsnet"
+    assert (
+        resolve({"name": "a", "arms": {"a": {"model": "CapsNet"}}}).contestants["a"].model
+        == "capsnet"
+    )

@@ -8,14 +8,14 @@ import pytest
 import torch
 from PIL import Image
 
-from sweeper.analysis.audit import audit_spec
-from sweeper.data.catalog import SCORED_SETS, TRAINING_SETS
-from sweeper.data.operations import CORRUPTIONS, SUITE
 from sweeper.errors import UnbuildableError
-from sweeper.models import registry
 from sweeper.spec.configs import Configs
 from sweeper.spec.document import read_spec, shipped_specs
 from sweeper.spec.resolve import resolve
+from sweeper.verdict.audit import audit_spec
+from sweeper.vision.data.catalog import SCORED_SETS, TRAINING_SETS
+from sweeper.vision.data.operations import CORRUPTIONS, SUITE
+from sweeper.vision.models import registry
 
 SHIPPED = shipped_specs()
 UNEQUAL_ON_PURPOSE = {
@@ -62,7 +62,7 @@ def test_says_what_it_asks_and_is_named_as_its_file(name, resolved):
 @every_sweep
 def test_each_arm_has_a_config_that_can_be_built(name, resolved):
     sweep = resolved(name)
-    for arm in sweep.arms:
+    for arm in sweep.contestants:
         configs = Configs(sweep, arm)
         assert any(can_be_built(configs, point) for point in configs.points()), arm
 
@@ -78,7 +78,7 @@ def test_the_audit_is_quiet_unless_the_arms_differ_on_purpose(name, resolved):
 
 def test_every_family_and_data_set_is_in_some_sweep(resolved):
     sweeps = [resolved(name) for name in SHIPPED]
-    arms = [arm for sweep in sweeps for arm in sweep.arms.values()]
+    arms = [arm for sweep in sweeps for arm in sweep.contestants.values()]
     assert {family.name for family in registry.FAMILIES} <= {arm.family for arm in arms}
     assert any(arm.is_users_own for arm in arms)
     used = {sweep.training_set for sweep in sweeps}
@@ -91,7 +91,7 @@ def test_every_family_and_data_set_is_in_some_sweep(resolved):
 @pytest.mark.parametrize("name", ["ablation", "ablation-small"])
 def test_the_ablation_varies_the_votes_between_the_defaults_of_sharing_and_not(name, resolved):
     sweep = resolved(name)
-    model, varied = sweep.arms["unshared"].model, sweep.varied["capsules"]
+    model, varied = sweep.contestants["unshared"].model, sweep.varied["capsules"]
     axes = (varied[option].values for option in ("transforms", "vote_gain", "vote_std"))
     for transforms, gain, std in zip(*axes, strict=True):
         torch.manual_seed(0)
@@ -102,6 +102,6 @@ def test_the_ablation_varies_the_votes_between_the_defaults_of_sharing_and_not(n
 
 def test_the_contestants_under_corruptions_and_attacks_are_equal_in_size(resolved):
     sweep = resolved("corruptions-and-attacks")
-    spaces = [Configs(sweep, arm) for arm in sweep.arms]
+    spaces = [Configs(sweep, arm) for arm in sweep.contestants]
     sizes = [each.costs(point)["cost/params"] for each in spaces for point in each.points()]
     assert max(sizes) < 1.1 * min(sizes)

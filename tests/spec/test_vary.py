@@ -24,11 +24,11 @@ def sweep(*overrides):
 
 def test_each_combination_is_a_contestant_with_the_tuned_options_left_to_search():
     found = sweep("arms.a.width={vary: [4, 8]}")
-    assert list(found.arms) == [
+    assert list(found.contestants) == [
         *("a[norm=batch,width=4]", "a[norm=batch,width=8]"),
         *("a[norm=none,width=4]", "a[norm=none,width=8]"),
     ]
-    last = found.arms["a[norm=none,width=8]"]
+    last = found.contestants["a[norm=none,width=8]"]
     assert (last.fixed["norm"], last.fixed["width"], [*last.searched]) == (
         "none",
         8,
@@ -39,7 +39,7 @@ def test_each_combination_is_a_contestant_with_the_tuned_options_left_to_search(
 
 def test_one_at_a_time_starts_from_the_base():
     found = sweep("training.augment.flip={vary: [off, on]}", "search.design=one_at_a_time")
-    assert list(found.arms) == [
+    assert list(found.contestants) == [
         "a[norm=batch,augment.flip=off]",
         "a[norm=none,augment.flip=off]",
         "a[norm=batch,augment.flip=on]",
@@ -85,7 +85,7 @@ def test_a_mistake_is_named(override, complaint):
 def test_a_first_config_goes_to_the_contestants_that_it_fits():
     everyone, one = "{arm: a, training: {lr: 0.01}}", "{arm: a, norm: off, training: {lr: 0.02}}"
     found = sweep(f"search.start_from=[{everyone}, {one}]")
-    assert [each.first_points for each in found.arms.values()] == [
+    assert [each.first_points for each in found.contestants.values()] == [
         [{"training.lr": 0.01}],
         [{"training.lr": 0.01}, {"training.lr": 0.02}],
     ]
@@ -93,9 +93,9 @@ def test_a_first_config_goes_to_the_contestants_that_it_fits():
 
 def test_a_winners_config_can_be_started_from():
     found = sweep()
-    config = found.arms["a[norm=none]"].body({"training.lr": 0.05})
+    config = found.contestants["a[norm=none]"].body({"training.lr": 0.05})
     again = resolve(SPEC | {"search": {"start_from": [{"arm": "a", **config}]}})
-    assert again.arms["a[norm=none]"].first_points == [{"training.lr": 0.05}]
+    assert again.contestants["a[norm=none]"].first_points == [{"training.lr": 0.05}]
 
 
 def test_a_first_config_that_cannot_be_built_is_refused():
@@ -114,7 +114,7 @@ def test_a_design_asks_one_comparison_for_each_value_beside_a_base(counts, desig
         others = math.prod(counts) // counts[int(effect.option[1:])]
         assert len(effect.matches) == (others if design == "full" else 1)
         for pair in effect.matches:
-            changed, base = (found.arms[name].fixed for name in pair)
+            changed, base = (found.contestants[name].fixed for name in pair)
             assert changed == base | {effect.option: effect.value} != base
 
 

@@ -4,9 +4,9 @@ import pytest
 from mlflow import MlflowClient
 
 import sweeper
-from sweeper.analysis.mlflow_headline import headline
 from sweeper.tracking import description
 from sweeper.tracking.sync import sync
+from sweeper.verdict.mlflow_headline import headline
 from tests.analysis.builders import Study, arm, sweep
 from tests.support import opened, run_in_process, tiny_spec, toy_arm, trial_runs
 

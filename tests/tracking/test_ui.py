@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 import sweeper
-from sweeper.analysis.mlflow_headline import headline
 from sweeper.tracking.sync import sync
+from sweeper.verdict.mlflow_headline import headline
 from tests.browser import started
 from tests.faults.rig import Rig, free_port
 from tests.support import SWEEPER, opened, run_in_process, sweeper_command, tiny_spec, wait_until

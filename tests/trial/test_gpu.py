@@ -7,18 +7,18 @@ import pytest
 import torch
 
 import sweeper
-from sweeper import data
-from sweeper.data.augment import SWITCHES
-from sweeper.data.operations import CORRUPTIONS
-from sweeper.models import registry
 from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.spec.resolve import resolve
-from sweeper.spec.training_options import TrainingOptions
-from sweeper.task import Batch, Task
-from sweeper.trial.learner import Learner
-from sweeper.trial.process import place
-from sweeper.trial.scoring import score
-from sweeper.trial.training import Training
+from sweeper.vision import data
+from sweeper.vision.data.augment import SWITCHES
+from sweeper.vision.data.operations import CORRUPTIONS
+from sweeper.vision.models import registry
+from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.task import Batch, Task
+from sweeper.vision.training.learner import Learner
+from sweeper.vision.training.loop import Training
+from sweeper.vision.training.process import place
+from sweeper.vision.training.scoring import score
 from tests.models.support import backpropagate, narrowed, needs_gpu, random_batch
 
 pytestmark = needs_gpu

@@ -7,9 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sweeper.layers.losses import cross_entropy, presence
-from sweeper.models import registry
-from sweeper.task import Task
+from sweeper.vision.layers.losses import cross_entropy, presence
+from sweeper.vision.models import registry
+from sweeper.vision.task import Task
 from tests.models.support import narrowed, random_batch
 
 TASK = Task(image_size=29)

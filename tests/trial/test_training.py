@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from sweeper import data
-from sweeper.models import registry
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Trial
 from sweeper.spec.resolve import resolve
-from sweeper.spec.training_options import TrainingOptions
-from sweeper.trial.learner import Learner
-from sweeper.trial.scoring import score
-from sweeper.trial.training import Training
-from sweeper.trial.weights import load_model
+from sweeper.vision import data
+from sweeper.vision.models import registry
+from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.training.learner import Learner
+from sweeper.vision.training.loop import Training
+from sweeper.vision.training.scoring import score
+from sweeper.vision.training.weights import load_model
 from tests.models.support import needs_gpu
 from tests.support import tiny_spec, toy_arm
 

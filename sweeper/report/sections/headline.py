@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import pandas as pd
 
-from sweeper.analysis.answer import answer
-from sweeper.analysis.comparison import Comparison, leader_first
-from sweeper.analysis.intervals import Interval
 from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Mark, Panel, Section, Sheet
 from sweeper.report.labels import of_change
 from sweeper.report.theme import INK, arm_colours
-from sweeper.spec import wording
+from sweeper.text import wording
+from sweeper.verdict.answer import answer
+from sweeper.verdict.comparison import Comparison, leader_first
+from sweeper.verdict.intervals import Interval
 
 _UNSURE = "#98a1ab"
 
@@ -25,7 +25,7 @@ def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
     tables = comparison.tables()
     sheets = [Sheet(name, tables[name], frame) for name, frame in frames.items() if name in tables]
     section = Section("Verdict", answer(comparison), sheets=sheets, notes=comparison.notes)
-    seeds = {each.arm: each.scores(metric) for each in gather(snapshot)}
+    seeds = {each.contestant: each.scores(metric) for each in gather(snapshot)}
     rows = [
         charts.Row(name, Interval(row.mean, row.low, row.high), colours[name], seeds[name])
         for row in comparison.arms.itertuples()

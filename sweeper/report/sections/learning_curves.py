@@ -4,14 +4,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from sweeper.analysis.metric_choice import validation_metric
 from sweeper.record.evidence import Evidence, gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Panel, Section
 from sweeper.report.theme import INK, arm_colours
-from sweeper.spec import wording
+from sweeper.text import wording
+from sweeper.verdict.metric_choice import validation_metric
 
 _BRANCH = "probe/branch_weight_"
 _BRANCH_COLOURS = ("#c9a227", "#8e5bb5", INK)
@@ -20,26 +20,33 @@ _BRANCH_COLOURS = ("#c9a227", "#8e5bb5", INK)
 def curves(snapshot: Snapshot) -> Section:
     sweep, colours = snapshot.sweep, arm_colours(snapshot.sweep)
     section = Section("Learning curves", "Each line is one seed of an arm's winner.")
-    seeds = {each.arm: _shown_seeds(each) for each in gather(snapshot)}
+    seeds = {each.contestant: _shown_seeds(each) for each in gather(snapshot)}
     logged = {
-        arm: sorted({name for trial in trials for point in trial.curve for name in point.metrics})
-        for arm, trials in seeds.items()
+        contestant: sorted(
+            {name for trial in trials for point in trial.curve for name in point.metrics}
+        )
+        for contestant, trials in seeds.items()
     }
     names = dict.fromkeys(name for own in logged.values() for name in own)
     diagnostics = [n for n in names if n.startswith("probe/") and not n.startswith(_BRANCH)]
     for metric in (validation_metric(sweep), "train/loss", *diagnostics):
         if metric in names:
             axes = _against_images(wording.heading(sweep.label(metric), metric))
-            frames = [_draw_curves(axes, own, metric, colours[arm]) for arm, own in seeds.items()]
+            frames = [
+                _draw_curves(axes, own, metric, colours[contestant])
+                for contestant, own in seeds.items()
+            ]
             caption = (
                 "Losses of different kinds can't be compared." if metric == "train/loss" else ""
             )
-            drawn = arm_colours(sweep, [arm for arm in logged if metric in logged[arm]])
+            drawn = arm_colours(
+                sweep, [contestant for contestant in logged if metric in logged[contestant]]
+            )
             chart = Chart(axes, pd.concat(frames), drawn)
             section.panels.append(Panel(sweep.label(metric), caption, chart))
-    for arm, trials in seeds.items():
-        if branches := [name for name in logged[arm] if name.startswith(_BRANCH)]:
-            section.panels.append(_branch_weights(arm, trials, branches))
+    for contestant, trials in seeds.items():
+        if branches := [name for name in logged[contestant] if name.startswith(_BRANCH)]:
+            section.panels.append(_branch_weights(contestant, trials, branches))
     return section
 
 
@@ -69,5 +76,7 @@ def _draw_curves(axes: Axes, trials: list[Trial], metric: str, colour: str) -> p
         points = [point for point in trial.curve if metric in point.metrics]
         values = charts.shown([point.metrics[metric] for point in points], metric)
         axes.plot([point.images for point in points], values, ".-", color=colour, linewidth=1.1)
-        rows += [(trial.arm, trial.number, p.images, metric, p.metrics[metric]) for p in points]
+        rows += [
+            (trial.contestant, trial.number, p.images, metric, p.metrics[metric]) for p in points
+        ]
     return pd.DataFrame(rows, columns=["arm", "trial", "images", "metric", "value"])

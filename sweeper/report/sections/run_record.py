@@ -5,22 +5,22 @@ from typing import get_args
 
 import pandas as pd
 
-from sweeper.analysis.tables import Table
 from sweeper.record.locations import redact
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import State
 from sweeper.report.blocks import Sheet
-from sweeper.spec import wording
+from sweeper.text import wording
+from sweeper.text.tables import Table
 
 _MAX_REASONS = 8
 
 
 def trial_counts(snapshot: Snapshot) -> Sheet:
-    counts = Counter((trial.arm, trial.state) for trial in snapshot.trials)
+    counts = Counter((trial.contestant, trial.state) for trial in snapshot.trials)
     states = get_args(State)
     rows = [
-        [name, arm.model, *(counts[name, state] for state in states)]
-        for name, arm in snapshot.sweep.arms.items()
+        [name, space.model, *(counts[name, state] for state in states)]
+        for name, space in snapshot.sweep.contestants.items()
     ]
     frame = pd.DataFrame(rows, columns=["arm", "model", *states])
     columns, cells = [*map(str.capitalize, frame.columns)], [[*map(str, row)] for row in rows]
@@ -30,7 +30,7 @@ def trial_counts(snapshot: Snapshot) -> Sheet:
 def losses(snapshot: Snapshot) -> list[str]:
     """The commonest reasons why trials diverged or failed."""
     lost = (trial for trial in snapshot.trials if trial.state in ("diverged", "failed"))
-    reasons = Counter((trial.arm, trial.state, redact(trial.reason)) for trial in lost)
+    reasons = Counter((trial.contestant, trial.state, redact(trial.reason)) for trial in lost)
     return [
         f"{wording.counted(count, 'trial')} of {arm} {state}: {reason}"
         for (arm, state, reason), count in reasons.most_common(_MAX_REASONS)

@@ -7,25 +7,25 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-from sweeper.analysis.budget import best_so_far, expected_best
-from sweeper.analysis.changes import Changes, changes_from_base
-from sweeper.analysis.grid_effects import GridEffect, grid_effects
-from sweeper.analysis.importance import NoImportanceError, importance, is_association
-from sweeper.analysis.intervals import Interval
-from sweeper.analysis.metric_choice import validation_metric
-from sweeper.analysis.tables import Table
-from sweeper.analysis.tried import Tried, configs_tried
-from sweeper.metrics import is_minimised
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Panel, Section, Sheet
 from sweeper.report.labels import of_change
 from sweeper.report.option_charts import against_option, frame_of, parallel_coordinates
 from sweeper.report.theme import arm_colours
-from sweeper.spec import wording
+from sweeper.spec.metrics import is_minimised
 from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
+from sweeper.text import wording
+from sweeper.text.tables import Table
+from sweeper.verdict.budget import best_so_far, expected_best
+from sweeper.verdict.changes import Changes, changes_from_base
+from sweeper.verdict.grid_effects import GridEffect, grid_effects
+from sweeper.verdict.importance import NoImportanceError, importance, is_association
+from sweeper.verdict.intervals import Interval
+from sweeper.verdict.metric_choice import validation_metric
+from sweeper.verdict.tried import Tried, configs_tried
 
 _MAX_CHANGES_DRAWN = 20
 _MAX_CONFIGS_LISTED = 50
@@ -63,10 +63,13 @@ def _configs(sweep: Sweep, tried: list[Tried]) -> Sheet:
         loss = math.inf if math.isnan(config.score) else sign * config.score
         return not config.is_winner, config.state != "complete", loss
 
-    by_arm = [sorted((c for c in tried if c.arm == arm), key=standing) for arm in sweep.arms]
+    by_arm = [
+        sorted((c for c in tried if c.contestant == contestant), key=standing)
+        for contestant in sweep.contestants
+    ]
     rows = [
         [
-            *(config.arm, wording.settings(config.point) or wording.MISSING),
+            *(config.contestant, wording.settings(config.point) or wording.MISSING),
             "winner" if config.is_winner else config.state,
             wording.score(config.score, sweep.objective),
         ]
@@ -89,7 +92,12 @@ def _options(tried: list[Tried]) -> list[str]:
 def _by_option(sweep: Sweep, ended: list[Tried]) -> list[Panel]:
     panels = []
     for option in _options(ended):
-        own = [c for c in ended if option in c.point and option in sweep.arms[c.arm].searched]
+        own = [
+            c
+            for c in ended
+            if option in c.point
+            if option in sweep.contestants[c.contestant].searched
+        ]
         if any(not math.isnan(config.score) for config in own):
             caption = "Each mark is a config, scored during the search."
             if any(len(config.point) > 1 for config in own):
@@ -102,8 +110,8 @@ def _by_option(sweep: Sweep, ended: list[Tried]) -> list[Panel]:
 def _all_options(sweep: Sweep, ended: list[Tried]) -> list[Panel]:
     panels = []
     for arm in sweep.arm_names:
-        own = [c for c in ended if arm_of(c.arm) == arm and not math.isnan(c.score)]
-        if len(own) > 1 and len(sweep.unexpanded(arm).searched) > 1:
+        own = [c for c in ended if arm_of(c.contestant) == arm and not math.isnan(c.score)]
+        if len(own) > 1 and len(sweep.arm(arm).searched) > 1:
             caption = "Each line is a config. It runs down through its values to its score."
             chart = parallel_coordinates(sweep, arm, own)
             panels.append(Panel(f"Parallel coordinates of {arm}", caption, chart))
@@ -115,17 +123,17 @@ def _add_importance(section: Section, sweep: Sweep, tried: list[Tried]) -> None:
     if is_association(sweep):
         caption += " An association, not an effect: the search adapted or pruned as it went."
     without = defaultdict(list)
-    for arm, colour in arm_colours(sweep).items():
-        if len(sweep.arms[arm].searched) < 2:
+    for contestant, colour in arm_colours(sweep).items():
+        if len(sweep.contestants[contestant].searched) < 2:
             continue
         try:
-            shares = importance(sweep, arm, tried)
+            shares = importance(sweep, contestant, tried)
         except NoImportanceError as reason:
-            without[str(reason)].append(arm)
+            without[str(reason)].append(contestant)
         else:
             xlabel = f"importance for {sweep.label(sweep.objective)} (%)"
             chart = charts.bars(shares, colour, xlabel, "not detected")
-            section.panels.append(Panel(f"Options of {arm}", caption, chart))
+            section.panels.append(Panel(f"Options of {contestant}", caption, chart))
     section.notes += [
         f"Importance is not shown for {wording.listed(arms, 'or')}, because {reason}."
         for reason, arms in without.items()
@@ -194,15 +202,17 @@ def _sizes(snapshot: Snapshot) -> Panel:
     sweep, metric = snapshot.sweep, validation_metric(snapshot.sweep)
     axes = charts.new("parameters", wording.heading(sweep.label(metric), metric), height=2.4)
     frame = pd.DataFrame(
-        {"arm": arm, "config_id": config.first.config_id}
+        {"arm": contestant, "config_id": config.first.config_id}
         | {name: config.mean(name) for name in ("cost/params", metric)}
-        for arm in sweep.arms
-        for config in snapshot.ranking(arm)
+        for contestant in sweep.contestants
+        for config in snapshot.ranking(contestant)
     )
     colours = arm_colours(sweep, set(frame["arm"]))
-    for arm, own in frame.groupby("arm", sort=False):
+    for contestant, own in frame.groupby("arm", sort=False):
         scores = charts.shown(own[metric], metric)
-        axes.plot(own["cost/params"], scores, color=colours[str(arm)], alpha=0.75, **charts.FILLED)
+        axes.plot(
+            own["cost/params"], scores, color=colours[str(contestant)], alpha=0.75, **charts.FILLED
+        )
     low, high = axes.dataLim.intervalx
     if high > 10 * low > 0:
         axes.set(xscale="log", xlabel="parameters, log scale")

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from sweeper.analysis.intervals import average, standard_deviation
-from sweeper.analysis.metric_choice import accuracies
-from sweeper.analysis.tables import Table
-from sweeper.metrics import CALIBRATION, split_of
 from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report.blocks import Section, Sheet
-from sweeper.spec import wording
+from sweeper.spec.metrics import CALIBRATION, split_of
+from sweeper.text import wording
+from sweeper.text.tables import Table
+from sweeper.verdict.intervals import average, standard_deviation
+from sweeper.verdict.metric_choice import accuracies
 
 
 def winners(snapshot: Snapshot) -> Section:
@@ -27,9 +27,15 @@ def winners(snapshot: Snapshot) -> Section:
         shown = sweep.suite.overview(accuracies(snapshot))
         shown.sort(key=lambda name: split_of(name) == "val")
         section.sheets.append(score_sheet("scores", snapshot, shown))
-    keys = dict.fromkeys(key for each in arms for key in sweep.arms[each.arm].searched)
+    keys = dict.fromkeys(
+        key for each in arms for key in sweep.contestants[each.contestant].searched
+    )
     if keys:
-        values = {e.arm: sweep.arms[e.arm].values(e.winner.first.point) for e in arms if e.winner}
+        values = {
+            e.contestant: sweep.contestants[e.contestant].values(e.winner.first.point)
+            for e in arms
+            if e.winner
+        }
         rows = [
             [key, *(wording.option_value(own.get(key, wording.MISSING)) for own in values.values())]
             for key in keys
@@ -51,12 +57,12 @@ def score_sheet(name: str, snapshot: Snapshot, metrics: Iterable[str], caption: 
             scores = each.scores(metric)
             mean, sd = average(scores), standard_deviation(scores)
             cells.append(wording.mean_and_sd(mean, sd, metric))
-            records.append((label, each.arm, mean, sd, len(scores)))
+            records.append((label, each.contestant, mean, sd, len(scores)))
         rows.append(cells)
     caption = (
         f"{caption or 'Accuracy in %'}, mean ± sd over seeds, trained on {sweep.training_set}."
     )
-    table = Table(caption, ["Set", *(each.arm for each in arms)], rows)
+    table = Table(caption, ["Set", *(each.contestant for each in arms)], rows)
     frame = pd.DataFrame(records, columns=["metric", "arm", "mean", "sd", "seeds"])
     return Sheet(name, table, frame)
 

@@ -11,7 +11,7 @@ from sweeper.errors import InputError
 from sweeper.runtime.ray import internals
 from sweeper.runtime.ray.nodes import ask
 from sweeper.spec.sweep import Resources
-from sweeper.trial.machine import has_usable_gpu
+from sweeper.vision.training.machine import has_usable_gpu
 
 _REFRESH_S, _ASKING_S = 1.0, 60
 _AUTOSCALER_DEMAND = 16

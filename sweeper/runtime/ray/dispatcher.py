@@ -14,16 +14,16 @@ from typing import Any
 import ray
 from ray.tune.experiment import Trial as TuneTrial
 
-from sweeper.data import Data
 from sweeper.errors import SweeperError
-from sweeper.own_code.parcel import Parcel
-from sweeper.runtime.edition import edition
+from sweeper.runtime.build import build_id
 from sweeper.runtime.ray import heartbeats, internals
 from sweeper.runtime.ray.capacity import Capacity
-from sweeper.runtime.ray.deaths import Coroner, summarise
-from sweeper.runtime.watch import Heartbeat, Watch
+from sweeper.runtime.ray.crashes import CrashReporter, summarise
+from sweeper.runtime.watchdog import Heartbeat, Watchdog
 from sweeper.search.scheduler import Scheduler
-from sweeper.trial.assignment import Assignment, Report
+from sweeper.user_code.packaging import CodePackage
+from sweeper.vision.data import Data
+from sweeper.vision.training.assignment import Assignment, Report
 
 _IDLE_LIMIT_S = 30
 """A warm worker waits this long for more work before its resources go back to the cluster."""
@@ -45,15 +45,15 @@ class Dispatcher:
         self,
         scheduler: Scheduler,
         capacity: Capacity,
-        watch: Watch,
-        supplies: tuple[Parcel, Data],
+        watch: Watchdog,
+        supplies: tuple[CodePackage, Data],
         check: Callable[[], None],
     ) -> None:
         """`check` raises when the sweep must stop."""
         self._scheduler, self._capacity = scheduler, capacity
         self._watch, self._check = watch, check
         self._supplies = [ray.put(each) for each in supplies]
-        self._channel, self._coroner = uuid.uuid4().hex, Coroner()
+        self._channel, self._crashes = uuid.uuid4().hex, CrashReporter()
         self._slots: dict[str, _Slot] = {}
         self._resting = False
         """An idle worker was let go, so none is asked for until a job ends."""
@@ -68,7 +68,7 @@ class Dispatcher:
     @property
     def config(self) -> dict[str, Any]:
         """Of the next worker."""
-        return {"request": self._capacity.request, "edition": edition(), "channel": self._channel}
+        return {"request": self._capacity.request, "build": build_id(), "channel": self._channel}
 
     def open_slot(self, trial_id: str) -> bool:
         wanted = max(1, min(self._capacity.slots(), self._scheduler.demand))
@@ -122,7 +122,7 @@ class Dispatcher:
         slot, error = self._close_slot(trial.trial_id), internals.last_error(trial)
         if job := slot.job:
             self._guarded(
-                lambda: self._scheduler.lost(job, self._coroner.cause(error, slot.listen()))
+                lambda: self._scheduler.lost(job, self._crashes.cause(error, slot.listen()))
             )
         elif slot.ready_at is None:
             self._failed_starts += 1

@@ -1,4 +1,4 @@
-"""Carries a worker's pulse to the driver, past the call that the worker may be stuck in."""
+"""Carries a worker's heartbeat to the driver, past the call that the worker may be stuck in."""
 
 import faulthandler
 import json
@@ -13,10 +13,10 @@ from dataclasses import asdict, replace
 
 import ray
 
-from sweeper import pulse
-from sweeper.own_code.tracebacks import is_users_file, show_frame
+from sweeper.runtime import heartbeat
 from sweeper.runtime.ray import internals
-from sweeper.runtime.watch import Heartbeat
+from sweeper.runtime.watchdog import Heartbeat
+from sweeper.user_code.tracebacks import is_users_file, show_frame
 
 _INTERVAL_S = 1
 
@@ -42,8 +42,8 @@ def _send(key: str, sent: Heartbeat, thread: int) -> None:
         time.sleep(_INTERVAL_S)
         stack = traceback.extract_stack(sys._current_frames().get(thread))
         frame = next((show_frame(f) for f in reversed(stack) if is_users_file(f.filename)), "")
-        heartbeat = replace(sent, **asdict(pulse.latest), frame=frame)
-        if heartbeat != sent:
+        current = replace(sent, **asdict(heartbeat.latest), frame=frame)
+        if current != sent:
             with suppress(ray.exceptions.RayError):  # The head may be out of reach for a while.
-                internals.post(key, json.dumps(asdict(heartbeat)))
-                sent = heartbeat
+                internals.post(key, json.dumps(asdict(current)))
+                sent = current

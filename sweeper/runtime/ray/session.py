@@ -18,7 +18,7 @@ from sweeper.runtime.ray.cleanup import cleaning_up
 from sweeper.runtime.ray.warming import warming
 from sweeper.spec.sweep import Resources
 from sweeper.tracking.environment import environment, silenced
-from sweeper.trial.machine import allowed_cores
+from sweeper.vision.training.machine import allowed_cores
 
 _QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 _PRIVATE = {

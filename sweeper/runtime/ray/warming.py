@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from sweeper.runtime.ray import internals
 from sweeper.spec.sweep import Resources
 from sweeper.tracking.environment import environment
-from sweeper.trial.machine import has_usable_gpu
+from sweeper.vision.training.machine import has_usable_gpu
 
 # Not Sweeper itself: an idle process lacks the driver's import path, and might find another copy.
 _LIBRARIES = ("torch", "torch._dynamo", "ray.tune", "scipy.optimize")

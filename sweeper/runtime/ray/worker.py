@@ -11,14 +11,14 @@ import ray
 import torch
 from ray import tune
 
-from sweeper import pulse
-from sweeper.data import Data
-from sweeper.runtime.edition import edition
-from sweeper.runtime.garbage import collect_garbage_lazily
+from sweeper.runtime import heartbeat
+from sweeper.runtime.build import build_id
+from sweeper.runtime.gc_tuning import defer_full_collections
 from sweeper.runtime.ray import heartbeats
-from sweeper.trial import process
-from sweeper.trial.assignment import Assignment, Report, describe_environment, failure
-from sweeper.trial.machine import has_usable_gpu
+from sweeper.vision.data import Data
+from sweeper.vision.training import process
+from sweeper.vision.training.assignment import Assignment, Report, describe_environment, failure
+from sweeper.vision.training.machine import has_usable_gpu
 
 _IDLE_PAUSE_S = 0.05
 
@@ -29,16 +29,16 @@ class Worker(tune.Trainable):
         return tune.PlacementGroupFactory([config["request"]])
 
     def setup(self, config: dict[str, Any]) -> None:
-        if edition() != config["edition"]:
+        if build_id() != config["build"]:
             raise RuntimeError(
-                f"{platform.node()} has Sweeper {edition()}, and the driver has "
-                f"{config['edition']}. Install the same copy on every node."
+                f"{platform.node()} has Sweeper {build_id()}, and the driver has "
+                f"{config['build']}. Install the same copy on every node."
             )
         request = config["request"]
         if "GPU" not in request:
             # Ray leaves the cards visible, and even a CPU optimiser's step opens a context on one.
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        collect_garbage_lazily()
+        defer_full_collections()
         process.configure(max(1, int(request["CPU"])))
         self._device = torch.device("cuda" if "GPU" in request and has_usable_gpu() else "cpu")
         self._environment = describe_environment(self._device)
@@ -48,7 +48,7 @@ class Worker(tune.Trainable):
 
     def assign(self, job: Assignment, supplies: list[ray.ObjectRef]) -> None:
         """The user's code and the data come as references, which only a first job fetches."""
-        pulse.beat("starting")
+        heartbeat.beat("starting")
         self._reports = self._run(job, *supplies)
 
     def _run(

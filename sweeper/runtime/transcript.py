@@ -1,0 +1,68 @@
+"""What a trial prints, from Python or from C, kept within a bound."""
+
+import contextlib
+import functools
+import os
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from sweeper.user_code.tracebacks import show_frame
+from sweeper.vision.quiet import breakpoints_replaced
+
+HEAD_BYTES, TAIL_BYTES = 16 * 2**10, 48 * 2**10
+_GAP = b"\n[... the middle of the output is left out ...]\n"
+
+
+class Transcript:
+    def __init__(self, earlier: bytes) -> None:
+        self.text = earlier
+        self.notice = ""
+        """What the user should be told at once."""
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        with tempfile.TemporaryFile() as file:
+            try:
+                with _writing_to(file.fileno()), breakpoints_replaced(self._skip_breakpoint):
+                    yield
+            finally:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(0)
+                self.text += file.read(HEAD_BYTES + len(_GAP) + 1)
+                file.seek(max(file.tell(), size - TAIL_BYTES))
+                self.text += file.read()
+                if len(self.text) > HEAD_BYTES + len(_GAP) + TAIL_BYTES:
+                    self.text = self.text[:HEAD_BYTES] + _GAP + self.text[-TAIL_BYTES:]
+
+    def _skip_breakpoint(self, *arguments: Any, **keywords: Any) -> None:
+        if not self.notice:
+            place = show_frame(traceback.extract_stack(limit=2)[0])
+            self.notice = (
+                f"A breakpoint was skipped ({place}), since a worker has no terminal. "
+                "To stop there, use `sweeper run --debug` or sweeper.debug."
+            )
+
+
+@contextlib.contextmanager
+def _writing_to(target: int) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for number, stream in ((1, sys.stdout), (2, sys.stderr)):
+            stream.flush()
+            before = os.dup(number)
+            undo.callback(os.close, before)
+            undo.callback(os.dup2, before, number)
+            undo.callback(stream.flush)
+            os.dup2(target, number)
+        undo.callback(_stream().flush)
+        undo.enter_context(contextlib.redirect_stdout(_stream()))
+        undo.enter_context(contextlib.redirect_stderr(_stream()))
+        yield
+
+
+@functools.cache
+def _stream() -> TextIO:
+    """Never closed, as a logger that one trial sets up goes on writing to it in the next."""
+    return open(2, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)

@@ -1,0 +1,76 @@
+"""What a sampler that learns is told of the configs so far, and what it then suggests."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import optuna
+import scipy
+from optuna.samplers import BaseSampler
+from optuna.trial import TrialState
+
+from sweeper.record.selection import Candidate
+from sweeper.search.encoding import decode, distribution, encode
+from sweeper.spec.space import Point, Space
+
+_IMITATED = 0.1
+"""TPE draws near this best share of the results, whatever their scores."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    point: Point
+    losses: tuple[float, ...] | None = None
+    """One for each objective, lower being better. None while the config trains."""
+
+    @classmethod
+    def of(cls, point: Point, config: Candidate, objectives: Sequence[str]) -> Self:
+        """A pruned config counts by its last score."""
+        if all(trial.state in ("complete", "pruned") for trial in config.search):
+            return cls(point, tuple(map(config.loss, objectives)))
+        return cls.lost(point, objectives)
+
+    @classmethod
+    def lost(cls, point: Point, objectives: Sequence[str]) -> Self:
+        """It failed, diverged or can't be built. Told nothing, a sampler would keep going back."""
+        return cls(point, (math.inf,) * len(objectives))
+
+
+def can_learn(outcomes: Sequence[Outcome], wanted: int) -> bool:
+    """Whether there are enough results, and so many with a score that no lost one is imitated."""
+    ended = [outcome.losses for outcome in outcomes if outcome.losses]
+    scored = sum(math.inf not in losses for losses in ended)
+    return len(ended) >= wanted and scored >= _IMITATED * len(ended)
+
+
+def suggest_point(
+    sampler: BaseSampler, space: Space, objectives: int, outcomes: Sequence[Outcome], given: Point
+) -> Point:
+    """A point that has the `given` values."""
+    axes = space.searched
+    distributions = {key: distribution(axis) for key, axis in axes.items()}
+
+    def encoded(point: Point) -> Point:
+        return {key: encode(axes[key], value) for key, value in point.items()}
+
+    # A new result moves every rank, so Optuna is told everything afresh.
+    study = optuna.create_study(sampler=sampler, directions=["minimize"] * objectives)
+    scores = iter(_normal_scores([outcome.losses for outcome in outcomes if outcome.losses]))
+    for outcome in outcomes:
+        trial = optuna.trial.create_trial(
+            state=TrialState.COMPLETE if outcome.losses else TrialState.RUNNING,
+            values=next(scores) if outcome.losses else None,
+            params=encoded(outcome.point),
+            distributions=distributions,
+        )
+        study.add_trial(trial)
+    study.enqueue_trial(encoded(given))
+    params = study.ask(distributions).params
+    return {key: decode(axis, params[key]) for key, axis in axes.items()} | given
+
+
+def _normal_scores(losses: list[tuple[float, ...]]) -> list[list[float]]:
+    """From ranks, so that one hopeless config does not hide the small gaps between good ones."""
+    ranks = scipy.stats.rankdata(losses, axis=0)
+    return list(scipy.special.ndtri((ranks - 0.5) / len(losses)).tolist())

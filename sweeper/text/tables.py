@@ -1,0 +1,110 @@
+"""Tables as text, HTML, Markdown, LaTeX and CSV. Whatever a cell holds stays text in each."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from sweeper.text import terminal
+
+_LATEX = str.maketrans(
+    {char: f"\\{char}" for char in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        # At the start of a row, these would be read as arguments of the `\\` before them.
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+        "±": r"$\pm$",
+        "×": r"$\times$",
+        "−": "$-$",
+        "–": "--",
+    }
+)
+_HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_MARKDOWN = str.maketrans({char: f"\\{char}" for char in "\\`*_[]|~$"}) | _HTML
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    columns: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1
+    """How many columns, from the left, hold words; the rest hold numbers."""
+
+    def __str__(self) -> str:
+        is_text = [at < self.text_columns for at in range(len(self.columns))]
+        body = terminal.table(self.columns, self.rows, is_text)
+        return f"{terminal.paragraphs([self.caption], indent='')}\n{body}"
+
+    def to_html(self) -> str:
+        sides = self._sides("left", "right")
+
+        def row(tag: str, cells: list[str]) -> str:
+            return "".join(
+                f'<{tag} style="text-align: {side}">{cell}</{tag}>'
+                for side, cell in zip(sides, cells, strict=True)
+            )
+
+        head, *rows = self._cells(_HTML)
+        body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in rows)
+        table = f"<table><thead><tr>{row('th', head)}</tr></thead><tbody>{body}</tbody></table>"
+        return html_paragraphs([self.caption]) + table
+
+    def to_markdown(self) -> str:
+        head, *rows = self._cells(_MARKDOWN)
+        lines = [f"| {' | '.join(line)} |" for line in (head, self._sides(":--", "--:"), *rows)]
+        return "\n".join([_escape(self.caption, _MARKDOWN), "", *lines, ""])
+
+    def to_latex(self) -> str:
+        """Needs the booktabs and graphicx packages. A table wider than the text is shrunk."""
+        head, *rows = (" & ".join(line) + r" \\" for line in self._cells(_LATEX))
+        lines = [
+            r"\begin{table}",
+            r"\centering\small",
+            rf"\caption{{{_escape(self.caption, _LATEX)}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{''.join(self._sides(*'lr'))}}}",
+            *(r"\toprule", head, r"\midrule", *rows, r"\bottomrule"),
+            r"\end{tabular}}",
+            r"\end{table}",
+        ]
+        return "\n".join([*lines, ""])
+
+    def _cells(self, escapes: dict[int, str]) -> list[list[str]]:
+        return [[_escape(cell, escapes) for cell in row] for row in (self.columns, *self.rows)]
+
+    def _sides(self, left: str, right: str) -> list[str]:
+        return [left if at < self.text_columns else right for at in range(len(self.columns))]
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """Numbers in full. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return frame.map(_defuse).rename(columns=_defuse).to_csv(index=False, lineterminator="\n")
+
+
+def html_paragraphs(texts: Iterable[str], tag: str = "p") -> str:
+    return "".join(f"<{tag}>{_escape(text, _HTML)}</{tag}>" for text in texts)
+
+
+def in_notebook(*parts: str) -> str:
+    """Without these classes, a notebook would typeset what stands between two dollar signs."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _escape(text: str, escapes: dict[int, str]) -> str:
+    return terminal.printable(re.sub(r"[\s\x00-\x1f]+", " ", text)).translate(escapes)
+
+
+def _defuse(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    return "'" * bool(_FORMULA.match(cell)) + terminal.printable(cell)

@@ -1,0 +1,171 @@
+"""The command that would probably decide what a verdict leaves open, and what it would cost."""
+
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from statistics import fmean
+from typing import NamedTuple
+
+from sweeper.record.evidence import gather
+from sweeper.record.precision import SEARCHES_TO_SEE_LUCK
+from sweeper.record.snapshot import Snapshot
+from sweeper.spec.contrasts import Weights
+from sweeper.spec.metrics import is_accuracy
+from sweeper.spec.search_options import MOST_REPEATED, Search
+from sweeper.stats.measurement import Contrast, Effort
+from sweeper.stats.planning import Goal, plan_for, reach_that_decides
+from sweeper.text import wording
+from sweeper.user_code.importing import SESSION
+from sweeper.verdict.judge import Judge
+
+_AFFORDABLE = 10
+"""Times the trials so far. Beyond that it is better to ask whether the gap matters at all."""
+_MARGINS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
+_USUAL_SEEDS = Search().confirm
+
+
+class NextStep(NamedTuple):
+    sentence: str
+    command: str
+
+
+def next_step(judge: Judge, whole: Snapshot, flags: str) -> NextStep | None:
+    """None where further trials would not help.
+
+    `whole` also has the contestants that a query left out. `flags` say where the sweep is.
+    """
+    undecided = [weights for weights in judge.asked if _can_be_decided(judge, weights)]
+    state = whole.header.state
+    if not undecided or state == "running":
+        return None
+    sweeps = {sweep.name: sweep for sweep in map(whole.rules, judge.evidence)}.values()
+    if state != "finished":
+        command = _command({sweep.name: [] for sweep in sweeps}, whole, flags)
+        return NextStep("To finish the sweep first:", command)
+    now = Effort(
+        max(each.searches for each in judge.measured.values()),
+        max(len(search.seeds) for each in judge.evidence.values() for search in each.searches),
+    )
+    least, margin = _to_have_intervals(judge, now), None
+    if not any(judge.interval(weights).is_known for weights in undecided):
+        plan, outlook = least, "would give an interval"
+    else:
+        plan, margin, is_enough = _plan(judge, undecided, least, _trials(judge, now))
+        outlook = "would probably decide" if is_enough else "may still not decide"
+        outlook += " this" if len(judge.asked) == 1 else " what is still open"
+    if margin:
+        outlook += f", if gaps below {wording.gap(margin, judge.metric)} count as equal"
+    changes = {s.name: own for s in sweeps if (own := _changes(s.search, plan, margin))}
+    trials, seconds = _cost(whole, changes.keys(), plan)
+    if not (changes and (trials or margin)):
+        return None
+    cost = wording.counted(trials, "more trial") if trials else "no further trial"
+    cost += f", which would train for about {wording.duration(seconds)} in all" if seconds else ""
+    sentence = f"Giving each contestant {plan} {outlook}. That takes {cost}:"
+    return NextStep(sentence, _command(changes, whole, flags))
+
+
+def _can_be_decided(judge: Judge, weights: Weights) -> bool:
+    interval = judge.interval(weights)
+    if interval.excludes_zero or interval.is_within(judge.margin):
+        return False
+    is_fixed = any(judge.evidence[name].is_checkpoint for name in weights)
+    return not is_fixed and not weights.keys() <= judge.guessing.keys()
+
+
+def _to_have_intervals(judge: Judge, now: Effort) -> Effort:
+    """With fresh seeds that show their spread, and searches that show their luck."""
+    has_seeds = all(each.noise.is_known for each in judge.measured.values())
+    is_fresh = all(each.picked_from == 1 for each in judge.evidence.values())
+    has_luck = all(each.luck.is_known for each in judge.measured.values())
+    return Effort(
+        now.searches if has_luck else max(now.searches, SEARCHES_TO_SEE_LUCK),
+        now.seeds if has_seeds and is_fresh else max(now.seeds + 1, _USUAL_SEEDS),
+    )
+
+
+def _plan(
+    judge: Judge, undecided: list[Weights], least: Effort, spent: float
+) -> tuple[Effort, float | None, bool]:
+    """The plan, the margin that it needs where the sweep has none, and whether it will do."""
+    known = [weights for weights in undecided if judge.interval(weights).is_known]
+    # Once `search.confirm` is raised, all the seeds are first ones.
+    measured = {name: replace(each, first_noise=None) for name, each in judge.measured.items()}
+
+    def reaching(goals: list[Goal], least: Effort) -> tuple[Effort, bool]:
+        most = Effort(MOST_REPEATED, MOST_REPEATED)
+        return plan_for(goals, measured, len(judge.asked), least, most, lambda p: _trials(judge, p))
+
+    margins = _MARGINS if is_accuracy(judge.metric) and not judge.margin else ()
+
+    def offers() -> Iterator[tuple[Effort, float | None, bool]]:
+        yield plan, None, is_enough
+        for margin in margins:
+            goals = [
+                Goal(weights, margin / 2)
+                for weights in judge.asked
+                if judge.interval(weights).is_known
+            ]
+            with_margin = reaching(goals, least._replace(seeds=max(least.seeds, _USUAL_SEEDS)))
+            yield with_margin[0], margin, with_margin[1]
+
+    margin = judge.margin or 0
+    goals = [Goal(w, reach_that_decides(Contrast(w, measured), margin)) for w in known]
+    plan, is_enough = reaching(goals, least)
+    affordable = (o for o in offers() if o[2] and _trials(judge, o[0]) <= _AFFORDABLE * spent)
+    return next(affordable, (plan, None, is_enough))
+
+
+def _trials(judge: Judge, plan: Effort) -> float:
+    """Of all contestants together."""
+    return plan.searches * sum(
+        each.tried * judge.snapshot.rules(name).search.repeats + plan.seeds
+        for name, each in judge.evidence.items()
+    )
+
+
+def _cost(whole: Snapshot, sweeps: Collection[str], plan: Effort) -> tuple[int, float]:
+    """The further trials, and the seconds that they would train for."""
+    trials, seconds = 0, 0.0
+    for each in gather(whole):
+        if not each.searches or whole.rules(each.contestant).name not in sweeps:
+            continue
+        searching = [
+            t for t in whole.trials if t.contestant == each.contestant and t.stage == "search"
+        ]
+        confirmed = sum(trial.stage == "confirm" for trial in each.seeds)
+        for like, count in (
+            (searching, (plan.searches / len(each.searches) - 1) * len(searching)),
+            (each.complete(), plan.searches * plan.seeds - confirmed),
+        ):
+            trials += max(0, round(count))
+            seconds += max(0, count) * fmean(
+                [t.metrics.get("cost/seconds", 0) for t in like] or [0]
+            )
+    return trials, seconds
+
+
+def _changes(search: Search, plan: Effort, margin: float | None) -> list[str]:
+    wanted = {"searches": plan.searches, "confirm": plan.seeds}
+    if margin or search.margin:
+        wanted["max_confirm"] = plan.seeds
+    changes = [f"search.{key}={n}" for key, n in wanted.items() if n > getattr(search, key)]
+    return changes + ([f"search.margin={margin}"] if margin else [])
+
+
+def _command(changes: Mapping[str, list[str]], whole: Snapshot, flags: str) -> str:
+    """For the shell or, where a notebook holds the code, for Python."""
+    code = {sweep.name: sweep.user_code for sweep in map(whole.rules, whole.sweep.contestants)}
+    if any(name.startswith(f"{SESSION}:") for sweep in changes for name in code[sweep]):
+        words = shlex.split(flags)
+        places = zip(words[::2], words[1::2], strict=True)
+        keywords = "".join(f", {flag[2:].replace('-', '_')}={value!r}" for flag, value in places)
+        return "; ".join(
+            f"sweeper.run({name!r}, overrides={own}, trust_code=True{keywords})"
+            for name, own in changes.items()
+        )
+    return " && ".join(
+        f"sweeper run {name}{''.join(f' --set {change}' for change in own)}"
+        f"{' --trust-code' * bool(code[name])}{flags}"
+        for name, own in changes.items()
+    )

@@ -1,0 +1,127 @@
+"""The verdict: each contestant's winner measured on fresh seeds, and the differences asked for."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import pandas as pd
+
+from sweeper.record.evidence import Evidence
+from sweeper.record.snapshot import Snapshot
+from sweeper.spec.contrasts import mean_difference, rival_pairs
+from sweeper.spec.space import arm_of
+from sweeper.spec.sweep import COSTS
+from sweeper.text import wording
+from sweeper.verdict import sentences
+from sweeper.verdict.audit import audit_results
+from sweeper.verdict.caveats import cautions, notes
+from sweeper.verdict.changes import changes_from_base
+from sweeper.verdict.comparison import Comparison
+from sweeper.verdict.conditions import Where, narrow, only_arms
+from sweeper.verdict.deciding import next_step
+from sweeper.verdict.effects import effects
+from sweeper.verdict.intervals import Interval, standard_deviation
+from sweeper.verdict.judge import Judge
+from sweeper.verdict.metric_choice import choose_metric
+from sweeper.vision.analysis.predictions import Predictions, read_predictions
+from sweeper.vision.analysis.sampling_error import gap_over_images
+
+_PAIR_COLUMNS = [
+    *("a", "b", "difference", "low", "high", "significant"),
+    *("sampling_low", "sampling_high", "sentence", "equal", "configs_low", "configs_high"),
+]
+
+
+def compare(
+    snapshot: Snapshot,
+    metric: str | None = None,
+    where: Where | None = None,
+    arms: Sequence[str] = (),
+    flags: str = "",
+) -> Comparison:
+    """Compare the winners on `metric`, by default the objective's test counterpart.
+
+    `flags` are what a command needs in order to find the sweep.
+    """
+    metric = choose_metric(snapshot, metric)
+    whole, snapshot = snapshot, only_arms(snapshot, arms) if arms else snapshot
+    snapshot = narrow(snapshot, where) if where else snapshot
+    judge, sweep = Judge(snapshot, metric, whole if where else None), snapshot.sweep
+    pairs = pd.DataFrame(_pairs(judge), columns=_PAIR_COLUMNS)
+    pairs, changes = pairs.astype({"significant": bool, "equal": bool}), effects(judge)
+    found = [row for frame in (pairs, changes) for row in frame.itertuples()]
+    compared = {name for weights in judge.asked for name in weights}
+    unmeasured = [name for name in sweep.contestants if not judge.scores[name]]
+    alone = unmeasured if compared else list(sweep.contestants)
+    training_sets = dict.fromkeys(snapshot.rules(name).training_set for name in sweep.contestants)
+    # Further trials would confirm each search's own winner, and not the best with these values.
+    is_tuned = any(
+        key in space.searched for space in sweep.contestants.values() for key in where or ()
+    )
+    step = None if is_tuned and sweep.search.confirm else next_step(judge, whole, flags)
+    return Comparison(
+        metric=metric,
+        label=sweep.label(metric),
+        training_set=wording.listed(training_sets),
+        where=dict(where or {}),
+        arms=pd.DataFrame([_arm_row(judge, each) for each in judge.evidence.values()]),
+        pairs=pairs,
+        effects=changes,
+        margin=judge.margin,
+        extensions=len(snapshot.header.extensions),
+        sentences=[
+            *sentences.of_guessers(judge),
+            *(row.sentence for row in sorted(found, key=lambda row: not row.significant)),
+            *(sentences.of_one(judge, name) for name in alone),
+            *sentences.of_ties(judge),
+            *([f"{step.sentence} `{step.command}`"] if step else []),
+        ],
+        command=step.command if step else None,
+        warnings=[*cautions(judge, where), *audit_results(snapshot)],
+        notes=list(notes(judge)),
+        _changes=[] if snapshot.origins else changes_from_base(snapshot, metric),
+    )
+
+
+def _arm_row(judge: Judge, evidence: Evidence) -> dict[str, Any]:
+    scores, of_configs = (
+        judge.scores[evidence.contestant],
+        judge.of_configs({evidence.contestant: 1}),
+    )
+    mean, low, high = judge.levels.get(evidence.contestant, Interval())
+    first = evidence.winner.first if evidence.winner else None
+    # A winner's size is known before it is confirmed.
+    costed = evidence.complete() or ([first] if first else [])
+    costs = pd.DataFrame([trial.metrics for trial in costed], columns=COSTS, dtype=float).mean()
+    return {
+        **{"arm": arm_of(evidence.contestant), "mean": mean, "low": low, "high": high},
+        "sd": standard_deviation(scores),
+        "seeds": len(evidence.complete(judge.metric)),
+        "diverged": evidence.count("diverged"),
+        **{name.removeprefix("cost/"): costs[name] for name in COSTS},
+        "config_id": first and first.config_id,
+        "config": first and first.point,
+        "contestant": evidence.contestant,
+        **{"configs_low": of_configs.low, "configs_high": of_configs.high},
+        "searches": sum(bool(search.seeds) for search in evidence.searches),
+        "at_chance": evidence.contestant in judge.guessing,
+    }
+
+
+def _pairs(judge: Judge) -> Iterator[tuple[Any, ...]]:
+    @cache
+    def runs(name: str) -> list[Predictions]:
+        return read_predictions(judge.snapshot, judge.evidence[name].complete(), judge.metric)
+
+    for a, b in filter(judge.can_measure, rival_pairs(judge.sweep)):
+        weights = mean_difference([(a, b)])
+        gap = judge.interval(weights)
+        # The images that a diverged seed got wrong are not on record.
+        is_whole = not any(judge.evidence[name].count("diverged") for name in weights)
+        over_images = gap_over_images(runs(a), runs(b)) if is_whole else Interval()
+        yield (
+            *(a, b, *gap, gap.excludes_zero, *over_images[1:]),
+            sentences.of_pair(judge, weights, over_images),
+            judge.is_equal(weights),
+            *judge.of_configs(weights)[1:],
+        )

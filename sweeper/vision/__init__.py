@@ -1,0 +1,1 @@
+"""The trainer for image classifiers. Its top-level modules import torch only when they must."""

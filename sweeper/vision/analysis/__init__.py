@@ -1,0 +1,1 @@
+"""What the stored predictions and probes of image classifiers show."""

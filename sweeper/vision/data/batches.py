@@ -1,0 +1,127 @@
+"""Epochs of training batches, assembled on the training device."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from sweeper.errors import UnbuildableError
+from sweeper.vision.data.augment import DRAWS, Augment
+from sweeper.vision.data.geometry import centre, overlay, place, to_float
+from sweeper.vision.data.objects import rows_of_other_classes
+from sweeper.vision.data.operations.warps import is_flipped
+from sweeper.vision.data.views import Views
+from sweeper.vision.task import Batch
+
+# Tensors with a row for each image of an epoch, or of a batch.
+Plan = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Only `images` moves to the device. An epoch's random choices are all made on the CPU and
+    sent over at its start, so every device sees the same batches and none is waited for."""
+
+    images: Tensor
+    """uint8 [N, C, H, W]: single objects, unpadded."""
+    labels: Tensor
+    """int64 [N]."""
+    size: int
+    """Larger images are cropped to this at random."""
+    canvas: int
+    shift: int
+    labels_per_image: int = 1
+    views: Views | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def to(self, device: torch.device | str) -> Self:
+        return replace(self, images=self.images.to(device))
+
+    def steps(self, batch_size: int) -> int:
+        return len(self._batch_sizes(batch_size))
+
+    def batches(
+        self, batch_size: int, seed: int, augment: Augment | None = None, other_view: bool = False
+    ) -> Iterator[Batch]:
+        """One epoch, which depends on these arguments alone."""
+        augment = augment or Augment()
+        for plan in self.plans(batch_size, seed, augment, other_view):
+            yield self.assemble(plan, augment)
+
+    def plans(
+        self, batch_size: int, seed: int, augment: Augment, other_view: bool
+    ) -> Iterator[Plan]:
+        """The random choices of each of those batches, on the device."""
+        generator = torch.Generator().manual_seed(seed)
+        plan = self._plan(generator, other_view)
+        plan |= augment.draw((len(self), self.labels_per_image), generator)
+        sizes, device = self._batch_sizes(batch_size), self.images.device
+        pieces = {name: t.to(device, non_blocking=True).split(sizes) for name, t in plan.items()}
+        for step in range(len(sizes)):
+            yield {name: piece[step] for name, piece in pieces.items()}
+
+    def assemble(self, step: Plan, augment: Augment) -> Batch:
+        """Depends on the plan's tensors alone, so it can be part of a CUDA graph."""
+        draws = {name: step[name].flatten(0, 1) for name in DRAWS if name in step}
+        objects = self._on_canvas(step["rows"], step, augment, draws)
+        parts = to_float(objects)
+        if self.labels_per_image == 2:
+            return Batch(to_float(overlay(*objects.unbind(1))), step["labels"], parts)
+        if "other_rows" not in step:
+            return Batch(parts[:, 0], step["labels"], parts)
+        # Both views get the same crop and augmentation, so only the viewpoint differs.
+        other = to_float(self._on_canvas(step["other_rows"], step, augment, draws))[:, 0]
+        azimuth, elevation = step["view_change"].unbind(1)
+        if "flip" in draws:
+            azimuth = torch.where(is_flipped(augment.flip, draws["flip"]), -azimuth, azimuth)
+        change = torch.stack([azimuth, elevation], dim=1)
+        return Batch(parts[:, 0], step["labels"], parts, other, change)
+
+    def _batch_sizes(self, batch_size: int) -> list[int]:
+        """A single image left over joins the batch before it, since batch norm needs two."""
+        full = max(0, math.ceil((len(self) - 1) / batch_size) - 1)
+        return [batch_size] * full + [len(self) - full * batch_size]
+
+    def _plan(self, generator: torch.Generator, other_view: bool) -> dict[str, Tensor]:
+        shape = (len(self), self.labels_per_image, 2)
+        reach = self._crop_reach
+        order = torch.randperm(len(self), generator=generator)
+        plan = {
+            "rows": order[:, None],
+            "offsets": torch.randint(-self.shift, self.shift + 1, shape, generator=generator),
+            "crops": torch.randint(-reach, reach + 1, shape, generator=generator),
+        }
+        draws = torch.rand(len(self), dtype=torch.float64, generator=generator)
+        if self.labels_per_image == 2:
+            partners = rows_of_other_classes(self.labels, self.labels[order], draws)
+            plan["rows"] = torch.stack([order, partners], dim=1)
+        if other_view:
+            if self.views is None:
+                raise UnbuildableError(
+                    "This model needs a training set with viewpoints: smallnorb."
+                )
+            plan["other_rows"], plan["view_change"] = self.views.choose(order, draws)
+        return plan | {"labels": self.labels[plan["rows"]]}
+
+    @property
+    def _crop_reach(self) -> int:
+        return (self.images.shape[-1] - self.size) // 2
+
+    def _on_canvas(self, rows: Tensor, step: Plan, augment: Augment, draws: Plan) -> Tensor:
+        """uint8 [B, K, C, canvas, canvas]."""
+        images = self.images.index_select(0, rows.flatten())
+        if images.shape[-1] != self.size:
+            images = place(images, self.size, step["crops"].flatten(0, 1), self._crop_reach)
+        images = augment.apply(images, draws, partial(self._placed, step["offsets"].flatten(0, 1)))
+        return images.unflatten(0, (len(rows), -1))
+
+    def _placed(self, offsets: Tensor, images: Tensor) -> Tensor:
+        if self.shift:
+            return place(images, self.canvas, offsets, self.shift)
+        return centre(images, self.canvas)

@@ -1,0 +1,106 @@
+"""The tables of training sets and scored sets, and the state of their files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sweeper.errors import InputError, suggest
+from sweeper.spec.options import Options
+from sweeper.vision.data.downloads import data_folder
+from sweeper.vision.data.operations import CORRUPTIONS
+from sweeper.vision.data.shifts import (
+    affnist,
+    affnist_official,
+    attacks,
+    composite,
+    corrupted,
+    mnist_c,
+    novel_views,
+    other_source,
+    overlap,
+    own_shift,
+    rotated,
+)
+from sweeper.vision.data.shifts.shift import Shift
+from sweeper.vision.data.sources import cifar, mnist, smallnorb, usps
+from sweeper.vision.data.sources.custom import own_images
+from sweeper.vision.data.sources.source import Source
+
+TRAINING_SETS: dict[str, type[Source]] = {
+    "mnist": mnist.Mnist,
+    "mnist-sample": mnist.MnistSample,
+    "multimnist": mnist.MnistPairs,
+    "multimnist-sample": mnist.MnistSamplePairs,
+    "fashion-mnist": mnist.FashionMnist,
+    "cifar10": cifar.Cifar10,
+    "smallnorb": smallnorb.SmallNorb,
+    "usps": usps.Usps,
+    "own": own_images.OwnImages,
+}
+
+SCORED_SETS: dict[str, type[Shift]] = {
+    "affnist": affnist.Affnist,
+    "affnist-official": affnist_official.AffnistOfficial,
+    "multimnist": overlap.Multimnist,
+    "rotated": rotated.Rotated,
+    "mnist-c": mnist_c.MnistC,
+    "fgsm": attacks.Fgsm,
+    "bim": attacks.Bim,
+    "pgd": attacks.Pgd,
+    "corruptions": composite.CorruptionGroup,
+    **dict.fromkeys(CORRUPTIONS, corrupted.Corrupted),
+    "novel-azimuths": novel_views.NovelViewpoints,
+    "novel-elevations": novel_views.NovelViewpoints,
+    "own": own_shift.OwnShift,
+    **other_source.OTHER_SOURCES,
+}
+
+
+def look_up(entry: Any, table: Mapping[str, type[Options]]) -> Any:
+    """The options of the set that a name, a path, or a mapping with `set` stands for."""
+    if isinstance(entry, Options):
+        return entry
+    if isinstance(entry, str | Path):
+        is_path = isinstance(entry, Path) or "/" in entry or entry.lower().endswith(".npz")
+        entry = {"path": str(entry)} if is_path else {"set": entry}
+    if not isinstance(entry, Mapping):
+        raise ValueError("should be the name of a set, or a mapping with `set`")
+    name = entry.get("set", "own" if "path" in entry else entry.get("name"))
+    if name is None:
+        raise ValueError(f"needs a `set`. Choose from: {', '.join(table)}.")
+    if str(name).lower() not in table:
+        raise ValueError(f"unknown set {name!r}. {suggest(name, table)}")
+    return table[name.lower()].model_validate({**entry, "set": name.lower()})
+
+
+def inventory(folder: Path | None = None) -> list[dict[str, str | None]]:
+    """A row for each set: name, kind, status, and the folder and source of any files it needs.
+
+    Files are looked for, not read or downloaded.
+    """
+    folder = data_folder(folder)
+    tables: dict[str, dict] = {"training": TRAINING_SETS, "scored": SCORED_SETS}
+    rows: list[dict[str, str | None]] = []
+    for kind, table in tables.items():
+        for name, entry in table.items():
+            if issubclass(entry, other_source.OtherSource):
+                continue  # it has its row as a training set
+            files = entry.published
+            if files:
+                status = "ready" if files.is_ready(folder) else "missing"
+            elif "path" in entry.model_fields:
+                status = "your files"
+            else:
+                status = "shipped" if kind == "training" else "generated"
+            where = {"folder": files and str(folder / files.name), "url": files and files.url}
+            rows.append({"name": name, "kind": kind, "status": status, **where})
+    return rows
+
+
+def fetch(name: str, folder: Path | None = None) -> list[Path]:
+    """The paths of a set's published files, after downloading those that are missing."""
+    entry = TRAINING_SETS.get(name) or SCORED_SETS.get(name)
+    if entry is None:
+        raise InputError(f"unknown set {name!r}. {suggest(name, {*TRAINING_SETS, *SCORED_SETS})}")
+    files = entry.published
+    return [files.get(key, data_folder(folder)) for key in files.files] if files else []

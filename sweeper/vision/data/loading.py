@@ -1,0 +1,170 @@
+"""From options to all the tensors that a sweep's trials need."""
+
+import hashlib
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from sweeper.errors import InputError
+from sweeper.record.migrations import without_idle_additions
+from sweeper.spec.metrics import SPLITS, set_of, split_of
+from sweeper.vision.data.batches import TrainingSet
+from sweeper.vision.data.copies import Copies
+from sweeper.vision.data.data_options import DataOptions
+from sweeper.vision.data.downloads import data_folder
+from sweeper.vision.data.geometry import centre
+from sweeper.vision.data.objects import Objects, Splits
+from sweeper.vision.data.scored_set import ScoredSet
+from sweeper.vision.data.shifts.clean import clean_set
+from sweeper.vision.data.shifts.shift import Scene
+from sweeper.vision.data.sources.source import Source, Traits
+from sweeper.vision.data.views import Views
+from sweeper.vision.suite import Entry
+from sweeper.vision.task import Task
+
+_ORIGINALS = 1000
+_RANDOM = (
+    "its training images change from one reading to the next, and Sweeper reads each once, so "
+    "every epoch would see the same draw. Move random transforms to training.transform or, if one "
+    "draw is what you mean, return a list of the items."
+)
+
+
+@dataclass(frozen=True)
+class Data:
+    task: Task
+    fingerprint: str
+    """A digest of the options and of what the files hold; not of where they are."""
+    class_names: tuple[str, ...]
+    train: TrainingSet
+    scored: dict[str, ScoredSet]
+    """Each plain set and each level, by the name of its accuracy."""
+    originals: ScoredSet
+    """Up to 1,000 single test objects, unshifted and at their own size."""
+    warnings: tuple[str, ...] = ()
+    """Signs that the images are not what the user meant."""
+
+    def to(self, device: torch.device | str) -> Self:
+        moved: dict[int, torch.Tensor] = {}
+        return replace(
+            self,
+            train=self.train.to(device),
+            scored={name: scored.to(device, moved) for name, scored in self.scored.items()},
+            originals=self.originals.to(device),
+        )
+
+
+def describe(options: DataOptions) -> Task:
+    """The problem that models are built for. Only the user's own images are read to find it."""
+    source = options.train
+    return _task(options, source.known_traits() or Traits.measured(source.read(data_folder())))
+
+
+def load(
+    options: DataOptions,
+    folder: Path | None = None,
+    later: Sequence[Entry] = (),
+    unchecked: Collection[str] = (),
+) -> Data:
+    """Read, or first download, the sets that the options name, and make the scored images.
+
+    `later` sets are made too, and change neither the others nor the fingerprint. `unchecked` sets
+    already have scores, and are made as they were then.
+    """
+    folder, source, own = data_folder(folder), options.train, options
+    if later:
+        values = options.model_dump(mode="json")
+        options = DataOptions.parse(values | {"score": [*values["score"], *later]}, "data")
+    splits = source.read(folder)
+    if splits.is_random and "clean" not in unchecked:
+        raise InputError(f"data.train: {_RANDOM}")
+    traits = traits_of(source, splits)
+    task, size = _task(options, traits), traits.size
+    copies = Copies(splits, unchecked, options.suite().entries.keys() - own.suite().entries.keys())
+    scenes = scenes_of(options, copies, size, folder)
+    made = {f"{split}/clean": clean_set(scene) for split, scene in scenes.items()}
+    for name, entry in options.singles().items():
+        made |= {f"{split}/{name}": entry.build(scenes[split]) for split in entry.splits()}
+    scored = dict(sorted(made.items(), key=lambda item: SPLITS.index(split_of(item[0]))))
+    train = source.familiar(splits.train).sample(cap_of(options.train_size))
+    originals = source.familiar(scenes["test"].pool).sample(_ORIGINALS)
+    doubts = [f"data.train: {_RANDOM}"] if splits.is_random else []
+    doubts += [warning for each in scored.values() for warning in each.warnings]
+    digests = [each.digest for m, each in scored.items() if set_of(m) not in copies.later]
+    left_out = [(m, rows) for m, rows in copies.left_out.items() if set_of(m) not in copies.later]
+    return Data(
+        task,
+        _fingerprint(own, [splits.digest, *digests, *left_out]),
+        splits.class_names,
+        _training_set(options, train, size),
+        scored,
+        ScoredSet.of(originals, originals.images),
+        tuple(dict.fromkeys([*splits.warnings, *copies.warnings, *doubts])),
+    )
+
+
+def traits_of(source: Source, splits: Splits) -> Traits:
+    return source.known_traits() or Traits.measured(splits)
+
+
+def _task(options: DataOptions, traits: Traits) -> Task:
+    source = options.train
+    for key, complaint in options.misfits(traits):
+        raise InputError(f"data.{key}: {complaint}")
+    return Task(
+        options.canvas,
+        traits.channels,
+        traits.classes,
+        source.labels_per_image,
+        source.has_viewpoints,
+    )
+
+
+def cap_of(size: int | str) -> int | None:
+    return size if isinstance(size, int) else None
+
+
+def scenes_of(options: DataOptions, copies: Copies, size: int, folder: Path) -> dict[str, Scene]:
+    scenes, cap = {}, cap_of(options.score_size)
+    for split in SPLITS:
+        pool = copies.clean(split)
+        pool = replace(pool, images=centre(pool.images, size))
+        scenes[split] = Scene(
+            split=split,
+            train=options.train,
+            class_names=copies.splits.class_names,
+            pool=pool,
+            objects=options.train.familiar(pool).sample(cap),
+            cap=cap,
+            canvas=options.canvas,
+            shift=options.shift,
+            folder=folder,
+            copies=copies,
+        )
+    return scenes
+
+
+def _training_set(options: DataOptions, objects: Objects, size: int) -> TrainingSet:
+    return TrainingSet(
+        objects.images,
+        objects.labels,
+        size,
+        options.canvas,
+        options.shift,
+        options.train.labels_per_image,
+        Views.of(objects) if options.train.has_viewpoints else None,
+    )
+
+
+def _fingerprint(options: DataOptions, digests: list[object]) -> str:
+    values = without_idle_additions(options.model_dump(mode="json"))
+    values.pop("curves", None)
+    for entry in (values["train"], *values["score"]):
+        if isinstance(entry, dict):
+            entry.pop("path", None)
+            entry.pop("val_path", None)
+    return hashlib.sha256(json.dumps([values, digests], sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,75 @@
+"""What every training set provides. Each is a class of its own options."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Self
+
+import torch
+
+from sweeper.spec.options import Options
+from sweeper.vision.data.downloads import Published
+from sweeper.vision.data.objects import Objects, Splits
+
+DEFAULT_CANVAS = 40
+MAX_SIZE = 512
+DIGITS = tuple("0123456789")
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a training set's objects are like, once any crop is taken."""
+
+    size: int
+    channels: int = 1
+    class_names: tuple[str, ...] = DIGITS
+    blank_background: bool = True
+    """Whether they can be moved and overlaid without showing an edge."""
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_names)
+
+    @classmethod
+    def measured(cls, splits: Splits) -> Self:
+        images = splits.train.images
+        # Medians, since objects may touch an edge; above zero, since JPEG makes black uneven.
+        edges = torch.stack([images[:, :, [0, -1]].flatten(1), images[..., [0, -1]].flatten(1)])
+        is_blank = bool(edges.median(dim=2).values.amax(dim=0).median() <= 8)
+        return cls(images.shape[-1], images.shape[1], splits.class_names, is_blank)
+
+
+class Source(Options):
+    """A training set: the `train` entry of a spec."""
+
+    set: str
+
+    published: ClassVar[Published | None] = None
+    default_shift: ClassVar[int] = 0
+    labels_per_image: ClassVar[int] = 1
+    has_mnist_digits: ClassVar[bool] = False
+    has_viewpoints: ClassVar[bool] = False
+
+    def known_traits(self) -> Traits | None:
+        """None where only the files can tell."""
+        return None
+
+    def read(self, folder: Path) -> Splits:
+        """Images larger than `Traits.size` are cropped: at random to train, centrally to score."""
+        raise NotImplementedError
+
+    def familiar(self, objects: Objects) -> Objects:
+        """Those of the objects that are of the kind trained on."""
+        return objects
+
+    def default_canvas(self) -> int:
+        return DEFAULT_CANVAS
+
+    def resized_to(self) -> int | None:
+        """The side that the user's own images are given, and their scored sets with them."""
+        return None
+
+    def default_score(self) -> tuple[str, ...]:
+        return ()
+
+    def local_paths(self) -> list[Path]:
+        return []

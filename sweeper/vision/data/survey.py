@@ -1,0 +1,71 @@
+"""What a `data` block holds, as far as can be told without downloading or generating anything."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from sweeper.vision.data.copies import Copies
+from sweeper.vision.data.data_options import DataOptions
+from sweeper.vision.data.downloads import data_folder
+from sweeper.vision.data.loading import cap_of, scenes_of, traits_of
+from sweeper.vision.data.shifts.other_source import OtherSource
+from sweeper.vision.data.shifts.own_shift import OwnShift
+from sweeper.vision.data.sources.source import Source, Traits
+
+
+@dataclass(frozen=True)
+class Portion:
+    """One split of the training set, or of a scored set that has files of its own."""
+
+    name: str
+    per_class: list[int]
+    """How many of its images are used."""
+    darkest: int
+    brightest: int
+    origin: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    traits: Traits
+    portions: list[Portion]
+    missing: list[str]
+    """The sets whose files are still to be downloaded."""
+    warnings: list[str]
+
+
+def survey(options: DataOptions, folder: Path | None = None) -> Survey:
+    folder, source = data_folder(folder), options.train
+    if (traits := source.known_traits()) and not _is_ready(source, folder):
+        return Survey(traits, [], [source.set], [])
+    splits = source.read(folder)
+    traits = traits_of(source, splits)
+    copies = Copies(splits)
+    scenes = scenes_of(options, copies, traits.size, folder).values()
+    portions, missing, warnings = [], [], list(splits.warnings)
+
+    def note(name: str, images: Tensor, labels: Tensor, origin: str) -> None:
+        per_class = labels.flatten().bincount(minlength=traits.classes).tolist()
+        portions.append(Portion(name, per_class, int(images.min()), int(images.max()), origin))
+
+    used = {"train": source.familiar(splits.train).sample(cap_of(options.train_size))}
+    for split, objects in (used | {scene.split: scene.objects for scene in scenes}).items():
+        origin = "held out from train" * splits.was_held_out(split) or splits.saved_as.get(
+            split, ""
+        )
+        note(split, objects.images, objects.labels, origin)
+    for name, entry in options.singles().items():
+        if isinstance(entry, OtherSource) and not _is_ready(entry.source, folder):
+            missing.append(entry.set)
+        elif isinstance(entry, OtherSource | OwnShift):
+            for scene in (scene for scene in scenes if scene.split in entry.splits()):
+                scored = entry.build(scene)
+                note(f"{scene.split}/{name}", scored.images, scored.labels, scored.saved_as)
+                warnings += scored.warnings
+    warnings += copies.warnings
+    return Survey(traits, portions, list(dict.fromkeys(missing)), list(dict.fromkeys(warnings)))
+
+
+def _is_ready(source: Source, folder: Path) -> bool:
+    return source.published is None or source.published.is_ready(folder)

@@ -1,0 +1,48 @@
+"""The convolution that Sweeper's models are built from, and the rule that picks its algorithm."""
+
+import math
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sweeper.vision.layers.kernels.switch import fast_forms_apply
+from sweeper.vision.layers.kernels.winograd import Geometry, winograd_conv2d
+
+# Transforming one number costs as much as this many multiplications, as fitted to timed layers.
+_COST_OF_A_VALUE, _COST_OF_A_WEIGHT = 64, 32
+_MARGIN = 1.1
+
+
+class Conv2d(nn.Conv2d):
+    """`nn.Conv2d`: the same weights and, but for rounding, the same results."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if self.kernel_size == (1, 1) and self.stride != (1, 1) and self.padding == (0, 0):
+            # oneDNN's gradient of a strided 1×1 kernel writes past its buffer at few channels.
+            picked = maps[..., :: self.stride[0], :: self.stride[1]]
+            return F.conv2d(picked, self.weight, self.bias, groups=self.groups)
+        geometry = self._geometry(maps) if fast_forms_apply(maps) else None
+        if geometry and winograd_pays(geometry, len(maps)):
+            return winograd_conv2d(maps, self.weight, self.bias, geometry.stride, geometry.padding)
+        return super().forward(maps)
+
+    def _geometry(self, maps: Tensor) -> Geometry | None:
+        """None unless this is a plain convolution that treats both axes alike."""
+        sizes = (self.kernel_size, self.stride, self.padding)
+        is_plain = self.groups == 1 and self.dilation == (1, 1) and self.padding_mode == "zeros"
+        if maps.ndim != 4 or not is_plain or any(size[0] != size[1] for size in sizes):
+            return None
+        kernel, stride, padding = (int(size[0]) for size in sizes)
+        _, channels, height, width = maps.shape
+        return Geometry(channels, self.out_channels, height, width, kernel, stride, padding)
+
+
+def winograd_pays(geometry: Geometry, batch: int) -> bool:
+    """By a count of operations and not by timing, so that a resumed trial chooses as before."""
+    inputs, outputs, points = geometry.in_channels, geometry.out_channels, geometry.points
+    direct = batch * math.prod(geometry.output) * geometry.kernel**2 * inputs * outputs
+    stacked = inputs * len(geometry.part_starts) ** 2
+    for_a_tile = stacked * outputs + _COST_OF_A_VALUE * (stacked + outputs)
+    for_kernels = _COST_OF_A_WEIGHT * stacked * outputs
+    transformed = points**2 * (batch * geometry.tiles(points) * for_a_tile + for_kernels)
+    return _MARGIN * transformed < direct

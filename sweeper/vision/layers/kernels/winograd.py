@@ -1,0 +1,190 @@
+"""Convolution in a transform domain (Toom-Cook, as Winograd's minimal filtering).
+
+Correlating m outputs with r taps takes m + r - 1 multiplications once inputs and taps are
+evaluated at that many points. In two dimensions, 6×6 outputs of a 5×5 kernel take 100 instead of
+900, and each of the 100 is one large matrix product over tiles and channels.
+
+A strided or long kernel is first cut into parts of at most 6 taps, which are stacked as channels.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sweeper.vision.layers.kernels.matmul import add_product, product
+from sweeper.vision.layers.kernels.second_derivatives import by_plain_form
+from sweeper.vision.layers.kernels.tiling import TileTransform
+
+# Positive evaluation points, used with their negatives, chosen to amplify rounding least. The
+# error grows fivefold with every two more points, so there are no more than ten.
+_POINTS = {
+    6: (0.29, 1.0, 3.45),
+    8: (0.26, 0.75, 1.34, 3.9),
+    10: (0.21, 0.61, 1.0, 1.63, 4.74),
+}
+_MOST_TAPS = 6
+_TILE_VALUES_AT_A_TIME = 2**24
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A convolution with a square kernel, and the same stride and padding along both axes."""
+
+    in_channels: int
+    out_channels: int
+    height: int
+    width: int
+    kernel: int
+    stride: int
+    padding: int
+
+    @property
+    def output(self) -> tuple[int, int]:
+        margin = 2 * self.padding - self.kernel
+        return (self.height + margin) // self.stride + 1, (self.width + margin) // self.stride + 1
+
+    @property
+    def taps(self) -> int:
+        """The length of a kernel part."""
+        per_phase = math.ceil(self.kernel / self.stride)
+        return math.ceil(per_phase / math.ceil(per_phase / _MOST_TAPS))
+
+    @property
+    def part_starts(self) -> list[int]:
+        """Where in the kernel each part begins; its taps lie `stride` apart."""
+        reach = self.taps * self.stride
+        return [start for start in range(self.kernel) if start % reach < self.stride]
+
+    @property
+    def points(self) -> int:
+        """The number of evaluation points that needs the fewest multiplications."""
+        return min(_POINTS, key=lambda points: points**2 * self.tiles(points))
+
+    def tiles(self, points: int) -> int:
+        return math.prod(math.ceil(size / (points - self.taps + 1)) for size in self.output)
+
+
+def winograd_conv2d(
+    maps: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int
+) -> Tensor:
+    """`F.conv2d` for float32 on the CPU. The result is channels-last."""
+    _, channels, height, width = maps.shape
+    geometry = Geometry(channels, len(weight), height, width, weight.shape[-1], stride, padding)
+    return _Convolution.apply(maps, weight, bias, geometry)
+
+
+@dataclass(frozen=True)
+class _Transforms:
+    inputs: TileTransform
+    kernels: TileTransform
+    outputs: TileTransform
+
+    def split(self, maps: Tensor) -> tuple[Tensor, ...]:
+        """Even shares of a batch, which bound the memory that tiles take."""
+        values = len(maps) * self.inputs.tiles * self.inputs.points**2 * self.inputs.features
+        shares = math.ceil(values / _TILE_VALUES_AT_A_TIME)
+        return maps.tensor_split(min(shares, len(maps)))
+
+
+@lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def _transforms(geometry: Geometry) -> _Transforms:
+    points, taps, stride = geometry.points, geometry.taps, geometry.stride
+    side = points - taps + 1
+    starts = torch.tensor(geometry.part_starts)[:, None]
+    corners = [torch.arange(0, size, side)[:, None, None] for size in geometry.output]
+    read = [(at + torch.arange(points)) * stride + starts - geometry.padding for at in corners]
+    written = [at + torch.arange(side) for at in corners]
+    kernel_taps = (torch.arange(taps) * stride + starts)[None]
+    return _Transforms(
+        TileTransform(
+            _evaluation(points, points).inverse().T.float().contiguous(),
+            *(read[0], read[1]),
+            (geometry.height, geometry.width, geometry.in_channels),
+        ),
+        TileTransform(
+            _evaluation(points, taps).float(),
+            *(kernel_taps, kernel_taps),
+            (geometry.kernel, geometry.kernel, geometry.in_channels),
+        ),
+        TileTransform(
+            _evaluation(points, side).float(),
+            *(written[0], written[1]),
+            (*geometry.output, geometry.out_channels),
+        ),
+    )
+
+
+def _evaluation(points: int, coefficients: int) -> Tensor:
+    """[points, coefficients]: evaluates a polynomial, in homogeneous form to keep rows level."""
+    positive = torch.tensor(_POINTS[points], dtype=torch.float64)
+    angles = torch.cat([positive, -positive]).atan()[:, None]
+    powers = torch.arange(coefficients)
+    return angles.sin() ** powers * angles.cos() ** powers.flip(0)
+
+
+def _pixels(maps: Tensor) -> Tensor:
+    """[N, C, H, W] seen as [N, H, W, C]."""
+    return maps.permute(0, 2, 3, 1)
+
+
+def _empty_maps(count: int, transform: TileTransform) -> Tensor:
+    height, width, channels = transform.map_shape
+    shape = (count, channels, height, width)
+    return torch.empty(shape, dtype=torch.float32, memory_format=torch.channels_last)
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        maps: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        geometry: Geometry,
+    ) -> Tensor:
+        transforms = _transforms(geometry)
+        kernels = transforms.kernels(_pixels(weight))
+        result = _empty_maps(len(maps), transforms.outputs)
+        for some, target in zip(transforms.split(maps), transforms.split(result), strict=True):
+            tiles = transforms.inputs(_pixels(some))
+            transforms.outputs.adjoint(product(tiles, kernels.mT), _pixels(target))
+        ctx.geometry = geometry
+        # Tiles are larger than the maps, so all but the last share's are made again.
+        ctx.save_for_backward(maps, weight, kernels, tiles)
+        return result if bias is None else result.add_(bias[:, None, None])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        maps, weight, kernels, last_tiles = ctx.saved_tensors
+        wants_maps, wants_weight, wants_bias, *_ = ctx.needs_input_grad
+        for_bias = gradient.sum((0, 2, 3)) if wants_bias else None
+        if torch.is_grad_enabled():
+            plain = partial(torch.conv2d, stride=ctx.geometry.stride, padding=ctx.geometry.padding)
+            return *by_plain_form(plain, (maps, weight), gradient), for_bias, None
+        transforms = _transforms(ctx.geometry)
+        shares = list(transforms.split(maps)[:-1])
+        errors = [transforms.outputs(_pixels(some)) for some in transforms.split(gradient)]
+        for_weight = for_maps = None
+        if wants_weight:
+            for_weight = _weight_gradient(transforms, errors, shares, last_tiles)
+        if wants_maps:
+            for_maps = _empty_maps(len(gradient), transforms.inputs)
+            for error, target in zip(errors, transforms.split(for_maps), strict=True):
+                transforms.inputs.adjoint(product(error, kernels), _pixels(target))
+        return for_maps, for_weight, for_bias, None
+
+
+def _weight_gradient(
+    transforms: _Transforms, errors: list[Tensor], shares: list[Tensor], last_tiles: Tensor
+) -> Tensor:
+    for_kernels = product(errors[-1].mT, last_tiles)
+    for error, some in zip(errors[:-1], shares, strict=True):
+        add_product(for_kernels, error.mT, transforms.inputs(_pixels(some)))
+    for_weight = _empty_maps(for_kernels.shape[1], transforms.kernels)
+    transforms.kernels.adjoint(for_kernels, _pixels(for_weight))
+    return for_weight

@@ -1,0 +1,1 @@
+"""The report's sections on image classifiers, a file each."""

@@ -1,0 +1,65 @@
+"""The section on single images: examples, and those most often missed."""
+
+from sweeper.record.evidence import gather
+from sweeper.record.snapshot import Snapshot
+from sweeper.report import charts
+from sweeper.report.blocks import Panel, Section
+from sweeper.text import wording
+from sweeper.vision.analysis.by_image import Agreement, agreement
+from sweeper.vision.analysis.predictions import read_predictions
+from sweeper.vision.analysis.probe_results import Probes
+from sweeper.vision.sections.pictures import picture
+
+_CLEAN = "test/clean"
+_MOST_MISSED = 28
+
+
+def image_by_image(snapshot: Snapshot, probes: Probes) -> Section:
+    section = Section("Image by image", "What the test sets hold, and which images runs miss.")
+    for name, images in next(iter(probes.values()), {}).items():
+        if snapshot.sweep.suite.overview([metric := name.removeprefix("examples/")]):
+            title = snapshot.sweep.label(metric)
+            section.panels.append(Panel(title, pictures=list(map(picture, images))))
+    seeds = [trial for each in gather(snapshot) for trial in each.complete()]
+    if runs := read_predictions(snapshot, seeds, _CLEAN):
+        section.panels += _missed(agreement(runs), probes)
+    return section
+
+
+def _missed(found: Agreement, probes: Probes) -> list[Panel]:
+    missed = found.images.query("wrong > 0").sort_values("wrong", ascending=False, kind="stable")
+    if missed.empty:
+        return []
+    runs = sum(found.runs.values())
+    caption = (
+        f"Darker where more of an arm's seeds are wrong. Of {len(found.images):,} images, "
+        f"{len(missed):,} are missed at least once, and {len(found.always_wrong):,} by every one "
+        f"of {wording.counted(runs, 'run')}."
+    )
+    chart = charts.stripes(
+        1 - found.by_arm.loc[missed.index], f"{_CLEAN} images, most missed first", "seeds wrong (%)"
+    )
+    panels = [Panel("Do the winners miss the same images?", caption, chart, style="wide")]
+    if not probes:
+        return panels
+
+    names = next(iter(probes.values()))["class_names"]
+    stored = {
+        row: image
+        for arrays in probes.values()
+        for row, image in zip(
+            arrays["missed/rows"].tolist(), arrays["missed/pictures"], strict=True
+        )
+    }
+
+    def name(label: int | tuple[int, ...]) -> str:
+        return "+".join(names[list(label) if isinstance(label, tuple) else [label]])
+
+    pictures = [
+        picture(
+            stored[row.Index], f"{name(row.label)} → {name(row.mistaken_for)}\n{row.wrong}/{runs}"
+        )
+        for row in missed[missed.index.isin(stored)].head(_MOST_MISSED).itertuples()
+    ]
+    caption = "The label, the commonest wrong answer, and how many runs miss it."
+    return [*panels, Panel("Most often missed", caption, None, pictures, "wide")]

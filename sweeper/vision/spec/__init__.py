@@ -1,0 +1,1 @@
+"""The parts of a spec that concern image classifiers."""

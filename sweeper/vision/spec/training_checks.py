@@ -1,0 +1,112 @@
+"""Whether an arm's training options go together, and its weights fit its models."""
+
+from collections.abc import Iterator
+from itertools import islice, product
+
+import torch
+
+from sweeper.errors import InputError, UnbuildableError
+from sweeper.spec.configs import Configs
+from sweeper.spec.space import Point, Space, split_part, split_training
+from sweeper.spec.sweep import Sweep
+from sweeper.user_code import is_reference
+from sweeper.vision.models import registry
+from sweeper.vision.quiet import quietly
+from sweeper.vision.spec import weight_files
+from sweeper.vision.spec.named_parts import LOSS_HELPERS, loss_keywords, optimizer_keywords
+from sweeper.vision.spec.optimizers import OPTIMIZERS
+from sweeper.vision.spec.shipped_losses import Adversarial
+from sweeper.vision.spec.training_options import TrainingOptions
+
+_MODELS_FITTED = 8
+"""Of each arm, before the sweep starts. Each trial fits its own again."""
+
+
+def with_training_checked(sweep: Sweep) -> Sweep:
+    """The sweep with what was learned of its files and losses. Raises InputError."""
+    digests: dict[str, str] = {}
+    requests = {
+        name: [helper for helper in LOSS_HELPERS if helper in loss_keywords(name).names]
+        for space in sweep.contestants.values()
+        for kind, name in space.parts
+        if kind == "loss" and is_reference(name)
+    }
+    for name, space in sweep.contestants.items():
+        try:
+            for clash in (*_smoothing_clashes(space, requests), *_optimizer_clashes(space)):
+                raise InputError(clash)
+            _check_attack(space)
+            for path in filter(None, space.listed("training.weights")):
+                digests[path] = _check_fit(sweep, name, path)
+        except InputError as error:
+            raise InputError(f"arms.{name}.{error}") from error.__cause__
+    return sweep.model_copy(update={"weight_files": digests, "loss_requests": requests})
+
+
+def _smoothing_clashes(space: Space, requests: dict[str, list[str]]) -> Iterator[str]:
+    if not any(space.listed("training.label_smoothing")):
+        return
+    if any(space.listed("label_smoothing")):
+        yield "label_smoothing: `training.label_smoothing` is set too. Keep one of the two."
+    for _, name in space.parts:
+        if "own_loss" not in requests.get(name, ["own_loss"]):
+            yield (
+                f"training.label_smoothing: this smooths the model's own loss, which {name} "
+                "replaces. Smooth the labels in that function, or have it call `own_loss`."
+            )
+
+
+def _optimizer_clashes(space: Space) -> Iterator[str]:
+    for part in space.listed("training.optimizer"):
+        name, given = split_part(part)
+        for key in ("weight_decay", "momentum"):
+            default = TrainingOptions.model_fields[key].default
+            if all(value == default for value in space.listed(f"training.{key}")):
+                continue
+            if key == "momentum" and "momentum" not in getattr(
+                OPTIMIZERS.get(name), "keywords", ()
+            ):
+                continue
+            keywords = optimizer_keywords(name)
+            if key in given or space.axis(f"training.optimizer.{key}"):
+                yield f"training.{key}: `training.optimizer.{key}` is set too. Keep one of the two."
+            elif keywords.unknown(key):
+                yield f"training.{key}: {name} takes no `{key}`, so this would have no effect."
+
+
+def _check_attack(space: Space) -> None:
+    """Each keyword was read by itself, but what is too large depends on the norm."""
+    if space.listed("training.loss") != ["adversarial"]:
+        return
+    keys = ("norm", "epsilon", "step_size")
+    for values in product(*(space.listed(f"training.loss.{key}") for key in keys)):
+        Adversarial.parse(dict(zip(keys, values, strict=True)), "training.loss")
+
+
+def _check_fit(sweep: Sweep, name: str, path: str) -> str:
+    """Returns the file's digest."""
+    space, content = sweep.contestants[name], weight_files.read_file(path)
+    state_dicts = weight_files.state_dicts_in(content, path)
+    for point in islice(_distinct_models(sweep, name), _MODELS_FITTED):
+        with torch.random.fork_rng(devices=[]), quietly():
+            model = registry.build(space.model, split_training(space.values(point))[0], sweep.task)
+        weight_files.load_into(model, state_dicts, path)
+    return weight_files.digest_of(content)
+
+
+def _distinct_models(sweep: Sweep, name: str) -> Iterator[Point]:
+    """The first value of each of the model's options, and then each other value in turn."""
+    space, configs = sweep.contestants[name], Configs(sweep, name)
+    base = {key: space.listed(key)[0] for key in space.searched}
+    changes = [
+        {key: value}
+        for key in space.searched
+        if not key.startswith("training.")
+        for value in space.listed(key)[1:]
+    ]
+    for change in ({}, *changes):
+        try:
+            configs.costs(base | change)
+        except UnbuildableError:
+            continue
+        yield base | change

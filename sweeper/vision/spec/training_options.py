@@ -1,0 +1,84 @@
+"""How a model is trained: a spec's `training` block."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from sweeper.spec.options import Options
+from sweeper.spec.space import split_part
+from sweeper.vision.data import Augment
+from sweeper.vision.spec.optimizers import OPTIMIZERS
+
+_WARM_UP = 0.3
+Part = str | dict[str, Any]
+"""A name, or `use` with keywords. These are checked as the spec is read: see `part_axes`."""
+
+
+class TrainingOptions(Options):
+    epochs: NonNegativeInt = 10
+    """0 scores the model as it starts."""
+    batch_size: int = Field(128, ge=2)
+    lr: PositiveFloat = 1e-3
+    """The peak learning rate."""
+    optimizer: Part = "adam"
+    momentum: float = Field(0.9, ge=0, lt=1)
+    """SGD's."""
+    weight_decay: float = Field(0.0, ge=0)
+    schedule: Literal["constant", "exponential", "one_cycle", "cosine"] = "constant"
+    lr_decay: float = Field(0.96, gt=0, le=1)
+    """The exponential schedule's factor for each epoch."""
+    weight_averaging: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The decay, for each step, of a moving average of the weights; it is scored and kept."""
+    augment: Augment = Augment()
+    eval_every: PositiveInt | None = None
+    """Steps between evaluations, besides the one that ends each epoch."""
+    stop_at: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Stop at the first evaluation whose `val/clean` reaches this."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`auto` is bfloat16 on a GPU that has it. Scoring is always in float32."""
+    compile: bool = False
+    capture: bool = True
+    """On a GPU, replay steps and scoring as CUDA graphs wherever that changes no result."""
+    loss: Part | None = None
+    """In place of the model's own."""
+    transform: Part | None = None
+    weights: str | None = None
+    """The path of a file of weights to start from."""
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    max_grad_norm: PositiveFloat | None = None
+
+    def canonical(self) -> Self:
+        if self.epochs == 0:
+            return type(self)(epochs=0, weights=self.weights)
+        name, keywords = split_part(self.optimizer)
+        options, optimizer = self, OPTIMIZERS.get(name)
+        if optimizer is None or "momentum" not in optimizer.keywords:
+            options = options.reset("momentum")
+        if optimizer and optimizer.without_decay and self.weight_decay == 0 and not keywords:
+            options = options.model_copy(update={"optimizer": optimizer.without_decay})
+        if self.schedule == "exponential" and self.lr_decay == 1:
+            options = options.reset("schedule")
+        if options.schedule != "exponential":
+            options = options.reset("lr_decay")
+        if self.stop_at is None:
+            options = options.reset("eval_every")
+        options = options.reset("compile", "capture")
+        return options.model_copy(update={"augment": self.augment.canonical()})
+
+    def learning_rate(self, step: int, steps_per_epoch: int) -> float:
+        """A function of the step alone, so that a resumed trial needs no scheduler state."""
+        if self.schedule == "constant":
+            return self.lr
+        if self.schedule == "exponential":
+            return self.lr * self.lr_decay ** (step / steps_per_epoch)
+        done = step / (self.epochs * steps_per_epoch)
+        if self.schedule == "cosine":
+            return _cosine(self.lr, 0, done)
+        if done < _WARM_UP:
+            return _cosine(self.lr / 25, self.lr, done / _WARM_UP)
+        return _cosine(self.lr, 0, (done - _WARM_UP) / (1 - _WARM_UP))
+
+
+def _cosine(start: float, end: float, done: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * done)) / 2

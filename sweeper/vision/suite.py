@@ -1,0 +1,144 @@
+"""How scored sets, their levels and their groups fit together, read from `data.score` as stored."""
+
+from collections.abc import Callable, Iterable, Mapping
+from statistics import fmean
+from typing import Any
+
+from sweeper.spec.metrics import CALIBRATION, SPLITS, WORST, is_scored, is_worst, set_of, subject_of
+
+Entry = Mapping[str, Any]
+
+GROUP, SHIPPED_GROUP = "group", "corruptions"
+ATTACKS = ("fgsm", "bim", "pgd")
+FLAWED = "training_loss"
+"""What release 1's attacks climbed."""
+
+
+def listed_options(entry: Entry) -> list[str]:
+    """The options of a set that hold a list, and so make levels."""
+    return [key for key, value in entry.items() if isinstance(value, list | tuple)]
+
+
+def level_name(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "_".join(map(level_name, value))
+    if isinstance(value, float):
+        return repr(float(f"{value:.10g}")).replace("+", "")
+    return value if isinstance(value, str) else str(value).lower()
+
+
+class Suite:
+    """A single set has images of its own: it is a plain set, or one level such as `noise/3`."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.entries: dict[str, Entry] = {}
+        """Every set and group by name, with `clean` and the members of the shipped group."""
+        self.singles: dict[str, Entry] = {}
+        self.parts: dict[str, list[str]] = {}
+        """The levels of each set that has any, and the members of each group."""
+        self.listed_as: dict[str, str] = {}
+        """For each of `entries`, the name of the entry of `data.score` that it comes from."""
+        self.repeated: list[str] = []
+        for entry in ({"set": "clean", "name": "clean"}, *entries):
+            self._add(entry, entry["name"])
+
+    def _add(self, entry: Entry, listed_as: str) -> None:
+        name = entry["name"]
+        # Names become file names, which some systems compare without case.
+        if name.lower() in map(str.lower, self.entries):
+            self.repeated.append(name.lower())
+        self.entries[name], self.listed_as[name] = entry, listed_as
+        if entry["set"] == GROUP:
+            self.parts[name] = list(entry["of"])
+        elif entry["set"] == SHIPPED_GROUP:
+            prefix = "" if name == SHIPPED_GROUP else f"{name}."
+            self.parts[name] = [prefix + kind for kind in entry["of"]]
+            for kind, member in zip(entry["of"], self.parts[name], strict=True):
+                self._add({"set": kind, "name": member, "severity": entry["severity"]}, listed_as)
+        elif option := self.level_option(name):
+            levels = {f"{name}/{level_name(v)}": {**entry, option: v} for v in entry[option]}
+            self.parts[name] = list(levels)
+            self.singles |= levels
+        else:
+            self.singles[name] = entry
+
+    def level_option(self, name: str) -> str | None:
+        """The option whose values are the set's levels."""
+        entry = self.entries[name]
+        return None if self.is_group(name) else next(iter(listed_options(entry)), None)
+
+    def is_group(self, name: str) -> bool:
+        return self.entries[name]["set"] in (GROUP, SHIPPED_GROUP)
+
+    def singles_of(self, name: str) -> list[str]:
+        """Of a group, a set or a level."""
+        if name not in self.parts:
+            return [name] if name else []
+        return list(dict.fromkeys(s for part in self.parts[name] for s in self.singles_of(part)))
+
+    def behind(self, metric: str) -> list[str]:
+        """The single sets that a metric is measured on."""
+        return self.singles_of(subject_of(metric))
+
+    def is_attack(self, metric: str) -> bool:
+        """Whether any of its images are made for the model that is scored."""
+        return bool(self._attacks(metric))
+
+    def is_flawed(self, metric: str) -> bool:
+        """Whether it comes from an attack that leaves confident predictions alone."""
+        return any(entry.get("climbs") == FLAWED for entry in self._attacks(metric))
+
+    def _attacks(self, metric: str) -> list[Entry]:
+        entries = (self.singles.get(name, {}) for name in self.behind(metric))
+        return [entry for entry in entries if entry.get("set") in ATTACKS]
+
+    def flawed_sets(self) -> list[str]:
+        return [name for name in self.entries if self.is_flawed(f"val/{name}")]
+
+    def accuracies(self, name: str, split: str) -> list[str]:
+        """The metrics of a set or group: its own, its worst part's, and its levels'."""
+        worst = [f"{name}/{WORST}"] if name in self.parts else []
+        levels = self.parts[name] if self.level_option(name) else []
+        return [f"{split}/{each}" for each in (name, *worst, *levels)]
+
+    def combine(self, metric: str, of_single: Callable[[str], Any], lowest: Callable = min) -> Any:
+        """A metric's value from those of its single sets, which may be numbers or arrays."""
+
+        def mean(name: str) -> Any:
+            if name not in self.parts:
+                return of_single(name)
+            return sum(map(mean, self.parts[name])) / len(self.parts[name])
+
+        name = subject_of(metric)
+        return lowest([mean(part) for part in self.parts[name]]) if is_worst(metric) else mean(name)
+
+    def summaries(self, figures: Mapping[str, float]) -> dict[str, float]:
+        """The figures of every set with levels, and every group, whose parts are in `figures`."""
+        found: dict[str, float] = {}
+
+        def mean(name: str, written: str) -> float | None:
+            if (key := written.format(name)) in figures or name not in self.parts:
+                return figures.get(key)
+            values = [mean(part, written) for part in self.parts[name]]
+            if len(known := [value for value in values if value is not None]) < len(values):
+                return None
+            found[key] = fmean(known)
+            if key.count("/") == 1:
+                found[f"{key}/{WORST}"] = min(known)
+            return found[key]
+
+        for name in self.parts:
+            for split in SPLITS:
+                for ending in ("", *(f"/{figure}" for figure in CALIBRATION)):
+                    mean(name, f"{split}/{{}}{ending}")
+        return found
+
+    def overview(self, metrics: Iterable[str]) -> list[str]:
+        """Those that fit in a short table: no level, calibration or member of the shipped group."""
+
+        def is_shown(metric: str) -> bool:
+            name = set_of(metric)
+            is_whole = metric.count("/") == 1 or is_worst(metric)
+            return is_whole and self.listed_as.get(name, name) == name
+
+        return [metric for metric in metrics if is_scored(metric) and is_shown(metric)]

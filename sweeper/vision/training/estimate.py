@@ -1,0 +1,105 @@
+"""How long a sweep will take on this machine, from a few timed steps."""
+
+import timeit
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import fmean, median
+
+import torch
+
+from sweeper.errors import InputError
+from sweeper.spec.configs import Configs
+from sweeper.spec.metrics import set_of
+from sweeper.spec.space import Point, split_training
+from sweeper.spec.sweep import Sweep
+from sweeper.vision import data as datasets
+from sweeper.vision.models import registry
+from sweeper.vision.models.costs import lacking_memory
+from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.training import process
+from sweeper.vision.training.capture.replaying import CALLS_TO_SETTLE
+from sweeper.vision.training.capture.stepping import Stepper
+from sweeper.vision.training.learner import Learner
+from sweeper.vision.training.machine import allowed_cores, has_usable_gpu
+from sweeper.vision.training.scoring import score
+
+_CONFIGS, _TIMED_STEPS, _SCORED_IMAGES = 6, 3, 256
+
+
+@dataclass(frozen=True)
+class Estimate:
+    trial_seconds: dict[str, float]
+    total_seconds: float
+    device: str
+    slots: int
+
+
+def estimate(
+    sweep: Sweep, samples: Mapping[str, Sequence[Point]], data_folder: Path | None
+) -> Estimate:
+    """`samples` are buildable points of each arm."""
+    resources, search = sweep.resources, sweep.search
+    on_gpu = has_usable_gpu() and resources.gpu not in (0, "none")
+    device = torch.device("cuda" if on_gpu else "cpu")
+    # Trials that share a GPU slow each other down, so each GPU counts once.
+    slots = max(1, torch.cuda.device_count() if on_gpu else int(allowed_cores() / resources.cpu))
+    process.configure(max(1, int(resources.cpu)))
+    data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder).to(device)
+    seconds = {}
+    for contestant, points in samples.items():
+        spread = points[:: max(1, len(points) // _CONFIGS)][:_CONFIGS]
+        times = []
+        for point in spread:
+            with process.switches_of(sweep, contestant, point):
+                times.append(_trial_seconds(sweep, contestant, point, data, device))
+        seconds[contestant] = fmean(times)
+    trials = {
+        contestant: search.searches * (sweep.budget(contestant) * search.repeats + search.confirm)
+        for contestant in seconds
+    }
+    work = sum(trials[contestant] * seconds[contestant] for contestant in seconds)
+    return Estimate(seconds, work / min(slots, sum(trials.values())), device.type, slots)
+
+
+def _trial_seconds(
+    sweep: Sweep, contestant: str, point: Point, data: datasets.Data, device: torch.device
+) -> float:
+    model_options, training = split_training(sweep.contestants[contestant].values(point))
+    # A rate this small keeps the scores finite, and changes no timing.
+    options = TrainingOptions.parse(training | {"lr": 1e-9})
+    if complaint := lacking_memory(Configs(sweep, contestant).costs(point)["cost/params"]):
+        raise InputError(f"arms.{contestant}: can't be timed here, as {complaint}")
+    model = registry.build(sweep.contestants[contestant].model, model_options, sweep.task)
+    steps = data.train.steps(options.batch_size)
+    stepper = Stepper(Learner(model, options, steps, device), data.train, options, device)
+    plans = cycle(data.train.plans(options.batch_size, 0, options.augment, model.needs_other_view))
+    if options.epochs and device.type == "cuda":
+        for plan in islice(plans, CALLS_TO_SETTLE):
+            stepper.step(plan)
+    step = _time(lambda: stepper.step(next(plans)).item(), _TIMED_STEPS) if options.epochs else 0
+
+    def scoring(name: str) -> float:
+        part = data.scored[name].take(slice(_SCORED_IMAGES))
+        taken = timeit.timeit(partial(score, model, {name: part}, "val"), number=1)
+        return taken * len(data.scored[name]) / len(part)
+
+    scoring("val/clean")  # to warm up
+    # The levels of a set cost about the same, so one is timed for all.
+    validated = [name for name in data.scored if name.startswith("val/")]
+    seconds = {kind: scoring(name) for kind, name in {set_of(n): n for n in validated}.items()}
+    total_steps = steps * options.epochs
+    evaluations = options.epochs + (total_steps // options.eval_every if options.eval_every else 0)
+    followed = sweep.followed
+    return step * total_steps + sum(
+        seconds[set_of(name)] * (max(1, evaluations) if name in followed else 1)
+        for name in validated
+    )
+
+
+def _time(work: Callable[[], object], repeats: int) -> float:
+    """The median, after a first call that warms up."""
+    work()
+    return median(timeit.repeat(work, number=1, repeat=repeats))

@@ -1,0 +1,163 @@
+"""Train and score one config with one seed."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import safetensors.torch
+import torch
+
+from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation
+from sweeper.runtime import heartbeat
+from sweeper.spec.metrics import is_accuracy
+from sweeper.spec.seeds import derive_seed
+from sweeper.spec.space import split_training
+from sweeper.vision.data import Data, ScoredSet
+from sweeper.vision.generators import forked_generators, seed_generators
+from sweeper.vision.spec.shipped_losses import shipped_loss
+from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.spec.weight_files import load_into, state_dicts_in
+from sweeper.vision.task import Batch
+from sweeper.vision.training.assignment import Assignment, Report
+from sweeper.vision.training.capture.stepping import Stepper
+from sweeper.vision.training.gradient_checks import check_attacks
+from sweeper.vision.training.learner import Learner
+from sweeper.vision.training.machine import has_compiler
+from sweeper.vision.training.scoring import Diverged, Scored, figures, pack_predictions, score
+from sweeper.vision.training.weights import build, serialise
+
+_STEPS_BETWEEN_NAN_CHECKS = 100
+_DIAGNOSED_IMAGES = 128
+
+
+@dataclass(frozen=True)
+class Training(Assignment):
+    checkpoint: bytes | None = None
+    scores_test: bool = False
+    weights: bytes | None = None
+    """The content of the file that `training.weights` names, unless there is a checkpoint."""
+    may_capture: bool = True
+    """A debugger needs every step to run in Python."""
+
+    def _run(self, data: Data, device: torch.device) -> Iterator[Report]:
+        return _Loop(self, data, device).reports()
+
+
+class _Loop:
+    def __init__(self, job: Training, data: Data, device: torch.device) -> None:
+        values = job.sweep.contestants[job.trial.contestant].values(job.trial.point)
+        self._job, self._data, self._device = job, data, device
+        self._options = TrainingOptions.parse(split_training(values)[1])
+        if not job.may_capture:
+            self._options = self._options.model_copy(update={"capture": False})
+        self._notice = ""
+        if self._options.compile and not has_compiler():
+            self._options = self._options.model_copy(update={"compile": False})
+            self._notice = "Training is not compiled, because the worker has no C++ compiler."
+        self._epoch_steps = data.train.steps(self._options.batch_size)
+        self._total_steps = self._epoch_steps * self._options.epochs
+        model = build(job.sweep, job.trial)
+        if job.checkpoint is None and (path := self._options.weights):
+            assert job.weights is not None
+            load_into(model, state_dicts_in(job.weights, path), path)
+        loss = shipped_loss(self._options.loss)
+        if loss and self._total_steps and job.checkpoint is None:
+            loss.check(model)
+        seed_generators(derive_seed(job.trial.seed, "learner"))
+        self._learner = Learner(model, self._options, self._epoch_steps, device)
+        self._followed = {name: data.scored[name] for name in job.sweep.followed}
+        self._seconds = {"cost/seconds": 0.0, "cost/scoring_seconds": 0.0}
+        if job.checkpoint is not None:
+            self._learner.restore(safetensors.torch.load(job.checkpoint))
+            self._seconds = {name: job.trial.metrics[name] for name in self._seconds}
+        self._stepper = Stepper(self._learner, data.train, self._options, device)
+
+    def reports(self) -> Iterator[Report]:
+        for report in self._reports():
+            notice = self._notice or self._stepper.notice()
+            yield replace(report, environment=self._stepper.paths(), notice=notice)
+
+    def _reports(self) -> Iterator[Report]:
+        learner, stop_at = self._learner, self._options.stop_at
+        for images, trained in self._stretches():
+            began = time.perf_counter()
+            self._stepper.recheck()
+            # Evaluating must not shift the random numbers that training goes on with.
+            with forked_generators(device=self._device), learner.scoring(self._some_batches()):
+                results = self._score(self._followed, "val", {})
+                metrics = trained | self._diagnose()
+                reached = stop_at is not None and results["val/clean"].accuracy >= stop_at
+                if is_last := reached or learner.steps == self._total_steps:
+                    for split in ("val", "test") if self._job.scores_test else ("val",):
+                        results = self._score(self._data.scored, split, results)
+                    metrics |= check_attacks(learner.model, results)
+                    weights = serialise(learner.model.state_dict())
+            if is_last and stop_at is not None:
+                metrics["train/reached_stop_at"] = float(reached)
+            self._seconds["cost/scoring_seconds"] += time.perf_counter() - began
+            metrics |= self._figures(results, is_last) | self._seconds
+            percent = 100 * learner.steps // self._total_steps if self._total_steps else 100
+            evaluation = Evaluation(images, percent, time.time(), metrics)
+            if is_last:
+                files = {WEIGHTS: weights, PREDICTIONS: pack_predictions(results)}
+                yield Report("complete", evaluation=evaluation, files=files)
+                return
+            ends_epoch = learner.steps % self._epoch_steps == 0
+            checkpoint = serialise(learner.state()) if ends_epoch else None
+            yield Report(evaluation=evaluation, checkpoint=checkpoint)
+
+    def _stretches(self) -> Iterator[tuple[int, dict[str, float]]]:
+        """Train from one evaluation to the next; yields the images seen and `train/` figures."""
+        learner, options, train = self._learner, self._options, self._data.train
+        seed, every = self._job.trial.seed, options.eval_every
+        if options.epochs == 0:
+            yield 0, {}
+        for epoch in range(learner.steps // self._epoch_steps, options.epochs):
+            # Each epoch has its own seeds, so a checkpoint needs no random state.
+            seed_generators(derive_seed(seed, "model", epoch))
+            plans = train.plans(
+                options.batch_size,
+                derive_seed(seed, "data", epoch),
+                options.augment,
+                learner.model.needs_other_view,
+            )
+            images, steps = epoch * len(train), 0
+            total, began = torch.zeros((), device=self._device), time.perf_counter()
+            learner.model.train()
+            for plan in plans:
+                heartbeat.beat(f"training step {learner.steps + 1:,} of {self._total_steps:,}")
+                total += self._stepper.step(plan)
+                images, steps = images + len(plan["labels"]), steps + 1
+                due = learner.steps % self._epoch_steps == 0 or (
+                    every and learner.steps % every == 0
+                )
+                if (due or steps % _STEPS_BETWEEN_NAN_CHECKS == 0) and not total.isfinite():
+                    raise Diverged(f"the loss was {total.item()} by step {learner.steps}")
+                if due:
+                    self._seconds["cost/seconds"] += time.perf_counter() - began
+                    yield images, {"train/loss": total.item() / steps, **learner.figures()}
+                    total, steps, began = total.zero_(), 0, time.perf_counter()
+
+    def _some_batches(self) -> Iterator[Batch]:
+        options, seed = self._options, derive_seed(self._job.trial.seed, "statistics")
+        return self._data.train.batches(options.batch_size, seed, options.augment)
+
+    def _score(
+        self, sets: Mapping[str, ScoredSet], split: str, earlier: dict[str, Scored]
+    ) -> dict[str, Scored]:
+        return score(self._learner.model, sets, split, earlier, self._stepper.forward_pass)
+
+    def _figures(self, results: dict[str, Scored], is_last: bool) -> dict[str, float]:
+        sweep = self._job.sweep
+        found = figures(results, sweep.suite).items()
+        return {
+            m: value for m, value in found if is_last or is_accuracy(m) or m in sweep.objectives
+        }
+
+    @torch.no_grad()
+    def _diagnose(self) -> dict[str, float]:
+        model = self._learner.model
+        batch = next(self._data.train.batches(_DIAGNOSED_IMAGES, 0, None, model.needs_other_view))
+        probed = {f"probe/{name}": value for name, value in model.diagnostics(batch).items()}
+        return {name: value for name, value in probed.items() if math.isfinite(value)}

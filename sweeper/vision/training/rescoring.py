@@ -1,0 +1,184 @@
+"""Score kept models on a set that the sweep did not name."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sweeper.errors import InputError, SweeperError
+from sweeper.record.trained_code import as_it_trained
+from sweeper.record.trials import WEIGHTS, Trial, predictions_file
+from sweeper.record.workspace import Workspace
+from sweeper.spec.metrics import set_of, split_of, subject_of
+from sweeper.spec.sweep import Sweep
+from sweeper.user_code.references import check_trusted, references_in
+from sweeper.vision import data as datasets
+from sweeper.vision.data.digests import image_digests
+from sweeper.vision.data.score_list import read_added
+from sweeper.vision.data.shifts.own_function import shift_traces
+from sweeper.vision.suite import Entry, Suite
+from sweeper.vision.training.gradient_checks import check_attacks, check_transfer
+from sweeper.vision.training.machine import has_usable_gpu
+from sweeper.vision.training.process import place, switches_of
+from sweeper.vision.training.scoring import CLEAN, Diverged, figures, pack_predictions, score
+from sweeper.vision.training.sweep_data import load_for
+from sweeper.vision.training.transfer import transfers
+from sweeper.vision.training.weights import load_model
+
+
+def score_kept_models(
+    workspace: Workspace,
+    entry: Any,
+    data_folder: Path | None,
+    trust_code: bool,
+    notify: Callable[[str], None],
+    as_trained: bool = False,
+) -> list[str]:
+    """Returns the new accuracies' names. Test is scored only where the sweep itself scored it."""
+    header, sweep = workspace.header, workspace.snapshot({}).sweep
+    added = read_added(entry).model_dump(mode="json")
+    name = added["name"]
+    _check_name_is_free(sweep, added)
+    if added in sweep.data["score"]:
+        return [metric for metric in sweep.metrics if set_of(metric) == name]
+    kept = [trial for trial in workspace.trials.values() if trial.has_weights]
+    if not kept:
+        raise InputError(f"{sweep.name!r} has no kept models to score.")
+    needed = _with_members(sweep.suite, added)
+    stored = references_in([sweep.data, *(each for each in needed if each != added)])
+    check_trusted(
+        stored | {sweep.contestants[trial.contestant].model for trial in kept}, trust_code
+    )
+    trained = as_it_trained(workspace.snapshot({}), kept, trust_code, as_trained)
+    options = datasets.DataOptions.parse(sweep.data | {"score": needed, "curves": []}, "data")
+    later = [e for e in options.model_dump(mode="json")["score"] if e not in sweep.data["score"]]
+    for each in later:
+        _check_name_is_free(sweep, each)
+    loaded = load_for(sweep, header, data_folder, later)
+    if loaded.fingerprint != header.fingerprint:
+        raise InputError(f"data: the files differ from those that {sweep.name!r} was trained on.")
+    names = {"clean", *options.singles()}
+    loaded = replace(
+        loaded, scored={m: s for m, s in loaded.scored.items() if subject_of(m) in names}
+    )
+
+    on_gpu = sweep.resources.gpu not in (0, "none") and has_usable_gpu()
+    device = torch.device("cuda" if on_gpu else "cpu")
+    digests, sets = image_digests(loaded), loaded.to(device).scored
+    check_unrecorded_models(workspace, sets[CLEAN])
+    traces = shift_traces(loaded.scored)
+    for metric in header.changed_images(digests, traces):
+        raise InputError(
+            f"The images of {metric} have changed since models were scored on them. "
+            "Give the set a new name."
+        )
+    warnings = [warning for warning in loaded.warnings if warning not in header.data_warnings]
+    for warning in warnings:
+        notify(f"Warning: {warning}")
+    workspace.update_header(
+        image_digests=header.image_digests | digests,
+        shift_traces=header.shift_traces | traces,
+        data_warnings=[*header.data_warnings, *warnings],
+        code=workspace.keep_code(references_in(later, "score")).get("code", header.code),
+        extra_sets=header.extra_sets | {each["name"]: each for each in later},
+        extra_zero_shot=sorted({*header.extra_zero_shot, *options.zero_shot()}),
+    )
+    suite = options.suite()
+    for trial in kept:
+        try:
+            with _models_switches(trained, trial):
+                if _score_one(workspace, trained, trial, suite, sets):
+                    notify(f"Scored {trial.key}.")
+        except Diverged as error:
+            notify(f"{trial.key} is left unscored: {error}.")
+    for job in transfers(workspace, [metric for metric in sets if suite.is_attack(metric)]):
+        with _models_switches(trained, job.trial):
+            models = replace(job, sweep=trained).models(device)
+            leads = check_transfer(*models, {name: sets[name] for name in job.attacks})
+        workspace.save(replace(job.trial, metrics=job.trial.metrics | leads))
+    return [metric for metric in options.metrics() if set_of(metric) == name]
+
+
+def check_unrecorded_models(workspace: Workspace, clean: datasets.ScoredSet) -> None:
+    """A sweep from before code was kept has only its scores to tell of an edit to a model."""
+    stored = workspace.snapshot({})
+    for name, space in stored.sweep.contestants.items():
+        if not (space.is_users_own and (winner := stored.winner(name))):
+            continue
+        trial = winner.shown
+        is_due = trial.has_weights and not stored.header.code_of(trial, space.model)
+        if not (is_due and (weights := workspace.read(trial, WEIGHTS))):
+            continue
+        now = 0.0
+        with _models_switches(stored.sweep, trial), suppress(Diverged):
+            model = place(load_model(stored.sweep, trial, weights), clean.images.device)
+            now = score(model, {CLEAN: clean}, "val")[CLEAN].accuracy
+        # This leaves room for another machine, and for a model whose scores are random.
+        if abs(now - trial.metrics[CLEAN]) > 0.02 + len(clean) ** -0.5:
+            raise InputError(
+                f"arms.{name}.model: {space.model} is not the network that {trial.key} trained. "
+                f"Its weights now score {now:.1%} on {CLEAN} and not {trial.metrics[CLEAN]:.1%}. "
+                "Undo the edit, or start a new sweep with `--set name=NEW`."
+            )
+
+
+def _models_switches(sweep: Sweep, trial: Trial) -> AbstractContextManager[None]:
+    """Without the loss, optimiser and transform, which scoring has no leave to import."""
+    arms = {trial.contestant: sweep.contestants[trial.contestant].model_copy(update={"fixed": {}})}
+    return switches_of(sweep.model_copy(update={"contestants": arms}), trial.contestant, {})
+
+
+def _score_one(
+    workspace: Workspace,
+    sweep: Sweep,
+    trial: Trial,
+    suite: Suite,
+    sets: Mapping[str, datasets.ScoredSet],
+) -> bool:
+    """Whether the trial lacked anything."""
+    due = {
+        metric: scored_set
+        for metric, scored_set in sets.items()
+        if metric not in trial.metrics and (trial.is_tested or split_of(metric) == "val")
+    }
+    metrics, files = figures({}, suite, trial.metrics), {}
+    if due:
+        if (weights := workspace.read(trial, WEIGHTS)) is None:
+            raise SweeperError(f"{workspace.path(trial, WEIGHTS)} is damaged or missing.")
+        model = place(load_model(sweep, trial, weights), sets[CLEAN].images.device)
+        results = score(model, {CLEAN: sets[CLEAN], **due}, "val")
+        results = {m: s for m, s in score(model, due, "test", results).items() if m in due}
+        metrics = figures(results, suite, trial.metrics) | check_attacks(model, results)
+        listed_as = {metric: suite.listed_as[set_of(metric)] for metric in results}
+        for name in set(listed_as.values()):
+            own = {metric: each for metric, each in results.items() if listed_as[metric] == name}
+            files[predictions_file(name)] = pack_predictions(own)
+    if metrics:
+        workspace.save(replace(trial, metrics=trial.metrics | metrics), files)
+    return bool(metrics)
+
+
+def _check_name_is_free(sweep: Sweep, entry: Entry) -> None:
+    suite = sweep.suite
+    if entry in (*sweep.data["score"], *sweep.later_sets):
+        return
+    for name in Suite([*sweep.data["score"], *sweep.later_sets, entry]).repeated:
+        is_flawed = name in map(str.lower, suite.flawed_sets())
+        why = " It holds scores from the flawed attack of release 1." if is_flawed else ""
+        raise InputError(
+            f"{sweep.name!r} has another set called {name!r}.{why} Give this its own name, as in "
+            f"'{{set: {entry['set']}, name: NEW}}'."
+        )
+
+
+def _with_members(suite: Suite, entry: Entry) -> list[Entry]:
+    """The entry, after those of the sweep that it groups."""
+    needed: list[Entry] = []
+    for name in Suite([entry]).parts[entry["name"]] if entry["set"] == "group" else ():
+        if name in suite.entries and name != "clean":
+            members = _with_members(suite, suite.entries[suite.listed_as[name]])
+            needed += [each for each in members if each not in needed]
+    return [*needed, entry]
