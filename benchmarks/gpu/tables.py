@@ -1,4 +1,19 @@
-"""The results as Markdown, and their place in the manual."""
+"""The results as Markdown, and their place in the manual.
+
+Eager: the baselines have torch's defaults, TF32 convolutions included. Sweeper's step also
+assembles its batch, and its epoch is a whole trial, capturing included. They take turns in one
+process, a time is the median of three rounds, and memory is the most that the device reserved.
+
+Compiled: the baseline's loss and forward pass are compiled, from one empty cache for all rows.
+The first calls are six steps or one epoch. A trial of 10,000 steps or 20 epochs is worked out
+from those and the median.
+
+Sharing: trials of three epochs run in several processes at once, and then in one alone. The
+processes' start-up is not counted.
+
+Streams: several trials' graphs are replayed in one process, each on its own stream, and must end
+with the weights that they reach alone.
+"""
 
 from collections.abc import Callable
 from statistics import median

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/search.md.
+"""Prints the figures under "Search" in docs/performance.md.
 
 python -m benchmarks.search [regret] [parallel] [failures] [pruning]
 """

@@ -124,10 +124,7 @@ def test_names_unsafe_for_metrics_or_files_are_refused(name):
 
 
 def test_the_manual_names_every_set_and_option():
-    pages = [
-        Path(__file__).parents[2] / "docs" / f"{n}.md"
-        for n in ("data", "shifts", "attacks", "corruptions", "own-images")
-    ]
+    pages = [Path(__file__).parents[2] / "docs" / f"{n}.md" for n in ("data", "shifts")]
     manual = "".join(page.read_text(encoding="utf-8") for page in pages)
     for name, entry in [*TRAINING_SETS.items(), *SCORED_SETS.items()]:
         for word in (name, *entry.model_fields):

@@ -1,4 +1,9 @@
-"""Every operation, by name. docs/corruptions.md says which magnitudes are published ones."""
+"""Every operation, by name. docs/shifts.md says which magnitudes are closest to MNIST-C's.
+
+Beside MNIST-C's code, `gaussian-blur` is milder, `motion-blur` is centred, and `shear` reads as
+slopes the numbers that it reads as angles. `edges` stands for its `canny_edges`, and it has no
+`occlusion`.
+"""
 
 import math
 
