@@ -11,7 +11,7 @@ from sweeper.errors import InputError, suggest
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import Trial
 
-_FIELDS = ("arm", "number", "stage", "config_id", "repeat", "seed", "state", "search")
+_FIELDS = ("number", "stage", "config_id", "repeat", "seed", "state", "search")
 _HARDWARE = ("device", "auto_precision")
 _ABSOLUTE_PATH = re.compile(r"""["' ](~?/[\w.-]+/[^"' ]*)""")
 
@@ -54,7 +54,8 @@ def _csv(trials: list[Trial]) -> str:
     options = dict.fromkeys(key for trial in trials for key in trial.point)
     metrics = sorted({name for trial in trials for name in trial.metrics})
     text = io.StringIO()
-    writer = csv.DictWriter(text, [*_FIELDS, *_HARDWARE, *options, *metrics], lineterminator="\n")
+    columns = ["arm", *_FIELDS, *_HARDWARE, *options, *metrics]
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
     writer.writerows(map(_row, sorted(trials, key=lambda trial: (trial.contestant, trial.number))))
     return text.getvalue()
@@ -62,6 +63,7 @@ def _csv(trials: list[Trial]) -> str:
 
 def _row(trial: Trial) -> dict[str, Any]:
     return {
+        "arm": trial.contestant,
         **{field: getattr(trial, field) for field in _FIELDS},
         **{key: trial.environment.get(key) for key in _HARDWARE},
         **{key: json.dumps(value) for key, value in trial.point.items()},
@@ -74,6 +76,7 @@ def _trial(row: dict[str, str]) -> Trial:
     fields |= {
         key: int(fields[key]) for key in fields.keys() & {"number", "repeat", "seed", "search"}
     }
+    fields["contestant"] = row.pop("arm")
     cells = {key: text for key, text in row.items() if text}
     hardware = {key: cells.pop(key) for key in _HARDWARE if key in cells}
     # Every metric has a slash in its name, and no option has.
