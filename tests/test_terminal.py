@@ -68,6 +68,25 @@ def test_a_table_fits_any_width_and_keeps_every_number(rows, room):
     assert sorted(map(int, re.findall(r"\d+", text))) == sorted(n for row in rows for n in row)
 
 
+@pytest.mark.parametrize("room", [None, 5])
+def test_a_cell_is_never_markup_and_a_number_is_never_cut(room, monkeypatch):
+    monkeypatch.setattr(terminal, "width", lambda: room)
+    rows = [["[b]a[/b] :smile:", "−1.25 to 3.50"], ["猫", "1"]]
+    assert terminal.table(["name", "gap"], rows, [True, False]).splitlines() == [
+        "name                        gap",
+        "[b]a[/b] :smile:  −1.25 to 3.50",
+        "猫                            1",
+    ]
+
+
+def test_a_pipe_gets_whole_lines_whatever_the_environment_says(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "dumb")
+    words = " ".join(["word"] * 100)
+    assert terminal.table(["a", "b"], [[words, "1"]], [True, False]).endswith(f"\n{words}  1")
+
+
 def test_control_characters_are_spelled_out(capsys):
     study = Study(sweep({"a": arm(note=[ESCAPE, "plain"])}, sampler="grid"))
     study.add("a", 0.5, {"note": "plain"})

@@ -4,10 +4,9 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Iterable, Sequence
 
-_PAGE_WIDTH, _NARROWEST_TEXT, _GAP = 100, 18, "  "
+_PAGE_WIDTH, _NARROWEST_TEXT, _GAP = 100, 18, 2
 # With those that reverse the direction of the text after them.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -38,45 +37,51 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]], is_text: Sequen
 
     Columns that still don't fit follow in a further block, which repeats the first column.
     """
+    # Imported here, since a machine that only trains may not have rich.
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
     lines = [[printable(" ".join(cell.split())) for cell in row] for row in (columns, *rows)]
-    sizes = [max(1, *map(len, column)) for column in zip(*lines, strict=True)]
-    blocks = [dict(enumerate(sizes))]
-    if room := width():
-        least = [
-            min(size, _NARROWEST_TEXT) if text else max(map(len, (*head.split(), *cells, " ")))
-            for size, text, (head, *cells) in zip(
-                sizes, is_text, zip(*lines, strict=True), strict=True
-            )
-        ]
-        blocks = [_widened(block, sizes, room) for block in _blocks(least, room)]
-    return "\n\n".join(
-        "\n".join(text for line in lines for text in _row(line, block, is_text)) for block in blocks
-    )
+    whole, least = [], []
+    for text, (head, *cells) in zip(is_text, zip(*lines, strict=True), strict=True):
+        whole.append(max(1, *map(cell_len, (head, *cells))))
+        unbroken = max(map(cell_len, (*head.split(), *cells, " ")))
+        least.append(min(whole[-1], _NARROWEST_TEXT) if text else unbroken)
+    room = width() or _length(whole)
+
+    texts = []
+    for block in _blocks(least, room):
+        is_tight = _length([whole[at] for at in block]) > room
+        grid = Table.grid(
+            *(
+                Column(overflow="fold")
+                if is_text[at]
+                else Column(justify="right", width=least[at] if is_tight else whole[at])
+                for at in block
+            ),
+            padding=(0, _GAP, 0, 0),
+        )
+        for line in lines:
+            grid.add_row(*(Text(line[at]) for at in block))
+        # Rich would cut numbers short to fit a very narrow terminal.
+        needed = max(room, _length([least[at] for at in block]))
+        rendered = Console(width=needed, height=1).render_lines(grid)
+        drawn = ("".join(piece.text for piece in line) for line in rendered)
+        texts.append("\n".join(map(str.rstrip, drawn)))
+    return "\n\n".join(texts)
 
 
-def _blocks(least: list[int], room: int) -> list[dict[int, int]]:
-    """Each has the width of its columns, by their places."""
-    blocks = [{0: least[0]}]
-    for at, size in enumerate(least[1:], 1):
-        if len(blocks[-1]) > 1 and _length(blocks[-1] | {at: size}) > room:
-            blocks.append({0: least[0]})
-        blocks[-1][at] = size
+def _blocks(least: list[int], room: int) -> list[list[int]]:
+    """The places of each block's columns."""
+    blocks = [[0]]
+    for at in range(1, len(least)):
+        if len(blocks[-1]) > 1 and _length([least[each] for each in (*blocks[-1], at)]) > room:
+            blocks.append([0])
+        blocks[-1].append(at)
     return blocks
 
 
-def _widened(block: dict[int, int], sizes: list[int], room: int) -> dict[int, int]:
-    """Spare room goes to the columns from left to right."""
-    for at in block:
-        block[at] = min(sizes[at], block[at] + max(0, room - _length(block)))
-    return block
-
-
-def _length(block: dict[int, int]) -> int:
-    return sum(block.values()) + len(_GAP) * (len(block) - 1)
-
-
-def _row(cells: list[str], block: dict[int, int], is_text: Sequence[bool]) -> Iterator[str]:
-    pieces = [textwrap.wrap(cells[at], size, break_on_hyphens=False) for at, size in block.items()]
-    formats = [f"{'<' if is_text[at] else '>'}{size}" for at, size in block.items()]
-    for line in zip_longest(*pieces, fillvalue=""):
-        yield _GAP.join(map(format, line, formats)).rstrip()
+def _length(widths: list[int]) -> int:
+    return sum(widths) + _GAP * (len(widths) - 1)
