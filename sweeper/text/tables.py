@@ -1,15 +1,26 @@
 """Tables as text, HTML, Markdown, LaTeX and CSV. Whatever a cell holds stays text in each."""
 
+import html
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import pandas as pd
 
 from sweeper.text import terminal
 
+_GREEK_COMMANDS = (
+    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho varsigma "
+    "sigma tau upsilon varphi chi psi omega epsilon vartheta phi mu "
+    "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+_GREEK = dict(zip("αβγδεζηθικλμνξπρςστυφχψωϵϑϕµΓΔΘΛΞΠΣΥΦΨΩ", _GREEK_COMMANDS.split(), strict=True))
+_SIGNS = {"±": "pm", "×": "times", "≤": "leq", "≥": "geq", "∞": "infty"}
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
+    | {char: f"$\\{command}$" for char, command in (_GREEK | _SIGNS).items()}
+    # LaTeX has no commands for the Greek letters that look like Latin ones.
+    | dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))  # noqa: RUF001
     | {
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
@@ -21,14 +32,11 @@ _LATEX = str.maketrans(
         "[": "{[}",
         "]": "{]}",
         "*": "{*}",
-        "±": r"$\pm$",
-        "×": r"$\times$",
         "−": "$-$",
         "–": "--",
     }
 )
-_HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
-_MARKDOWN = str.maketrans({char: f"\\{char}" for char in "\\`*_[]|~$"}) | _HTML
+_MARKDOWN = str.maketrans({char: f"\\{char}" for char in "\\`*_[]|~$"})
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -54,23 +62,23 @@ class Table:
                 for side, cell in zip(sides, cells, strict=True)
             )
 
-        head, *rows = self._cells(_HTML)
+        head, *rows = self._cells(_in_html)
         body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in rows)
         table = f"<table><thead><tr>{row('th', head)}</tr></thead><tbody>{body}</tbody></table>"
         return html_paragraphs([self.caption]) + table
 
     def to_markdown(self) -> str:
-        head, *rows = self._cells(_MARKDOWN)
+        head, *rows = self._cells(_in_markdown)
         lines = [f"| {' | '.join(line)} |" for line in (head, self._sides(":--", "--:"), *rows)]
-        return "\n".join([_escape(self.caption, _MARKDOWN), "", *lines, ""])
+        return "\n".join([_in_markdown(self.caption), "", *lines, ""])
 
     def to_latex(self) -> str:
         """Needs the booktabs and graphicx packages. A table wider than the text is shrunk."""
-        head, *rows = (" & ".join(line) + r" \\" for line in self._cells(_LATEX))
+        head, *rows = (" & ".join(line) + r" \\" for line in self._cells(_in_latex))
         lines = [
             r"\begin{table}",
             r"\centering\small",
-            rf"\caption{{{_escape(self.caption, _LATEX)}}}",
+            rf"\caption{{{_in_latex(self.caption)}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join(self._sides(*'lr'))}}}",
             *(r"\toprule", head, r"\midrule", *rows, r"\bottomrule"),
@@ -79,8 +87,8 @@ class Table:
         ]
         return "\n".join([*lines, ""])
 
-    def _cells(self, escapes: dict[int, str]) -> list[list[str]]:
-        return [[_escape(cell, escapes) for cell in row] for row in (self.columns, *self.rows)]
+    def _cells(self, escape: Callable[[str], str]) -> list[list[str]]:
+        return [list(map(escape, row)) for row in (self.columns, *self.rows)]
 
     def _sides(self, left: str, right: str) -> list[str]:
         return [left if at < self.text_columns else right for at in range(len(self.columns))]
@@ -92,7 +100,7 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 
 def html_paragraphs(texts: Iterable[str], tag: str = "p") -> str:
-    return "".join(f"<{tag}>{_escape(text, _HTML)}</{tag}>" for text in texts)
+    return "".join(f"<{tag}>{_in_html(text)}</{tag}>" for text in texts)
 
 
 def in_notebook(*parts: str) -> str:
@@ -100,8 +108,21 @@ def in_notebook(*parts: str) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _escape(text: str, escapes: dict[int, str]) -> str:
-    return terminal.printable(re.sub(r"[\s\x00-\x1f]+", " ", text)).translate(escapes)
+def _in_html(text: str) -> str:
+    return html.escape(_one_line(text), quote=False)
+
+
+def _in_markdown(text: str) -> str:
+    return _in_html(text).translate(_MARKDOWN)
+
+
+def _in_latex(text: str) -> str:
+    """Pandas' own escapes leave `<`, `|`, `[` and all symbols as they are."""
+    return _one_line(text).translate(_LATEX)
+
+
+def _one_line(text: str) -> str:
+    return terminal.printable(re.sub(r"[\s\x00-\x1f]+", " ", text))
 
 
 def _defuse(cell: object) -> object:

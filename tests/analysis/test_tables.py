@@ -40,3 +40,9 @@ def test_csv_defuses_formulas_and_keeps_numbers():
     frame = pd.DataFrame({"=x": ["=1+1", "@a", 'b,"c'], "gap": [-0.123456789, 1.0, 2.0]})
     rows = list(csv.reader(io.StringIO(to_csv(frame))))
     assert rows == [["'=x", "gap"], ["'=1+1", "-0.123456789"], ["'@a", "1.0"], ['b,"c', "2.0"]]
+
+
+def test_greek_letters_become_latex_commands():
+    assert r"$\alpha$=1 $\lambda$ $\pi$ $\Omega$ $\mu$s & " in table("α=1 λ π Ω µs").to_latex()  # noqa: RUF001
+    alphabet = map(chr, [*range(0x391, 0x3A2), *range(0x3A3, 0x3AA), *range(0x3B1, 0x3CA)])
+    assert table("".join(alphabet)).to_latex().isascii()
