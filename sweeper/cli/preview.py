@@ -25,7 +25,7 @@ def print_preview(sweep: Sweep, data_folder: Path | None = None) -> None:
     suite = sweep.suite
     scored = ", ".join(
         sweep.label(f"test/{name}").removeprefix("test/")
-        + (f" ({len(suite.singles_of(name))} parts)" if name in suite.parts else "")
+        + (f" ({len(suite.singles_of(name))} parts)" if name in suite.members else "")
         for name in dict.fromkeys(suite.listed_as.values())
     )
     say(f"{sweep.name}: trains on {sweep.training_set}; scores {scored}.")

@@ -19,8 +19,8 @@ from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.vision import data as datasets
-from sweeper.vision.data.digests import image_digests
-from sweeper.vision.data.shifts.own_function import shift_traces
+from sweeper.vision.data.loading import image_digests
+from sweeper.vision.data.shifts.own import shift_traces
 from sweeper.vision.training.rescoring import check_unrecorded_models
 from sweeper.vision.training.scoring import CLEAN
 from sweeper.vision.training.sweep_data import load_for

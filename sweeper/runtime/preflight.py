@@ -11,7 +11,7 @@ from sweeper.spec.document import Written
 from sweeper.spec.sweep import Sweep
 from sweeper.vision import data as datasets
 from sweeper.vision.data import downloads
-from sweeper.vision.data.shifts.own_function import shift_traces
+from sweeper.vision.data.shifts.own import shift_traces
 from sweeper.vision.training.sweep_data import load_for
 
 

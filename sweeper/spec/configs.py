@@ -16,7 +16,7 @@ from sweeper.spec.space import Choice, Point, Range, split_training
 from sweeper.spec.sweep import Sweep
 from sweeper.vision.models import registry
 from sweeper.vision.models.costs import measure
-from sweeper.vision.models.priors.block import options_with_priors
+from sweeper.vision.models.registry import options_with_priors
 from sweeper.vision.spec.training_options import TrainingOptions
 
 LISTABLE = 20_000

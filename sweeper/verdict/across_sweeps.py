@@ -132,8 +132,8 @@ def _check_same_images(one: Snapshot, other: Snapshot, metric: str) -> None:
 
 def _entries(suite: Suite, name: str) -> Iterator[Any]:
     """The parts of a set or group, and the options of each, wherever their files lie."""
-    if name in suite.parts:
-        yield [list(_entries(suite, part)) for part in sorted(suite.parts[name])]
+    if name in suite.members:
+        yield [list(_entries(suite, part)) for part in sorted(suite.members[name])]
     else:
         entry = suite.singles.get(name, {})
         yield {key: value for key, value in entry.items() if key not in ("path", "val_path")}

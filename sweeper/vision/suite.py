@@ -34,7 +34,7 @@ class Suite:
         self.entries: dict[str, Entry] = {}
         """Every set and group by name, with `clean` and the members of the shipped group."""
         self.singles: dict[str, Entry] = {}
-        self.parts: dict[str, list[str]] = {}
+        self.members: dict[str, list[str]] = {}
         """The levels of each set that has any, and the members of each group."""
         self.listed_as: dict[str, str] = {}
         """For each of `entries`, the name of the entry of `data.score` that it comes from."""
@@ -49,15 +49,15 @@ class Suite:
             self.repeated.append(name.lower())
         self.entries[name], self.listed_as[name] = entry, listed_as
         if entry["set"] == GROUP:
-            self.parts[name] = list(entry["of"])
+            self.members[name] = list(entry["of"])
         elif entry["set"] == SHIPPED_GROUP:
             prefix = "" if name == SHIPPED_GROUP else f"{name}."
-            self.parts[name] = [prefix + kind for kind in entry["of"]]
-            for kind, member in zip(entry["of"], self.parts[name], strict=True):
+            self.members[name] = [prefix + kind for kind in entry["of"]]
+            for kind, member in zip(entry["of"], self.members[name], strict=True):
                 self._add({"set": kind, "name": member, "severity": entry["severity"]}, listed_as)
         elif option := self.level_option(name):
             levels = {f"{name}/{level_name(v)}": {**entry, option: v} for v in entry[option]}
-            self.parts[name] = list(levels)
+            self.members[name] = list(levels)
             self.singles |= levels
         else:
             self.singles[name] = entry
@@ -72,9 +72,11 @@ class Suite:
 
     def singles_of(self, name: str) -> list[str]:
         """Of a group, a set or a level."""
-        if name not in self.parts:
+        if name not in self.members:
             return [name] if name else []
-        return list(dict.fromkeys(s for part in self.parts[name] for s in self.singles_of(part)))
+        return list(
+            dict.fromkeys(s for member in self.members[name] for s in self.singles_of(member))
+        )
 
     def behind(self, metric: str) -> list[str]:
         """The single sets that a metric is measured on."""
@@ -96,30 +98,34 @@ class Suite:
         return [name for name in self.entries if self.is_flawed(f"val/{name}")]
 
     def accuracies(self, name: str, split: str) -> list[str]:
-        """The metrics of a set or group: its own, its worst part's, and its levels'."""
-        worst = [f"{name}/{WORST}"] if name in self.parts else []
-        levels = self.parts[name] if self.level_option(name) else []
+        """The metrics of a set or group: its own, its worst member's, and its levels'."""
+        worst = [f"{name}/{WORST}"] if name in self.members else []
+        levels = self.members[name] if self.level_option(name) else []
         return [f"{split}/{each}" for each in (name, *worst, *levels)]
 
     def combine(self, metric: str, of_single: Callable[[str], Any], lowest: Callable = min) -> Any:
         """A metric's value from those of its single sets, which may be numbers or arrays."""
 
         def mean(name: str) -> Any:
-            if name not in self.parts:
+            if name not in self.members:
                 return of_single(name)
-            return sum(map(mean, self.parts[name])) / len(self.parts[name])
+            return sum(map(mean, self.members[name])) / len(self.members[name])
 
         name = subject_of(metric)
-        return lowest([mean(part) for part in self.parts[name]]) if is_worst(metric) else mean(name)
+        return (
+            lowest([mean(member) for member in self.members[name]])
+            if is_worst(metric)
+            else mean(name)
+        )
 
     def summaries(self, figures: Mapping[str, float]) -> dict[str, float]:
-        """The figures of every set with levels, and every group, whose parts are in `figures`."""
+        """The figures of every set with levels, and every group, whose members are in `figures`."""
         found: dict[str, float] = {}
 
         def mean(name: str, written: str) -> float | None:
-            if (key := written.format(name)) in figures or name not in self.parts:
+            if (key := written.format(name)) in figures or name not in self.members:
                 return figures.get(key)
-            values = [mean(part, written) for part in self.parts[name]]
+            values = [mean(member, written) for member in self.members[name]]
             if len(known := [value for value in values if value is not None]) < len(values):
                 return None
             found[key] = fmean(known)
@@ -127,7 +133,7 @@ class Suite:
                 found[f"{key}/{WORST}"] = min(known)
             return found[key]
 
-        for name in self.parts:
+        for name in self.members:
             for split in SPLITS:
                 for ending in ("", *(f"/{figure}" for figure in CALIBRATION)):
                     mean(name, f"{split}/{{}}{ending}")

@@ -9,10 +9,9 @@ import torch
 
 from sweeper.record.trials import WEIGHTS
 from sweeper.vision.data.augment import SWITCHES
-from sweeper.vision.data.batches import TrainingSet
+from sweeper.vision.data.batches import TrainingSet, Views
 from sweeper.vision.data.objects import Objects
 from sweeper.vision.data.operations import CORRUPTIONS
-from sweeper.vision.data.views import Views
 from sweeper.vision.models import registry
 from sweeper.vision.spec.optimizers import OPTIMIZERS
 from sweeper.vision.spec.training_options import TrainingOptions

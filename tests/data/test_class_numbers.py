@@ -9,7 +9,7 @@ from torchvision.datasets import ImageFolder
 from sweeper.errors import InputError
 from sweeper.record.snapshot import Header
 from sweeper.spec.resolve import resolve
-from sweeper.vision.data.digests import image_digests
+from sweeper.vision.data.loading import image_digests
 from sweeper.vision.training.sweep_data import load_for
 from tests.data.own_files import Pictures, write_folders
 

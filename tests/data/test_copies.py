@@ -12,7 +12,7 @@ from sweeper.record.snapshot import Header
 from sweeper.spec.resolve import resolve
 from sweeper.vision.data import DataOptions, load
 from sweeper.vision.data.copies import Copies
-from sweeper.vision.data.digests import image_digests
+from sweeper.vision.data.loading import image_digests
 from sweeper.vision.data.objects import Splits
 from sweeper.vision.data.sources.mnist import MnistSample
 from sweeper.vision.data.survey import survey

@@ -15,8 +15,9 @@ from PIL import Image
 from sweeper.errors import InputError
 from sweeper.vision.data import DataOptions, load
 from sweeper.vision.data.geometry import centre
-from sweeper.vision.data.sources.custom import folders, image_stack
-from sweeper.vision.data.sources.custom.pixels import with_channels
+from sweeper.vision.data.own import folders
+from sweeper.vision.data.own import pixels as own_pixels
+from sweeper.vision.data.own.pixels import with_channels
 from tests.data.own_files import contents, expected, write_folders
 
 
@@ -196,7 +197,7 @@ def test_a_stack_grows_to_its_largest_image(shapes):
         torch.full((1, c, 2 * h, 2 * w), n + 1, dtype=torch.uint8)
         for n, (c, h, w) in enumerate(shapes)
     ]
-    stack = image_stack.ImageStack(len(images), None)
+    stack = own_pixels.ImageStack(len(images), None)
     for image in images:
         stack.add(image)
     channels, side = max(c for c, *_ in shapes), 2 * max(max(plane) for _, *plane in shapes)
@@ -208,7 +209,7 @@ def test_reading_in_pieces_changes_nothing(digits, npz, loaded, monkeypatch):
     images, labels = digits
     train = {"path": npz(x=images[:, 2:] / 255, y=labels), "size": 20}
     whole = loaded(train=train)
-    monkeypatch.setattr(image_stack, "_PIXELS_AT_ONCE", 2000)
+    monkeypatch.setattr(own_pixels, "_PIXELS_AT_ONCE", 2000)
     pieces = loaded(train=train)
     assert (contents(pieces), pieces.fingerprint) == (contents(whole), whole.fingerprint)
     assert len(pickle.dumps(pieces.train.images)) < 1.2 * pieces.train.images.numel()

@@ -202,3 +202,9 @@ def test_the_script_cuts_the_shipped_sample(real_data, real_mnist, sample, tmp_p
         assert all(np.array_equal(cut[key], sample[key]) for key in sample)
     rows = torch.from_numpy(sample["test_index"].astype(int))
     assert np.array_equal(real_mnist.test.images[rows, 0], sample["test_images"])
+
+
+def test_a_mirror_may_be_a_folder(small_mnist, tmp_path, monkeypatch):
+    put(small_mnist, tmp_path / "the mirror" / "mnist")
+    monkeypatch.setenv("SWEEPER_MIRROR", (tmp_path / "the mirror").as_uri())
+    assert {p.name: p.read_bytes() for p in fetch("mnist", tmp_path / "data")} == small_mnist

@@ -8,7 +8,7 @@ from scipy import ndimage, stats
 
 from sweeper.vision.data.geometry import blank_margins, centre
 from sweeper.vision.data.operations import CORRUPTIONS, OPERATIONS, SUITE
-from sweeper.vision.data.operations.chance import LEVELS, draws_for, random_levels
+from sweeper.vision.data.operations.exact import LEVELS, draws_for, random_levels
 
 SUMS = {
     "gaussian-noise": 3666600,

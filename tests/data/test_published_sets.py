@@ -11,7 +11,7 @@ import torch
 from scipy.io import savemat
 
 from sweeper.errors import InputError
-from sweeper.vision.data.shifts.mnist_c import CORRUPTIONS
+from sweeper.vision.data.shifts.published import MNIST_C_CORRUPTIONS
 
 
 @pytest.fixture(params=["shipped digits", "real images"])
@@ -69,7 +69,7 @@ def write_cifar(folder, images, labels, packed=False):
 
 def write_mnist_c(folder, sample, packed):
     """Each corruption marks a corner pixel with its number, counted from 1."""
-    for number, name in enumerate(["identity", *CORRUPTIONS]):
+    for number, name in enumerate(["identity", *MNIST_C_CORRUPTIONS]):
         images = sample["test_images"][:20, :, :, None].copy()
         images[:, 0, 0] = number
         (folder / "mnist_c" / name).mkdir(parents=True)
@@ -172,7 +172,7 @@ def test_mnist_c_gives_one_corruption_or_all_in_balance(packed, sample, loaded, 
     scored = loaded(tmp_path, score=score, canvas=28, score_size=50).scored
     fog, every = scored["test/fog"], scored["test/mnist-c"]
     assert np.array_equal(fog.images[:, 0, 1:], sample["test_images"][:20, 1:])
-    assert (fog.images[:, 0, 0, 0] == CORRUPTIONS.index("fog") + 1).all()
+    assert (fog.images[:, 0, 0, 0] == MNIST_C_CORRUPTIONS.index("fog") + 1).all()
     assert torch.equal(every.images[:, 0, 0, 0].long(), every.groups["corruption"] + 1)
     assert every.groups["corruption"].bincount().tolist() == [4] * 5 + [3] * 10
     assert np.array_equal(every.images[:, 0, 1:], sample["test_images"][every.source, 1:])

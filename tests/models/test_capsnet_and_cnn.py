@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from sweeper.errors import UnbuildableError
 from sweeper.vision.models.capsnet import CapsNetOptions
 from sweeper.vision.models.cnn import CnnOptions
-from sweeper.vision.models.costs import measure
-from sweeper.vision.models.flops import count_flops
+from sweeper.vision.models.costs import count_flops, measure
 from sweeper.vision.models.registry import build, build_model, resolve
 from sweeper.vision.task import Batch, Task
 from sweeper.vision.training.process import place

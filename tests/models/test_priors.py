@@ -15,9 +15,8 @@ from hypothesis import strategies as st
 import sweeper
 from sweeper.errors import InputError
 from sweeper.vision.data.geometry import affine_matrices, centre, render_affine, to_float
-from sweeper.vision.models import registry
+from sweeper.vision.models import registry, with_priors
 from sweeper.vision.models.costs import measure
-from sweeper.vision.models.priors import resampling
 from sweeper.vision.spec.weight_files import load_into
 from sweeper.vision.task import Batch, Task
 from sweeper.vision.training.weights import serialise
@@ -210,8 +209,8 @@ def test_degenerate_images_have_finite_scores_and_gradients(normalise):
 
 def test_a_gpus_way_of_reading_pixels_agrees(monkeypatch):
     model, found = built(task=Task(channels=2), **POSED), []
-    for read in (resampling._read, resampling._read_by_index):
-        monkeypatch.setattr(resampling, "_read", read)
+    for read in (with_priors._read, with_priors._read_by_index):
+        monkeypatch.setattr(with_priors, "_read", read)
         images = blobs(channels=2).requires_grad_()
         shown = model.normalised(images, 3)
         found.append((shown, *torch.autograd.grad(shown.square().sum(), images)))

@@ -16,7 +16,7 @@ from sweeper.spec.space import split_training
 from sweeper.spec.sweep import Sweep
 from sweeper.verdict.audit import audit_spec
 from sweeper.vision.models import registry
-from sweeper.vision.models.priors.wrapper import WithPriors, without_priors
+from sweeper.vision.models.with_priors import WithPriors, without_priors
 from sweeper.vision.training.rehearsal import model_warnings, rehearse_trials
 from sweeper.vision.training.weights import load_model
 from tests.support import opened, run_in_process, tiny_spec

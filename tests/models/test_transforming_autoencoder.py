@@ -9,8 +9,12 @@ from scipy.spatial.transform import Rotation
 from sweeper.errors import UnbuildableError
 from sweeper.vision import data
 from sweeper.vision.models.registry import build
-from sweeper.vision.models.transformed_pairs import affine_pairs, shifted_pairs, viewpoint_pairs
-from sweeper.vision.models.transforming_autoencoder import Parts
+from sweeper.vision.models.transforming_autoencoder import (
+    Parts,
+    affine_pairs,
+    shifted_pairs,
+    viewpoint_pairs,
+)
 from sweeper.vision.task import Batch, Task
 from tests.models.support import backpropagate, random_batch
 

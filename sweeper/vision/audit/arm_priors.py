@@ -6,7 +6,7 @@ from sweeper.spec.space import Choice, Range, Space
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.verdict.audit.spaces import by_arm, differing
-from sweeper.vision.models.priors.prior_options import Priors
+from sweeper.vision.models.priors import Priors
 
 _MOST_LISTED = 20
 

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from sweeper.runtime import heartbeat
-from sweeper.vision.data.operations.chance import draws_for, random_shares
+from sweeper.vision.data.operations.exact import draws_for, random_shares
 
 Norm = Literal["linf", "l2"]
 Scorer = Callable[[Tensor], Tensor]

@@ -8,22 +8,11 @@ from sweeper.errors import InputError, suggest
 from sweeper.spec.options import Options
 from sweeper.vision.data.downloads import data_folder
 from sweeper.vision.data.operations import CORRUPTIONS
-from sweeper.vision.data.shifts import (
-    affnist,
-    affnist_official,
-    attacks,
-    composite,
-    corrupted,
-    mnist_c,
-    novel_views,
-    other_source,
-    overlap,
-    own_shift,
-    rotated,
-)
+from sweeper.vision.data.own.source import OwnImages
+from sweeper.vision.data.shifts import attacks, generated, groups, published
+from sweeper.vision.data.shifts.own import OwnShift
 from sweeper.vision.data.shifts.shift import Shift
 from sweeper.vision.data.sources import cifar, mnist, smallnorb, usps
-from sweeper.vision.data.sources.custom import own_images
 from sweeper.vision.data.sources.source import Source
 
 TRAINING_SETS: dict[str, type[Source]] = {
@@ -35,24 +24,24 @@ TRAINING_SETS: dict[str, type[Source]] = {
     "cifar10": cifar.Cifar10,
     "smallnorb": smallnorb.SmallNorb,
     "usps": usps.Usps,
-    "own": own_images.OwnImages,
+    "own": OwnImages,
 }
 
 SCORED_SETS: dict[str, type[Shift]] = {
-    "affnist": affnist.Affnist,
-    "affnist-official": affnist_official.AffnistOfficial,
-    "multimnist": overlap.Multimnist,
-    "rotated": rotated.Rotated,
-    "mnist-c": mnist_c.MnistC,
+    "affnist": generated.Affnist,
+    "affnist-official": published.AffnistOfficial,
+    "multimnist": generated.Multimnist,
+    "rotated": generated.Rotated,
+    "mnist-c": published.MnistC,
     "fgsm": attacks.Fgsm,
     "bim": attacks.Bim,
     "pgd": attacks.Pgd,
-    "corruptions": composite.CorruptionGroup,
-    **dict.fromkeys(CORRUPTIONS, corrupted.Corrupted),
-    "novel-azimuths": novel_views.NovelViewpoints,
-    "novel-elevations": novel_views.NovelViewpoints,
-    "own": own_shift.OwnShift,
-    **other_source.OTHER_SOURCES,
+    "corruptions": groups.CorruptionGroup,
+    **dict.fromkeys(CORRUPTIONS, generated.Corrupted),
+    "novel-azimuths": generated.NovelViewpoints,
+    "novel-elevations": generated.NovelViewpoints,
+    "own": OwnShift,
+    **published.OTHER_SOURCES,
 }
 
 
@@ -83,7 +72,7 @@ def inventory(folder: Path | None = None) -> list[dict[str, str | None]]:
     rows: list[dict[str, str | None]] = []
     for kind, table in tables.items():
         for name, entry in table.items():
-            if issubclass(entry, other_source.OtherSource):
+            if issubclass(entry, published.OtherSource):
                 continue  # it has its row as a training set
             files = entry.published
             if files:

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from sweeper.errors import InputError
 from sweeper.vision.data.objects import Objects, Splits
-from sweeper.vision.data.sources.custom.image_stack import chunks
-from sweeper.vision.data.sources.custom.pixels import with_channels
+from sweeper.vision.data.own.pixels import chunks, with_channels
 
 _BLANK = 0
 _NAMED_CLASSES = 6

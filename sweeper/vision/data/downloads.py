@@ -2,18 +2,18 @@
 
 import gzip
 import hashlib
-import http.client
 import os
 import shutil
 import tarfile
 import tempfile
-import urllib.request
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 from filelock import FileLock
 
@@ -84,12 +84,12 @@ class Published:
         target = folder / self.name / file.name
         try:
             _download(url, target, md5)
-        except http.client.IncompleteRead:
+        except EOFError:
             raise InputError(
                 f"{self.name}: the download of {url} was cut short, and nothing of it was kept. "
                 "Run the command again."
             ) from None
-        except (OSError, ValueError, http.client.HTTPException) as error:
+        except (OSError, ValueError) as error:
             raise self._missing(file, folder, f"downloading {url} failed ({error})") from None
         return target
 
@@ -118,25 +118,33 @@ def _download(url: str, target: Path, md5: str) -> None:
 
 
 def _receive(url: str, path: Path) -> None:
-    # Only now, since training needs no rich and a GPU machine may lack it.
+    # Only now, since training needs none of them and a GPU machine may lack them.
+    import requests
     import rich.console
     import rich.progress
+    import urllib3
 
-    # Some hosts turn away Python's own user agent.
-    request = urllib.request.Request(url, headers={"User-Agent": "sweeper"})
-    with (
-        urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response,
-        path.open("wb") as file,
-    ):
+    if url.startswith("file:"):
+        shutil.copyfile(url2pathname(urlparse(url).path), path)
+        return
+    # Some hosts turn away Python's own user agent. The checksum is of the file as it is sent.
+    headers = {"User-Agent": "sweeper", "Accept-Encoding": "identity"}
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+        response.raise_for_status()
         size = int(response.headers.get("Content-Length", 0))
         console = rich.console.Console(stderr=True)
-        with rich.progress.wrap_file(
-            response, size, description=path.name, console=console, disable=not console.is_terminal
-        ) as shown:
-            shutil.copyfileobj(shown, file)
-        # A read of some bytes reports an early end only if the answer comes in chunks.
-        if file.tell() < size:
-            raise http.client.IncompleteRead(b"")
+        shown = rich.progress.wrap_file(
+            response.raw,
+            size,
+            description=path.name,
+            console=console,
+            disable=not console.is_terminal,
+        )
+        try:
+            with shown as content, path.open("wb") as file:
+                shutil.copyfileobj(content, file)
+        except urllib3.exceptions.HTTPError:
+            raise EOFError from None
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Moving batches of square images [B, C, H, W] about. Points are (row, column) from the centre."""
+"""Moving and resizing batches of images [B, C, H, W]. Points are (row, column) from the centre."""
 
 import torch
 from torch import Tensor
@@ -97,3 +97,31 @@ def blank_margins(images: Tensor) -> tuple[Tensor, Tensor]:
     """The blank (rows, columns) before and after the ink, each [B, 2]; zero for a blank image."""
     inked = torch.stack([images.amax(dim=(1, 3)), images.amax(dim=(1, 2))], dim=1).clamp(max=1)
     return inked.argmax(dim=2), inked.flip(2).argmax(dim=2)
+
+
+Amount = Tensor | float
+"""One for all the images, or one for each [B]."""
+
+
+def warped(
+    images: Tensor,
+    canvas: int | None = None,
+    *,
+    rotation: Amount = 0,
+    shear_x: Amount = 0,
+    shear_y: Amount = 0,
+    scale: Amount = 1,
+    width: Amount = 1,
+    shift_x: Amount = 0,
+    shift_y: Amount = 0,
+    fill: Tensor | None = None,
+) -> Tensor:
+    """The factors apply in the order above. Rotation is in degrees, and shifts in pixels."""
+    zeros = torch.zeros(len(images), device=images.device)
+    angle = torch.deg2rad(zeros + rotation)
+    cos, sin = angle.cos(), angle.sin()
+    rows = [scale * (cos + shear_y * sin), scale * (shear_y * cos - sin)]
+    columns = [scale * width * (sin + shear_x * cos), scale * width * (cos - shear_x * sin)]
+    matrices = torch.stack([*rows, *columns], dim=1).view(-1, 2, 2)
+    offsets = torch.stack([zeros + shift_y, zeros + shift_x], dim=1)
+    return render_affine(images, matrices, canvas or images.shape[-1], offsets, fill)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,17 +13,14 @@ import torch
 from sweeper.errors import InputError
 from sweeper.record.migrations import without_idle_additions
 from sweeper.spec.metrics import SPLITS, set_of, split_of
-from sweeper.vision.data.batches import TrainingSet
+from sweeper.vision.data.batches import TrainingSet, Views
 from sweeper.vision.data.copies import Copies
-from sweeper.vision.data.data_options import DataOptions
 from sweeper.vision.data.downloads import data_folder
 from sweeper.vision.data.geometry import centre
 from sweeper.vision.data.objects import Objects, Splits
-from sweeper.vision.data.scored_set import ScoredSet
-from sweeper.vision.data.shifts.clean import clean_set
-from sweeper.vision.data.shifts.shift import Scene
+from sweeper.vision.data.options import DataOptions
+from sweeper.vision.data.shifts.shift import Scene, ScoredSet
 from sweeper.vision.data.sources.source import Source, Traits
-from sweeper.vision.data.views import Views
 from sweeper.vision.suite import Entry
 from sweeper.vision.task import Task
 
@@ -86,14 +84,14 @@ def load(
     task, size = _task(options, traits), traits.size
     copies = Copies(splits, unchecked, options.suite().entries.keys() - own.suite().entries.keys())
     scenes = scenes_of(options, copies, size, folder)
-    made = {f"{split}/clean": clean_set(scene) for split, scene in scenes.items()}
+    made = {f"{split}/clean": scene.clean for split, scene in scenes.items()}
     for name, entry in options.singles().items():
         made |= {f"{split}/{name}": entry.build(scenes[split]) for split in entry.splits()}
     scored = dict(sorted(made.items(), key=lambda item: SPLITS.index(split_of(item[0]))))
     train = source.familiar(splits.train).sample(cap_of(options.train_size))
     originals = source.familiar(scenes["test"].pool).sample(_ORIGINALS)
-    doubts = [f"data.train: {_RANDOM}"] if splits.is_random else []
-    doubts += [warning for each in scored.values() for warning in each.warnings]
+    warnings = [f"data.train: {_RANDOM}"] if splits.is_random else []
+    warnings += [warning for each in scored.values() for warning in each.warnings]
     digests = [each.digest for m, each in scored.items() if set_of(m) not in copies.later]
     left_out = [(m, rows) for m, rows in copies.left_out.items() if set_of(m) not in copies.later]
     return Data(
@@ -103,7 +101,7 @@ def load(
         _training_set(options, train, size),
         scored,
         ScoredSet.of(originals, originals.images),
-        tuple(dict.fromkeys([*splits.warnings, *copies.warnings, *doubts])),
+        tuple(dict.fromkeys([*splits.warnings, *copies.warnings, *warnings])),
     )
 
 
@@ -168,3 +166,26 @@ def _fingerprint(options: DataOptions, digests: list[object]) -> str:
             entry.pop("path", None)
             entry.pop("val_path", None)
     return hashlib.sha256(json.dumps([values, digests], sort_keys=True).encode()).hexdigest()
+
+
+def image_digests(data: Data) -> dict[str, str]:
+    """By metric, and `train`. A shift that is made while scoring is told apart by its options."""
+    by_tensor: dict[int, str] = {}
+    for scored in data.scored.values():
+        if id(scored.images) not in by_tensor:
+            digest = hashlib.sha256(scored.images.contiguous().numpy().data)
+            digest.update(scored.labels.contiguous().numpy().data)
+            by_tensor[id(scored.images)] = digest.hexdigest()[:16]
+    # The user's own function may have been edited, which its options would not show.
+    return {"train": _training_digest(data.train)} | {
+        name: by_tensor[id(scored.images)] + ("" if type(scored) is ScoredSet else scored.digest)
+        for name, scored in data.scored.items()
+    }
+
+
+def _training_digest(train: TrainingSet) -> str:
+    """Of the labelled images in any order, since each epoch shuffles them."""
+    pairs = zip(train.images.contiguous().numpy(), train.labels.tolist(), strict=True)
+    checksums = sorted(zlib.crc32(image.data, label) for image, label in pairs)
+    content = repr((train.size, train.labels_per_image, checksums))
+    return hashlib.sha256(content.encode()).hexdigest()[:16]

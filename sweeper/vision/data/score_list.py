@@ -9,8 +9,8 @@ from sweeper.errors import suggest
 from sweeper.spec.options import Options
 from sweeper.user_code import is_reference, is_well_formed
 from sweeper.vision.data.catalog import SCORED_SETS, look_up
-from sweeper.vision.data.shifts.composite import Group, Levels
-from sweeper.vision.data.shifts.own_function import OwnFunction
+from sweeper.vision.data.shifts.groups import Group, Levels
+from sweeper.vision.data.shifts.own import OwnFunction
 from sweeper.vision.data.shifts.shift import Shift
 from sweeper.vision.suite import ATTACKS, GROUP, SHIPPED_GROUP, Entry, Suite, listed_options
 
@@ -73,10 +73,10 @@ def _check(suite: Suite) -> None:
     def descend(name: str, above: tuple[str, ...]) -> None:
         if name in above:
             raise ValueError(f"the group {name!r} contains itself.")
-        for part in suite.parts.get(name, ()):
-            descend(part, (*above, name))
+        for member in suite.members.get(name, ()):
+            descend(member, (*above, name))
 
-    for name in suite.parts:
+    for name in suite.members:
         descend(name, ())
     for name in suite.flawed_sets():
         attacks = [each for each in suite.singles_of(name) if suite.singles[each]["set"] in ATTACKS]

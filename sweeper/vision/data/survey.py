@@ -6,11 +6,11 @@ from pathlib import Path
 from torch import Tensor
 
 from sweeper.vision.data.copies import Copies
-from sweeper.vision.data.data_options import DataOptions
 from sweeper.vision.data.downloads import data_folder
 from sweeper.vision.data.loading import cap_of, scenes_of, traits_of
-from sweeper.vision.data.shifts.other_source import OtherSource
-from sweeper.vision.data.shifts.own_shift import OwnShift
+from sweeper.vision.data.options import DataOptions
+from sweeper.vision.data.shifts.own import OwnShift
+from sweeper.vision.data.shifts.published import OtherSource
 from sweeper.vision.data.sources.source import Source, Traits
 
 

@@ -8,10 +8,9 @@ from torch import Tensor, nn
 from sweeper.vision.layers.losses import logits_of_lengths, loss_of_lengths
 from sweeper.vision.layers.routing import RoutedCapsules, RoutingName, largest_coupling
 from sweeper.vision.layers.squash import length, squash, squashed_length
-from sweeper.vision.models.decoder import build_decoder
 from sweeper.vision.models.model import Family
 from sweeper.vision.models.stem import ConvLayer, LayerPlan, Stem, StemOptions
-from sweeper.vision.models.vectors import VectorModel, VectorOptions
+from sweeper.vision.models.vectors import VectorModel, VectorOptions, build_decoder
 from sweeper.vision.task import Batch, Task
 
 

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from sweeper.errors import UnbuildableError
 from sweeper.vision.layers.kernels.matmul import Linear
 from sweeper.vision.layers.losses import LossName, loss_of_logits
-from sweeper.vision.models.decoder import build_decoder
 from sweeper.vision.models.model import Family
 from sweeper.vision.models.stem import Sizes, Stem, StemOptions
-from sweeper.vision.models.vectors import VectorModel, VectorOptions
+from sweeper.vision.models.vectors import VectorModel, VectorOptions, build_decoder
 from sweeper.vision.task import Task
 
 

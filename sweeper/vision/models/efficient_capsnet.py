@@ -10,9 +10,8 @@ from sweeper.errors import UnbuildableError
 from sweeper.vision.layers.convolution import Conv2d
 from sweeper.vision.layers.losses import logits_of_lengths, loss_of_lengths
 from sweeper.vision.layers.squash import full_precision, length
-from sweeper.vision.models.decoder import build_decoder
 from sweeper.vision.models.model import Family
-from sweeper.vision.models.vectors import VectorModel, VectorOptions
+from sweeper.vision.models.vectors import VectorModel, VectorOptions, build_decoder
 from sweeper.vision.task import Task
 
 

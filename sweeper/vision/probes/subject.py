@@ -10,9 +10,8 @@ from torch.nn import functional as F
 
 from sweeper.runtime import heartbeat
 from sweeper.vision.data import Data
-from sweeper.vision.data.geometry import centre, to_float
+from sweeper.vision.data.geometry import centre, to_float, warped
 from sweeper.vision.data.objects import sample_rows
-from sweeper.vision.data.operations.warps import warped
 from sweeper.vision.models.model import Model
 
 MAX_OBJECTS = 300

@@ -29,7 +29,7 @@ def levels_and_groups(snapshot: Snapshot, probes: Probes) -> Section:
         "Severity", "Each arm's winner on the parts of each group, and at each level."
     )
     suite, arms = snapshot.sweep.suite, gather(snapshot)
-    metrics = {name: metric for name in suite.parts if (metric := _measured(arms, name))}
+    metrics = {name: metric for name in suite.members if (metric := _measured(arms, name))}
     levelled = [name for name in metrics if suite.level_option(name)]
     for name in filter(suite.is_group, metrics):
         section.panels.append(_map(snapshot, arms, metrics[name], _parts(suite, metrics[name])))
@@ -55,7 +55,7 @@ def _measured(arms: list[Evidence], name: str) -> str | None:
 
 def _parts(suite: Suite, metric: str) -> list[str]:
     split, name = metric.split("/")
-    return [f"{split}/{part}" for part in suite.parts[name]]
+    return [f"{split}/{part}" for part in suite.members[name]]
 
 
 def _map(snapshot: Snapshot, arms: list[Evidence], metric: str, parts: list[str]) -> Panel:

@@ -12,7 +12,7 @@ from sweeper.spec.options import Options
 from sweeper.spec.space import PARTS, Choice, Space, nest
 from sweeper.user_code import is_reference
 from sweeper.vision.models import registry
-from sweeper.vision.models.priors.block import options_with_priors
+from sweeper.vision.models.registry import options_with_priors
 from sweeper.vision.spec.part_axes import is_of_part, overridden, read_part, settle_parts
 from sweeper.vision.spec.training_options import TrainingOptions
 

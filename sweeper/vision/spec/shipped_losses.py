@@ -21,7 +21,7 @@ from sweeper.vision.data.shifts.shift import complaint
 from sweeper.vision.generators import forked_generators
 from sweeper.vision.layers.losses import presence
 from sweeper.vision.models.model import Model
-from sweeper.vision.models.own.blueprint import sample_images, shake
+from sweeper.vision.models.own.builder import sample_images, shake
 from sweeper.vision.task import Batch
 
 Numbers = Mapping[str, Any]

@@ -11,9 +11,8 @@ from torch import Tensor
 from sweeper.spec.space import split_part
 from sweeper.user_code import is_reference
 from sweeper.vision.models.model import Model
-from sweeper.vision.models.own.adapter import CustomModel
-from sweeper.vision.models.own.modes import KeptModes
-from sweeper.vision.models.priors.wrapper import without_priors
+from sweeper.vision.models.own.adapter import CustomModel, KeptModes
+from sweeper.vision.models.with_priors import without_priors
 from sweeper.vision.spec.optimizers import OPTIMIZERS
 from sweeper.vision.spec.shipped_losses import Numbers
 from sweeper.vision.spec.training_options import TrainingOptions

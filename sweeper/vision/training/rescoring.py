@@ -16,9 +16,9 @@ from sweeper.spec.metrics import set_of, split_of, subject_of
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code.references import check_trusted, references_in
 from sweeper.vision import data as datasets
-from sweeper.vision.data.digests import image_digests
+from sweeper.vision.data.loading import image_digests
 from sweeper.vision.data.score_list import read_added
-from sweeper.vision.data.shifts.own_function import shift_traces
+from sweeper.vision.data.shifts.own import shift_traces
 from sweeper.vision.suite import Entry, Suite
 from sweeper.vision.training.gradient_checks import check_attacks, check_transfer
 from sweeper.vision.training.machine import has_usable_gpu
@@ -177,7 +177,7 @@ def _check_name_is_free(sweep: Sweep, entry: Entry) -> None:
 def _with_members(suite: Suite, entry: Entry) -> list[Entry]:
     """The entry, after those of the sweep that it groups."""
     needed: list[Entry] = []
-    for name in Suite([entry]).parts[entry["name"]] if entry["set"] == "group" else ():
+    for name in Suite([entry]).members[entry["name"]] if entry["set"] == "group" else ():
         if name in suite.entries and name != "clean":
             members = _with_members(suite, suite.entries[suite.listed_as[name]])
             needed += [each for each in members if each not in needed]

@@ -8,8 +8,8 @@ from torch import Tensor
 from sweeper.errors import InputError
 from sweeper.record.snapshot import Snapshot
 from sweeper.user_code.references import check_trusted, references_in
-from sweeper.vision.data.digests import image_digests
-from sweeper.vision.data.shifts.own_function import shift_traces
+from sweeper.vision.data.loading import image_digests
+from sweeper.vision.data.shifts.own import shift_traces
 from sweeper.vision.models.model import Model
 from sweeper.vision.training.scoring import in_batches_that_fit
 from sweeper.vision.training.sweep_data import load_for

@@ -9,8 +9,8 @@ from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code.references import references_in
 from sweeper.vision import data as datasets
-from sweeper.vision.data.digests import image_digests
-from sweeper.vision.data.sources.custom.torch_datasets import NORMALIZE_UNDONE
+from sweeper.vision.data.loading import image_digests
+from sweeper.vision.data.own.datasets import NORMALIZE_UNDONE
 from sweeper.vision.suite import Entry
 
 _PRETRAINED = ("training.weights", "weights", "pretrained")

@@ -18,8 +18,7 @@ from sweeper.spec.space import split_part
 from sweeper.user_code import import_reference, is_reference
 from sweeper.vision.layers.losses import presence
 from sweeper.vision.models.model import Model
-from sweeper.vision.models.own.adapter import CustomModel, plain
-from sweeper.vision.models.own.modes import differentiable, recurrent_layers
+from sweeper.vision.models.own.adapter import CustomModel, differentiable, plain, recurrent_layers
 from sweeper.vision.spec.named_parts import loss_keywords
 from sweeper.vision.spec.shipped_losses import Numbers, shipped_loss
 from sweeper.vision.spec.training_options import TrainingOptions

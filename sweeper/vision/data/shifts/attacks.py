@@ -8,9 +8,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from sweeper.vision.data.adversary import Attack, Norm, beyond_pixels
-from sweeper.vision.data.scored_set import ScoredSet
-from sweeper.vision.data.shifts.clean import clean_set
-from sweeper.vision.data.shifts.shift import Scene, Shift, complaint
+from sweeper.vision.data.shifts.shift import Scene, ScoredSet, Shift, complaint
 from sweeper.vision.suite import FLAWED
 
 
@@ -30,7 +28,7 @@ class _Attacked(Shift):
         raise NotImplementedError
 
     def build(self, scene: Scene) -> ScoredSet:
-        return replace(clean_set(scene), attack=self.attack())
+        return replace(scene.clean, attack=self.attack())
 
 
 class Fgsm(_Attacked):

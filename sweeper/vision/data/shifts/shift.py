@@ -1,11 +1,14 @@
-"""What every scored set provides. Each is a class of its own options."""
+"""What every scored set provides, and the clean set that most are made from."""
 
+import math
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+import torch
 from pydantic import Field, field_validator, model_serializer
 from pydantic_core import PydanticCustomError
 from torch import Tensor
@@ -13,10 +16,73 @@ from torch import Tensor
 from sweeper.spec.options import Options
 from sweeper.vision.data.copies import Copies
 from sweeper.vision.data.downloads import Published
-from sweeper.vision.data.geometry import place
-from sweeper.vision.data.objects import Objects, fixed_draws, whole_numbers
-from sweeper.vision.data.scored_set import ScoredSet
+from sweeper.vision.data.geometry import overlay, place, to_float
+from sweeper.vision.data.objects import Objects, fixed_draws, rows_of_other_classes, whole_numbers
 from sweeper.vision.data.sources.source import Source, Traits
+
+
+@dataclass(frozen=True)
+class ScoredSet:
+    """An image is right when the model's top K classes are its K labels."""
+
+    images: Tensor
+    """uint8 [N, C, H, W]. A set that is shifted as it is scored holds them unshifted: see `cut`."""
+    labels: Tensor
+    """int64 [N, K]."""
+    source: Tensor
+    """int64 [N]: the object that each image was made from; the base object of a pair."""
+    groups: dict[str, Tensor] = field(default_factory=dict)
+    """Attributes [N] of each image, such as its azimuth."""
+    attack: Callable[[Any, Tensor, Tensor, Tensor], Tensor] | None = None
+    """From a model, float images, their labels and sources, the images that the model is shown."""
+    digest: str = ""
+    """Of the set's own files, where it has any."""
+    saved_as: str = ""
+    """The type and range of the pixels, where the files are the user's."""
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, objects: Objects, images: Tensor, digest: str = "") -> Self:
+        """One image for each of the objects."""
+        return cls(
+            images, objects.labels[:, None], objects.index, dict(objects.groups), digest=digest
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def cut(self, rows: slice) -> Tensor:
+        """Consecutive images as float32, before any attack."""
+        return to_float(self.images[rows])
+
+    def batches(self, batch_size: int, model: Any = None) -> Iterator[Tensor]:
+        """Float images in order. Only an attack needs the model."""
+        for start in range(0, len(self), batch_size):
+            rows = slice(start, start + batch_size)
+            images = self.cut(rows)
+            if self.attack:
+                images = self.attack(model, images, self.labels[rows], self.source[rows])
+            yield images
+
+    def take(self, rows: slice) -> Self:
+        return self._with(lambda tensor: tensor[rows])
+
+    def to(self, device: torch.device | str, moved: dict[int, Tensor] | None = None) -> Self:
+        """Sets that share tensors still do if they are given the same `moved`, empty at first."""
+        copies = {} if moved is None else moved
+
+        def move(tensor: Tensor) -> Tensor:
+            if id(tensor) not in copies:
+                copies[id(tensor)] = tensor.to(device)
+            return copies[id(tensor)]
+
+        return self._with(move)
+
+    def _with(self, change: Callable[[Tensor], Tensor]) -> Self:
+        tensors: dict[str, Any] = {
+            k: change(v) for k, v in vars(self).items() if torch.is_tensor(v)
+        }
+        return replace(self, **tensors, groups={k: change(v) for k, v in self.groups.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +110,16 @@ class Scene:
     def offsets(self, objects: Objects) -> Tensor:
         """[N, 2]: how far from the centre the clean set puts each object."""
         return whole_numbers(self.draws("shift", objects, 2), -self.shift, self.shift)
+
+    @cached_property
+    def clean(self) -> ScoredSet:
+        """The set that is always scored: objects made into images just as training makes them.
+
+        All the sets that start from it share its memory.
+        """
+        if self.train.labels_per_image == 2:
+            return overlapping_pairs(self)
+        return ScoredSet.of(self.objects, self.placed(self.objects))
 
     @cached_property
     def clean_offsets(self) -> Tensor:
@@ -113,3 +189,15 @@ class OpenShift(Shift):
 def complaint(key: str, hint: str) -> PydanticCustomError:
     """About one key of the entry that is being read."""
     return PydanticCustomError("complaint", "{hint}", {"key": key, "hint": hint})
+
+
+def overlapping_pairs(scene: Scene, partners: int = 1) -> ScoredSet:
+    """A base object keeps one place for all its partners, which come from the whole split."""
+    pool = scene.pool
+    bases = pool.sample(scene.cap and math.ceil(scene.cap / partners))
+    draws = scene.draws("partners", bases, 3 * partners).view(-1, 3)[: scene.cap]
+    bases = bases.take(torch.arange(len(draws)) // partners)
+    others = pool.take(rows_of_other_classes(pool.labels, bases.labels, draws[:, 0]))
+    offsets = whole_numbers(draws[:, 1:], -scene.shift, scene.shift)
+    images = overlay(scene.placed(bases), place(others.images, scene.canvas, offsets, scene.shift))
+    return ScoredSet(images, torch.stack([bases.labels, others.labels], dim=1), bases.index)

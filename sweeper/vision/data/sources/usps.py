@@ -10,7 +10,7 @@ import numpy as np
 from sweeper.vision.data.downloads import File, Published, reading
 from sweeper.vision.data.geometry import centre
 from sweeper.vision.data.objects import Objects, Splits
-from sweeper.vision.data.sources.custom.pixels import resized
+from sweeper.vision.data.own.pixels import resized
 from sweeper.vision.data.sources.source import DIGITS, Source, Traits
 
 _SIZE, _MNIST_INK, _MNIST_SIZE = 16, 20, 28

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sweeper.spec.space import Choice, Range, Space
 from sweeper.user_code import Keywords, import_reference
-from sweeper.vision.models.own.blueprint import shake
+from sweeper.vision.models.own.builder import shake
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.training.rehearsal.stage import Staged, some_values
 

@@ -10,8 +10,8 @@ from sweeper.spec.space import Space, split_part
 from sweeper.user_code import is_reference
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.own.adapter import CustomModel
-from sweeper.vision.models.own.blueprint import sample_images, shake
-from sweeper.vision.models.priors.wrapper import without_priors
+from sweeper.vision.models.own.builder import sample_images, shake
+from sweeper.vision.models.with_priors import without_priors
 from sweeper.vision.training.rehearsal.stage import SEED, Staged, scores_of
 
 _NEVER_CALLED = ("configure_optimizers", "training_step")

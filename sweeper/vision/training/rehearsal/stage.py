@@ -17,7 +17,7 @@ from sweeper.vision.generators import forked_generators
 from sweeper.vision.models import registry
 from sweeper.vision.models.costs import Costs, measure
 from sweeper.vision.models.model import Model
-from sweeper.vision.models.own.blueprint import sample_images
+from sweeper.vision.models.own.builder import sample_images
 from sweeper.vision.quiet import quietly
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.task import Batch

@@ -10,8 +10,8 @@ from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.user_code import describe_error, is_reference
 from sweeper.vision.models.own.adapter import CustomModel
-from sweeper.vision.models.own.blueprint import sample_images
-from sweeper.vision.models.priors.wrapper import without_priors
+from sweeper.vision.models.own.builder import sample_images
+from sweeper.vision.models.with_priors import without_priors
 from sweeper.vision.training.rehearsal.stage import Staged, scores_of, some_values, spread
 from sweeper.vision.training.weights import serialise
 

@@ -1,0 +1,161 @@
+"""The `data` block of a spec."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+
+from sweeper.errors import suggest
+from sweeper.spec.metrics import CALIBRATION, SPLITS
+from sweeper.spec.options import Options
+from sweeper.user_code import is_reference, is_well_formed
+from sweeper.vision.data.catalog import TRAINING_SETS, look_up
+from sweeper.vision.data.downloads import Published
+from sweeper.vision.data.own.source import OwnDataset
+from sweeper.vision.data.score_list import read_entry, read_single, suite_of, with_members
+from sweeper.vision.data.shifts.shift import Shift, complaint
+from sweeper.vision.data.sources.source import MAX_SIZE, Source, Traits
+from sweeper.vision.suite import Suite
+
+
+def _training_set(entry: Any) -> Source:
+    entry = {"set": entry} if is_well_formed(entry) else entry
+    if isinstance(entry, Mapping) and is_reference(entry.get("set")):
+        options = {key: value for key, value in entry.items() if key != "set"}
+        return OwnDataset(set=entry["set"], options=options)
+    return look_up(entry, TRAINING_SETS)
+
+
+def _default_shift(given: dict[str, Any]) -> int:
+    traits = given["train"].known_traits()
+    margin = max(0, given["canvas"] - traits.size) // 2 if traits else 0
+    return min(given["train"].default_shift, margin)
+
+
+def _default_score(given: dict[str, Any]) -> tuple[Shift, ...]:
+    traits = given["train"].known_traits()
+    usual = map(read_entry, given["train"].default_score())
+    return tuple(entry for entry in usual if entry.smallest_canvas(traits.size) <= given["canvas"])
+
+
+class DataOptions(Options):
+    """The defaults of canvas, shift and score follow the training set and fit the canvas."""
+
+    train: Annotated[Source, BeforeValidator(_training_set)] = _training_set("mnist")
+    canvas: int = Field(
+        default_factory=lambda given: given["train"].default_canvas(), ge=1, le=MAX_SIZE
+    )
+    shift: int = Field(default_factory=_default_shift, ge=0)
+    score: tuple[Annotated[SerializeAsAny[Shift], BeforeValidator(read_entry)], ...] = Field(
+        default_factory=_default_score
+    )
+    train_size: Annotated[int, Field(ge=2)] | Literal["all"] = "all"
+    score_size: Annotated[int, Field(ge=1)] | Literal["all"] = "all"
+    curves: tuple[str, ...] | Literal["auto", "all"] = "auto"
+    """The sets that are scored at every evaluation, besides `clean` and the objective's."""
+
+    def suite(self) -> Suite:
+        return suite_of(self.score)
+
+    def singles(self) -> dict[str, Shift]:
+        """Each plain set and each level, by its name in a metric. `clean` is not among them."""
+        singles = self.suite().singles
+        return {name: read_single(entry) for name, entry in singles.items() if name != "clean"}
+
+    def metrics(self) -> list[str]:
+        """The names of the accuracies, validation first."""
+        suite, singles = self.suite(), self.singles()
+        return [
+            metric
+            for split in SPLITS
+            for name in suite.entries
+            if all(split in singles[s].splits() for s in suite.singles_of(name) if s in singles)
+            for metric in suite.accuracies(name, split)
+        ]
+
+    def calibrations(self) -> list[str]:
+        """The names of the figures of calibration. Attacks and pairs have none."""
+        if self.train.labels_per_image > 1:
+            return []
+        suite, pairs = self.suite(), self.zero_shot()
+        return [
+            f"{metric}/{figure}"
+            for metric in self.metrics()
+            if (name := metric.partition("/")[2]) in suite.entries
+            if name not in pairs and not suite.is_attack(metric)
+            for figure in CALIBRATION
+        ]
+
+    def zero_shot(self) -> list[str]:
+        """The sets and groups that show more objects at once than training does."""
+        suite, trained = self.suite(), self.train.labels_per_image
+        crowded = {name for name, each in self.singles().items() if each.labels_per_image > trained}
+        return [name for name in suite.entries if crowded.intersection(suite.singles_of(name))]
+
+    def published(self) -> list[Published]:
+        """The public files that the sets are read from."""
+        readers = [getattr(entry, "source", entry) for entry in self.singles().values()]
+        return [each.published for each in (self.train, *readers) if each.published]
+
+    def local_paths(self) -> list[Path]:
+        """The user's own files and folders, as the spec spells them."""
+        entries: tuple[Source | Shift, ...] = (self.train, *self.singles().values())
+        return list(dict.fromkeys(path for entry in entries for path in entry.local_paths()))
+
+    def misfits(self, traits: Traits | None) -> Iterator[tuple[str, str]]:
+        """Each key that doesn't suit training objects with these traits, and why."""
+        singles = self.singles()
+        for entry in singles.values():
+            if objection := entry.objection(self.train, traits):
+                yield "score", objection
+        if traits is None:
+            return
+        needs = {"the training set": traits.size}
+        needs |= {name: entry.smallest_canvas(traits.size) for name, entry in singles.items()}
+        for name, smallest in needs.items():
+            if smallest > self.canvas:
+                yield "canvas", f"{self.canvas} is too small: {name} needs {smallest} or more."
+        # Small overhangs are usual: MNIST is often shifted by 2 pixels on its own 28.
+        most = (self.canvas - traits.size) // 2 + traits.size // 7
+        if self.shift > most:
+            trouble = f"{self.shift} would push objects off a canvas of {self.canvas}"
+            yield "shift", f"{trouble}; use at most {most}, or a larger canvas."
+
+    @field_validator("score", mode="before")
+    @classmethod
+    def _one_set_is_a_list_of_one(cls, score: Any) -> Any:
+        return [score] if isinstance(score, str | Mapping) else score
+
+    @field_validator("curves", mode="before")
+    @classmethod
+    def _one_name_is_a_list_of_one(cls, curves: Any) -> Any:
+        return [curves] if isinstance(curves, str) and curves not in ("auto", "all") else curves
+
+    @field_validator("score")
+    @classmethod
+    def _groups_have_their_members(cls, score: tuple[Shift, ...]) -> tuple[Shift, ...]:
+        return with_members(score)
+
+    @model_validator(mode="after")
+    def _sets_fit(self) -> Self:
+        for key, hint in self.misfits(self.train.known_traits()):
+            raise complaint(key, hint)
+        known = [metric.removeprefix("val/") for metric in self.metrics() if "val/" in metric[:4]]
+        for name in set(() if isinstance(self.curves, str) else self.curves) - set(known):
+            raise complaint(
+                "curves", f"no validation set is called {name!r}. {suggest(name, known)}"
+            )
+        return self
+
+    @field_serializer("train")
+    def _name_alone_where_it_says_all(self, train: Source) -> str | dict[str, Any]:
+        values = train.model_dump(mode="json")
+        return values if len(values) > 1 else train.set

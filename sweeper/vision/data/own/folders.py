@@ -1,0 +1,189 @@
+"""A user's images from a folder for each class, or such folders under train, val and test."""
+
+import hashlib
+import io
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from sweeper.vision.data.downloads import reading
+from sweeper.vision.data.own.contents import SPLIT_NAMES, UNSPLIT, Contents, Labelled, Reading
+from sweeper.vision.data.own.pixels import (
+    ImageStack,
+    SeenPixels,
+    check_fits,
+    from_picture,
+    resized_shape,
+)
+
+
+def read_folders(path: Path, options: Reading) -> Contents:
+    layout = find_layout(path, options.merge_sub_folders)
+    sides, warnings = _look_over(layout.files, options.size)
+    if layout.outside:
+        warnings.append(
+            f"{len(layout.outside):,} of its images, such as {layout.outside[0].relative_to(path)},"
+            " lie in no class's folder and were skipped. Move them into one, or out of the set."
+        )
+    splits, digest = {}, hashlib.sha256()
+    for split, files in layout.files.items():
+        stack, seen = ImageStack(len(files), options.size, sides[split]), SeenPixels()
+        for label, file in files:
+            with _decoding(file):
+                content = file.read_bytes()
+                picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+                stack.add(from_picture(picture, options.pixel_range, seen))
+            digest.update(repr((split, label, len(content))).encode() + content)
+        splits[split] = Labelled(stack.images, np.array([label for label, _ in files]), seen)
+        warnings += stack.warnings()
+    return Contents(splits, digest.hexdigest(), warnings)
+
+
+def _look_over(
+    files: dict[str, list[tuple[str, Path]]], size: int | None
+) -> tuple[dict[str, int], list[str]]:
+    """Each split's side, from the files' headers. Refuses what won't fit before any is decoded."""
+    sides, channels, stacks = dict.fromkeys(files, 1), 1, []
+    for split, labelled in files.items():
+        for _, file in labelled:
+            with _decoding(file), Image.open(file) as picture:
+                sides[split] = max(sides[split], *resized_shape(picture.size, size))
+                channels = max(channels, 1 if Image.getmodebase(picture.mode) == "L" else 3)
+                # A camera's JPEG may carry its own preview as a second frame.
+                if picture.format != "MPO" and getattr(picture, "is_animated", False):
+                    stacks.append(file)
+    check_fits(sum(map(len, files.values())), channels, max(sides.values()))
+    if not stacks:
+        return sides, []
+    return sides, [
+        f"{len(stacks):,} of its files, such as {stacks[0].name}, have several frames, and only "
+        "the first was read. Save each frame that matters as a file."
+    ]
+
+
+@contextmanager
+def _decoding(file: Path) -> Iterator[None]:
+    with reading(file, "Mend it, or move it out of the folder."):
+        try:
+            yield
+        except UnidentifiedImageError:
+            raise ValueError("it is not an image in a format that Pillow knows") from None
+        except (Image.DecompressionBombError, SyntaxError) as error:
+            raise ValueError(str(error)) from None
+
+
+# Every other file in a class must open as an image, so that none is dropped in silence.
+_NOT_IMAGES = {".txt", ".md", ".csv", ".json", ".xml", ".yaml", ".ini", ".db"}
+_NOT_CLASSES = {"images", "imgs", "masks", "labels", "annotations"}
+_WAY_OUT = "If the top folders really are the classes, give the set `merge_sub_folders: true`"
+
+
+@dataclass
+class Layout:
+    files: dict[str, list[tuple[str, Path]]] = field(default_factory=dict)
+    """By split: each image's class and file."""
+    outside: list[Path] = field(default_factory=list)
+    """Files that may be images, and lie in no class's folder."""
+
+
+def find_layout(path: Path, merge_sub_folders: bool) -> Layout:
+    layout = Layout()
+    splits = _split_folders(path, merge_sub_folders)
+    for split, folder in sorted(splits.items()):
+        classes = _folders(folder)
+        if not classes:
+            raise ValueError(f"{folder} needs a folder of images for each class")
+        if not merge_sub_folders:
+            _check_are_classes(classes)
+        layout.files[split] = list(_labelled_files(classes))
+    for folder in dict.fromkeys([path, *splits.values()]):
+        layout.outside += _files(folder)
+    return layout
+
+
+def _split_folders(path: Path, merge_sub_folders: bool) -> dict[str, Path]:
+    folders = _folders(path)
+    splits = {_split_named(_name(each), merge_sub_folders): each for each in folders}
+    named = [folder for split, folder in splits.items() if split != UNSPLIT]
+    # A `train` that holds images rather than classes is a class, beside `car` and `ship`.
+    if not any(map(_folders, named)):
+        if len(named) > 1:
+            raise ValueError(f"{named[0]} needs a folder of images for each class")
+        return {UNSPLIT: path}
+    if UNSPLIT in splits or len(splits) < len(folders):
+        raise ValueError(
+            f"its folders ({_listed(folders)}) are neither classes nor one for each split. Keep "
+            "one each for train, val and test, and move the others out"
+            + ("" if merge_sub_folders or path / "train" in folders else f". {_WAY_OUT}")
+        )
+    return splits
+
+
+def _split_named(name: str, only_exactly: bool) -> str:
+    """Of names such as `training_set`, `TestData`, `valset` and `train2017`."""
+    if only_exactly or name.lower() in SPLIT_NAMES:
+        return SPLIT_NAMES.get(name.lower(), UNSPLIT)
+    words = (word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
+    stems = (re.sub("(set|data|images)$", "", word) for word in words)
+    splits = {SPLIT_NAMES[stem] for stem in stems if stem in SPLIT_NAMES}
+    return splits.pop() if len(splits) == 1 else UNSPLIT
+
+
+def _check_are_classes(classes: list[Path]) -> None:
+    below = Counter(_name(each) for folder in classes for each in _folders(folder))
+    shared = [name for name, count in below.items() if count > 1]
+    if len(shared) > 1:
+        raise ValueError(
+            f"its folders ({_listed(classes)}) hold folders of the same names "
+            f"({', '.join(shared[:6])}), so either could be the classes. Name the top ones train, "
+            f"val and test, or give the path of one of them. {_WAY_OUT}"
+        )
+    if len(classes) > 1 and any(_name(each).lower() in _NOT_CLASSES for each in classes):
+        raise ValueError(f"its folders ({_listed(classes)}) don't look like classes. {_WAY_OUT}")
+
+
+def _labelled_files(classes: list[Path]) -> Iterator[tuple[str, Path]]:
+    for folder in classes:
+        files = list(_files_below(folder))
+        if not files:
+            raise ValueError(f"{folder} holds no images")
+        yield from ((_name(folder), file) for file in files)
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    for entry in _visible(folder):
+        if entry.is_dir():
+            yield from _files_below(Path(entry))
+        elif Path(entry).suffix.lower() not in _NOT_IMAGES:
+            yield Path(entry)
+
+
+def _files(folder: Path) -> list[Path]:
+    files = (Path(entry) for entry in _visible(folder) if not entry.is_dir())
+    return [file for file in files if file.suffix.lower() in Image.registered_extensions()]
+
+
+def _folders(folder: Path) -> list[Path]:
+    return [Path(entry) for entry in _visible(folder) if entry.is_dir()]
+
+
+def _visible(folder: Path) -> list[os.DirEntry[str]]:
+    """In an order that every operating system agrees on."""
+    entries = (entry for entry in os.scandir(folder) if not entry.name.startswith((".", "__")))
+    return sorted(entries, key=_name)
+
+
+def _name(path: Path | os.DirEntry[str]) -> str:
+    return unicodedata.normalize("NFC", path.name)
+
+
+def _listed(folders: list[Path]) -> str:
+    return ", ".join(map(_name, folders[:8])) + ", ..." * (len(folders) > 8)

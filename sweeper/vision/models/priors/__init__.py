@@ -1,1 +1,0 @@
-"""Geometric priors, which stand in front of a model of any family."""
