@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from sweeper.spec.space import Space
 from sweeper.text import wording
-from sweeper.user_code.outline import digest_of
 from sweeper.user_code.provenance import PresentCode
 from sweeper.user_code.session_code import SESSION_FILE
+from sweeper.user_code.syntax import digest_of
 
 _NAMES_SHOWN = 3
 

@@ -13,9 +13,9 @@ from sweeper.spec.resolve import resolve
 from sweeper.spec.seeds import derive_seed
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
+from sweeper.user_code.isolation import aloud
 from sweeper.user_code.tracebacks import users_frames
 from sweeper.vision import data as datasets
-from sweeper.vision.quiet import aloud
 from sweeper.vision.spec.weight_files import starting_weights
 from sweeper.vision.training.loop import Training
 from sweeper.vision.training.machine import has_usable_gpu

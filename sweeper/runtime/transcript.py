@@ -9,8 +9,8 @@ import traceback
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from sweeper.user_code.isolation import breakpoints_replaced
 from sweeper.user_code.tracebacks import show_frame
-from sweeper.vision.quiet import breakpoints_replaced
 
 HEAD_BYTES, TAIL_BYTES = 16 * 2**10, 48 * 2**10
 _GAP = b"\n[... the middle of the output is left out ...]\n"

@@ -16,7 +16,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from sweeper.errors import InputError, suggest
 from sweeper.spec.space import PARTS
-from sweeper.user_code.containment import refuse_while_importing
+from sweeper.user_code.importing import refuse_while_importing
 from sweeper.user_code.references import with_references
 
 MAX_BYTES = 100_000

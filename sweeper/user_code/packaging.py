@@ -20,8 +20,7 @@ from typing import Any, Self
 import cloudpickle
 
 from sweeper.errors import InputError
-from sweeper.user_code.containment import run_contained
-from sweeper.user_code.importing import HELD, SESSION, import_reference
+from sweeper.user_code.importing import HELD, SESSION, import_reference, run_contained
 from sweeper.user_code.stored_modules import pin
 
 

@@ -1,22 +1,38 @@
 """The user's code as it stands: its source, what each reference runs, and where it came from."""
 
 import functools
+import importlib.util
+import marshal
 import os
 import platform
 import subprocess
-from collections.abc import Iterable
+import sys
+import types
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import metadata
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
+import psutil
+
 from sweeper.errors import InputError
-from sweeper.user_code.importing import SESSION, import_reference, search_current_folder
+from sweeper.user_code.importing import (
+    SESSION,
+    import_reference,
+    run_contained,
+    search_current_folder,
+)
 from sweeper.user_code.reach import LocalModule, Reach
-from sweeper.user_code.session_code import SESSION_FILE, SessionWalk
-from sweeper.user_code.staleness import is_stale, reload_all
+from sweeper.user_code.session_code import SESSION_FILE, SessionWalk, codes_in, instructions
+from sweeper.user_code.syntax import ParsedFile
 
 SUBMITTED_COMMIT = "SWEEPER_SUBMITTED_COMMIT"
 """Set for a job on a cluster, whose files have left their repository."""
+_SEEN: dict[str, tuple[ModuleSpec | None, ParsedFile | None]] = {}
+"""Each module's spec, which a reload replaces, and its file at that time, if that is known."""
+_CLOCK_ERROR_S = 2
+_CACHE_HEADER = 16
 
 
 class PresentCode:
@@ -44,7 +60,7 @@ class PresentCode:
             self.imports[reference] = sorted(m.file for m in reach.modules.values() if m.path)
             self.modules |= reach.modules
             self._libraries |= reach.libraries
-        self.stale = [module.file for module in self.modules.values() if is_stale(module)]
+        self.stale = [module.file for module in self.modules.values() if _is_stale(module)]
         """The files that this process imported before they were edited."""
 
     @functools.cached_property
@@ -86,7 +102,58 @@ def import_afresh(references: set[str]) -> None:
         )
     code = PresentCode(references)
     if code.stale:
-        reload_all(code.modules.values())
+        _reload_all(code.modules.values())
+
+
+def _is_stale(module: LocalModule) -> bool:
+    """Whether its file was edited after this process imported it, as happens in a notebook."""
+    live = sys.modules.get(module.name)
+    if live is None or module.path is None:
+        return False
+    spec, parsed = _SEEN.get(module.name, (None, None))
+    if spec is not live.__spec__:
+        is_older = module.path.stat().st_mtime < psutil.Process().create_time() - _CLOCK_ERROR_S
+        parsed = module.parsed if is_older or _has_same_code(live, module) else None
+        _SEEN[module.name] = live.__spec__, parsed
+    return not (parsed and parsed.is_like(module.parsed))
+
+
+def _reload_all(modules: Iterable[LocalModule]) -> None:
+    """All, since each may hold what it imported from another."""
+    for module in modules:
+        if module.path and (live := sys.modules.get(module.name)):
+            # Python takes its cache for good if the file has the same size and the same second.
+            Path(importlib.util.cache_from_source(str(module.path))).unlink(missing_ok=True)
+            run_contained(module.file, module.name, importlib.reload, live)
+            _SEEN[module.name] = live.__spec__, module.parsed
+
+
+def _has_same_code(live: types.ModuleType, module: LocalModule) -> bool:
+    """All that can be known of a module that the user imported before Sweeper saw its file."""
+    try:
+        compiled = compile(module.source, str(module.path), "exec", dont_inherit=True)
+    except SyntaxError:
+        return False
+    # Python's cache tells of an edit to a constant or a default too, which no function shows.
+    with suppress(OSError, EOFError, ValueError):
+        cache = Path(importlib.util.cache_from_source(str(module.path))).read_bytes()
+        imported = compiled if sys.dont_write_bytecode else marshal.loads(cache[_CACHE_HEADER:])
+        if imported != compiled and _doings([imported]) != _doings([compiled]):
+            return False
+    written = set(codes_in(compiled))
+    codes = (each.__code__ for each in _functions(live))
+    moved = [code for code in codes if code.co_filename == live.__file__ and code not in written]
+    return not moved or _doings(moved) <= _doings(written)
+
+
+def _doings(codes: Iterable[types.CodeType]) -> set[str]:
+    return {repr(instructions(code)) for code in codes}
+
+
+def _functions(live: types.ModuleType) -> Iterator[types.FunctionType]:
+    for value in list(vars(live).values()):
+        members = vars(value).values() if isinstance(value, type) else [value]
+        yield from (each for each in members if isinstance(each, types.FunctionType))
 
 
 def _git(folder: Path, *arguments: str) -> str:

@@ -18,15 +18,15 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from sweeper.user_code.outline import (
+from sweeper.user_code.syntax import (
     EFFECTS,
     Chain,
-    Outline,
+    ParsedFile,
     Statement,
     absolute,
     chains_in,
     digest_of,
-    outline_of,
+    parse_file,
 )
 from sweeper.user_code.tracebacks import is_users_file
 
@@ -68,8 +68,8 @@ class LocalModule:
         return self.name if self.folders else self.name.rpartition(".")[0]
 
     @functools.cached_property
-    def outline(self) -> Outline:
-        return outline_of(self.source, self.package)
+    def parsed(self) -> ParsedFile:
+        return parse_file(self.source, self.package)
 
 
 class Reach:
@@ -126,7 +126,7 @@ class Reach:
             self._whole.add(module.name)
             for each in self.modules.values():
                 if f"{each.name}.".startswith(f"{module.name}."):
-                    self._due += [(each, (name,)) for name in (*each.outline.behind, "*")]
+                    self._due += [(each, (name,)) for name in (*each.parsed.by_name, "*")]
 
     def _import(self, target: Chain) -> list[LocalModule]:
         """The user's modules along a dotted name."""
@@ -145,21 +145,21 @@ class Reach:
         return along
 
     def _enter(self, module: LocalModule) -> None:
-        for statement in module.outline.statements:
+        for statement in module.parsed.statements:
             for loaded in statement.loaded_at_once:
                 self._import(loaded)
         self.modules[module.name] = module
-        self._has_watchers |= any(each.watches_subclasses for each in module.outline.statements)
+        self._has_watchers |= any(each.watches_subclasses for each in module.parsed.statements)
         self._due.append((module, (EFFECTS,)))
         # Or what counts would depend on which of the two was met first.
         if any(module.name.startswith(f"{package}.") for package in self._whole):
             self._take_whole(module)
 
     def _visit(self, module: LocalModule, chain: Chain) -> None:
-        name, behind = chain[0], module.outline.behind
+        name, by_name = chain[0], module.parsed.by_name
         if name in _ALL_NAMES:
             self._take_whole(module)
-        for statement in [*behind.get(name, []), *behind.get(EFFECTS, [])]:
+        for statement in [*by_name.get(name, []), *by_name.get(EFFECTS, [])]:
             for alias, target, _ in statement.imports:
                 if alias == name:
                     self._follow(target, chain[1:], is_imported=True)
@@ -168,11 +168,11 @@ class Reach:
         self._count(module, name)
 
     def _count(self, module: LocalModule, name: str) -> None:
-        statements, key = module.outline.behind.get(name), f"{module.file}:{name}"
+        statements, key = module.parsed.by_name.get(name), f"{module.file}:{name}"
         if not statements or key in self.definitions:
             return
         self.definitions[key] = _digest(statements)
-        if name in module.outline.variables:
+        if name in module.parsed.variables:
             self._variables.add(key)
         for statement in statements:
             if (module.name, statement) not in self._expanded:
@@ -188,7 +188,7 @@ class Reach:
         self._due += [
             (module, chain)
             for chain in statement.chains
-            if module.outline.may_have(chain[0]) and statement.is_global(chain[0])
+            if module.parsed.may_have(chain[0]) and statement.is_global(chain[0])
         ]
         self._texts |= statement.texts
         self._watches_subclasses |= statement.watches_subclasses
@@ -204,7 +204,7 @@ class Reach:
     def _add_unnamed(self) -> bool:
         """Definitions that a decorator or a base class enters in a table, or that a text names."""
         for module in list(self.modules.values()):
-            for name, statements in module.outline.behind.items():
+            for name, statements in module.parsed.by_name.items():
                 if (module.name, (name,)) not in self._seen and any(
                     self._is_registered(module, name, each.node) for each in statements
                 ):
@@ -311,7 +311,7 @@ def _settings_read(module: LocalModule, statement: Statement) -> Iterator[tuple[
         return
     bases = (module.path.parent, Path(), module.root)
     # A path may be written in pieces, as in `HERE / "configs" / "net.yaml"`.
-    folders = [text for text in module.outline.texts if _found_in(bases, text, os.path.isdir)]
+    folders = [text for text in module.parsed.texts if _found_in(bases, text, os.path.isdir)]
     for name in names:
         joined = [f"{folder.rstrip('/')}/{name}" for folder in folders]
         for each in [name] if _found_in(bases, name, os.path.isfile) else joined:

@@ -12,9 +12,9 @@ from itertools import pairwise
 from typing import Any
 
 from sweeper.user_code.importing import SESSION
-from sweeper.user_code.naming import Fingerprint, own_name
-from sweeper.user_code.outline import digest_of
 from sweeper.user_code.reach import Reach
+from sweeper.user_code.references import Fingerprint, own_name
+from sweeper.user_code.syntax import digest_of
 from sweeper.user_code.tracebacks import is_users_file
 
 SESSION_FILE = f"{SESSION}.py"

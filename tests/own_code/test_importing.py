@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 import torch
 
 from sweeper import InputError
-from sweeper.user_code import containment, import_reference, is_reference, is_well_formed
+from sweeper.user_code import import_reference, importing, is_reference, is_well_formed
 
 
 @pytest.fixture
@@ -54,7 +55,7 @@ while True:
 )
 def test_a_script_cannot_take_over(script, monkeypatch, text, cause):
     if "sleep" in text:
-        monkeypatch.setattr(containment, "MOST_SECONDS", 0.1)
+        monkeypatch.setattr(importing, "MOST_SECONDS", 0.1)
     with pytest.raises(InputError, match=f"{cause}.*__main__"):
         script(text)
     assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
@@ -75,3 +76,43 @@ def test_a_script_leaves_the_process_as_it_was(script, tmp_path, capsys):
 def test_an_error_names_the_users_line(script):
     with pytest.raises(InputError, match=r"JSONDecodeError.*a_script.py, line 2: json.loads"):
         script("import json\njson.loads('')")
+
+
+def in_a_fresh_process(folder, program):
+    start = "import sys\nfrom sweeper.user_code import import_reference, isolation\n"
+    command = [sys.executable, "-c", start + program]
+    return subprocess.check_output(command, cwd=folder, text=True).splitlines()
+
+
+def test_importing_needs_no_torch(tmp_path):
+    (tmp_path / "plain.py").write_text("import numpy as np\nnp.seterr(all='raise')\nanswer = 42")
+    program = """
+sys.modules["torch"] = None
+print(import_reference("plain:answer"), import_reference("plain:np").geterr()["divide"])
+print([name for name in sys.modules if name.startswith("sweeper.vision")])
+"""
+    assert in_a_fresh_process(tmp_path, program) == ["42 warn", "[]"]
+
+
+def test_a_file_that_is_the_first_to_import_torch_is_guarded_too(tmp_path):
+    (tmp_path / "shared.py").write_text(
+        "import torch\ndrawn = torch.rand(1).item()\n"
+        "torch.backends.cudnn.benchmark = True\ntorch.set_grad_enabled(False)"
+    )
+    (tmp_path / "first.py").write_text(f"import shared\n{TRAINS}")
+    (tmp_path / "second.py").write_text("from shared import drawn")
+    program = """
+assert "torch" not in sys.modules
+try:
+    import_reference("first:optimizer")
+except Exception as error:
+    print("it trains a model" in str(error))
+import torch
+print(torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic, torch.is_grad_enabled())
+print(import_reference("second:drawn") == torch.rand(1, generator=torch.manual_seed(0)).item())
+with isolation.kept_apart():
+    isolation.switch_as_set_by("second:drawn")
+    print(isolation.switched())
+"""
+    expected = ["True", "False False True", "True", "{'cudnn.benchmark': True}"]
+    assert in_a_fresh_process(tmp_path, program) == expected

@@ -14,15 +14,14 @@ from sweeper import InputError
 from sweeper.spec.document import read_spec
 from sweeper.spec.resolve import resolve
 from sweeper.user_code import describe_error, import_reference
-from sweeper.user_code.naming import reference_to
 from sweeper.user_code.packaging import CodePackage
-from sweeper.user_code.references import references_in
+from sweeper.user_code.references import reference_to, references_in
 from tests.support import ROOT, tiny_spec
 from tests.toy_models import Linear
 
 NOTEBOOK = """
 import functools, pickle, sys
-from sweeper.user_code.naming import reference_to
+from sweeper.user_code.references import reference_to
 from sweeper.user_code.packaging import CodePackage
 from sweeper.user_code.references import user_modules
 

@@ -11,7 +11,7 @@ import cloudpickle
 import pytest
 
 from sweeper.record.code import describe_definitions, differences
-from sweeper.user_code import import_reference, importing, outline, staleness
+from sweeper.user_code import import_reference, importing, provenance, syntax
 from sweeper.user_code.packaging import CodePackage
 from sweeper.user_code.provenance import PresentCode, import_afresh
 from sweeper.user_code.reach import Reach
@@ -178,9 +178,9 @@ def work(monkeypatch):
         monkeypatch.setattr(owner, name, counted)
 
     count(Reach, "_visit")
-    count(outline, "_digest_of_text")
-    count(outline.symtable, "symtable")
-    count(staleness, "instructions")
+    count(syntax, "_digest_of_text")
+    count(syntax.symtable, "symtable")
+    count(provenance, "instructions")
     return counts
 
 

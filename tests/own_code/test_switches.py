@@ -8,9 +8,9 @@ import torch
 
 from sweeper.record.trials import Trial
 from sweeper.spec.resolve import resolve
-from sweeper.user_code import import_reference
+from sweeper.user_code import import_reference, isolation
 from sweeper.verdict.audit.hardware import unequal_hardware
-from sweeper.vision import data, switches
+from sweeper.vision import data
 from sweeper.vision.training.loop import Training
 from tests.support import opened, run_in_process, tiny_spec
 
@@ -65,16 +65,16 @@ def write(tmp_path, monkeypatch):
     """Writes a model's file. Afterwards, the process must be as it was."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(switches, "_SET_BY", {})
+    monkeypatch.setattr(isolation, "_SET_BY", {})
 
     def write(name, read=BENCHMARK, top="", building="", training=""):
         (path := tmp_path / f"{name}.py").parent.mkdir(exist_ok=True)
         path.write_text(NET.format(read=read, top=top, building=building, training=training))
         return {"model": f"{name.replace('/', '.')}:Net"}
 
-    before = switches._read()
+    before = isolation._read()
     yield write
-    assert switches._read() == before
+    assert isolation._read() == before
     for name, module in list(sys.modules.items()):
         if str(vars(module).get("__file__")).startswith(str(tmp_path)):
             del sys.modules[name]

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torchvision import transforms
 
 from sweeper.record.trials import WEIGHTS
-from sweeper.vision.generators import forked_generators
+from sweeper.user_code.isolation import forked_generators
 from sweeper.vision.models import registry
 from sweeper.vision.models.model import Model
 from sweeper.vision.spec.named_parts import make_transform

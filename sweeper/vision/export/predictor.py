@@ -8,8 +8,8 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from sweeper.user_code.isolation import forked_generators
 from sweeper.user_code.stored_modules import kept_reference
-from sweeper.vision.generators import forked_generators
 from sweeper.vision.models import registry
 from sweeper.vision.task import Task
 

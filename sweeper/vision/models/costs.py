@@ -20,12 +20,11 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.user_code import describe_error, is_reference
-from sweeper.vision.generators import forked_generators
+from sweeper.user_code.isolation import forked_generators, quietly
 from sweeper.vision.models import registry
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.own.builder import Builder, construct_within, sample_images
 from sweeper.vision.models.registry import split_priors
-from sweeper.vision.quiet import quietly
 from sweeper.vision.task import Task
 
 _BYTES_PER_PARAMETER = 12

@@ -10,8 +10,8 @@ from sweeper.spec.configs import Configs
 from sweeper.spec.space import Point, Space, split_part, split_training
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code import is_reference
+from sweeper.user_code.isolation import quietly
 from sweeper.vision.models import registry
-from sweeper.vision.quiet import quietly
 from sweeper.vision.spec import weight_files
 from sweeper.vision.spec.named_parts import LOSS_HELPERS, loss_keywords, optimizer_keywords
 from sweeper.vision.spec.optimizers import OPTIMIZERS

@@ -13,8 +13,8 @@ from sweeper.record.trials import Evaluation, State, Trial
 from sweeper.runtime.transcript import Transcript
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code import describe_error
+from sweeper.user_code.isolation import Switches, switched
 from sweeper.vision.data import Data
-from sweeper.vision.switches import Switches, switched
 from sweeper.vision.training.process import auto_precision, switches_of
 from sweeper.vision.training.scoring import Diverged
 

@@ -13,8 +13,8 @@ from sweeper.runtime import heartbeat
 from sweeper.spec.metrics import is_accuracy
 from sweeper.spec.seeds import derive_seed
 from sweeper.spec.space import split_training
+from sweeper.user_code.isolation import forked_generators, seed_generators
 from sweeper.vision.data import Data, ScoredSet
-from sweeper.vision.generators import forked_generators, seed_generators
 from sweeper.vision.spec.shipped_losses import shipped_loss
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.spec.weight_files import load_into, state_dicts_in

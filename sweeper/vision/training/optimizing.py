@@ -11,8 +11,7 @@ from torch.optim import Optimizer
 
 from sweeper.errors import InputError
 from sweeper.spec.space import split_part
-from sweeper.vision.generators import forked_generators
-from sweeper.vision.quiet import quietly
+from sweeper.user_code.isolation import forked_generators, quietly
 from sweeper.vision.spec.named_parts import make_optimizer
 from sweeper.vision.spec.optimizers import OPTIMIZERS
 from sweeper.vision.spec.training_options import TrainingOptions

@@ -12,9 +12,9 @@ import torch
 from sweeper.spec.space import PARTS, Point
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code import import_reference, is_reference
+from sweeper.user_code.isolation import Switches, kept_apart, make_cudnn_exact, switch_as_set_by
 from sweeper.vision.layers.kernels.switch import fast_kernels
 from sweeper.vision.models.model import Model
-from sweeper.vision.switches import Switches, kept_apart, make_cudnn_exact, switch_as_set_by
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 

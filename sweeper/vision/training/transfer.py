@@ -8,9 +8,9 @@ import torch
 from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.spec.metrics import GRADIENTS
+from sweeper.user_code.isolation import kept_apart
 from sweeper.vision.data import Data
 from sweeper.vision.models.model import Model
-from sweeper.vision.switches import kept_apart
 from sweeper.vision.training.assignment import Report
 from sweeper.vision.training.gradient_checks import check_transfer
 from sweeper.vision.training.probing import Probing

@@ -12,7 +12,7 @@ from torch import Tensor
 from sweeper.errors import InputError
 from sweeper.spec.space import split_part
 from sweeper.user_code import describe_error
-from sweeper.vision.generators import forked_generators
+from sweeper.user_code.isolation import forked_generators
 from sweeper.vision.spec.named_parts import make_transform
 from sweeper.vision.task import Batch
 

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from sweeper.errors import InputError
 from sweeper.spec.seeds import derive_seed
 from sweeper.user_code import Keywords, describe_error, import_reference
+from sweeper.user_code.isolation import forked_generators, kept_apart
 from sweeper.vision.data.own.classes import Numbering, labels_as_text
 from sweeper.vision.data.own.contents import (
     ROLES,
@@ -41,8 +42,6 @@ from sweeper.vision.data.own.pixels import (
     from_picture,
     resized_shape,
 )
-from sweeper.vision.generators import forked_generators
-from sweeper.vision.switches import kept_apart
 
 _WANTED = "a Dataset of (image, label), or a dict of them under train, val and test"
 

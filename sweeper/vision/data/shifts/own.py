@@ -13,6 +13,7 @@ from torch import Tensor
 from sweeper.errors import InputError
 from sweeper.spec.seeds import derive_seed
 from sweeper.user_code import Keywords, describe_error, import_reference, is_well_formed
+from sweeper.user_code.isolation import forked_generators, kept_apart
 from sweeper.vision.data.downloads import reading
 from sweeper.vision.data.own.classes import check_numbers
 from sweeper.vision.data.own.contents import UNSPLIT, PathAsTyped, Reading, unequal_objects
@@ -25,9 +26,7 @@ from sweeper.vision.data.shifts.shift import (
     Shift,
     complaint,
 )
-from sweeper.vision.generators import forked_generators
 from sweeper.vision.suite import Entry
-from sweeper.vision.switches import kept_apart
 
 
 class OwnShift(Shift, Reading):

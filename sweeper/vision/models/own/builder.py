@@ -15,11 +15,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.user_code import Keywords, describe_error, import_reference
-from sweeper.vision.generators import forked_generators
+from sweeper.user_code.isolation import forked_generators, quietly
 from sweeper.vision.models.model import Family
 from sweeper.vision.models.own.adapter import CustomModel, plain, scores_in
 from sweeper.vision.models.own.options import FROM_TASK, CustomOptions, options_of
-from sweeper.vision.quiet import quietly
 from sweeper.vision.task import Task
 
 

@@ -8,7 +8,7 @@ import torch
 from sweeper.spec.space import PARTS, Range, Space
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code import is_reference
-from sweeper.vision.generators import forked_generators, seed_generators
+from sweeper.user_code.isolation import forked_generators, seed_generators
 from sweeper.vision.models.own.builder import shake
 from sweeper.vision.training.learner import Learner
 from sweeper.vision.training.rehearsal.stage import SEED, Staged, some_configs, some_values

@@ -13,12 +13,11 @@ from sweeper.errors import InputError
 from sweeper.spec.configs import Configs
 from sweeper.spec.space import Choice, Range, spelled_out, split_training
 from sweeper.spec.sweep import Sweep
-from sweeper.vision.generators import forked_generators
+from sweeper.user_code.isolation import forked_generators, quietly
 from sweeper.vision.models import registry
 from sweeper.vision.models.costs import Costs, measure
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.own.builder import sample_images
-from sweeper.vision.quiet import quietly
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.task import Batch
 from sweeper.vision.training.learner import Learner

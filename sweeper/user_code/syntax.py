@@ -36,7 +36,7 @@ class Statement:
     @functools.cached_property
     def imports(self) -> list[tuple[str, Chain, Chain]]:
         """Each name that it imports at any depth, what that stands for, and what gets loaded."""
-        return self._imports_in(self.parts(ast.Import, ast.ImportFrom))
+        return self._imports_in(self.nodes(ast.Import, ast.ImportFrom))
 
     @functools.cached_property
     def loaded_at_once(self) -> list[Chain]:
@@ -48,33 +48,33 @@ class Statement:
         """The argument of each `import_module`."""
         return [
             call.args[0]
-            for call in self.parts(ast.Call)
+            for call in self.nodes(ast.Call)
             if call.args
             and getattr(call.func, "attr", getattr(call.func, "id", "")) in _IMPORT_BY_NAME
         ]
 
     @functools.cached_property
     def chains(self) -> set[Chain]:
-        attributes = self.parts(ast.Attribute)
+        attributes = self.nodes(ast.Attribute)
         inner = {attribute.value for attribute in attributes}
-        ends = (node for node in [*attributes, *self.parts(ast.Name)] if node not in inner)
+        ends = (node for node in [*attributes, *self.nodes(ast.Name)] if node not in inner)
         return {chain for chain in map(_chain_of, ends) if chain}
 
     @functools.cached_property
     def texts(self) -> set[str]:
-        return {node.value for node in self.parts(ast.Constant) if isinstance(node.value, str)}
+        return {node.value for node in self.nodes(ast.Constant) if isinstance(node.value, str)}
 
     @functools.cached_property
     def watches_subclasses(self) -> bool:
-        names = {node.attr for node in self.parts(ast.Attribute)}
-        names |= {node.name for node in self.parts(ast.FunctionDef)}
+        names = {node.attr for node in self.nodes(ast.Attribute)}
+        names |= {node.name for node in self.nodes(ast.FunctionDef)}
         return not names.isdisjoint({"__init_subclass__", "__subclasses__"})
 
     def is_global(self, name: str) -> bool:
         """Whether it takes this name from its module. A parameter of that name is another thing."""
         return name not in self._local_names or name in self._global_names
 
-    def parts(self, *kinds: type[ast.AST]) -> list[Any]:
+    def nodes(self, *kinds: type[ast.AST]) -> list[Any]:
         """Its nodes of these kinds, at any depth."""
         return [node for kind in kinds for node in self._by_kind.get(kind, ())]
 
@@ -92,11 +92,11 @@ class Statement:
     @functools.cached_property
     def _local_names(self) -> set[str]:
         """Those that may be, for which it is worth asking the compiler."""
-        named = self.parts(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler)
+        named = self.nodes(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler)
         return (
-            {node.id for node in self.parts(ast.Name) if not isinstance(node.ctx, ast.Load)}
-            | {node.arg for node in self.parts(ast.arg)}
-            | {node.name for node in [*named, *self.parts(ast.MatchAs, ast.MatchStar)]}
+            {node.id for node in self.nodes(ast.Name) if not isinstance(node.ctx, ast.Load)}
+            | {node.arg for node in self.nodes(ast.arg)}
+            | {node.name for node in [*named, *self.nodes(ast.MatchAs, ast.MatchStar)]}
             | {alias for alias, _, _ in self.imports}
         )
 
@@ -120,34 +120,40 @@ class Statement:
         return found
 
 
-class Outline:
+class ParsedFile:
     def __init__(self, source: bytes, package: str) -> None:
         try:
             body = _plain(ast.parse(source).body)
         except (SyntaxError, ValueError):  # Whoever imports it reports that.
             body = ast.parse(f"raise SyntaxError({digest_of(source)!r})").body
         self.statements = [Statement(node, package) for node in _separate(body)]
-        self.behind: dict[str, list[Statement]] = defaultdict(list)
+        self.by_name: dict[str, list[Statement]] = defaultdict(list)
         """The statements that make or change each name."""
         self.variables: set[str] = set()
         """The names that hold something which running code could add to."""
         for statement in self.statements:
-            declared = (name for node in statement.parts(ast.Global) for name in node.names)
+            declared = (name for node in statement.nodes(ast.Global) for name in node.names)
             for name in dict.fromkeys([*self._affected(statement.node), *declared]):
-                self.behind[name].append(statement)
-        self.behind = dict(self.behind)
-        self.lent = {alias for each in self.behind.get(EFFECTS, ()) for alias, _, _ in each.imports}
+                self.by_name[name].append(statement)
+        self.by_name = dict(self.by_name)
+        self.imported_for_effects = {
+            alias for each in self.by_name.get(EFFECTS, ()) for alias, _, _ in each.imports
+        }
         """What the statements that may act on anything import, which may be `*`."""
 
     @functools.cached_property
     def texts(self) -> set[str]:
         return set().union(*(statement.texts for statement in self.statements))
 
-    def is_like(self, other: "Outline") -> bool:
+    def is_like(self, other: "ParsedFile") -> bool:
         return self is other or self._digests() == other._digests()
 
     def may_have(self, name: str) -> bool:
-        return name in self.behind or name in self.lent or "*" in self.lent
+        return (
+            name in self.by_name
+            or name in self.imported_for_effects
+            or "*" in self.imported_for_effects
+        )
 
     def _digests(self) -> list[str]:
         return [statement.digest for statement in self.statements]
@@ -189,7 +195,7 @@ class Outline:
         return node.id if isinstance(node, ast.Name) and node.id in self.variables else EFFECTS
 
 
-outline_of = functools.lru_cache(maxsize=4096)(Outline)
+parse_file = functools.lru_cache(maxsize=4096)(ParsedFile)
 
 
 def digest_of(value: Any) -> str:
