@@ -79,7 +79,7 @@ def _right(scores: Tensor, labels: Tensor) -> int:
 
 
 def sweeper_epoch(
-    family: str, settings: Settings, digits: dict = DATA, capture: bool = True, epochs: int = 1
+    family: str, settings: Settings, digits: dict = DATA, capture: bool = False, epochs: int = 1
 ) -> Work:
     """A whole trial, as a worker runs it. The work returns the path that its training took."""
     configure(settings.threads)

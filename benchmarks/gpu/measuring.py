@@ -139,7 +139,7 @@ def _side_by_side(name: str, count: int, bench: Bench) -> dict:
             return trial()
 
     def started(seed: int) -> tuple[TrialSteps, object]:
-        """Captured on its own stream, so that it has a cuBLAS workspace of its own."""
+        """Captured on the stream that it will be replayed on."""
         torch.manual_seed(seed)
         with module.stream(lanes[seed]):
             trial = TrialSteps(name, Task(), batch_size, bench.device, capture=True)

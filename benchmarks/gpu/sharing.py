@@ -48,4 +48,6 @@ def _run_a_trial(family: str, device: str) -> None:
 def _trial(family: str, device: str) -> Work:
     defer_full_collections()
     digits = _TINY if device == "cpu" else epoch.DATA
-    return epoch.sweeper_epoch(family, Settings(device, 1), digits, epochs=_DEMO_EPOCHS)
+    return epoch.sweeper_epoch(
+        family, Settings(device, 1), digits, capture=True, epochs=_DEMO_EPOCHS
+    )

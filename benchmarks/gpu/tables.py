@@ -45,10 +45,10 @@ def results(found: dict[str, dict]) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-_EAGER = ["Work", "Baseline", "Sweeper, capture off", "Sweeper", "Speed-up (range)"]
+_EAGER = ["Work", "Baseline", "Sweeper", "Sweeper, capture on", "Speed-up (range)"]
 _EAGER += ["MiB: baseline, off, on"]
-_COMPILED = ["Work", "Compiled", "Sweeper", "Speed-up (range)", "First calls: compiled, Sweeper"]
-_COMPILED += ["Speed-up of a trial"]
+_COMPILED = ["Work", "Compiled", "Sweeper, capture on", "Speed-up (range)"]
+_COMPILED += ["First calls: compiled, Sweeper", "Speed-up of a trial"]
 _SHARING = ["In processes that share the card", "Trials an hour: one at a time, together", "Gain"]
 _STREAMS = ["On streams of one process", "Steps a second, against one at a time", "Same weights"]
 

@@ -27,7 +27,7 @@ def _loaded(options):
 
 
 def job(arm=CNN, data=DATA, **training):
-    training = {"epochs": 2, "batch_size": 4, "lr": 0.01} | training
+    training = {"epochs": 2, "batch_size": 4, "lr": 0.01, "capture": True} | training
     sweep = resolve({"name": "c", "data": data, "arms": {"a": arm}, "training": training})
     return Training(sweep, Trial("a", 0, "search", "id", {}, 0, seed=7))
 

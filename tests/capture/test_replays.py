@@ -8,6 +8,10 @@ import pytest
 import torch
 
 from sweeper.record.trials import WEIGHTS
+from sweeper.spec.configs import Configs
+from sweeper.spec.document import Written
+from sweeper.spec.inheritance import resolve_again
+from sweeper.spec.resolve import resolve
 from sweeper.vision.data.augment import SWITCHES
 from sweeper.vision.data.batches import TrainingSet, Views
 from sweeper.vision.data.objects import Objects
@@ -22,7 +26,7 @@ from sweeper.vision.training.capture.replaying import CALLS_TO_SETTLE, Replayer
 from sweeper.vision.training.capture.stepping import Stepper
 from sweeper.vision.training.learner import Learner
 from tests.capture.support import CNN, DATA, DEVICE, checked_path, job, outcome, reports
-from tests.models.support import narrowed
+from tests.models.support import narrowed, needs_gpu
 
 SCHEDULES = ["constant", "exponential", "cosine", "one_cycle"]
 CAPSULES = {"model": "capsnet", "depth": 2, "width": 4, "primary_types": 2}
@@ -129,6 +133,33 @@ def test_a_graph_is_freed_with_its_trial(monkeypatch):
         assert not graphs
     finally:
         gc.enable()
+
+
+@needs_gpu
+def test_a_graph_outlives_another_of_its_stream():
+    # A product with so long a sum is split, and cuBLAS keeps the pieces in its workspace.
+    tall = torch.randn(32768, 640, device=DEVICE, dtype=torch.bfloat16)
+    inputs, expected = {"x": tall}, tall.T @ tall
+    replayers = [Replayer(lambda x: x["x"].T @ x["x"], inputs, DEVICE) for _ in range(2)]
+    for replayer in reversed(replayers):
+        for _ in range(CALLS_TO_SETTLE + 1):
+            replayer(inputs)
+        assert replayer.path == "graph"
+    replayers.pop()
+    gc.collect()
+    torch.cuda.empty_cache()
+    bystanders = [torch.zeros(2**23, device=DEVICE) for _ in range(8)]
+    assert torch.equal(replayers[0](inputs), expected)
+    assert not any(each.any() for each in bystanders)
+
+
+def test_training_is_eager_unless_the_spec_or_the_stored_sweep_says_otherwise():
+    spec = {"name": "c", "data": DATA, "arms": {"a": CNN}}
+    new, stored = resolve(spec), resolve(spec | {"training": {"capture": True}})
+    resumed = resolve_again(Written(spec), stored, spec, print)
+    values = [sweep.contestants["a"].fixed["training.capture"] for sweep in (new, resumed)]
+    assert values == [False, True]
+    assert Configs(new, "a").identify({}) == Configs(stored, "a").identify({})
 
 
 def test_a_table_that_leaves_its_cache_outlives_the_graph():

@@ -38,7 +38,7 @@ class TrainingOptions(Options):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is bfloat16 on a GPU that has it. Scoring is always in float32."""
     compile: bool = False
-    capture: bool = True
+    capture: bool = False
     """On a GPU, replay steps and scoring as CUDA graphs wherever that changes no result."""
     loss: Part | None = None
     """In place of the model's own."""

@@ -3,11 +3,14 @@
 import gc
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, partial
 
 import torch
 from torch import Tensor
+
+_FAILED: list[torch.cuda.CUDAGraph] = []
+"""Graphs that must never be freed, because torch's allocator of pinned memory points to them."""
 
 
 class CudaGraph:
@@ -35,14 +38,35 @@ class CudaGraph:
                 undo.callback(gc.enable)
                 gc.disable()
             try:
-                return _captured(self._graph, work)
+                return self._captured(self._graph, work)
             except Exception:
                 # In some versions of torch, the generator is unusable until a capture ends well.
-                _captured(torch.cuda.CUDAGraph(), lambda: torch.ones(1, device=self._stream.device))
+                trifle = partial(torch.ones, 1, device=self._stream.device)
+                self._captured(torch.cuda.CUDAGraph(), trifle)
                 raise
 
     def replay(self) -> None:
         self._graph.replay()
+
+    def _captured(self, graph: torch.cuda.CUDAGraph, work: Callable[[], Tensor]) -> Tensor:
+        pool = torch.cuda.graph_pool_handle()
+        with _own_cublas_workspace():
+            graph.capture_begin(pool, capture_error_mode="thread_local")
+            try:
+                return work()
+            finally:
+                self._end_capture(graph, pool)
+
+    def _end_capture(self, graph: torch.cuda.CUDAGraph, pool: tuple[int, int]) -> None:
+        try:
+            graph.capture_end()
+        except RuntimeError:
+            # Before torch 2.14 the allocator takes a failed capture to be going on for ever, which
+            # makes eager work fail too. A torch that has already told it raises here.
+            with suppress(RuntimeError):
+                torch._C._cuda_endAllocateToPool(self._stream.device.index, pool)
+                _FAILED.append(graph)
+            raise
 
     @contextmanager
     def _on_stream(self) -> Iterator[None]:
@@ -58,12 +82,16 @@ GRAPHS: dict[str, Callable[[torch.device], CudaGraph]] = {"cuda": CudaGraph}
 """By type of device."""
 
 
-def _captured(graph: torch.cuda.CUDAGraph, work: Callable[[], Tensor]) -> Tensor:
-    graph.capture_begin(capture_error_mode="thread_local")
+@contextmanager
+def _own_cublas_workspace() -> Iterator[None]:
+    """A graph keeps the address of the stream's cuBLAS workspace, which torch frees along with any
+    other graph of that stream. One that is made during the capture lies in the graph's own memory,
+    and is forgotten afterwards so that nothing else uses it."""
+    torch._C._cuda_clearCublasWorkspaces()
     try:
-        return work()
+        yield
     finally:
-        graph.capture_end()
+        torch._C._cuda_clearCublasWorkspaces()
 
 
 @cache
