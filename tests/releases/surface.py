@@ -1,22 +1,27 @@
-"""What programs may rely on, read off the installed Sweeper."""
+"""What programs and stored sweeps rely on, read off the installed Sweeper.
+
+Each format's `surface.json` holds what these functions gave in its release.
+"""
 
 import inspect
-import json
-from pathlib import Path
 
 import typer.main
+from pydantic_core import to_jsonable_python
 
 import sweeper
 from sweeper.cli import build_app
+from sweeper.spec.options import Options
 from sweeper.spec.search_options import Search
+from sweeper.spec.space import Range
 from sweeper.spec.sweep import Resources
 from sweeper.vision.data import Augment, DataOptions
 from sweeper.vision.data.catalog import SCORED_SETS, TRAINING_SETS
+from sweeper.vision.data.shifts.groups import Group
 from sweeper.vision.models import registry
+from sweeper.vision.models.own.options import CustomOptions
+from sweeper.vision.models.priors import Priors
+from sweeper.vision.spec.shipped_losses import SHIPPED_LOSSES
 from sweeper.vision.spec.training_options import TrainingOptions
-
-RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text(encoding="utf-8"))
-"""What the functions below gave in release 1. The file is never remade."""
 
 
 def flags():
@@ -70,18 +75,50 @@ def result_names(results, folder):
     }
 
 
-def options():
-    """The keys of each part of a spec."""
-    groups = {"search": Search, "resources": Resources, "data": DataOptions}
-    groups |= {"training": TrainingOptions, "training.augment": Augment}
+def study_names(results):
+    """The same of a sweep that varies an option."""
+    comparison, study = results.compare(), results.to_optuna(results.best().contestant)
+    return {
+        "results": _attributes(results),
+        "table": list(results.table()),
+        "effects": list(results.effects()),
+        "predictions": list(results.predictions("val/clean")),
+        "comparison.arms": list(comparison.arms),
+        "comparison.effects": list(comparison.effects),
+        "comparison.to_json": list(comparison.to_json()),
+        "optuna": list(study.trials[0].user_attrs),
+    }
+
+
+def option_groups():
+    """Every class of options that a sweep can store, under the name that migrations give it."""
+    groups = {"search": Search, "resources": Resources, "data": DataOptions, "range": Range}
+    groups |= {"training": TrainingOptions, "training.augment": Augment, "priors": Priors}
+    groups |= {f"training.loss.{name}": loss for name, loss in SHIPPED_LOSSES.items()}
     groups |= {f"model.{family.name}": family.options for family in registry.FAMILIES}
     groups |= {f"train.{name}": source for name, source in TRAINING_SETS.items()}
     groups |= {f"score.{name}": shift for name, shift in SCORED_SETS.items()}
-    return {name: list(group.model_fields) for name, group in groups.items()}
+    return groups | {"model.own": CustomOptions, "score.group": Group}
+
+
+def options():
+    """The default of each key in each of those groups."""
+    return {
+        name: {key: _default(field) for key, field in group.model_fields.items()}
+        for name, group in option_groups().items()
+    }
 
 
 def presets():
-    return {family.name: list(family.presets) for family in registry.FAMILIES}
+    return to_jsonable_python({family.name: family.presets for family in registry.FAMILIES})
+
+
+def _default(field):
+    if field.is_required():
+        return "<required>"
+    if field.default_factory or isinstance(field.default, Options):
+        return "<derived>"
+    return to_jsonable_python(field.default)
 
 
 def _attributes(value):

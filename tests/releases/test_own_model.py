@@ -12,6 +12,7 @@ from sweeper.spec.configs import Configs
 from sweeper.spec.document import Written
 from sweeper.spec.resolve import resolve
 from sweeper.vision.training.weights import load_model
+from tests.releases.stored import HERE, unpacked
 from tests.support import run_in_process
 
 ARM = {"gain": [1, 2, 3], "limit": "none", "units": 4.0}
@@ -27,8 +28,10 @@ LOSSES = [2.300209, 2.304914, 2.314427]
 """The last of each trial, when release 1 ran the sweep to its end."""
 
 
-def test_it_resumes_and_loads_with_the_counts_keywords_and_loss_that_it_had(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("own-model.tar.xz"), tmp_path, filter="data")
+def test_it_resumes_and_loads_with_the_counts_keywords_and_loss_that_it_had(tmp_path, own_folder):
+    unpacked(1, "own-model", tmp_path)
+    Path("tests/release_1").mkdir(parents=True)  # where the stored sweep names it
+    shutil.copy(HERE / "format_1" / "own_models.py", "tests/release_1")
     sweep = resolve_in(tmp_path, Written(SPEC), print)
     with open_stored(tmp_path, "own", print) as workspace:
         assert [trial.is_over for trial in workspace.trials.values()] == [True, False]

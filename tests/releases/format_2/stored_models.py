@@ -1,4 +1,4 @@
-"""The user's models in `format-2.tar.xz`."""
+"""The user's models in `finished.tar.xz`."""
 
 from torch import nn
 

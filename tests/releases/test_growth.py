@@ -3,10 +3,6 @@
 `specs.json.xz` holds each spec that release 1 shipped, and the sweep that it stored for it.
 """
 
-import json
-import lzma
-from pathlib import Path
-
 import pytest
 
 from sweeper.errors import InputError
@@ -21,10 +17,12 @@ from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep
 from sweeper.vision import data
 from sweeper.vision.data.catalog import SCORED_SETS, TRAINING_SETS
-from tests.release_1.test_stored_formats import SPEC
+from tests.releases import surface
+from tests.releases.stored import recorded
+from tests.releases.test_format_1 import SPEC
 from tests.support import run_in_process
 
-SHIPPED = json.loads(lzma.decompress(Path(__file__).with_name("specs.json.xz").read_bytes()))
+SHIPPED = recorded(1, "specs.json.xz")
 del SHIPPED["own-images"]  # it names files that only its user has
 
 
@@ -123,3 +121,9 @@ def test_a_workspace_of_release_1_extends(home):
     assert {config.first.point["kernel_size"] for config in snapshot.ranking("cnn")} == {3, 5, 7}
     assert [len(snapshot.winner(arm).tested) for arm in sweep.contestants] == [2, 2]
     assert (snapshot.header.format, len(snapshot.header.extensions)) == (3, 1)
+
+
+def test_each_later_option_says_what_stored_sweeps_had():
+    present = surface.options()
+    for part, released in recorded(1, "surface.json")["options"].items():
+        assert set(present[part]) - set(released) == set(migrations.ADDED.get(part, ())), part

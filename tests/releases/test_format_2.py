@@ -1,7 +1,4 @@
-"""A finished sweep of the user's models that release 2 stored, which kept none of their code.
-
-An archive, once released, is never remade.
-"""
+"""A finished sweep of the user's models in format 2, which kept none of their code."""
 
 import shutil
 from pathlib import Path
@@ -10,6 +7,7 @@ import pytest
 
 import sweeper
 from tests.own_code.test_reach import edit
+from tests.releases.stored import HERE, unpacked
 from tests.support import assert_mirrored_exactly, run_without_ray
 
 DATA = {"train": "mnist-sample", "canvas": 28, "shift": 0, "train_size": 600, "score_size": 200}
@@ -29,9 +27,8 @@ LONGER = SPEC | {"search": SPEC["search"] | {"trials": 3}}
 
 @pytest.fixture
 def home(own_folder):
-    shutil.copy(Path(__file__).with_name("stored_models.py"), own_folder)
-    shutil.unpack_archive(Path(__file__).with_name("format-2.tar.xz"), "runs", filter="data")
-    return own_folder / "runs"
+    shutil.copy(HERE / "format_2" / "stored_models.py", own_folder)
+    return unpacked(2, "finished", own_folder / "runs")
 
 
 def accuracy(results):

@@ -1,4 +1,4 @@
-"""The user's model in `own-model.tar.xz`. Release 1 miscounted it and misread its keywords."""
+"""The user's model in `own-model.tar.xz`. Format 1 miscounted it and misread its keywords."""
 
 from torch import nn
 
