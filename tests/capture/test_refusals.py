@@ -12,8 +12,7 @@ from sweeper.vision.task import Task
 from sweeper.vision.training import scoring
 from sweeper.vision.training.capture import replaying
 from sweeper.vision.training.capture.cuda_graph import GRAPHS
-from sweeper.vision.training.capture.python_state import PythonState, Uncapturable
-from sweeper.vision.training.capture.screening import Screening
+from sweeper.vision.training.capture.screening import PythonState, Screening, Uncapturable
 from sweeper.vision.training.learner import Learner
 from tests.capture.support import (
     DATA,

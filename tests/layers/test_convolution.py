@@ -7,7 +7,7 @@ from torch import nn
 
 from sweeper.vision.layers import convolution
 from sweeper.vision.layers.convolution import Conv2d, winograd_pays
-from sweeper.vision.layers.kernels import matmul, tiling, winograd
+from sweeper.vision.layers.kernels import matmul, winograd
 from sweeper.vision.layers.kernels.matmul import Linear
 from sweeper.vision.layers.kernels.winograd import Geometry, winograd_conv2d
 
@@ -63,7 +63,7 @@ def test_winograd_is_accurate_at_capsnets_width(library):
 
 def test_winograd_works_through_a_batch_in_uneven_pieces(monkeypatch, library):
     monkeypatch.setattr(winograd, "_TILE_VALUES_AT_A_TIME", 11_000)
-    monkeypatch.setattr(tiling, "_VALUES_AT_A_TIME", 6000)
+    monkeypatch.setattr(winograd, "_VALUES_AT_A_TIME", 6000)
     torch.manual_seed(0)
     assert_matches_direct(torch.randn(11, 7, 16, 16), torch.randn(9, 7, 5, 5), torch.randn(9), 1, 0)
 

@@ -18,8 +18,8 @@ from sweeper.vision.data.adversary import margin, slope
 from sweeper.vision.models import registry
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.task import Task
+from sweeper.vision.training.checkpoints import save_state
 from sweeper.vision.training.learner import Learner
-from sweeper.vision.training.optimizer_state import save_state
 from sweeper.vision.training.rehearsal import refuse_spoilt_arms
 from sweeper.vision.training.training_loss import FullBinaryLoss
 from sweeper.vision.training.weights import build

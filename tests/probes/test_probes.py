@@ -10,10 +10,13 @@ from sweeper.vision import data as datasets
 from sweeper.vision.data.geometry import centre, to_float
 from sweeper.vision.models import registry
 from sweeper.vision.models.model import Model
-from sweeper.vision.probes import run_probes
-from sweeper.vision.probes.capsules import compactness_score, pose_against_shift
-from sweeper.vision.probes.parts import shuffle
-from sweeper.vision.probes.subject import Subject
+from sweeper.vision.probes import (
+    Subject,
+    compactness_score,
+    pose_against_shift,
+    run_probes,
+    shuffle,
+)
 
 SMALL = {"depth": 2, "width": 4}
 

@@ -1,7 +1,8 @@
-"""The convolution that Sweeper's models are built from, and the rule that picks its algorithm."""
+"""The convolution that Sweeper's models are built from, and a pooling that blurs first."""
 
 import math
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -46,3 +47,18 @@ def winograd_pays(geometry: Geometry, batch: int) -> bool:
     for_kernels = _COST_OF_A_WEIGHT * stacked * outputs
     transformed = points**2 * (batch * geometry.tiles(points) * for_a_tile + for_kernels)
     return _MARGIN * transformed < direct
+
+
+class BlurPool2d(nn.Module):
+    """Anti-aliased halving (Zhang 2019): a [1, 2, 1] low-pass filter at stride 2."""
+
+    window: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        taps = torch.tensor([0.25, 0.5, 0.25])
+        window = torch.outer(taps, taps).repeat(channels, 1, 1, 1)
+        self.register_buffer("window", window, persistent=False)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return F.conv2d(maps, self.window, stride=2, padding=1, groups=maps.shape[1])

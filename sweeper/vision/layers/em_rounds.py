@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from sweeper.vision.layers.kernels.second_derivatives import by_plain_form
+from sweeper.vision.layers.kernels.switch import by_plain_form
 
 WEIGHT_FLOOR = 1e-8
 """Added to every child's weight, so that a parent without children still has a mean."""

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 
 from sweeper.errors import UnbuildableError
 from sweeper.spec.options import Options
-from sweeper.vision.layers.convolution import Conv2d
-from sweeper.vision.layers.pooling import BlurPool2d
+from sweeper.vision.layers.convolution import BlurPool2d, Conv2d
 from sweeper.vision.task import Task
 
 Pooling = Literal["none", "stride", "max", "avg", "blur"]

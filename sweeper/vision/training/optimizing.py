@@ -15,7 +15,7 @@ from sweeper.user_code.isolation import forked_generators, quietly
 from sweeper.vision.spec.named_parts import make_optimizer
 from sweeper.vision.spec.optimizers import OPTIMIZERS
 from sweeper.vision.spec.training_options import TrainingOptions
-from sweeper.vision.training.optimizer_state import nested, restore_state
+from sweeper.vision.training.checkpoints import nested, restore_state
 
 
 class Optimizing:

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from sweeper.vision.layers.kernels.matmul import product
-from sweeper.vision.layers.kernels.second_derivatives import by_plain_form
+from sweeper.vision.layers.kernels.switch import by_plain_form
 
 _BLOCK_VALUES = 2**18
 

@@ -1,7 +1,8 @@
 """The switches between Sweeper's fast forms and torch's plain operations."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,3 +44,16 @@ def takes_written_gradient(tensor: Tensor) -> bool:
         and not torch._C._are_functorch_transforms_active()
         and unpack_dual(tensor).tangent is None
     )
+
+
+def by_plain_form(
+    plain: Callable[..., Any], inputs: Sequence[Tensor | None], *gradients: Tensor
+) -> tuple[Tensor | None, ...]:
+    """For a `backward` under `create_graph`: a hand-written gradient can't be differentiated."""
+    # Views, so that an input which depends on another gives only its direct share.
+    views = [None if each is None else each.view_as(each) for each in inputs]
+    wanted = [each for each in views if each is not None and each.requires_grad]
+    if not wanted:
+        return (None,) * len(views)
+    found = iter(torch.autograd.grad(plain(*views), wanted, gradients, create_graph=True))
+    return tuple(next(found) if each is not None and each.requires_grad else None for each in views)

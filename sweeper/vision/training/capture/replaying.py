@@ -10,8 +10,7 @@ from torch import Tensor
 
 from sweeper.errors import SweeperError
 from sweeper.vision.training.capture.cuda_graph import GRAPHS
-from sweeper.vision.training.capture.python_state import PythonState, Uncapturable
-from sweeper.vision.training.capture.screening import Screening
+from sweeper.vision.training.capture.screening import PythonState, Screening, Uncapturable
 
 Inputs = Mapping[str, Tensor]
 _FIRST_CHECKS = 3
