@@ -35,7 +35,7 @@ from sweeper.tracking.environment import silenced
 from sweeper.tracking.mirror import Mirror
 from sweeper.tracking.mlflow_client import mlflow_settings
 from sweeper.tracking.reader import read_sweep
-from sweeper.vision.training.assignment import Assignment, Report
+from sweeper.trainer import Assignment, Report
 
 EPOCHS, FILE_BYTES, PROPOSALS, ROUNDS = 4, 4096, 30, 9
 PARTS = ("scheduler", "journal", "mirror")

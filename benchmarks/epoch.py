@@ -15,9 +15,10 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from benchmarks import baselines
 from benchmarks.harness import Settings, Work, main
 from sweeper.record.trials import Trial
+from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
+from sweeper.trainer import Assignment, Host
 from sweeper.vision import data
-from sweeper.vision.training.loop import Training
 from sweeper.vision.training.process import configure
 
 BATCH = 64
@@ -87,10 +88,10 @@ def sweeper_epoch(
     arm = {"model": family, **WINNERS[family], "training": training}
     sweep, device = resolve({"name": "bench", "data": digits, "arms": {"a": arm}}), settings.device
     loaded = data.load(data.DataOptions.parse(digits)).to(device)
-    job = Training(sweep, Trial("a", 0, "search", "", {}, repeat=0, seed=0))
+    job = Assignment(sweep, Trial("a", 0, "search", "", {}, repeat=0, seed=0))
 
     def epoch() -> str:
-        *_, report = job.run(loaded, torch.device(device))
+        *_, report = run_assignment(job, Host(1, torch.device(device).type == "cuda", loaded))
         assert report.state == "complete", report.reason
         return report.environment["capture.training"]
 

@@ -7,10 +7,11 @@ import torch
 
 from benchmarks import harness
 from sweeper.record.trials import Trial
+from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
+from sweeper.trainer import Assignment, Host
 from sweeper.vision import data
 from sweeper.vision.training import process
-from sweeper.vision.training.loop import Training
 
 ONE_LEVEL = {"set": "gaussian-noise", "severity": [3]}
 
@@ -30,7 +31,10 @@ def worker(train: str, score: object, settings: harness.Settings) -> harness.Wor
             }
         )
         trial = Trial("cnn", 0, "confirm", "config", {}, 0, 0)
-        return Training(sweep, trial, scores_test=True).run(received, device)
+        return run_assignment(
+            Assignment(sweep, trial, scores_test=True),
+            Host(1, torch.device(device).type == "cuda", received),
+        )
 
     block = {"train": train, "score": [score]}
     received = pickle.loads(pickle.dumps(data.load(data.DataOptions.parse(block)))).to(device)

@@ -16,6 +16,10 @@ class UnbuildableError(InputError):
     """Options that are each valid but make no model, such as a kernel larger than its input."""
 
 
+class Diverged(Exception):
+    """A trial's loss or scores are no longer finite."""
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The sentence that follows a complaint about an unknown name."""
     known = sorted(choices)

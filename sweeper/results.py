@@ -17,9 +17,8 @@ from sweeper.record.locations import PathLike, location_flags, workspace_path
 from sweeper.record.selection import Candidate, each_once, pareto_front, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import WEIGHTS, Trial
-from sweeper.spec.metrics import is_accuracy, split_of
+from sweeper.spec.metrics import split_of
 from sweeper.spec.space import arm_of
-from sweeper.spec.sweep import COSTS, check_selectable
 from sweeper.text import wording
 from sweeper.text.tables import html_paragraphs, in_notebook
 from sweeper.verdict.comparison import Comparison
@@ -32,6 +31,8 @@ from sweeper.vision.analysis.by_image import prediction_frame
 from sweeper.vision.analysis.ensemble import Ensemble, ensemble
 from sweeper.vision.analysis.predictions import read_predictions
 from sweeper.vision.audit.weak_attacks import flawed_attacks
+from sweeper.vision.metrics import is_accuracy
+from sweeper.vision.problem import problem_of
 
 if TYPE_CHECKING:
     import optuna
@@ -140,7 +141,9 @@ class Results:
         where: Mapping[str, Any] | None = None,
     ) -> Best:
         """The config with the best search-stage mean of `metric`, by default the objective."""
-        metric = check_selectable(metric or self._sweep.objective, self._metric_names(), "metric")
+        metric = self._sweep.selectable(
+            metric or self._sweep.objective, "metric", self._metric_names()
+        )
         configs = ranked(self._select(arm, max_params, where), metric, self._sweep.search.repeats)
         if not configs:
             filtered = max_params is not None or where
@@ -154,7 +157,7 @@ class Results:
     def pareto(self, *metrics: str, arm: str | None = None) -> pd.DataFrame:
         """A row for each config on the front of `metrics`, by default the objectives."""
         chosen = [
-            check_selectable(metric, self._metric_names(), "metric")
+            self._sweep.selectable(metric, "metric", self._metric_names())
             for metric in metrics or self._sweep.objectives
         ]
         rows = []
@@ -217,7 +220,7 @@ class Results:
 
         An attack makes other images for each model, so it needs a `run_id`.
         """
-        metric, suite = self._accuracy(metric), self._sweep.suite
+        metric, suite = self._accuracy(metric), problem_of(self._sweep).suite
         parts = [f"{split_of(metric)}/{name}" for name in suite.behind(metric)]
         if len(parts) > 1:
             raise InputError(
@@ -287,7 +290,7 @@ class Results:
         )
 
     def _accuracy(self, metric: str | None) -> str:
-        metric = choose_metric(self._snapshot, metric or self._sweep.tested_accuracy)
+        metric = choose_metric(self._snapshot, metric or problem_of(self._sweep).tested_accuracy)
         if not is_accuracy(metric):
             raise InputError(f"metric: {metric} is no accuracy. Name one such as test/clean.")
         return metric
@@ -334,7 +337,7 @@ class Results:
 
     def _row(self, trial: Trial) -> dict[str, Any]:
         space = self._sweep.contestants[trial.contestant]
-        known = {"run_id": self._snapshot.run_ids.get(trial.key), "model": space.model}
+        known = {"run_id": self._snapshot.run_ids.get(trial.key), "model": space.target}
         known |= {"arm": arm_of(trial.contestant), "contestant": trial.contestant}
         known["data"] = self._sweep.training_set
         identity = {
@@ -346,7 +349,7 @@ class Results:
 
     def _metric_names(self) -> list[str]:
         measured = {name for trial in self._snapshot.trials for name in trial.metrics}
-        return list(dict.fromkeys([*self._sweep.metrics, *COSTS, *sorted(measured)]))
+        return list(dict.fromkeys([*self._sweep.metrics, *sorted(measured)]))
 
 
 def _trial_of(snapshot: Snapshot, run_id: str) -> Trial:

@@ -95,16 +95,17 @@ def opened(home, spec, notify=print):
 
 def run_in_process(workspace, stop_after=None):
     """Train the sweep's jobs here, one at a time, without Ray; or stop after so many reports."""
-    import torch
 
     from sweeper.runtime.progress import Progress
+    from sweeper.runtime.resuming import load_inputs
+    from sweeper.runtime.running import run_assignment
     from sweeper.search.scheduler import Scheduler
-    from sweeper.vision import data
+    from sweeper.trainer import Host
 
-    loaded = data.load(data.DataOptions.parse(workspace.header.sweep.data))
+    loaded = load_inputs(workspace.header.sweep, None, None).data
     scheduler, reports = Scheduler(workspace, Progress()), 0
     while job := scheduler.next_job():
-        for report in job.run(loaded, torch.device("cpu")):
+        for report in run_assignment(job, Host(1, 0, loaded)):
             goes_on, reports = scheduler.report(job, report), reports + 1
             if reports == stop_after:
                 return

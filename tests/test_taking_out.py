@@ -82,7 +82,7 @@ def test_what_cannot_be_taken_out_says_why(results):
 
 
 def test_other_images_are_never_passed_off_as_the_scored_ones(results):
-    header = results._snapshot.header.model_copy(update={"image_digests": {"test/clean": "other"}})
+    header = results._snapshot.header.model_copy(update={"digests": {"test/clean": "other"}})
     with pytest.raises(InputError, match="don't give the images"):
         Results(replace(results._snapshot, header=header)).images("test/clean")
 

@@ -8,12 +8,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from sweeper.record.trials import Trial
+from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
+from sweeper.trainer import Assignment, Host
 from sweeper.vision import data
-from sweeper.vision.training.loop import Training
 from sweeper.vision.training.process import configure
 
 FOLDER = Path(__file__).parent
@@ -86,7 +85,7 @@ def make(name: str) -> None:
         table.writerow([*arm.searched, "state", *PERCENTS])
         for number, point in enumerate([*arm.grid()] * SEEDS[name]):
             trial = Trial("cnn", number, "search", "", point, repeat=0, seed=number)
-            reports = list(Training(sweep, trial).run(images, torch.device("cpu")))
+            reports = list(run_assignment(Assignment(sweep, trial), Host(1, 0, images)))
             scores = [r.evaluation.metrics[sweep.objective] for r in reports if r.evaluation]
             table.writerow([*point.values(), reports[-1].state, *(f"{s:.4f}" for s in scores)])
 

@@ -13,17 +13,17 @@ from sweeper.record.trials import Evaluation
 from sweeper.record.workspace import Workspace
 from sweeper.search.scheduler import Scheduler
 from sweeper.spec.configs import Configs
+from sweeper.spec.metrics import SECONDS
 from sweeper.spec.resolve import resolve
-from sweeper.spec.sweep import COSTS, Sweep
 from sweeper.tracking.environment import silenced
-from sweeper.vision.training.assignment import Report
-from sweeper.vision.training.loop import Training
+from sweeper.trainer import Assignment, Report
+from sweeper.vision.metrics import SIZES, Sweep
 
 SLOTS = 2
 # The configs of a table are distinct and can be built. Checking that would take most of the time.
 _WITHOUT_BUILDING = {
     "identify": lambda configs, point: repr(point),
-    "costs": lambda configs, point: dict.fromkeys(COSTS, 0.0),
+    "costs": lambda configs, point: dict.fromkeys((*SIZES, SECONDS), 0.0),
 }
 
 
@@ -71,7 +71,7 @@ def play(table: Table, sweep: Sweep, seed: int) -> Snapshot:
                 running.append((job, reports))
 
 
-def _reports(table: Table, job: Training) -> Iterator[Report]:
+def _reports(table: Table, job: Assignment) -> Iterator[Report]:
     runs = table.runs(job.sweep.contestants[job.trial.contestant].values(job.trial.point))
     curve = runs[job.trial.seed % len(runs)].tolist()
     for at, score in enumerate(curve, 1):

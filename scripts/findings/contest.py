@@ -21,13 +21,13 @@ from sweeper.errors import InputError, suggest
 from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import Weights, mean_difference
-from sweeper.spec.metrics import is_accuracy
 from sweeper.text import wording
 from sweeper.verdict.across_sweeps import combine
 from sweeper.verdict.conditions import option_names
 from sweeper.verdict.intervals import Interval, average, standard_deviation
 from sweeper.verdict.judge import Judge
 from sweeper.verdict.metric_choice import choose_metric
+from sweeper.vision.metrics import is_accuracy
 
 MINUS = " minus "
 

@@ -91,14 +91,14 @@ def check(
     written = read_written(spec, overrides or ())
 
     from sweeper.cli.preview import print_duration, print_preview
-    from sweeper.runtime.preflight import preflight
-    from sweeper.vision.data import reading_once
+    from sweeper.runtime.resuming import preflight
+    from sweeper.spec.resolve import reading
 
-    with reading_once():
-        sweep = preflight(
+    with reading(written.spec):
+        sweep, rehearsal = preflight(
             written, workspace_path(home), data, note, "retrain" if retrain_changed else "refuse"
         )
-        print_preview(sweep, data)
+        print_preview(sweep, rehearsal, data)
         if time:
             print_duration(sweep, data)
 

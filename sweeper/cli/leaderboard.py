@@ -8,6 +8,7 @@ from sweeper.record.snapshot import Snapshot
 from sweeper.results import Results
 from sweeper.text import terminal, wording
 from sweeper.verdict.comparison import Comparison
+from sweeper.vision.problem import problem_of
 
 _CONFIGS_PER_ARM = 3
 
@@ -27,7 +28,11 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
         if results.state == "out of time" and not reasons:
             return
         raise SweeperError(f"No config of {sweep.name!r} completed.{''.join(reasons[-1:])}")
-    tests = [metric for metric in sweep.suite.overview(sweep.metrics) if metric.startswith("test/")]
+    tests = [
+        metric
+        for metric in problem_of(sweep).suite.overview(problem_of(sweep).accuracies)
+        if metric.startswith("test/")
+    ]
     metrics = list(dict.fromkeys([*sweep.objectives, *tests, "cost/params"]))
     _print_verdict(results.compare())
     title = f"Leaderboard of {sweep.name}, trained on {sweep.training_set}"
@@ -72,7 +77,7 @@ def print_further_scores(snapshot: Snapshot, metrics: list[str]) -> None:
         for contestant in snapshot.sweep.contestants
         for config in snapshot.ranking(contestant)
     ]
-    metrics = snapshot.sweep.suite.overview(metrics)
+    metrics = problem_of(snapshot.sweep).suite.overview(metrics)
     scored = [config for config in configs if any(_mean(config, metric) for metric in metrics)]
     _print_configs(snapshot, scored, metrics, f"Trained on {snapshot.sweep.training_set}")
 

@@ -5,30 +5,24 @@ from itertools import islice
 from pathlib import Path
 
 from sweeper.cli.common import print_table, say
-from sweeper.errors import UnbuildableError
+from sweeper.errors import InputError, UnbuildableError
 from sweeper.spec.configs import Configs
 from sweeper.spec.search_notes import search_notes
 from sweeper.spec.space import Point, Varied, arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.stats.measurement import Effort
 from sweeper.text import wording
+from sweeper.trainer import Rehearsal
 from sweeper.verdict.audit import audit_spec
-from sweeper.vision.data_summary import print_data
-from sweeper.vision.models.costs import lacking_memory
-from sweeper.vision.training.rehearsal import model_warnings, rehearse_trials
 
 _SAMPLED, _FEWEST_SAMPLED = 200, 10
 
 
-def print_preview(sweep: Sweep, data_folder: Path | None = None) -> None:
+def print_preview(sweep: Sweep, rehearsal: Rehearsal, data_folder: Path | None = None) -> None:
     search = sweep.search
-    suite = sweep.suite
-    scored = ", ".join(
-        sweep.label(f"test/{name}").removeprefix("test/")
-        + (f" ({len(suite.singles_of(name))} parts)" if name in suite.members else "")
-        for name in dict.fromkeys(suite.listed_as.values())
-    )
-    say(f"{sweep.name}: trains on {sweep.training_set}; scores {scored}.")
+    data = [trainer.describe(sweep, data_folder) for trainer in sweep.trainers]
+    heading, *about_data = [note for each in data for note in each.notes] or [f"{sweep.name}:"]
+    say(heading)
     say(
         f"Objective {', '.join(sweep.objectives)}; sampler {search.sampler}; pruner "
         f"{search.pruner}; searches {search.searches}; repeats {search.repeats}; "
@@ -37,16 +31,16 @@ def print_preview(sweep: Sweep, data_folder: Path | None = None) -> None:
     for note in search_notes(sweep):
         say(note)
     if search.margin:
-        margin = wording.gap(search.margin, sweep.tested_accuracy)
+        margin = wording.gap(search.margin, sweep.score)
         most = Effort(max(search.searches, search.max_searches), search.max_confirm)
         say(f"To decide gaps of {margin}, each contestant may get up to {most}.")
-    doubts = print_data(sweep, data_folder)
+    for note in about_data:
+        say(note)
     for name in sweep.arm_names:
         _print_arm(sweep, name)
-    notes, failures = rehearse_trials(sweep)
-    if notes:
-        say("\n".join(["", *notes]))
-    warnings = [*failures, *doubts, *model_warnings(sweep), *audit_spec(sweep)]
+    if rehearsal.notes:
+        say("\n".join(["", *rehearsal.notes]))
+    warnings = [*(w for each in (*data, rehearsal) for w in each.warnings), *audit_spec(sweep)]
     say("\nFairness:" if warnings else "\nFairness: nothing to warn of.")
     for warning in warnings:
         say(f"  warning: {warning}")
@@ -61,13 +55,15 @@ def _print_arm(sweep: Sweep, name: str) -> None:
         (key, wording.axis_values(axis) + (" (varied)" if isinstance(axis, Varied) else ""))
         for key, axis in space.searched.items()
     ]
-    say(f"\n{name} ({space.model}): {budget}")
+    say(f"\n{name} ({space.target}): {budget}")
     if rows:
         print_table(["option", "values"], rows)
     say(_describe_sizes(sweep, contestants))
 
 
 def print_duration(sweep: Sweep, data_folder: Path | None) -> None:
+    if any(space.kind != "model" for space in sweep.contestants.values()):
+        raise InputError("--time: only arms with a `model` can be timed without running them.")
     from sweeper.vision.training.estimate import estimate
 
     samples = {name: list(_buildable(sweep, name)[0].values()) for name in sweep.contestants}
@@ -105,12 +101,15 @@ def _describe_sizes(sweep: Sweep, contestants: list[str]) -> str:
     space = "is continuous" if size == math.inf else f"has {wording.counted(int(size), 'point')}"
     lines = [f"The space {space}. Distinct, buildable configs: {len(found)} of {tried} checked."]
     for label, metric in (("Parameters", "cost/params"), ("FLOPs an image", "cost/flops")):
-        if values := sorted(costs[metric] for _, costs in found):
+        if values := sorted(costs[metric] for _, costs in found if metric in costs):
             ends = dict.fromkeys(f"{value:,}" for value in (values[0], values[-1]))
             lines.append(f"{label}: {' to '.join(ends)}.")
-    largest = max((costs["cost/params"] for _, costs in found), default=0)
-    if complaint := lacking_memory(largest):
-        lines.append(f"Warning: {complaint} Set search.max_params, unless the workers have more.")
+    if found and sweep.contestants[contestants[0]].kind == "model":
+        from sweeper.vision.models.costs import lacking_memory
+
+        if complaint := lacking_memory(max(costs["cost/params"] for _, costs in found)):
+            advice = "Set search.max_params, unless the workers have more."
+            lines.append(f"Warning: {complaint} {advice}")
     if reasons:
         lines.append(f"{len(reasons)} can't be built and cost no budget. One reason: {reasons[0]}")
     return "\n".join(lines)

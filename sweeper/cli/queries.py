@@ -20,7 +20,9 @@ from sweeper.cli.common import (
 )
 from sweeper.errors import InputError
 from sweeper.record.locations import redact, tracking_location
-from sweeper.spec.metrics import GRADIENTS, SPLITS, split_of
+from sweeper.spec.metrics import SPLITS, split_of
+from sweeper.vision.metrics import GRADIENTS
+from sweeper.vision.problem import problem_of
 
 
 def list_sweeps(
@@ -64,7 +66,7 @@ def trials(
         sys.stdout.write(to_csv(Results(snapshot).table()))
     else:
         sweep = snapshot.sweep
-        shown = [*sweep.suite.overview(sweep.metrics), *sweep.objectives]
+        shown = [*problem_of(sweep).suite.overview(problem_of(sweep).accuracies), *sweep.objectives]
         validation = dict.fromkeys(metric for metric in shown if metric.startswith("val/"))
         metrics = [*validation, "cost/params", "cost/seconds"]
         rows = [
@@ -105,15 +107,15 @@ def best(
     found = results.best(metric, arm=arm, max_params=max_params, where=conditions)
     if as_json:
         fields: dict[str, Any] = {k: v for k, v in vars(found).items() if not k.startswith("_")}
-        about = {"data": sweep.training_set, "zero_shot": sweep.zero_shot}
-        about["flawed_attacks"] = sweep.suite.flawed_sets()
+        about = {"data": sweep.training_set, "zero_shot": problem_of(sweep).zero_shot_sets}
+        about["flawed_attacks"] = problem_of(sweep).suite.flawed_sets()
         print_json(fields | about | {"synced_at": snapshot.synced_at})
         return
     title = (
         f"Best by {sweep.label(metric or sweep.objective)}, trained on {sweep.training_set}: arm "
         f"{found.contestant}, {'' if found.confirmed else 'not '}confirmed, run {found.run_id}"
     )
-    shown = {metric or sweep.objective, *sweep.suite.overview(found.metrics)}
+    shown = {metric or sweep.objective, *problem_of(sweep).suite.overview(found.metrics)}
     rows = [
         (sweep.label(key), wording.level(value, key))
         for key, value in found.metrics.items()

@@ -1,4 +1,4 @@
-"""The user's files that travel with a job: code, and images and weights with relative paths."""
+"""The user's files that travel with a job: code, and other files with relative paths."""
 
 import os
 import pickle
@@ -8,13 +8,11 @@ from typing import Any
 
 from sweeper.cluster.request import OBJECTS_FILE
 from sweeper.errors import InputError
-from sweeper.spec.resolve import resolve
+from sweeper.spec.resolve import resolve, trainers_in
 from sweeper.user_code.packaging import CodePackage
 from sweeper.user_code.provenance import PresentCode, import_afresh
 from sweeper.user_code.references import references_in, user_modules
 from sweeper.user_code.tracebacks import is_users_file
-from sweeper.vision.data import DataOptions
-from sweeper.vision.spec.arms import check_training, resolve_arm
 
 MAX_BYTES = 95 * 2**20
 """Ray's dashboard takes no upload over 100 MiB."""
@@ -24,10 +22,9 @@ _LEFT_BEHIND = ("__pycache__", ".*")
 def gather(spec: dict[str, Any]) -> dict[Path, Path | bytes]:
     """Each file's source or contents, by its place in the job's folder. Validates the spec too."""
     import_afresh(references_in(spec))
-    data = DataOptions.parse(spec.get("data"), "data")
-    paths = dict.fromkeys(data.local_paths(), "data") | dict.fromkeys(
-        _weights(spec), "training.weights"
-    )
+    paths = {
+        path: key for each in trainers_in(spec) for path, key in each.local_paths(spec).items()
+    }
     travelling = [path for path in paths if not path.is_absolute()]
     for path in travelling:
         if ".." in path.parts or not path.exists():
@@ -36,7 +33,8 @@ def gather(spec: dict[str, Any]) -> dict[Path, Path | bytes]:
                 "with the job; an absolute one is read on the head node."
             )
     # The rest of the spec may depend on files that only the head can read.
-    is_all_here = len(travelling) == len(paths) and not references_in(data.train.model_dump())
+    data = spec["data"] if isinstance(spec.get("data"), dict) else {}
+    is_all_here = len(travelling) == len(paths) and not references_in(data.get("train"), "train")
     if is_all_here or not isinstance(spec.get("arms"), dict):
         resolve(spec)
     code = CodePackage.of(references_in(spec))
@@ -61,17 +59,6 @@ def gather(spec: dict[str, Any]) -> dict[Path, Path | bytes]:
             "node and name them by an absolute path, and install large packages on the nodes."
         )
     return {**files, **pickled}
-
-
-def _weights(spec: dict[str, Any]) -> list[Path]:
-    """Validates the arms on the way."""
-    shared, bodies = check_training(spec.get("training")), spec.get("arms")
-    return [
-        Path(path).expanduser()
-        for name, body in (bodies.items() if isinstance(bodies, dict) else ())
-        for path in resolve_arm(body, shared, f"arms.{name}").listed("training.weights")
-        if path
-    ]
 
 
 def pack(files: dict[Path, Path | bytes], folder: Path) -> None:

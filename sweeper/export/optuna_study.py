@@ -13,7 +13,6 @@ from optuna.trial import FrozenTrial, TrialState
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
 from sweeper.search.encoding import distribution
-from sweeper.spec.metrics import is_minimised
 from sweeper.spec.space import Choice, Range, arm_of
 from sweeper.text import wording
 from sweeper.tracking.environment import silenced
@@ -31,7 +30,7 @@ _STATES = {
 def to_study(snapshot: Snapshot, arm: str, configs: list[Candidate]) -> optuna.Study:
     """With a trial for each config that has ended."""
     sweep = snapshot.sweep
-    directions = [_DIRECTIONS[is_minimised(each)] for each in sweep.objectives]
+    directions = [_DIRECTIONS[sweep.metric(each).is_minimised] for each in sweep.objectives]
     with silenced("optuna"), warnings.catch_warnings():
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         study = optuna.create_study(study_name=f"{sweep.name}.{arm}", directions=directions)
@@ -68,13 +67,13 @@ def _trial(snapshot: Snapshot, config: Candidate) -> FrozenTrial:
 
 
 def _curve(config: Candidate, metric: str) -> dict[int, float]:
-    """By the images seen, wherever every seed was scored."""
+    """By step, wherever every seed was scored."""
     first, *others = curves = [
-        {point.images: point.metrics[metric] for point in trial.curve if metric in point.metrics}
+        {point.step: point.metrics[metric] for point in trial.curve if metric in point.metrics}
         for trial in config.search
     ]
-    shared = (images for images in first if all(images in curve for curve in others))
-    return {images: fmean(curve[images] for curve in curves) for images in shared}
+    shared = (step for step in first if all(step in curve for curve in others))
+    return {step: fmean(curve[step] for curve in curves) for step in shared}
 
 
 def _distribution(axis: Choice | Range) -> BaseDistribution:

@@ -38,7 +38,7 @@ def export(
     """Write the trial's config and weights into `folder`. Nothing there is replaced."""
     sweep = snapshot.sweep
     if trial.has_weights:
-        model_name = sweep.contestants[trial.contestant].model
+        model_name = sweep.contestants[trial.contestant].target
         if model_name.startswith(f"{SESSION}:"):
             raise InputError(
                 f"{model_name} was defined in a notebook or a script, so it has no file to export. "

@@ -51,7 +51,7 @@ class Replacement(BaseModel, frozen=True):
     keys: list[str]
     space: Space
     fingerprint: str
-    shift_traces: dict[str, str]
+    traces: dict[str, str]
 
 
 def code_path(code_id: str, file: str = "") -> str:

@@ -126,7 +126,7 @@ def _evidence(snapshot: Snapshot, contestant: str, configs: list[Candidate]) -> 
     longest = max(each.tried for each in results)
     results = [each for each in results if each.tried == longest or is_finished]
     best = results[0]
-    if space.is_checkpoint(best.ranking[0].first.point):
+    if space.trainer.is_untrained(space, best.ranking[0].first.point):
         scored = [trial for trial in best.seeds if trial.state == "complete"] or best.seeds
         only = replace(best, seeds=scored[:1])
         return Evidence(contestant, objective, [only], is_exhausted=True, is_checkpoint=True)

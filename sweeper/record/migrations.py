@@ -6,7 +6,7 @@ option that has no line here.
 """
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 ADDED: dict[str, dict[str, Any]] = {
@@ -55,19 +55,43 @@ ADDED: dict[str, dict[str, Any]] = {
 `model.FAMILY` (`model.own` for users' models), `train.SET` or `score.SET`."""
 
 
+def header(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored header's JSON in today's format."""
+    found = {**stored, "sweep": completed(stored["sweep"])}
+    if "extra_sets" in found:
+        later = [completed_set(entry) for entry in found.pop("extra_sets").values()]
+        scored = [entry["name"] for entry in (*found["sweep"]["data"]["score"], *later)]
+        found["sweep"]["facts"] |= {
+            "later_sets": later,
+            "later_zero_shot": found.pop("extra_zero_shot", []),
+            "unchecked_sets": ["clean", *scored],
+        }
+        found["digests"] = found.pop("image_digests", {})
+    return found
+
+
 def completed(stored: dict[str, Any]) -> dict[str, Any]:
     """A stored sweep's JSON, with the options that were added since it was written."""
     sweep = copy.deepcopy(stored)
     for part in ("search", "resources"):
         sweep[part] = ADDED.get(part, {}) | sweep[part]
-    for part, options in _data_parts(sweep["data"]):
-        options |= ADDED.get(part, {}) | options
-    _shorten(sweep["data"])
+    if sweep["data"]:
+        for part, options in _data_parts(sweep["data"]):
+            options |= ADDED.get(part, {}) | options
+        _shorten(sweep["data"])
     if "arms" in sweep:
         sweep["contestants"] = sweep.pop("arms")
         sweep["earlier_contestants"] = sweep.pop("earlier_arms", [])
-    for arm in sweep["contestants"].values():
-        added = ADDED.get(f"model.{'own' if ':' in arm['model'] else arm['family']}", {}).copy()
+        for spaces in (sweep["contestants"], *sweep["earlier_contestants"]):
+            for space in spaces.values():
+                space["target"] = space.pop("model")
+        names = ("task", "zero_shot", "weight_files", "loss_requests", "fast_kernels")
+        sweep["facts"] = {name: sweep.pop(name) for name in names if name in sweep}
+        sweep["facts"]["accuracies"] = sweep.pop("metrics")
+    for arm in (
+        each for each in sweep["contestants"].values() if each.get("kind", "model") == "model"
+    ):
+        added = ADDED.get(f"model.{'own' if ':' in arm['target'] else arm['family']}", {}).copy()
         present = arm["fixed"].keys() | arm["searched"].keys()
         # A user's model may have a keyword of the same name as the block.
         for part in ("training", "training.augment", *({"priors"} - present)):

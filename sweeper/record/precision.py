@@ -15,7 +15,7 @@ from sweeper.record.evidence import Evidence, Figure, SearchResult, figures, gat
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec.contrasts import asked
-from sweeper.spec.metrics import in_split, is_accuracy, is_scored
+from sweeper.spec.metrics import in_split, is_scored
 from sweeper.stats.luck import (
     luck_carried_over,
     luck_of_noisy_choice,
@@ -25,6 +25,7 @@ from sweeper.stats.luck import (
 from sweeper.stats.measurement import Contrast, Effort, Measurement, sharing_variance
 from sweeper.stats.planning import Goal, plan_for
 from sweeper.stats.spread import NO_SPREAD, Spread
+from sweeper.vision.metrics import is_accuracy
 
 SEARCHES_TO_SEE_LUCK = 3
 
@@ -121,7 +122,7 @@ def plan_for_margin(snapshot: Snapshot) -> Effort:
         if trial.stage == "search" or trial.repeat < search.confirm
     ]
     gathered = gather(replace(snapshot, trials=first_stage))
-    measured = sharing_variance(measure_all(gathered, sweep.tested_accuracy))
+    measured = sharing_variance(measure_all(gathered, snapshot.margin_metric))
     comparisons = [weights for weights in asked(sweep) if weights.keys() <= measured.keys()]
     goals = [
         Goal(weights, search.margin / 2)

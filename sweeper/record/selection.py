@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from sweeper.record.trials import Stage, Trial
-from sweeper.spec.metrics import is_accuracy, is_calibration, is_minimised
+from sweeper.spec.metrics import PARAMS
+from sweeper.vision.metrics import is_accuracy, is_calibration, is_minimised
 
 _WORST_LOG_LOSS = -math.log(1e-12)
 """Scoring gives no label a lower probability."""
@@ -103,7 +104,7 @@ def ranked(configs: Iterable[Candidate], metric: str, repeats: int) -> list[Cand
         (config for config in configs if config.is_complete(repeats) and config.has(metric)),
         key=lambda config: (
             config.loss(metric),
-            config.first.metrics["cost/params"],
+            config.first.metrics.get(PARAMS, 0),
             config.first.number,
             config.first.contestant,
         ),

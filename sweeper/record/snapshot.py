@@ -16,6 +16,7 @@ from sweeper.record import migrations
 from sweeper.record.code import Code, Replacement, code_path
 from sweeper.record.selection import Candidate, candidates, first_of_each_search, ranked
 from sweeper.record.trials import FORMAT, Trial
+from sweeper.spec.metrics import Metric, in_split, split_of
 from sweeper.spec.sweep import Sweep
 
 SweepState = Literal["running", "finished", "interrupted", "out of time", "failed"]
@@ -32,23 +33,17 @@ class Header(BaseModel, frozen=True):
     """Of the data."""
     state: SweepState = "running"
     reason: str = ""
-    extra_sets: dict[str, dict] = {}
-    """The options of each set that kept models were scored on afterwards."""
-    extra_zero_shot: list[str] = []
     extensions: list[str] = []
     """What each later run added to the contest."""
-    image_digests: dict[str, str] = {}
-    """Of the images and labels behind each metric. Release 1 did not keep them."""
+    digests: dict[str, str] = {}
+    """These and `traces` are those of the sweep's `Inputs`."""
     written: dict[str, Any] = {}
     """The spec as it was last given. Release 1 did not keep it."""
     model_warnings: list[str] = []
     """About the user's own models, which queries may not import."""
     data_warnings: list[str] = []
-    """What reading the images gave reason to doubt."""
-    unchecked_sets: list[str] = []
-    """Those that were first scored before copies were left out, and so keep their images."""
-    shift_traces: dict[str, str] = {}
-    """By metric, of the images that a function of the user's makes."""
+    """What reading the data gave reason to doubt."""
+    traces: dict[str, str] = {}
     code: dict[str, Code] = {}
     """Each version of the user's code, by its id and oldest first. Format 2 kept none."""
     code_id: str = ""
@@ -60,9 +55,9 @@ class Header(BaseModel, frozen=True):
         versions = [self.code[trial.code]] if trial.code else self.code.values()
         return next((code for code in versions if reference in code.definitions), None)
 
-    def changed_images(self, digests: Mapping[str, str], traces: Mapping[str, str]) -> list[str]:
-        """The metrics whose images are known to differ from these."""
-        pairs = (self.image_digests, digests), (self.shift_traces, traces)
+    def changed_data(self, digests: Mapping[str, str], traces: Mapping[str, str]) -> list[str]:
+        """The metrics whose data is known to differ from these."""
+        pairs = (self.digests, digests), (self.traces, traces)
         return [m for old, new in pairs for m in new if old.get(m, new[m]) != new[m]]
 
     def marked(self, trials: Iterable[Trial]) -> list[Trial]:
@@ -87,12 +82,7 @@ class Header(BaseModel, frozen=True):
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """From any release up to this one."""
-        extra_sets = {name: migrations.completed_set(s) for name, s in stored["extra_sets"].items()}
-        sweep = migrations.completed(stored["sweep"])
-        scored = ["clean", *(entry["name"] for entry in sweep["data"]["score"]), *extra_sets]
-        return cls.model_validate(
-            {"unchecked_sets": scored, **stored, "sweep": sweep, "extra_sets": extra_sets}
-        )
+        return cls.model_validate(migrations.header(stored))
 
 
 @dataclass(frozen=True)
@@ -127,13 +117,26 @@ class Snapshot:
 
     @cached_property
     def sweep(self) -> Sweep:
-        sweep = self.header.sweep
-        zero_shot = [*sweep.zero_shot, *self.header.extra_zero_shot]
-        later_sets = list(self.header.extra_sets.values())
-        filled: dict[str, Any] = {"zero_shot": zero_shot, "later_sets": later_sets}
-        if code := self.header.code.get(self.header.code_id):
-            filled["definitions"] = code.definitions
-        return sweep.model_copy(update=filled)
+        code = self.header.code.get(self.header.code_id)
+        return self.header.sweep.model_copy(
+            update={"definitions": code.definitions} if code else {}
+        )
+
+    @property
+    def verdict_metric(self) -> Metric:
+        """What `compare` judges by, unless it is told otherwise."""
+        sweep = self.sweep
+        return self.tested(sweep.score if split_of(sweep.objective) == "cost" else sweep.objective)
+
+    @property
+    def margin_metric(self) -> Metric:
+        return self.tested(self.sweep.score)
+
+    def tested(self, metric: Metric) -> Metric:
+        """Its twin on test data, if the sweep has one."""
+        twin = in_split(metric, "test")
+        exists = twin in self.sweep.metrics or any(twin in trial.metrics for trial in self.trials)
+        return self.sweep.metric(twin) if split_of(metric) == "val" and exists else metric
 
     @cached_property
     def candidates(self) -> list[Candidate]:

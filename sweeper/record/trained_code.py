@@ -19,11 +19,11 @@ def as_it_trained(
 ) -> Sweep:
     """The sweep, with each of these trials' models under a name that leads to its own code."""
     sweep, by_arm = snapshot.sweep, {trial.contestant: trial for trial in trials}
-    check_trusted((sweep.contestants[name].model for name in by_arm), trust_code)
+    check_trusted((sweep.contestants[name].target for name in by_arm), trust_code)
     arms = dict(sweep.contestants)
     for name, trial in by_arm.items():
-        if code := snapshot.header.code_of(trial, arms[name].model):
-            model = _reference(snapshot, arms[name].model, code, trial, despite_edits)
+        if code := snapshot.header.code_of(trial, arms[name].target):
+            model = _reference(snapshot, arms[name].target, code, trial, despite_edits)
             arms[name] = arms[name].model_copy(update={"model": model})
     return sweep.model_copy(update={"contestants": arms})
 

@@ -13,6 +13,7 @@ FORMAT = 3
 WEIGHTS = "weights.safetensors"
 PREDICTIONS = "predictions.npz"
 PROBES = "probes.npz"
+TRACEBACK, OUTPUT = "traceback.txt", "output.txt"
 
 State = Literal["running", "complete", "pruned", "diverged", "failed", "interrupted"]
 UNFINISHED = ("running", "interrupted")
@@ -30,8 +31,8 @@ def check_format(version: int, where: str) -> None:
 class Evaluation(NamedTuple):
     """One point of a trial's curves."""
 
-    images: int
-    """Training images seen."""
+    step: int
+    """How far training has come, in the trainer's own count."""
     percent: int
     """Of the planned training."""
     time: float

@@ -17,8 +17,8 @@ from scipy.special import expit, logit
 from sweeper.report.blocks import Chart, Mark
 from sweeper.report.labels import extent, fitted, wrapped
 from sweeper.report.theme import CHARACTER, INK, LINE, PAPER
-from sweeper.spec.metrics import is_accuracy
 from sweeper.verdict.intervals import Interval
+from sweeper.vision.metrics import is_accuracy
 
 WIDTH, HEIGHT = 5.0, 2.6
 """In inches. At this width a chart fits a phone, and a column of a paper."""

@@ -15,11 +15,11 @@ from sweeper.report.blocks import Chart, Mark
 from sweeper.report.labels import extent, fitted
 from sweeper.report.option_scale import OptionScale
 from sweeper.report.theme import CHARACTER, GREY, INK, LINE, PAPER, arm_colours
-from sweeper.spec.metrics import is_accuracy, is_minimised
 from sweeper.spec.space import Range
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.verdict.tried import Tried
+from sweeper.vision.metrics import is_accuracy, is_minimised
 
 _KINDS: dict[str, Mark] = {
     "complete": charts.FILLED | {"markersize": 5},

@@ -12,18 +12,12 @@ from sweeper.record.snapshot import Header
 from sweeper.record.trials import Trial
 from sweeper.record.workspace import Workspace
 from sweeper.runtime.edits import OnEdit, after_edits
-from sweeper.runtime.resuming import check_resumable
+from sweeper.runtime.resuming import check_resumable, load_inputs
 from sweeper.spec.configs import Configs
 from sweeper.spec.rerun import check_continues
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
-from sweeper.vision import data as datasets
-from sweeper.vision.data.loading import image_digests
-from sweeper.vision.data.shifts.own import shift_traces
-from sweeper.vision.training.rescoring import check_unrecorded_models
-from sweeper.vision.training.scoring import CLEAN
-from sweeper.vision.training.sweep_data import load_for
 
 
 def prepare(
@@ -34,21 +28,18 @@ def prepare(
     retries: bool,
     notify: Callable[[str], None],
     **details: Any,
-) -> datasets.Data:
+) -> Any:
     """Check that the sweep can go on, read its data, and record that it runs."""
     counted = set(workspace.trials)
-    if workspace.all_trials:
-        check_resumable(workspace.snapshot({}), sweep, on_edit)
-    data = load_for(sweep, workspace.header if workspace.all_trials else None, data_folder)
-    if counted and data.fingerprint == workspace.header.fingerprint:
-        check_unrecorded_models(workspace, data.scored[CLEAN])
-    details |= {
-        "image_digests": image_digests(data),
-        "shift_traces": shift_traces(data.scored),
-        "data_warnings": list(data.warnings),
-    }
-    begin(workspace, sweep, data.fingerprint, on_edit, **details)
-    for warning in (*data.warnings, *workspace.header.model_warnings):
+    stored = workspace.snapshot({}) if workspace.all_trials else None
+    if stored:
+        check_resumable(stored, sweep, notify, on_edit)
+    inputs = load_inputs(sweep, stored, data_folder)
+    details |= {"digests": inputs.digests, "traces": inputs.traces}
+    begin(
+        workspace, sweep, inputs.fingerprint, on_edit, data_warnings=[*inputs.warnings], **details
+    )
+    for warning in (*inputs.warnings, *workspace.header.model_warnings):
         notify(f"Warning: {warning}")
     if gone := len(counted - workspace.trials.keys()):
         trials = wording.counted(gone, "earlier trial")
@@ -59,7 +50,7 @@ def prepare(
         )
     if retries and ((failed := retry_failed(workspace)) or not gone):
         notify(f"Trying {wording.counted(failed, 'failed trial')} again.")
-    return data
+    return inputs.data
 
 
 def begin(
@@ -72,8 +63,8 @@ def begin(
         workspace.save_header(Header(id=uuid.uuid4().hex, **fields))
         return
     if workspace.all_trials:
-        images = {"fingerprint": fingerprint, "shift_traces": fields.pop("shift_traces", {})}
-        header = after_edits(workspace.snapshot({}), sweep, on_edit, **images).header
+        data = {"fingerprint": fingerprint, "traces": fields.pop("traces", {})}
+        header = after_edits(workspace.snapshot({}), sweep, on_edit, **data).header
         extension = check_continues(header.sweep, sweep)
         if header != workspace.header:
             workspace.save_header(header.model_copy(update={"state": "running"}))
@@ -81,14 +72,9 @@ def begin(
         if extension:
             fields["extensions"] = [*header.extensions, ", ".join(extension)]
         # Those of sets that were scored afterwards stay.
-        fields["image_digests"] = header.image_digests | fields.get("image_digests", {})
-        if header.extra_sets:
-            warnings = [*header.data_warnings, *fields.get("data_warnings", [])]
-            fields["data_warnings"] = list(dict.fromkeys(warnings))
+        fields["digests"] = header.digests | fields.get("digests", {})
         fields["sweep"] = sweep.continuing(header.sweep)
         _complete_points(workspace, sweep)
-    else:
-        fields["unchecked_sets"] = []
     fields |= workspace.keep_code(sweep.user_code)
     workspace.update_header(**fields, state="running", reason="")
 

@@ -4,23 +4,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from sweeper.errors import InputError, SweeperError
+from sweeper.errors import Diverged, InputError, SweeperError
 from sweeper.record.trials import Trial
+from sweeper.runtime.resuming import load_inputs
 from sweeper.spec.configs import Configs
 from sweeper.spec.resolve import resolve
 from sweeper.spec.seeds import derive_seed
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
+from sweeper.trainer import Assignment, Host
 from sweeper.user_code.isolation import aloud
 from sweeper.user_code.tracebacks import users_frames
-from sweeper.vision import data as datasets
-from sweeper.vision.spec.weight_files import starting_weights
-from sweeper.vision.training.loop import Training
-from sweeper.vision.training.machine import has_usable_gpu
-from sweeper.vision.training.rehearsal import model_warnings
-from sweeper.vision.training.scoring import Diverged
 
 
 def debug_sweep(
@@ -39,25 +33,25 @@ def debug_sweep(
 
 
 def _debug(sweep: Sweep, data_folder: Path | None, notify: Callable[[str], None]) -> None:
-    on_gpu = has_usable_gpu() and sweep.resources.gpu not in (0, "none")
-    device = torch.device("cuda" if on_gpu else "cpu")
-    data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder).to(device)
-    for warning in model_warnings(sweep, unsettled=[]):
-        notify(f"Warning: {warning}")
-    for contestant in sweep.contestants:
+    gpu, data = sweep.resources.gpu, load_inputs(sweep, None, data_folder).data
+    gpus = 0 if gpu == "none" else 1 if gpu == "auto" else float(gpu)
+    host = Host(sweep.resources.cpu, gpus, data, is_debugged=True)
+    for trainer in sweep.trainers:
+        for warning in trainer.rehearse(sweep, sweep.arm_names, thorough=False).warnings:
+            notify(f"Warning: {warning}")
+    for contestant, space in sweep.contestants.items():
         trial = _first_trial(sweep, contestant)
-        weights = starting_weights(sweep, contestant, trial.point)
-        job = Training(sweep, trial, weights=weights, may_capture=False)
-        notify(
-            f"Training {contestant} on the {device.type}. {wording.settings(trial.point)}".strip()
-        )
+        job = Assignment(sweep, trial, files=space.trainer.attachments(sweep, trial))
+        notify(f"Training {contestant}. {wording.settings(trial.point)}".strip())
         try:
-            for report in job.run_unguarded(data, device):
+            for report in job.reports(host):
                 if evaluation := report.evaluation:
                     shown = dict.fromkeys(["train/loss", sweep.objective])
                     known = {m: evaluation.metrics[m] for m in shown if m in evaluation.metrics}
                     figures = (f"{name} {wording.level(v, name)}" for name, v in known.items())
                     notify(f"{contestant} at {evaluation.percent}%: {', '.join(figures)}")
+                if report.state in ("failed", "diverged"):
+                    raise SweeperError(f"{contestant} {report.state}: {report.reason}")
         except Diverged as error:
             raise SweeperError(f"{contestant} diverged: {error}.") from None
     notify("Every arm's trial completed. Nothing was stored.")

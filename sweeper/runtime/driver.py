@@ -1,9 +1,9 @@
 """Run a sweep, or go on with one, from its spec to its results."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sweeper.errors import SweeperError
 from sweeper.record.failures import failed_arms
@@ -13,15 +13,14 @@ from sweeper.record.workspace import Workspace, open_workspace
 from sweeper.runtime.beginning import prepare
 from sweeper.runtime.edits import OnEdit
 from sweeper.runtime.progress import Progress
-from sweeper.runtime.resuming import resolve_in
+from sweeper.runtime.resuming import rehearse, resolve_in
 from sweeper.runtime.signals import StopRequest
 from sweeper.runtime.workers_code import as_recorded, code_for_workers, with_sources
 from sweeper.spec.document import Written
+from sweeper.spec.resolve import reading
 from sweeper.tracking.description import Conclude
 from sweeper.tracking.environment import silenced
 from sweeper.user_code.references import user_modules
-from sweeper.vision import data as datasets
-from sweeper.vision.training.rehearsal.apart import review_models
 
 if TYPE_CHECKING:
     from sweeper.tracking.background import BackgroundMirror
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
 _MIRROR_WAIT_ON_STOP_S = 5
 
 
-@datasets.reading_once()
 def run_sweep(
     written: Written,
     home: Path,
@@ -44,14 +42,14 @@ def run_sweep(
     """`started` is called once nothing can refuse the sweep any more, just before it trains."""
     progress = Progress()
     on_edit: OnEdit = "retrain" if retrains else "retry" if retries else "refuse"
-    sweep = resolve_in(home, written, progress.notify, on_edit)
-    model_warnings = review_models(sweep)
-    with (
-        StopRequest() as stop,
-        progress,
-        open_workspace(home, sweep.name, progress.notify) as workspace,
-    ):
-        details = {"written": written.spec, "model_warnings": model_warnings}
+    with ExitStack() as stack:
+        stack.enter_context(reading(written.spec))
+        sweep = resolve_in(home, written, progress.notify, on_edit)
+        rehearsal = rehearse(home, sweep, thorough=False)
+        stop = stack.enter_context(StopRequest())
+        stack.enter_context(progress)
+        workspace = stack.enter_context(open_workspace(home, sweep.name, progress.notify))
+        details = {"written": written.spec, "model_warnings": list(rehearsal.warnings)}
         data = prepare(workspace, sweep, data_folder, on_edit, retries, progress.notify, **details)
 
         # Imported only now, so that mistakes in the input are reported without the wait.
@@ -79,7 +77,7 @@ def run_sweep(
 
 def _search(
     workspace: Workspace,
-    data: datasets.Data,
+    data: Any,
     address: str | None,
     progress: Progress,
     stop: StopRequest,
@@ -98,10 +96,10 @@ def _search(
         if not (workspace.trials and scheduler.is_finished()):
             code = as_recorded(code_for_workers(sweep), workspace.snapshot({}))
             modules = user_modules(code.modules)
-            with ray_session(address, modules, sweep.resources, scheduler.demand) as borrowed:
+            with ray_session(address, modules, sweep, scheduler.demand) as borrowed:
                 code = with_sources(code) if borrowed else code
                 stop.defer()
-                capacity = Capacity(sweep.resources, progress.notify)
+                capacity = Capacity(sweep.resources, sweep.trainers, progress.notify)
 
                 # Imported only now, while a private Ray's workers import their own libraries.
                 from sweeper.runtime.ray.dispatcher import Dispatcher

@@ -7,7 +7,6 @@ from sweeper.errors import InputError
 from sweeper.record.code import Replacement, describe_definitions, differences
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import Trial
-from sweeper.spec.metrics import subject_of
 from sweeper.spec.space import Space, arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
@@ -25,13 +24,13 @@ _WAYS_OUT = (
 )
 
 
-def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **images: Any) -> Snapshot:
+def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **data: Any) -> Snapshot:
     """The record as it stands once the edits are allowed for. Raises if they are not allowed.
 
-    `images` are today's `fingerprint` and `shift_traces`, once the data has been read.
+    `data` is today's `fingerprint` and `traces`, once it has been read.
     """
     before = stored.header
-    header = before.model_copy(update=images)
+    header = before.model_copy(update=data)
     now = PresentCode(
         name for space in sweep.contestants.values() for name in space.user_code
     ).definitions
@@ -48,8 +47,8 @@ def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **images: Any) 
         name for name in trials if edits[name] and (name in measured or on_edit == "retrain")
     ]
     cause = ""
-    if not _has_same_images(before, header):
-        cause, outdated = _changed_images(before, header, on_edit), [*filter(trials.get, trials)]
+    if not _has_same_data(before, header):
+        cause, outdated = _cause_of_change(before, header, on_edit), [*filter(trials.get, trials)]
     elif outdated:
         cause = describe_definitions(set().union(*(edits[name] for name in outdated)))
         edited = (trial for name, own in trials.items() if edits[name] for trial in own)
@@ -68,8 +67,8 @@ def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **images: Any) 
             replaced.remove(undone)
         if (undone or name in outdated) and trials[name]:
             keys = [trial.key for trial in trials[name]]
-            images = {"fingerprint": before.fingerprint, "shift_traces": before.shift_traces}
-            replaced.append(Replacement(contestant=name, keys=keys, space=arms[name], **images))
+            data = {"fingerprint": before.fingerprint, "traces": before.traces}
+            replaced.append(Replacement(contestant=name, keys=keys, space=arms[name], **data))
         if undone or name in outdated:
             arms[name] = (
                 undone.space if undone else _with_new_model(arms[name], sweep.contestants[name])
@@ -86,10 +85,10 @@ def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **images: Any) 
         "replaced": replaced,
         "extensions": [*before.extensions, *note],
     }
-    if _has_same_images(before, header):
-        changes["shift_traces"] = before.shift_traces | header.shift_traces
+    if _has_same_data(before, header):
+        changes["traces"] = before.traces | header.traces
     else:
-        changes["image_digests"] = {}
+        changes["digests"] = {}
     return stored.under(header.model_copy(update=changes))
 
 
@@ -112,24 +111,22 @@ def _undone(
 ) -> Replacement | None:
     """Earlier trials that count again, as their code is back."""
     for each in reversed(header.replaced):
-        if (each.contestant, each.space) == (name, space) and _has_same_images(each, header):
+        if (each.contestant, each.space) == (name, space) and _has_same_data(each, header):
             trials = [trial for trial in stored.replaced if trial.key in each.keys]
             if any(map(_has_measured, trials)) and not _edits(header, space, trials, now):
                 return each
     return None
 
 
-def _has_same_images(before: Header | Replacement, after: Header) -> bool:
-    return before.fingerprint == after.fingerprint and not _moved_shifts(before, after)
+def _has_same_data(before: Header | Replacement, after: Header) -> bool:
+    return before.fingerprint == after.fingerprint and not _changed_traces(before, after)
 
 
-def _moved_shifts(before: Header | Replacement, after: Header) -> list[str]:
-    return [
-        m for m, trace in after.shift_traces.items() if before.shift_traces.get(m, trace) != trace
-    ]
+def _changed_traces(before: Header | Replacement, after: Header) -> list[str]:
+    return [m for m, trace in after.traces.items() if before.traces.get(m, trace) != trace]
 
 
-def _changed_images(before: Header, after: Header, on_edit: OnEdit) -> str:
+def _cause_of_change(before: Header, after: Header, on_edit: OnEdit) -> str:
     """What changed them. Raises unless that is the user's code, and all may be trained again."""
     name, references = before.sweep.name, sorted(references_in(before.sweep.data))
     if not references:
@@ -137,9 +134,8 @@ def _changed_images(before: Header, after: Header, on_edit: OnEdit) -> str:
             f"data: the files differ from those that {name!r} began with, so new trials would not "
             "be comparable. Restore them, or start a new sweep with `--set name=NEW`."
         )
-    shifts = before.sweep.suite.singles
-    moved = {shifts[subject_of(metric)]["set"] for metric in _moved_shifts(before, after)}
-    cause = f"the images of {wording.listed(sorted(moved) or references, 'or')}"
+    moved = {after.traces[metric].partition("=")[0] for metric in _changed_traces(before, after)}
+    cause = f"the outputs of {wording.listed(sorted(moved) or references, 'or')}"
     if on_edit != "retrain":
         raise InputError(
             f"data: {cause} differ from those that {name!r} began with, so new trials would not be "
@@ -150,7 +146,7 @@ def _changed_images(before: Header, after: Header, on_edit: OnEdit) -> str:
 
 def _with_new_model(stored: Space, present: Space) -> Space:
     """An edited model may have other keywords and defaults. How it is trained stays as it was."""
-    if not stored.is_users_own or stored.model != present.model:
+    if not stored.is_users_own or stored.target != present.target:
         return stored
 
     def mixed(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:

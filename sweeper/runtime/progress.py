@@ -55,10 +55,10 @@ class Progress:
     def begin(self, sweep: Sweep, trials: list[Trial]) -> None:
         self._objective = sweep.objective
         self._over = sum(trial.is_over for trial in trials)
+        self._steps = {name: each.trainer.step_label for name, each in sweep.contestants.items()}
+        data = f" on {sweep.training_set}" if sweep.data else ""
         resumed = f", {self._over} trials already done" if trials else ""
-        self.notify(
-            f"Sweep {sweep.name} on {sweep.training_set}: {', '.join(sweep.contestants)}{resumed}."
-        )
+        self.notify(f"Sweep {sweep.name}{data}: {', '.join(sweep.contestants)}{resumed}.")
         for note in search_notes(sweep):
             self.notify(note)
         self._overall = self._bars.add_task(sweep.name, total=None, status="starting Ray")
@@ -78,7 +78,8 @@ class Progress:
         )
         self._tasks[trial.key] = task
         if trial.curve and not probing:
-            self.notify(f"{trial.key} resumes after {trial.curve[-1].images:,} images.")
+            steps = f"{trial.curve[-1].step:,} {self._steps[trial.contestant]}"
+            self.notify(f"{trial.key} resumes after {steps}.")
 
     def evaluated(self, trial: Trial, evaluation: Evaluation) -> None:
         status = self._score(trial.metrics | evaluation.metrics)

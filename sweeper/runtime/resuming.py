@@ -1,4 +1,4 @@
-"""Whether a sweep's new trials would be comparable with those that it has."""
+"""What a spec means in a workspace, and whether its new trials would be comparable with the old."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,14 +12,14 @@ from sweeper.spec.configs import Configs
 from sweeper.spec.document import Written
 from sweeper.spec.idle_settings import idle_settings
 from sweeper.spec.inheritance import resolve_again
+from sweeper.spec.metrics import PARAMS
 from sweeper.spec.rerun import check_continues, covers
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Space, arm_of
 from sweeper.spec.sweep import Sweep, check_name
+from sweeper.trainer import Inputs, Rehearsal
 from sweeper.user_code.provenance import import_afresh
 from sweeper.user_code.references import references_in
-from sweeper.vision.spec.weight_files import check_unchanged
-from sweeper.vision.training.rehearsal import refuse_spoilt_arms
 
 _CONFIGS_REBUILT = 20
 
@@ -37,22 +37,56 @@ def resolve_in(
         if stored.header.code:  # An edited model does not inherit its old defaults.
             stored = after_edits(stored, resolve(written.spec), on_edit)
         sweep = resolve_again(written, stored.header.sweep, stored.header.written, notify)
-        if sweep.fast_kernels != stored.header.sweep.fast_kernels:
-            state = "off" if sweep.fast_kernels else "on"
-            notify(f"{sweep.name!r} keeps the fast kernels {state}, as it began.")
-    refuse_spoilt_arms(sweep, begun={arm_of(t.contestant) for t in stored.trials} if stored else ())
     for setting in idle_settings(written, sweep):
         notify(f"Warning: {setting}")
     return sweep
 
 
-def check_resumable(stored: Snapshot, sweep: Sweep, on_edit: OnEdit = "refuse") -> None:
+def rehearse(home: Path, sweep: Sweep, thorough: bool) -> Rehearsal:
+    stored = read_stored(home, sweep.name)
+    begun = {arm_of(trial.contestant) for trial in stored.trials} if stored else set()
+    found = [trainer.rehearse(sweep, begun, thorough) for trainer in sweep.trainers]
+    notes = [note for each in found for note in each.notes]
+    return Rehearsal(notes, [warning for each in found for warning in each.warnings])
+
+
+def preflight(
+    written: Written,
+    home: Path,
+    data_folder: Path | None,
+    notify: Callable[[str], None],
+    on_edit: OnEdit = "refuse",
+) -> tuple[Sweep, Rehearsal]:
+    """Raises whatever `run` would before it starts Ray, without storing or downloading."""
+    sweep = resolve_in(home, written, notify, on_edit)
+    stored = read_stored(home, sweep.name)
+    stored = stored if stored and stored.has_begun else None
+    if stored:
+        check_resumable(stored, sweep, notify, on_edit)
+    if all(trainer.can_load(sweep, data_folder) for trainer in sweep.trainers):
+        inputs = load_inputs(sweep, stored, data_folder)
+        if stored:
+            after_edits(
+                stored, sweep, on_edit, fingerprint=inputs.fingerprint, traces=inputs.traces
+            )
+    return sweep, rehearse(home, sweep, thorough=True)
+
+
+def load_inputs(sweep: Sweep, stored: Snapshot | None, folder: Path | None) -> Inputs:
+    loaded = (trainer.load(sweep, stored, folder) for trainer in sweep.trainers)
+    return next(filter(None, loaded), Inputs())
+
+
+def check_resumable(
+    stored: Snapshot, sweep: Sweep, notify: Callable[[str], None], on_edit: OnEdit = "refuse"
+) -> None:
     stored = after_edits(stored, sweep, on_edit)
     check_continues(stored.header.sweep, sweep)
-    check_unchanged(stored.header.sweep, sweep.weight_files)
+    for note in (note for each in sweep.trainers for note in each.check_resumable(stored, sweep)):
+        notify(note)
     configs = [config.first for config in stored.candidates]
-    largest = max(configs, key=lambda trial: trial.metrics["cost/params"], default=None)
-    if largest and (size := largest.metrics["cost/params"]) > (sweep.search.max_params or size):
+    largest = max(configs, key=lambda trial: trial.metrics.get(PARAMS, 0), default=None)
+    if largest and (size := largest.metrics.get(PARAMS, 0)) > (sweep.search.max_params or size):
         raise InputError(
             f"search.max_params: {largest.key} already has {size:,} parameters. Start a new sweep "
             "with `--set name=NEW`, or query this one with `sweeper best --max-params`."
@@ -92,7 +126,7 @@ def _check_same_shape(sweep: Sweep, contestant: str, trials: list[Trial]) -> Non
             changes = [str(error)]
         if changes:
             raise InputError(
-                f"arms.{contestant}.model: {sweep.contestants[contestant].model} is not the "
+                f"arms.{contestant}.model: {sweep.contestants[contestant].target} is not the "
                 f"network that {trial.key} trained ({changes[0]}). Undo the edit, or start a new "
                 "sweep with `--set name=NEW`."
             )

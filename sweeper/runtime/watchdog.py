@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from sweeper.spec.search_options import Search
 from sweeper.text import wording
-from sweeper.vision.training.assignment import Assignment
-from sweeper.vision.training.loop import Training
+from sweeper.trainer import Assignment
 
 _LONGEST_TICK_S = 5
 """A driver that was itself held up for longer can't blame its workers for that time."""
 _LOOKS_PER_STALL = 20
+_CLOCKS = ("cost/seconds", "cost/scoring_seconds")
 _ROLL_CALL_S, _MOST_NAMED = 60, 8
 
 
@@ -55,9 +55,9 @@ class Watchdog:
         self._now = self._called_at = 0.0
 
     def add(self, job: Assignment, listen: Callable[[], Heartbeat]) -> None:
-        allowance = self._search.trial_timeout if isinstance(job, Training) else None
+        allowance = None if job.trial.is_over else self._search.trial_timeout
         if allowance and job.trial.curve:  # Being interrupted wins a trial no time.
-            allowance -= sum(job.trial.metrics[f"cost/{t}"] for t in ("seconds", "scoring_seconds"))
+            allowance -= sum(value for name, value in job.trial.metrics.items() if name in _CLOCKS)
         self._jobs[job.trial.key] = _Watched(listen, self._now, allowance, self._now, self._now)
 
     def remove(self, job: Assignment) -> None:

@@ -9,17 +9,12 @@ from typing import Any
 
 from sweeper.errors import SweeperError
 from sweeper.record.precision import plan_for_margin
-from sweeper.record.selection import ranked
-from sweeper.record.trials import PROBES, WEIGHTS, Evaluation, State, Trial
+from sweeper.record.trials import OUTPUT, TRACEBACK, Evaluation, State, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.search.observer import Observer
 from sweeper.search.search import ContestantSearch
 from sweeper.spec.space import arm_of
-from sweeper.vision.spec.weight_files import starting_weights
-from sweeper.vision.training.assignment import OUTPUT, TRACEBACK, Assignment, Report
-from sweeper.vision.training.loop import Training
-from sweeper.vision.training.probing import Probing
-from sweeper.vision.training.transfer import transfers
+from sweeper.trainer import Assignment, Report
 
 MAX_DEATHS = 3
 """A trial fails when this many workers die under it with no checkpoint in between."""
@@ -37,8 +32,9 @@ class Scheduler:
         begun = max((trial.search + 1 for trial in workspace.trials.values()), default=0)
         self._open_searches(max(self._sweep.search.searches, begun))
         self._waiting = deque(trial.key for trial in workspace.trials.values() if not trial.is_over)
-        self._unprobed = set(self._sweep.contestants) if self._sweep.probes else set()
-        self._probes: deque[Probing] = deque()
+        self._unsettled: list[str | None] = [*sorted(self._sweep.contestants), None]
+        """The contestants whose follow-ups are yet to be planned. None stands for them all."""
+        self._follow_ups: deque[Assignment] = deque()
         self._running: dict[str, Assignment] = {}
         self._unsaved: dict[str, list[Evaluation]] = {}
         """Evaluations since each trial's checkpoint: a resumed trial would make them again."""
@@ -46,30 +42,22 @@ class Scheduler:
         self._failures = 0
         self._notices = {""}
         self._owes_margin = self._sweep.search.margin is not None
-        self._attacks = list(filter(self._sweep.suite.is_attack, self._sweep.metrics))
-        self._owes_transfers = bool(self._attacks)
         self._began = inf
         self.out_of_time = False
         progress.begin(self._sweep, list(workspace.trials.values()))
 
     @property
-    def outstanding(self) -> int:
-        """The most jobs that are running or may yet run."""
-        probing = sum(isinstance(job, Probing) for job in self._running.values())
-        transfers = self._owes_transfers * len(self._sweep.contestants)
-        return self._trials_to_come + probing + len(self._unprobed) + len(self._probes) + transfers
-
-    @property
     def _trials_to_come(self) -> int:
-        training = sum(not isinstance(job, Probing) for job in self._running.values())
+        training = sum(not job.trial.is_over for job in self._running.values())
         unstarted = sum(search.unstarted for search in self._searches.values())
         return training + len(self._waiting) + unstarted
 
     @property
     def demand(self) -> int:
         """The most jobs that could run at once."""
-        parallel = self._sweep.search.parallel or self.outstanding
-        return min(self.outstanding, parallel * len(self._searches))
+        following = sum(job.trial.is_over for job in self._running.values()) + len(self._follow_ups)
+        outstanding = self._trials_to_come + following
+        return min(outstanding, (self._sweep.search.parallel or outstanding) * len(self._searches))
 
     def is_finished(self) -> bool:
         return not self._running and not self._has_job()
@@ -79,16 +67,15 @@ class Scheduler:
         if not self._has_job():
             return None
         self._began = min(self._began, monotonic())
-        job: Assignment
         if key := self._next_waiting():
             self._waiting.remove(key)
             job = self._training(self._workspace.trials[key])
         elif search := self._next_search():
             job = self._training(search.take_next())
         else:
-            job = self._probes.popleft()
+            job = self._follow_ups.popleft()
         self._running[job.trial.key] = job
-        self._progress.started(job.trial, probing=isinstance(job, Probing))
+        self._progress.started(job.trial, probing=job.trial.is_over)
         self._progress.expect(self._trials_to_come)
         return job
 
@@ -98,8 +85,8 @@ class Scheduler:
         if report.notice not in self._notices:
             self._notices.add(report.notice)
             self._progress.notify(f"{trial.key}: {report.notice}")
-        if isinstance(job, Probing):
-            self._end_probing(trial, report)
+        if job.trial.is_over:
+            self._end_follow_up(trial, report)
             return False
         trial = replace(trial, environment=trial.environment | report.environment)
         if report.evaluation:
@@ -115,7 +102,7 @@ class Scheduler:
             self._end(trial, "pruned", reason, report.files)
             return False
         if report.checkpoint is not None:
-            name = f"checkpoint-{report.evaluation.images}.safetensors"
+            name = f"checkpoint-{report.evaluation.step}.safetensors"
             trial = self._caught_up(trial, files={}, checkpoint=name)
             trial = self._workspace.save(trial, {name: report.checkpoint, **report.files})
             self._deaths.pop(trial.key, None)
@@ -133,10 +120,10 @@ class Scheduler:
             self.report(job, Report("failed", f"its worker died {MAX_DEATHS} times: {reason}"))
             return
         self._progress.notify(f"{trial.key} lost its worker and goes on elsewhere: {reason}")
-        if isinstance(job, Probing):
+        if job.trial.is_over:
             del self._running[trial.key]
             self._progress.dismiss(trial)
-            self._probes.append(job)
+            self._follow_ups.append(job)
         else:
             self._set_aside(trial)
             self._waiting.append(trial.key)
@@ -144,7 +131,7 @@ class Scheduler:
     def is_overdue(self, job: Assignment) -> bool:
         """Whether it holds up a search that is out of time, and must be `put_aside`."""
         limit = self._sweep.search.time_limit or inf
-        searching = isinstance(job, Training) and job.trial.stage == "search"
+        searching = not job.trial.is_over and job.trial.stage == "search"
         return searching and monotonic() - self._began > limit + _GRACE_S
 
     def put_aside(self, job: Assignment, doing: str) -> None:
@@ -167,19 +154,18 @@ class Scheduler:
         if self._next_waiting() or self._next_search():
             return True
         if self._owes_margin:
-            # Probes wait too, since a further search may find another winner.
+            # Follow-ups wait too, since a further search may find another winner.
             if self._running:
                 return False
             self._plan_for_margin()
             return self._has_job()
         busy = {job.trial.contestant for job in self._running.values()}
-        for name in sorted(self._unprobed - busy):
-            self._unprobed.remove(name)
-            self._plan_probing(name)
-        if self._owes_transfers and not (self._running or self._probes):
-            self._owes_transfers = False
-            self._probes += transfers(self._workspace, self._attacks)
-        return bool(self._probes)
+        for name in [name for name in self._unsettled if name not in busy]:
+            if name is not None or not (self._running or self._follow_ups):
+                self._unsettled.remove(name)
+                for trainer in self._sweep.trainers:
+                    self._follow_ups += trainer.follow_ups(self._workspace, name)
+        return bool(self._follow_ups)
 
     def _next_search(self) -> ContestantSearch | None:
         """Searches take turns, so that a sweep cut short is still a fair one."""
@@ -194,7 +180,7 @@ class Scheduler:
 
     def _full(self) -> set[tuple[str, int]]:
         """The searches that have as many trials running as `search.parallel` allows."""
-        training = (job.trial for job in self._running.values() if isinstance(job, Training))
+        training = (job.trial for job in self._running.values() if not job.trial.is_over)
         limit = self._sweep.search.parallel or inf
         return {
             key for key, trials in Counter(map(_search_of, training)).items() if trials >= limit
@@ -223,7 +209,7 @@ class Scheduler:
         self._waiting = deque(key for key in self._waiting if trials[key].stage != "search")
         return True
 
-    def _training(self, trial: Trial) -> Training:
+    def _training(self, trial: Trial) -> Assignment:
         checkpoint = self._workspace.read(trial, trial.checkpoint) if trial.checkpoint else None
         if trial.checkpoint and checkpoint is None:
             self._progress.notify(
@@ -232,13 +218,13 @@ class Scheduler:
             trial = replace(trial, curve=(), files={}, checkpoint=None, started=time())
         trial = self._workspace.save(replace(trial, state="running"), durable=False)
         self._unsaved[trial.key] = []
+        trainer = self._sweep.contestants[trial.contestant].trainer
+        files = {} if checkpoint else trainer.attachments(self._sweep, trial)
+        if output := OUTPUT in trial.files and self._workspace.read(trial, OUTPUT):
+            files[OUTPUT] = output
         scores_test = trial.stage == "confirm" or self._sweep.search.confirm == 0
-        weights = (
-            None if checkpoint else starting_weights(self._sweep, trial.contestant, trial.point)
-        )
-        output = OUTPUT in trial.files and self._workspace.read(trial, OUTPUT)
-        return Training(
-            self._sweep, trial, checkpoint, scores_test, weights, earlier_output=output or b""
+        return Assignment(
+            self._sweep, trial, checkpoint=checkpoint, scores_test=scores_test, files=files
         )
 
     def _caught_up(self, trial: Trial, **changes: Any) -> Trial:
@@ -271,22 +257,7 @@ class Scheduler:
                 f"is {self._sweep.search.max_failures}. The last was {trial.key}: {reason}"
             )
 
-    def _plan_probing(self, name: str) -> None:
-        own = (search for search in self._searches.values() if search.name == name)
-        winners = filter(None, map(ContestantSearch.winner, own))
-        winner = next(
-            iter(ranked(winners, self._sweep.objective, self._sweep.search.repeats)), None
-        )
-        trials = [*winner.confirmations, *winner.search] if winner else []
-        trial = next((trial for trial in trials if trial.has_weights), None)
-        if trial is None or PROBES in trial.files:
-            return
-        if weights := self._workspace.read(trial, WEIGHTS):
-            self._probes.append(Probing(self._sweep, trial, weights))
-        else:
-            self._progress.notify(f"The weights of {trial.key} are damaged, so it is not probed.")
-
-    def _end_probing(self, trial: Trial, report: Report) -> None:
+    def _end_follow_up(self, trial: Trial, report: Report) -> None:
         del self._running[trial.key]
         self._progress.dismiss(trial)
         if report.state == "complete":

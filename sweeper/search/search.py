@@ -9,8 +9,9 @@ from sweeper.record.selection import Candidate, candidates, pareto_front, ranked
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Stage, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.search.study import Proposal, Study
+from sweeper.spec.metrics import SECONDS, split_of
 from sweeper.spec.seeds import derive_seed
-from sweeper.spec.sweep import COSTS, Sweep
+from sweeper.spec.sweep import Sweep
 
 _Planned = tuple[Proposal, Stage, int]
 
@@ -158,9 +159,11 @@ class ContestantSearch:
 
     def _plan_missing(self, config: Candidate, stage: Stage, wanted: int, first: int = 0) -> None:
         trial = config.first
-        costs = {name: trial.metrics[name] for name in COSTS if name != "cost/seconds"}
+        space, expected = self._sweep.contestants[self.name], self._sweep.metrics
+        known = (name for name in expected if split_of(name) == "cost" and name != SECONDS)
+        costs = {name: trial.metrics[name] for name in known if name in trial.metrics}
         proposal = Proposal(trial.config_id, trial.point, costs)
-        if stage == "confirm" and self._sweep.contestants[self.name].is_checkpoint(trial.point):
+        if stage == "confirm" and space.trainer.is_untrained(space, trial.point):
             wanted = min(wanted, 1)
         repeats = config.missing_repeats(stage, wanted)
         self._planned.extend((proposal, stage, repeat) for repeat in repeats if repeat >= first)

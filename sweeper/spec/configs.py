@@ -14,10 +14,6 @@ from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.seeds import derive_seed
 from sweeper.spec.space import Choice, Point, Range, split_training
 from sweeper.spec.sweep import Sweep
-from sweeper.vision.models import registry
-from sweeper.vision.models.costs import measure
-from sweeper.vision.models.registry import options_with_priors
-from sweeper.vision.spec.training_options import TrainingOptions
 
 LISTABLE = 20_000
 """Spaces up to this size are listed; larger ones are sampled."""
@@ -28,24 +24,13 @@ _COMPLETIONS = 50
 class Configs:
     def __init__(self, sweep: Sweep, contestant: str) -> None:
         self._sweep, self._name, self._space = sweep, contestant, sweep.contestants[contestant]
-        self._family = registry.resolve(self._space.model)[0]
-        self._options = options_with_priors(self._family, self._space.body())
+        self._trainer = self._space.trainer
         self._costs: dict[str, dict[str, float] | str] = {}
 
     def identify(self, point: Point) -> str:
-        """An id shared by points that differ only in options without effect.
-
-        Defaults are left out of it, so that it outlives the addition of new options.
-        """
-        model, training = split_training(self._space.values(point))
-        try:
-            groups = self._options.parse(model), TrainingOptions.parse(training)
-        except InputError as error:
-            raise UnbuildableError(str(error)) from None
-        parts = [
-            group.canonical().model_dump(mode="json", exclude_defaults=True) for group in groups
-        ]
-        text = json.dumps([self._family.name, *parts], sort_keys=True)
+        """An id shared by points that differ only in options without effect."""
+        identity = self._trainer.identity(self._sweep, self._name, point)
+        text = json.dumps(identity, sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def costs(self, point: Point) -> dict[str, float]:
@@ -54,7 +39,7 @@ class Configs:
         key = json.dumps(options, sort_keys=True)
         if key not in self._costs:
             try:
-                self._costs[key] = self._measure(options)
+                self._costs[key] = self._trainer.costs(self._sweep, self._name, point)
             except InputError as error:
                 # Only the words are kept: the error's frames hold a whole model.
                 self._costs[key] = str(error)
@@ -63,16 +48,6 @@ class Configs:
         if isinstance(costs, str):
             raise UnbuildableError(costs)
         return costs
-
-    def _measure(self, options: dict[str, Any]) -> dict[str, float]:
-        sweep = self._sweep
-        limit, every_product = sweep.search.max_params, self._space.counts_every_product
-        costs = measure(self._space.model, options, sweep.task, limit, every_product)
-        return {
-            "cost/params": costs.params,
-            "cost/inference_params": costs.inference_params,
-            "cost/flops": costs.flops,
-        }
 
     @property
     def is_listed(self) -> bool:

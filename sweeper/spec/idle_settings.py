@@ -13,11 +13,8 @@ from sweeper.spec.search_options import Search
 from sweeper.spec.space import Choice, Point, Range, Space
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
-from sweeper.vision.spec.arms import resolve_arm
 
 _POINTS_TRIED = 40
-_OF_ANY_MODEL = ("training.", "priors.")
-_LEAVE_THE_WEIGHTS_ALONE = {"training.capture", "training.compile", "training.eval_every"}
 
 
 def idle_settings(written: Written, sweep: Sweep) -> list[str]:
@@ -74,11 +71,7 @@ def _leaves(key: str, written: Any) -> Iterator[tuple[str, Any]]:
 def _of_arm(spec: dict[str, Any], sweep: Sweep, name: str) -> Iterator[str]:
     """An option is idle if no other value of it makes another config, wherever in the space."""
     space, body = sweep.arm(name), spec["arms"].get(name)
-    if space.is_users_own:
-        defaults = resolve_arm({"model": "cnn"}, {}, "").fixed
-        defaults = {key: value for key, value in defaults.items() if key.startswith(_OF_ANY_MODEL)}
-    else:
-        defaults = resolve_arm({"model": space.model}, {}, "").fixed
+    defaults = space.trainer.defaults(space)
     axes = dict(space.searched)
     for key, value in space.fixed.items():
         is_given = mentions(body, key) or (key.startswith("training.") and mentions(spec, key))
@@ -87,7 +80,7 @@ def _of_arm(spec: dict[str, Any], sweep: Sweep, name: str) -> Iterator[str]:
     points = list(islice(_sample(sweep, name, space), _POINTS_TRIED))
     fixed = {key: value for key, value in space.fixed.items() if key not in axes}
     configs = _configs(sweep, name, space.model_copy(update={"fixed": fixed}))
-    for key in (key for key in axes if key not in _LEAVE_THE_WEIGHTS_ALONE):
+    for key in (key for key in axes if key not in space.trainer.inert_options):
         if not any(_matters(configs, space.fixed | point, key, axes[key]) for point in points):
             yield (
                 f"arms.{name}.{key} has no effect beside the arm's other options: "

@@ -112,8 +112,9 @@ def _differences(stored: Sweep, sweep: Sweep, spec: dict[str, Any]) -> Iterator[
     old = stored.as_spec()
     if old["objective"] != spec["objective"]:
         yield ("objective",), old["objective"], spec, "objective"
-    for part in ("search", "data"):
-        yield from within((part,), old[part], spec[part], spec[part])
+    yield from within(("search",), old["search"], spec["search"], spec["search"])
+    old, spec = ({"data": {"train": None, "score": []}} | each for each in (old, spec))
+    yield from within(("data",), old["data"], spec["data"], spec["data"])
     pairs: list[tuple[tuple[str, ...], Any, Any]] = [
         (("data", "train"), old["data"]["train"], spec["data"]["train"])
     ]
@@ -126,7 +127,7 @@ def _differences(stored: Sweep, sweep: Sweep, spec: dict[str, Any]) -> Iterator[
             yield from within(path, before, now, now)
     for name in (name for name in stored.arm_names if name in sweep.arm_names):
         space, present = stored.arm(name), sweep.arm(name)
-        if space.model == present.model:
+        if space.target == present.target:
             place = spec["arms"][name]
             yield from within(("arms", name), space.as_written(), present.as_written(), place)
 

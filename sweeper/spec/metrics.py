@@ -1,37 +1,79 @@
-"""How a metric's name is read.
+"""A metric, with what was declared of it. Its name says only which split it is measured on."""
 
-`val/noise` is the accuracy on a scored set, and `val/noise/3` on one of its levels.
-`val/noise/worst` is its lowest part, and `val/noise/log_loss` a figure of its calibration.
-"""
+import math
+from typing import Literal, Self
+
+from sweeper.spec.options import Options
 
 SPLITS = ("val", "test")
-WORST = "worst"
-CALIBRATION = ("log_loss", "calibration_error")
-GRADIENTS = "gradients"
-"""The first word of the metrics that check an attack, such as `gradients/pgd/unmoved`."""
+Goal = Literal["min", "max"]
+Unit = Literal["share", "seconds", "count", "number"]
 
 
-def is_scored(metric: str) -> bool:
-    """Whether it is measured on a scored set."""
-    return metric.startswith(("val/", "test/"))
+class Metric(str):
+    """It is its own name, and so serves as a key of a trial's metrics."""
+
+    goal: Goal | None
+    """Nothing is chosen or judged by a metric that has none."""
+    unit: Unit
+    """A share runs from 0 to 1. It is shown in per cent, and its gaps in points."""
+    least: float
+    worst: float | None
+    """What a seed that diverged counts as, if anything."""
+    note: str
+    """What a reader must know wherever it is shown, such as `zero-shot`."""
+    is_brief: bool
+    """Whether it belongs in a short table."""
+
+    def __new__(
+        cls,
+        name: str,
+        goal: Goal | None = None,
+        unit: Unit = "number",
+        *,
+        least: float | None = None,
+        worst: float | None = None,
+        note: str = "",
+        is_brief: bool = False,
+    ) -> Self:
+        metric = super().__new__(cls, name)
+        metric.goal, metric.unit, metric.note, metric.is_brief = goal, unit, note, is_brief
+        metric.least = (-math.inf if unit == "number" else 0) if least is None else least
+        metric.worst = float(goal == "min") if unit == "share" and goal and worst is None else worst
+        return metric
+
+    @property
+    def is_minimised(self) -> bool:
+        return self.goal == "min"
+
+    @property
+    def is_share(self) -> bool:
+        return self.unit == "share"
+
+    @property
+    def label(self) -> str:
+        """As people should see it."""
+        return f"{self} ({self.note})" if self.note else str(self)
+
+    def renamed(self, name: str) -> "Metric":
+        twin = Metric(name)
+        vars(twin).update(vars(self))
+        return twin
 
 
-def is_calibration(metric: str) -> bool:
-    return is_scored(metric) and metric.split("/", 2)[2:] in ([name] for name in CALIBRATION)
+class Declaration(Options):
+    """An entry of a spec's `metrics`."""
+
+    goal: Goal
+    unit: Unit = "number"
+    pattern: str | None = None
+    """Finds its values in a program's output."""
 
 
-def is_accuracy(metric: str) -> bool:
-    return is_scored(metric) and not is_calibration(metric)
-
-
-def is_worst(metric: str) -> bool:
-    return is_scored(metric) and metric.split("/", 2)[2:] == [WORST]
-
-
-def is_minimised(metric: str) -> bool:
-    is_error = metric.startswith("probe/") and metric.endswith("_error")
-    is_loss = metric == "train/loss" or is_calibration(metric)
-    return metric.startswith(("cost/", f"{GRADIENTS}/")) or is_loss or is_error
+SECONDS = Metric("cost/seconds", "min", "seconds")
+"""Of training. Every trainer reports it."""
+PARAMS = Metric("cost/params", "min", "count")
+"""Where a trainer reports it, it breaks ties, and `search.max_params` limits it."""
 
 
 def split_of(metric: str) -> str:
@@ -42,12 +84,6 @@ def in_split(metric: str, split: str) -> str:
     return f"{split}/{metric.partition('/')[2]}"
 
 
-def set_of(metric: str) -> str:
-    """`noise` for all the names above; nothing for a metric of no scored set."""
-    return metric.split("/")[1] if is_scored(metric) else ""
-
-
-def subject_of(metric: str) -> str:
-    """Like `set_of`, but `noise/3` for a level."""
-    is_whole = not is_scored(metric) or is_worst(metric) or is_calibration(metric)
-    return set_of(metric) if is_whole else metric.partition("/")[2]
+def is_scored(metric: str) -> bool:
+    """Whether it is measured on held-out data."""
+    return metric.startswith(("val/", "test/"))

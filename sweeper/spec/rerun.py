@@ -19,6 +19,7 @@ MAY_RISE = (
     *("search.trials", "search.searches", "search.confirm"),
     *("search.max_confirm", "search.max_searches"),
 )
+_BLOCKS = ("data", "metrics", "search")
 _MAY_BE_SET = ("search.margin", "search.start_from")
 
 
@@ -59,13 +60,13 @@ def covers(wider: Choice | Range | None, axis: Choice | Range | None) -> bool:
 
 
 def _changes(stored: Sweep, new: Sweep) -> Iterator[_Change]:
-    models = {name: new.arm(name).model for name in new.arm_names}
+    models = {name: new.arm(name).target for name in new.arm_names}
     replaced = [
-        f"arms.{name}.model: {model} -> {models[name]}"
+        f"arms.{name}.{stored.arm(name).kind}: {model} -> {models[name]}"
         if name in models
         else f"arms.{name}: removed"
         for name in stored.arm_names
-        if (model := stored.arm(name).model) != models.get(name)
+        if (model := stored.arm(name).target) != models.get(name)
     ]
     # Checked first, since a module that only the workspace names must never be imported.
     if replaced:
@@ -86,7 +87,8 @@ def _changes(stored: Sweep, new: Sweep) -> Iterator[_Change]:
 def _changed_settings(before: dict[str, Any], after: dict[str, Any]) -> Iterator[_Change]:
     for key in before | after:
         old, now = before.get(key), after.get(key)
-        if old != now and key not in _FREE:
+        is_newly_declared = key.startswith("metrics.") and old is None
+        if old != now and key not in _FREE and not is_newly_declared:
             extends = (
                 (key in MAY_RISE and after[key] > before[key])
                 or (key in _MAY_BE_SET and (bool(now) or key == "search.start_from"))
@@ -127,5 +129,5 @@ def _keys(space: Space) -> set[str]:
 
 def _settings(sweep: Sweep) -> dict[str, Any]:
     spec = sweep.as_spec()
-    settings = {f"{part}.{k}": v for part in ("data", "search") for k, v in spec[part].items()}
+    settings = {f"{part}.{k}": v for part in _BLOCKS for k, v in spec.get(part, {}).items()}
     return {"objective": sweep.objectives} | settings

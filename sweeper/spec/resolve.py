@@ -1,86 +1,141 @@
 """From a spec as written to a validated sweep."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from sweeper.errors import InputError
+from sweeper.errors import InputError, suggest
 from sweeper.spec.configs import Configs
 from sweeper.spec.contestants import expand_all, varied_axes
 from sweeper.spec.limits import check_limits
+from sweeper.spec.metrics import Declaration
 from sweeper.spec.options import Options
 from sweeper.spec.search_defaults import settle_search
 from sweeper.spec.search_options import Search
 from sweeper.spec.space import Space
 from sweeper.spec.start_from import with_first_points
-from sweeper.spec.sweep import COSTS, Resources, Sweep, check_name, check_selectable
-from sweeper.vision import data
-from sweeper.vision.spec.arms import check_training, resolve_arm
-from sweeper.vision.spec.training_checks import with_training_checked
+from sweeper.spec.sweep import Resources, Sweep, check_name, trainers_of
+from sweeper.text import wording
+from sweeper.trainer import TRAINERS, Trainer, trainer_for
 
 MAX_FULL_RUN = 100_000
 
 
 class _Spec(Options):
+    """The keys that every sweep has. Its trainers read the others."""
+
     name: Any
-    data: Any = None
     objective: Any = None
+    metrics: dict[str, Declaration] | None = None
     search: Search = Search()
     resources: Resources = Resources()
     probes: bool = True
-    training: Any = None
     arms: Any
 
 
 def resolve(written: Mapping[str, Any]) -> Sweep:
     """Validate everything that needs no data files; raises InputError."""
-    spec = _Spec.parse(written)
+    spec = _Spec.parse(_without_blocks(written))
     name = check_name(spec.name, "name")
     check_limits(written)
-    data_options = data.DataOptions.parse(spec.data, "data")
-    metrics = data_options.metrics()
-    objectives = _objectives(spec.objective, [*metrics, *data_options.calibrations()])
-    if not isinstance(spec.arms, dict) or not spec.arms:
-        raise InputError("arms: name at least one, as in `arms: {cnn: {model: cnn}}`.")
-    if len({space.casefold() for space in spec.arms}) < len(spec.arms):
-        raise InputError("arms: two names differ only in case, which some file systems ignore.")
-    shared_training = check_training(spec.training)
-    arms = {
-        check_name(space, "arms"): resolve_arm(body, shared_training, f"arms.{space}")
-        for space, body in spec.arms.items()
-    }
-    varied = {space: axes for space in arms if (axes := varied_axes(arms[space]))}
-    search = settle_search(spec.search, objectives, arms.values(), varies=bool(varied))
-    contestants = expand_all(arms, search.design)
+    trainers = trainers_in(written)
+    blocks = {key: value for each in trainers for key, value in each.read_blocks(written).items()}
+    arms = _read_arms(written)
+    for key in _blocks() - {key for trainer in trainers for key in trainer.blocks}:
+        if written.get(key):
+            raise InputError(f"{key}: no arm of this sweep reads it. Move its keys into the arms.")
+    varied = {arm: axes for arm in arms if (axes := varied_axes(arms[arm]))}
     sweep = Sweep(
         name=name,
-        data=data_options.model_dump(mode="json"),
-        objectives=objectives,
-        search=search,
+        declared=spec.metrics or {},
+        objectives=[],
+        search=spec.search,
         resources=spec.resources,
         probes=spec.probes,
-        contestants=with_first_points(contestants, search.start_from),
+        contestants=expand_all(arms, spec.search.design),
         varied=varied,
-        task=data.describe(data_options),
-        metrics=metrics,
-        zero_shot=data_options.zero_shot(),
+        **blocks,
     )
-    for arm_name, space in sweep.contestants.items():
+    _check_declared(sweep)
+    sweep = sweep.model_copy(update={"objectives": _objectives(spec.objective, sweep)})
+    search = settle_search(sweep)
+    contestants = with_first_points(sweep.contestants, search.start_from)
+    sweep = sweep.model_copy(update={"search": search, "contestants": contestants})
+    for contestant, space in contestants.items():
         if search.runs_in_full:
-            _check_finite(space, search.sampler, f"arms.{arm_name}")
-        configs = Configs(sweep, arm_name)
+            _check_finite(space, search.sampler, f"arms.{contestant}")
+        configs = Configs(sweep, contestant)
         configs.check_not_empty()
         configs.check_first_points()
-    return with_training_checked(sweep)
+    for trainer in trainers:
+        sweep = trainer.checked(sweep)
+    return sweep
 
 
-def _objectives(written: Any, metrics: list[str]) -> list[str]:
+def kind_of(body: Any) -> str | None:
+    """The first of an arm's keys that names a trainer. A later one is just an option."""
+    return next((key for key in body if key in TRAINERS), None) if isinstance(body, dict) else None
+
+
+def trainers_in(written: Mapping[str, Any]) -> list[Trainer]:
+    """Of a spec that is yet to be validated."""
+    bodies = arms.values() if isinstance(arms := written.get("arms"), dict) else ()
+    return trainers_of(filter(None, map(kind_of, bodies)), written.get("data") is not None)
+
+
+@contextmanager
+def reading(written: Mapping[str, Any]) -> Iterator[None]:
+    """Around one command's work on a spec."""
+    with ExitStack() as stack:
+        for trainer in trainers_in(written):
+            stack.enter_context(trainer.reading())
+        yield
+
+
+def _blocks() -> set[str]:
+    return {key for kind in TRAINERS for key in trainer_for(kind).blocks}
+
+
+def _without_blocks(written: Mapping[str, Any]) -> dict[str, Any]:
+    known = {*_Spec.model_fields, *_blocks()}
+    for key in written.keys() - known:
+        raise InputError(f"{key}: unknown key. {suggest(key, known)}")
+    return {key: value for key, value in written.items() if key in _Spec.model_fields}
+
+
+def _read_arms(written: Mapping[str, Any]) -> dict[str, Space]:
+    bodies, arms = written["arms"], {}
+    if not isinstance(bodies, dict) or not bodies:
+        raise InputError("arms: name at least one, as in `arms: {cnn: {model: cnn}}`.")
+    if len({arm.casefold() for arm in bodies}) < len(bodies):
+        raise InputError("arms: two names differ only in case, which some file systems ignore.")
+    for arm, body in bodies.items():
+        name = check_name(arm, "arms")
+        if (kind := kind_of(body)) is None:
+            kinds = wording.listed((f"a `{kind}`" for kind in TRAINERS), "or")
+            raise InputError(f"arms.{arm}.model: give the arm {kinds}, as in `model: capsnet`.")
+        arms[name] = trainer_for(kind).read_arm(body, written, f"arms.{arm}")
+    return arms
+
+
+def _check_declared(sweep: Sweep) -> None:
+    for name, declared in sweep.declared.items():
+        known = sweep.metric(name)
+        if (known.goal, known.unit) != (declared.goal, declared.unit):
+            raise InputError(
+                f"metrics.{name}: Sweeper measures this itself, with the goal {known.goal} and "
+                f"the unit {known.unit}. Declare it so, or give yours another name."
+            )
+
+
+def _objectives(written: Any, sweep: Sweep) -> list[str]:
     if written is None:
-        return ["val/affnist" if "val/affnist" in metrics else "val/clean"]
+        defaults = (trainer.default_objective(sweep) for trainer in sweep.trainers)
+        written = next(filter(None, defaults), [])
     listed = written if isinstance(written, list) else [written]
     if not listed:
         raise InputError("objective: name at least one metric.")
-    checked = [check_selectable(metric, [*metrics, *COSTS], "objective") for metric in listed]
-    return list(dict.fromkeys(checked))
+    return list(dict.fromkeys(str(sweep.selectable(metric, "objective")) for metric in listed))
 
 
 def _check_finite(space: Space, sampler: str, path: str) -> None:

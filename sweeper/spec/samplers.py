@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from sweeper.spec.space import Point, Space
 
+GRACE_CONFIGS = 4
+"""A contestant's first configs are never pruned: there is too little to compare them with."""
+
 
 class Sampler(NamedTuple):
     """Lists every point to try, or has Optuna draw them, or else follows a Sobol sequence."""

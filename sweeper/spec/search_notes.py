@@ -5,8 +5,7 @@ An idle part is not refused, since the sweep is sound without it.
 
 from collections.abc import Iterator
 
-from sweeper.spec.pruners import GRACE_CONFIGS, is_scored_midway
-from sweeper.spec.samplers import SAMPLERS, blind_configs, default_parallel
+from sweeper.spec.samplers import GRACE_CONFIGS, SAMPLERS, blind_configs, default_parallel
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 
@@ -48,7 +47,7 @@ def _of_pruner(sweep: Sweep, most: int) -> Iterator[str]:
     elif brief := [
         name
         for name, space in sweep.contestants.items()
-        if not is_scored_midway(space, sweep.data["train_size"])
+        if not space.trainer.reports_midway(sweep, space)
     ]:
         yield (
             f"The {pruner} pruner will stop no trial of {wording.listed(brief)}, since a trial of "

@@ -4,7 +4,6 @@ import re
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeInt,
@@ -18,7 +17,6 @@ from sweeper.spec.samplers import SAMPLERS, SamplerName
 Design = Literal["full", "one_at_a_time"]
 MOST_REPEATED = 1000
 """Searches of a contestant, or seeds that a margin gives a winner."""
-_MAX_MARGIN = 0.2
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
@@ -29,14 +27,6 @@ def _as_seconds(value: Any) -> Any:
         raise ValueError(f"{value!r} is not a duration. Give seconds, or write 90s, 45m or 1h30m.")
     parts = re.findall(r"([\d.]+)\s*([a-z]+)", value)
     return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
-
-
-def _as_share(margin: float) -> float:
-    if margin > _MAX_MARGIN:
-        raise ValueError(
-            f"accuracies run from 0 to 1 here, so write {margin / 100:g} for {margin:g} points."
-        )
-    return margin
 
 
 def _as_list(value: Any) -> Any:
@@ -66,8 +56,8 @@ class Search(Options):
     learn_from: int | None = Field(None, ge=50, le=1_000_000)
     """The most configs that the sampler considers for a proposal. Its default follows `trials`."""
     design: Design = "full"
-    margin: Annotated[PositiveFloat, AfterValidator(_as_share)] | None = None
-    """The smallest gap in accuracy that matters."""
+    margin: PositiveFloat | None = None
+    """The smallest gap in the sweep's score that matters."""
     max_confirm: int = Field(20, ge=2, le=MOST_REPEATED)
     """The most confirmations of each winner that a margin may call for."""
     max_searches: int = Field(5, ge=1, le=MOST_REPEATED)

@@ -8,7 +8,8 @@ from typing import Any, Self
 from pydantic import BaseModel, model_validator
 
 from sweeper.spec.options import Options
-from sweeper.user_code import is_reference
+from sweeper.trainer import Trainer, trainer_for
+from sweeper.user_code import is_well_formed
 
 Point = dict[str, Any]
 """One value for each searched option."""
@@ -96,19 +97,24 @@ def _exact(number: float) -> Decimal:
 
 
 class Space(BaseModel, frozen=True):
-    """A contestant, with its preset and every default written out.
+    """The options of an arm or of one of its contestants, with every default written out."""
 
-    An arm that varies options is expanded into several of these, each with those options fixed.
-    """
-
-    model: str
+    kind: str = "model"
+    """The key of the arm that says which trainer runs it."""
+    target: str
+    """That key's value: what is trained."""
     family: str
+    """Within one family, options of one name mean the same thing."""
     fixed: dict[str, Any]
     searched: dict[str, Choice | Range]
     first_points: list[Point] = []
     """To try before any other. Each may leave some of the searched options to the sampler."""
     counts_every_product: bool = False
     """Whether `cost/flops` includes fused layers. A stored arm keeps its way of counting."""
+
+    @property
+    def trainer(self) -> Trainer:
+        return trainer_for(self.kind)
 
     def axis(self, key: str) -> Choice | Range | None:
         """The values of an option, fixed or searched; None where the arm has no such option."""
@@ -147,11 +153,6 @@ class Space(BaseModel, frozen=True):
         training = self.body().get("training", {})
         return [(kind, name) for kind in PARTS for name in _names(training.get(kind))]
 
-    def is_checkpoint(self, point: Point) -> bool:
-        """Whether a file's weights are scored as they are, so that seeds have nothing to vary."""
-        values = self.values(point)
-        return values.get("training.epochs") == 0 and bool(values.get("training.weights"))
-
     def listed(self, key: str) -> list[Any]:
         """An option's values, or the ends of its range; none where the arm lacks the option."""
         axis = self.axis(key)
@@ -159,7 +160,7 @@ class Space(BaseModel, frozen=True):
 
     def body(self, point: Point | None = None) -> dict[str, Any]:
         """The arm as a spec writes it: fixed at `point`, or else with its whole space."""
-        return {"model": self.model, **nest(self.as_written(point))}
+        return {self.kind: self.target, **nest(self.as_written(point))}
 
     def as_written(self, point: Point | None = None) -> dict[str, Any]:
         """The same under flat keys."""
@@ -171,12 +172,12 @@ class Space(BaseModel, frozen=True):
 
     @property
     def user_code(self) -> set[str]:
-        """The `package.module:Name` of its model and of its parts, where they have one."""
-        return set(filter(is_reference, [self.model, *(name for _, name in self.parts)]))
+        """The `package.module:Name` of its target and of its parts, where they have one."""
+        return set(filter(is_well_formed, [self.target, *(name for _, name in self.parts)]))
 
     @property
     def is_users_own(self) -> bool:
-        return is_reference(self.model)
+        return is_well_formed(self.target)
 
 
 def arm_of(contestant: str) -> str:

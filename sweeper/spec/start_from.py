@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from sweeper.errors import InputError, suggest
-from sweeper.spec.axes import Axes
 from sweeper.spec.document import mentions
 from sweeper.spec.space import PARTS, Point, Space, arm_of, nest, spelled_out
 from sweeper.text import wording
-from sweeper.vision.spec.arms import resolve_arm
 
 
 def with_first_points(
@@ -39,12 +37,12 @@ def with_first_points(
 def _values(space: Space, body: dict[str, Any], path: str) -> Point:
     """The options that the body gives, in their one spelling."""
     given = {key: value for key, value in body.items() if key != "arm"}
-    if str(given.setdefault("model", space.model)).lower() != space.model.lower():
-        raise InputError(f"{path}.model: the arm's model is {space.model}.")
+    if str(given.pop(space.kind, space.target)).lower() != space.target.lower():
+        raise InputError(f"{path}.{space.kind}: the arm's {space.kind} is {space.target}.")
     # The arm supplies the rest, as a user's model may require some of its keywords.
     rest = space.as_written({key: axis.at(0) for key, axis in space.searched.items()})
-    whole = _merged(nest(rest), given)
-    read = resolve_arm(whole, Axes(), path)
+    whole = {space.kind: space.target} | _merged(nest(rest), given)
+    read = space.trainer.read_arm(whole, {}, path)
     for key in read.searched:
         raise InputError(f"{path}.{key}: give one value. A list is fixed by `{{value: [...]}}`.")
     return {key: value for key, value in read.fixed.items() if mentions(given, key)}

@@ -2,23 +2,20 @@
 
 import copy
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field, PositiveFloat
+from pydantic import BaseModel, Field, PositiveFloat, PrivateAttr, field_validator
 
 from sweeper.errors import InputError, suggest
-from sweeper.spec.metrics import in_split, is_calibration, set_of
-from sweeper.spec.metrics import is_accuracy as is_accuracy
-from sweeper.spec.metrics import is_minimised as is_minimised
+from sweeper.spec.metrics import SECONDS, Declaration, Metric, in_split, split_of
 from sweeper.spec.options import Options
 from sweeper.spec.search_options import Search
 from sweeper.spec.space import Space, Varied, arm_of
+from sweeper.trainer import TRAINERS, Trainer, trainer_for
 from sweeper.user_code.references import references_in
-from sweeper.vision.layers import kernels
-from sweeper.vision.suite import Suite
-from sweeper.vision.task import Task
 
-COSTS = ("cost/params", "cost/inference_params", "cost/flops", "cost/seconds")
+_T = TypeVar("_T")
 _NAME = re.compile(r"[^\W_][\w.-]{0,63}")
 
 
@@ -32,31 +29,46 @@ def check_name(name: object, path: str) -> str:
     return str(name)
 
 
-def check_selectable(metric: object, available: list[str], path: str) -> str:
-    """Refuse a metric that configs may not be chosen by."""
-    choices = [name for name in available if not name.startswith("test/")]
-    if str(metric).startswith("test/"):
-        hint = suggest(str(metric).replace("test/", "val/"), choices)
-        raise InputError(f"{path}: choosing by {metric!r} would spoil the test score. {hint}")
-    if metric not in choices:
-        raise InputError(f"{path}: no metric {metric!r:.80}. {suggest(metric, choices)}")
-    return str(metric)
+def trainers_of(kinds: Iterable[str], has_data: bool) -> list[Trainer]:
+    """Those of a sweep's arms, and first the one that reads its data, even if it has no arm."""
+    readers = [kind for kind in TRAINERS if has_data and "data" in trainer_for(kind).blocks]
+    return list(map(trainer_for, dict.fromkeys([*readers, *kinds])))
 
 
 class Resources(Options):
     cpu: PositiveFloat = 1
-    gpu: Annotated[float, Field(ge=0, le=1)] | Literal["auto", "none"] = "auto"
+    gpu: Annotated[float, Field(ge=0)] | Literal["auto", "none"] = "auto"
     wait: bool = False
     """Wait for an autoscaler to bring nodes that fit."""
+
+    @field_validator("gpu")
+    @classmethod
+    def _a_share_of_one_or_whole_cards(cls, gpu: float | str) -> float | str:
+        if isinstance(gpu, float) and gpu > 1 and not gpu.is_integer():
+            raise ValueError("above 1, give a whole number of cards.")
+        return gpu
+
+
+class _Memo(dict[Any, Any]):
+    """It is no part of its owner's value, so it is never compared or sent along."""
+
+    def __eq__(self, other: object) -> bool:
+        return True
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Memo, ()
 
 
 class Sweep(BaseModel, frozen=True):
     name: str
-    data: dict[str, Any]
-    later_sets: list[dict[str, Any]] = Field([], exclude=True)
-    """Those that kept models were scored on afterwards. A snapshot fills them in."""
+    data: dict[str, Any] = {}
+    """As the trainer that reads it wrote it out."""
+    facts: dict[str, Any] = {}
+    """What the trainers found out about the sweep, for their own use."""
+    declared: dict[str, Declaration] = {}
+    """The spec's `metrics`."""
     definitions: dict[str, dict[str, str]] = Field({}, exclude=True)
-    """What each name of the user's code ran, as `Code` has it. A snapshot fills these in too."""
+    """What each name of the user's code ran, as `Code` has it. A snapshot fills these in."""
     objectives: list[str]
     search: Search
     resources: Resources
@@ -68,44 +80,72 @@ class Sweep(BaseModel, frozen=True):
     earlier_contestants: list[dict[str, Space]] = []
     """What `contestants` was before each rerun that changed it, oldest first."""
 
-    task: Task
-    metrics: list[str]
-    """The accuracies that trials are scored on."""
-    zero_shot: list[str]
-    """Scored sets of overlapping pairs, where training saw single objects only."""
-    weight_files: dict[str, str] = {}
-    """The SHA-256 of each file that `training.weights` names."""
-    loss_requests: dict[str, list[str]] = {}
-    """For each of the user's losses, which of `own_loss` and `to_logits` it asks for."""
-    fast_kernels: bool = Field(default_factory=kernels.are_wanted)
-    """Whether its trials use them, on every worker and in every later run."""
+    _memo: _Memo = PrivateAttr(default_factory=_Memo)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        changed = super().model_copy(update=update, deep=deep)
+        changed._memo = _Memo()
+        return changed
+
+    def derived(self, work: Callable[..., _T], *arguments: Any) -> _T:
+        """`work(self, *arguments)`, worked out once."""
+        memo, key = self._memo, (work, *arguments)
+        if key not in memo:
+            memo[key] = work(self, *arguments)
+        return memo[key]
+
+    def with_facts(self, **facts: Any) -> Self:
+        return self.model_copy(update={"facts": self.facts | facts})
 
     @property
-    def objective(self) -> str:
-        """The metric that picks each arm's winner."""
-        return self.objectives[0]
+    def trainers(self) -> list[Trainer]:
+        return trainers_of((space.kind for space in self.contestants.values()), bool(self.data))
 
     @property
-    def validation_metric(self) -> str:
-        """The accuracy that the search looks at, or the clean one if it looks at none."""
-        return next(filter(is_accuracy, self.objectives), "val/clean")
+    def metrics(self) -> dict[str, Metric]:
+        """Those that its trials are expected to report."""
+        return self.derived(_expected_metrics)
+
+    def metric(self, name: str) -> Metric:
+        """A test metric is declared with its validation twin. An undeclared one has no goal."""
+        known = self.derived(_known_metrics)
+        if name in known:
+            return known[name]
+        twin = known.get(in_split(name, "val")) if split_of(name) == "test" else None
+        return twin.renamed(name) if twin else Metric(name)
 
     @property
-    def verdict_metric(self) -> str:
-        """What `compare` judges by, unless it is told otherwise."""
-        if is_calibration(self.objective):
-            return in_split(self.objective, "test")
-        return self.tested_accuracy
+    def objective(self) -> Metric:
+        """The metric that picks each contestant's winner."""
+        return self.metric(self.objectives[0])
 
     @property
-    def tested_accuracy(self) -> str:
-        """The search's accuracy on test data, if its set has any."""
-        tested = self.validation_metric.replace("val/", "test/", 1)
-        return tested if tested in self.metrics else self.validation_metric
+    def score(self) -> Metric:
+        """The validation metric that margins and charts are about: usually the objective."""
+        named = (trainer.score(self) for trainer in self.trainers)
+        return self.metric(next(filter(None, named), self.objectives[0]))
+
+    def selectable(self, name: object, path: str, measured: Iterable[str] = ()) -> Metric:
+        """Refuses a metric that configs may not be chosen by."""
+        choices = [each for each in (*self.metrics, *measured) if split_of(each) != "test"]
+        if split_of(str(name)) == "test":
+            hint = suggest(in_split(str(name), "val"), set(choices))
+            raise InputError(f"{path}: choosing by {name!r} would spoil the test score. {hint}")
+        example = f"Declare it, as in `metrics: {{{name!s:.80}: {{goal: min}}}}`."
+        if name not in choices:
+            hint = suggest(name, set(choices)) + f" {example}" * (not self.data)
+            raise InputError(f"{path}: no metric {name!r:.80}. {hint}")
+        if (metric := self.metric(str(name))).goal is None:
+            raise InputError(f"{path}: nothing says whether more {name} is better. {example}")
+        return metric
+
+    def label(self, metric: str) -> str:
+        return self.metric(metric).label
 
     @property
     def training_set(self) -> str:
-        train = self.data["train"]
+        """Its name, if the sweep has data."""
+        train = self.data.get("train", "")
         return train if isinstance(train, str) else train["set"]
 
     @property
@@ -143,55 +183,40 @@ class Sweep(BaseModel, frozen=True):
         """This sweep as it goes on from a stored one."""
         replaced = [stored.contestants] if stored.contestants != self.contestants else []
         earlier = [*stored.earlier_contestants, *replaced]
-        return self.model_copy(
-            update={"earlier_contestants": earlier, "fast_kernels": stored.fast_kernels}
-        )
+        lasting = [name for trainer in self.trainers for name in trainer.lasting_facts]
+        facts = self.facts | {name: stored.facts[name] for name in lasting if name in stored.facts}
+        return self.model_copy(update={"earlier_contestants": earlier, "facts": facts})
 
     def budget(self, contestant: str) -> int:
-        """The most configs that the arm can have."""
+        """The most configs that one of its searches can have."""
         space = self.contestants[contestant]
         if self.search.sampler == "ablation":
             return 1 + sum(int(axis.count) - 1 for axis in space.searched.values())
         return int(space.size if self.search.runs_in_full else min(space.size, self.search.trials))
 
-    @property
-    def suite(self) -> Suite:
-        return Suite([*self.data["score"], *self.later_sets])
-
-    @property
-    def curves(self) -> list[str]:
-        """The shifted accuracies that `data.curves` asks for at every evaluation."""
-        suite, curves = self.suite, self.data.get("curves", "all")
-        if curves not in ("auto", "all"):
-            return [f"val/{name}" for name in curves]
-        shifted = [m for m in self.metrics if m.startswith("val/") and m != "val/clean"]
-        if curves == "all":
-            return shifted
-        # Matched accuracy needs one shifted curve, and only a plain set is always cheap.
-        plain = [m for m in suite.overview(shifted) if suite.behind(m) == [set_of(m)]]
-        is_needed = all(set_of(metric) in ("", "clean") for metric in self.objectives)
-        return [metric for metric in plain if not suite.is_attack(metric)][:is_needed]
-
-    @property
-    def followed(self) -> list[str]:
-        """The accuracies of the single sets that are scored at every evaluation."""
-        suite, metrics = self.suite, ("val/clean", *self.objectives, *self.curves)
-        return list(dict.fromkeys(f"val/{name}" for m in metrics for name in suite.behind(m)))
-
-    def label(self, metric: str) -> str:
-        """A metric's name as people should see it."""
-        if self.suite.is_flawed(metric):
-            return f"{metric} (flawed attack)"
-        return f"{metric} (zero-shot)" if set_of(metric) in self.zero_shot else metric
-
     def as_spec(self) -> dict[str, Any]:
         """A spec that resolves to this sweep."""
+        declared = {name: each.model_dump() for name, each in self.declared.items()}
+        blocks = {"data": copy.deepcopy(self.data), "metrics": declared}
         return {
             "name": self.name,
-            "data": copy.deepcopy(self.data),
-            "objective": self.objectives if len(self.objectives) > 1 else self.objective,
+            **{key: block for key, block in blocks.items() if block},
+            "objective": self.objectives if len(self.objectives) > 1 else self.objectives[0],
             "search": self.search.model_dump(mode="json"),
             "resources": self.resources.model_dump(),
             "probes": self.probes,
             "arms": {name: self.arm(name).body() for name in self.arm_names},
         }
+
+
+def _expected_metrics(sweep: Sweep) -> dict[str, Metric]:
+    declared = (
+        Metric(n, each.goal, each.unit, is_brief=True) for n, each in sweep.declared.items()
+    )
+    own = (metric for trainer in sweep.trainers for metric in trainer.metrics(sweep))
+    return {str(metric): metric for metric in (*declared, *own, SECONDS)}
+
+
+def _known_metrics(sweep: Sweep) -> dict[str, Metric]:
+    further = (metric for trainer in sweep.trainers for metric in trainer.further_metrics(sweep))
+    return {str(metric): metric for metric in further} | sweep.metrics

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sweeper.spec.metrics import is_accuracy
 from sweeper.spec.space import Choice, Range, arm_of, split_part
+from sweeper.vision.metrics import is_accuracy
 
 MISSING = "–"
 TIE_RULE = "Of configs that tie, the smallest wins, and then the earliest."

@@ -7,7 +7,6 @@ from mlflow import MlflowClient
 from mlflow.utils.mlflow_tags import MLFLOW_RUN_NOTE
 
 from sweeper.record.snapshot import Header, Snapshot
-from sweeper.spec.metrics import is_minimised
 from sweeper.spec.sweep import Sweep
 from sweeper.tracking import description
 from sweeper.tracking import mlflow_client as mlflow
@@ -83,7 +82,7 @@ def _table_view(sweep: Sweep) -> dict[str, object]:
     ]
     return {
         "orderByKey": columns[0],
-        "orderByAsc": is_minimised(sweep.objective),
+        "orderByAsc": sweep.objective.is_minimised,
         "selectedColumns": columns,
         "columnOrder": columns,
     }

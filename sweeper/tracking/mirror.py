@@ -188,7 +188,7 @@ class Mirror:
                 self._supersede(run.info.run_id)
             else:
                 self._runs[key] = RunWriter(self._client, run, trials[key].started, self._audit)
-                self._runs[key].recognise(trials[key])
+                self._runs[key].recognise(self._workspace.header, trials[key])
 
     def _check_not_behind(self, strays: list[Run]) -> None:
         owner, damage = self._summary.data.tags[mlflow.OWNER], self._workspace.damage()

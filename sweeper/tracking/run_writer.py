@@ -50,9 +50,9 @@ class RunWriter:
         writer._files = {}
         return writer
 
-    def recognise(self, trial: Trial) -> None:
+    def recognise(self, header: Header, trial: Trial) -> None:
         """Take note of how much of the trial an earlier mirror wrote."""
-        if not self._has_dataset:  # as in release 1's runs
+        if self._lacks_dataset(header):
             return
         digest = self._digest(trial)
         if self._tags[mlflow.DIGEST].startswith(digest):
@@ -71,14 +71,14 @@ class RunWriter:
         if self._is_replaced != trial.replaced:
             self._is_replaced = trial.replaced
             self._tag({MLFLOW_RUN_NAME: trial.key + " (replaced)" * trial.replaced})
-        if not self._has_dataset:
+        if self._lacks_dataset(header):
             with self._noting_rejection(_DATASET):
                 self._client.log_inputs(self.run_id, [runs.training_data(header)])
                 self._has_dataset = True
         tags = runs.tags(header, trial)
         # With no file to write, this saves a request.
         is_all = self._files == _lasting_files(trial) and not self._tags[mlflow.MISSING]
-        is_all &= self._has_dataset
+        is_all &= not self._lacks_dataset(header)
         digests = [mlflow.SCORES_DIGEST, mlflow.DIGEST] if is_all else [mlflow.SCORES_DIGEST]
         with self._noting_rejection(_SCORES):
             self._log(header, trial, tags | dict.fromkeys(digests, self._digest(trial)))
@@ -86,6 +86,9 @@ class RunWriter:
             is_all = False
             self._tag(tags)
         self.scored, self.filed = trial, trial if is_all else None
+
+    def _lacks_dataset(self, header: Header) -> bool:
+        return bool(header.sweep.data) and not self._has_dataset
 
     def write_files(self, store: ArtifactRepository, read: Callable[[str], bytes | None]) -> None:
         """Those of the trial whose scores were last written. One that fails is left out."""

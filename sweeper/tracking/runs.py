@@ -14,7 +14,6 @@ from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import PREDICTIONS, PROBES, WEIGHTS, Trial
 from sweeper.spec.space import arm_of
 from sweeper.tracking.mlflow_client import ROLE, TRIAL_KEY
-from sweeper.vision.suite import Suite
 
 STATUS = {
     "running": "RUNNING",
@@ -57,12 +56,11 @@ def identity(trial: Trial) -> dict[str, str]:
 
 
 def sweep_tags(header: Header) -> dict[str, str]:
-    tags = {"data": header.sweep.training_set, "data_fingerprint": header.fingerprint}
-    if zero_shot := [*header.sweep.zero_shot, *header.extra_zero_shot]:
-        tags["zero_shot"] = ", ".join(zero_shot)
-    if flawed := Suite([*header.sweep.data["score"], *header.extra_sets.values()]).flawed_sets():
-        tags["flawed_attacks"] = ", ".join(flawed)
-    return tags
+    sweep = header.sweep
+    data = (
+        {"data": sweep.training_set, "data_fingerprint": header.fingerprint} if sweep.data else {}
+    )
+    return data | {key: text for each in sweep.trainers for key, text in each.tags(sweep).items()}
 
 
 def training_data(header: Header) -> DatasetInput:
@@ -109,7 +107,7 @@ def code_tags(header: Header, code_id: str, replaced: bool) -> dict[str, str]:
 
 def params(header: Header, trial: Trial) -> list[Param]:
     space = header.sweep.contestants[trial.contestant]
-    values = {"model": space.model} | space.values(trial.point)
+    values = {space.kind: space.target} | space.values(trial.point)
     return [Param(key, _text(value)[:_MAX_TEXT]) for key, value in values.items()]
 
 
@@ -118,9 +116,9 @@ def _text(value: Any) -> str:
 
 
 def metrics(trial: Trial) -> list[Metric]:
-    """Curves against images seen, and what has no curve at step 0."""
+    """Curves against their steps, and what has no curve at step 0."""
     points = [
-        Metric(name, value, milliseconds(evaluation.time), evaluation.images)
+        Metric(name, value, milliseconds(evaluation.time), evaluation.step)
         for evaluation in trial.curve
         for name, value in evaluation.metrics.items()
     ]

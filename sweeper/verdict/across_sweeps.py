@@ -8,11 +8,13 @@ from typing import Any
 from sweeper.errors import InputError
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
-from sweeper.spec.metrics import is_scored, split_of, subject_of
+from sweeper.spec.metrics import is_scored, split_of
 from sweeper.text import wording
 from sweeper.verdict.audit.origins import unequal_training_images
 from sweeper.verdict.metric_choice import choose_metric
 from sweeper.vision.audit.seen_shifts import shifts_seen_in_training
+from sweeper.vision.metrics import subject_of
+from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import Suite
 
 
@@ -38,7 +40,6 @@ def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot
     shift = min(each.data.get("shift", 0) for each in sweeps.values())
     changes = {
         "data": first.sweep.data | {"shift": shift},
-        "loss_requests": {k: v for s in sweeps.values() for k, v in s.loss_requests.items()},
         "name": wording.listed(sweeps),
         "contestants": {
             f"{n}/{contestant}": body
@@ -53,14 +54,18 @@ def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot
         "search": first.sweep.search.model_copy(
             update={"margin": margins.pop() if len(margins) == 1 else None}
         ),
-        "zero_shot": sorted({name for each in sweeps.values() for name in each.zero_shot}),
+    }
+    problems = list(map(problem_of, sweeps.values()))
+    facts = {
+        "loss_requests": {k: v for each in problems for k, v in each.loss_requests.items()},
+        "zero_shot": sorted({name for each in problems for name in each.zero_shot_sets}),
+        "later_sets": list(_further_sets(first, snapshots[1:]).values()),
     }
     states = [each.header.state for each in snapshots if each.header.state != "finished"]
     header = first.header.model_copy(
         update={
-            "sweep": first.sweep.model_copy(update=changes),
+            "sweep": first.sweep.model_copy(update=changes).with_facts(**facts),
             "state": states[0] if states else "finished",
-            "extra_sets": _further_sets(first, snapshots[1:]),
             "data_warnings": [*unequal_training_images(snapshots), *_data_warnings(by_name, shift)],
             "model_warnings": [
                 f"{n}/{warning}" for n, s in by_name.items() for warning in s.header.model_warnings
@@ -83,9 +88,9 @@ def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot
 
 def _further_sets(first: Snapshot, others: Sequence[Snapshot]) -> dict[str, dict]:
     """Every set beyond the first spec's, since the audit warns only of sets that it knows."""
-    sets = dict(first.header.extra_sets)
+    sets = {entry["name"]: entry for entry in problem_of(first.sweep).later_sets}
     for sweep in (each.sweep for each in others):
-        for entry in (*sweep.data["score"], *sweep.later_sets):
+        for entry in (*sweep.data["score"], *problem_of(sweep).later_sets):
             if not Suite([*first.sweep.data["score"], *sets.values(), entry]).repeated:
                 sets[entry["name"]] = entry
     return sets
@@ -101,10 +106,14 @@ def _data_warnings(by_name: Mapping[str, Snapshot], shared_shift: int) -> Iterat
 def _check_same_images(one: Snapshot, other: Snapshot, metric: str) -> None:
     if not is_scored(metric):
         return
-    entries = [list(_entries(each.sweep.suite, subject_of(metric))) for each in (one, other)]
+    entries = [
+        list(_entries(problem_of(each.sweep).suite, subject_of(metric))) for each in (one, other)
+    ]
     digests = [_digests(each, metric) for each in (one, other)]
     both = f"{one.sweep.name!r} and {other.sweep.name!r}"
-    if one.sweep.suite.is_flawed(metric) != other.sweep.suite.is_flawed(metric):
+    if problem_of(one.sweep).suite.is_flawed(metric) != problem_of(other.sweep).suite.is_flawed(
+        metric
+    ):
         raise InputError(
             f"{both} can't be compared on {metric}, as one has it from the flawed attack of "
             "release 1. Add the same new attack to both with `sweeper score`, and compare on that."
@@ -123,7 +132,7 @@ def _check_same_images(one: Snapshot, other: Snapshot, metric: str) -> None:
             "compared. Give both the same canvas, shift, score_size and options of that set, and "
             "see whether one left out copies of its training images."
         )
-    if digests[0].keys() & one.header.changed_images({}, other.header.shift_traces):
+    if digests[0].keys() & one.header.changed_data({}, other.header.traces):
         raise InputError(
             f"{both} were not scored on the same images for {metric}: the function that makes "
             "them was edited in between. Run the earlier one with `--retrain-changed`."
@@ -140,5 +149,7 @@ def _entries(suite: Suite, name: str) -> Iterator[Any]:
 
 
 def _digests(snapshot: Snapshot, metric: str) -> dict[str, str]:
-    wanted = {f"{split_of(metric)}/{name}" for name in snapshot.sweep.suite.behind(metric)}
-    return {key: digest for key, digest in snapshot.header.image_digests.items() if key in wanted}
+    wanted = {
+        f"{split_of(metric)}/{name}" for name in problem_of(snapshot.sweep).suite.behind(metric)
+    }
+    return {key: digest for key, digest in snapshot.header.digests.items() if key in wanted}

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from sweeper.spec.metrics import is_accuracy, is_minimised
 from sweeper.text import wording
+from sweeper.vision.metrics import is_accuracy, is_minimised
 
 if TYPE_CHECKING:
     from sweeper.verdict.comparison import Comparison

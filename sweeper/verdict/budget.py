@@ -7,7 +7,7 @@ import numpy as np
 
 from sweeper.record.selection import Candidate, ranked
 from sweeper.record.snapshot import Snapshot
-from sweeper.spec.metrics import is_minimised
+from sweeper.vision.metrics import is_minimised
 
 _MOSTLY_KNOWN = 0.95
 

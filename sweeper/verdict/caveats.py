@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 from sweeper.spec.contrasts import rival_pairs
-from sweeper.spec.metrics import in_split, is_accuracy, is_scored, set_of
+from sweeper.spec.metrics import in_split, is_scored
 from sweeper.spec.samplers import SAMPLERS
 from sweeper.stats.spread import NO_SPREAD
 from sweeper.text import wording
 from sweeper.verdict.conditions import Where
 from sweeper.verdict.judge import Judge
+from sweeper.vision.metrics import is_accuracy, set_of
+from sweeper.vision.problem import problem_of
 
 _LEARNING = {name for name, sampler in SAMPLERS.items() if sampler.learns}
 
@@ -67,10 +69,10 @@ def notes(judge: Judge) -> Iterator[str]:
         )
     if judge.margin:
         yield (
-            f"The spread of the first trials on {sweep.tested_accuracy} decided how many seeds and "
-            "searches there were in all (Stein's two stages)."
+            f"The spread of the first trials on {judge.snapshot.margin_metric} decided how many "
+            "seeds and searches there were in all (Stein's two stages)."
         )
-    if set_of(metric) in sweep.zero_shot:
+    if set_of(metric) in problem_of(sweep).zero_shot_sets:
         yield "Zero-shot: the models were trained on single objects and are scored on pairs."
     yield from _what_intervals_cover(judge)
     if is_accuracy(metric) and any(map(judge.can_measure, rival_pairs(sweep))):

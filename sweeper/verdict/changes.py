@@ -9,7 +9,7 @@ import pandas as pd
 from sweeper.record.evidence import figures, score_of
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
-from sweeper.spec.metrics import in_split, is_accuracy
+from sweeper.spec.metrics import in_split
 from sweeper.text import wording
 from sweeper.text.tables import Table
 from sweeper.verdict.intervals import (
@@ -20,6 +20,8 @@ from sweeper.verdict.intervals import (
     standard_deviation,
 )
 from sweeper.verdict.metric_choice import accuracies
+from sweeper.vision.metrics import is_accuracy
+from sweeper.vision.problem import problem_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +47,9 @@ def changes_from_base(snapshot: Snapshot, metric: str) -> list[Changes]:
     if sweep.search.confirm and metric.startswith("test/"):
         # Only winners are tested.
         metric = (
-            in_split(metric, "val") if in_split(metric, "val") in sweep.metrics else "val/clean"
+            in_split(metric, "val")
+            if in_split(metric, "val") in problem_of(sweep).accuracies
+            else "val/clean"
         )
     arms = (across_searches(snapshot, contestant) for contestant in sweep.contestants)
     return [_changes(snapshot, configs, metric) for configs in arms if len(configs) > 1]
@@ -93,7 +97,7 @@ def _changes(snapshot: Snapshot, configs: list[Candidate], metric: str) -> Chang
         row |= {"change": change.estimate, "low": change.low, "high": change.high}
         rows.append(row | {"significant": change.excludes_zero})
     frame = pd.DataFrame(rows)
-    briefly = list(dict.fromkeys([*sweep.suite.overview(shown), metric]))
+    briefly = list(dict.fromkeys([*problem_of(sweep).suite.overview(shown), metric]))
     return Changes(contestant, metric, frame, _table(snapshot, contestant, metric, briefly, frame))
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from sweeper.spec.metrics import is_accuracy, is_minimised
 from sweeper.text import terminal, wording
 from sweeper.text.tables import Table, html_paragraphs, in_notebook
 from sweeper.verdict.answer import answer
 from sweeper.verdict.changes import Changes
+from sweeper.vision.metrics import is_accuracy, is_minimised
 
 _MOST_SENTENCES, _MOST_ROWS = 6, 16
 

@@ -24,7 +24,7 @@ def option_names(sweep: Sweep) -> list[str]:
 
 
 def check_options(sweep: Sweep, where: Where) -> None:
-    known = ["model", *option_names(sweep)]
+    known = [*{space.kind for space in sweep.contestants.values()}, *option_names(sweep)]
     for key in where.keys() - known:
         raise InputError(f"where: no option {key!r}. {suggest(key, known)}")
 
@@ -79,7 +79,7 @@ def _with_contestants(snapshot: Snapshot, names: list[str]) -> Snapshot:
 
 def _values(sweep: Sweep, trial: Trial) -> dict[str, Any]:
     space = sweep.contestants[trial.contestant]
-    return {"model": space.model} | space.values(trial.point)
+    return {space.kind: space.target} | space.values(trial.point)
 
 
 def _matches(value: Any, wanted: Any) -> bool:

@@ -10,13 +10,13 @@ from sweeper.record.evidence import gather
 from sweeper.record.precision import SEARCHES_TO_SEE_LUCK
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import Weights
-from sweeper.spec.metrics import is_accuracy
 from sweeper.spec.search_options import MOST_REPEATED, Search
 from sweeper.stats.measurement import Contrast, Effort
 from sweeper.stats.planning import Goal, plan_for, reach_that_decides
 from sweeper.text import wording
 from sweeper.user_code.importing import SESSION
 from sweeper.verdict.judge import Judge
+from sweeper.vision.metrics import is_accuracy
 
 _AFFORDABLE = 10
 """Times the trials so far. Beyond that it is better to ask whether the gap matters at all."""

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.special import fdtrc
 
-from sweeper.spec.metrics import is_minimised
 from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.space import Choice, Range
 from sweeper.spec.sweep import Sweep
 from sweeper.stats.spread import ALPHA
 from sweeper.verdict.tried import Tried
+from sweeper.vision.metrics import is_minimised
 
 # tests/analysis/test_importance_calibration.py is the evidence for these.
 SAMPLERS_CHECKED = ("random", "qmc", "tpe")

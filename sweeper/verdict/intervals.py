@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sweeper.spec.contrasts import Weights
-from sweeper.spec.metrics import is_accuracy, is_calibration
 from sweeper.stats.measurement import Contrast, Measurement, reaches_together, sharing_variance
 from sweeper.stats.spread import ALPHA, Spread
+from sweeper.vision.metrics import is_accuracy, is_calibration
 
 _RESAMPLES = 10_000
 

@@ -10,11 +10,11 @@ from sweeper.record.evidence import gather
 from sweeper.record.precision import luck_of_the_pick, measure_all
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import Weights, asked
-from sweeper.spec.metrics import is_accuracy
 from sweeper.stats.measurement import Contrast, sharing_variance
 from sweeper.stats.spread import NO_SPREAD, Spread
 from sweeper.verdict.intervals import Interval, interval_of, intervals_together, own_intervals
 from sweeper.vision.analysis.guessing import Guessing, best_guess
+from sweeper.vision.metrics import is_accuracy
 
 
 class Judge:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from sweeper.record.selection import diverged_score
 from sweeper.spec.contrasts import Effect, Weights
-from sweeper.spec.metrics import is_accuracy, is_minimised
 from sweeper.text import wording
 from sweeper.verdict.intervals import Interval
 from sweeper.verdict.judge import Judge
+from sweeper.vision.metrics import is_accuracy, is_minimised
 
 
 def of_pair(judge: Judge, weights: Weights, over_images: Interval) -> str:

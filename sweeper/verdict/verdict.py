@@ -10,7 +10,6 @@ from sweeper.record.evidence import Evidence
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import mean_difference, rival_pairs
 from sweeper.spec.space import arm_of
-from sweeper.spec.sweep import COSTS
 from sweeper.text import wording
 from sweeper.verdict import sentences
 from sweeper.verdict.audit import audit_results
@@ -26,6 +25,7 @@ from sweeper.verdict.metric_choice import choose_metric
 from sweeper.vision.analysis.predictions import Predictions, read_predictions
 from sweeper.vision.analysis.sampling_error import gap_over_images
 
+COSTS = ("cost/params", "cost/inference_params", "cost/flops", "cost/seconds")
 _PAIR_COLUMNS = [
     *("a", "b", "difference", "low", "high", "significant"),
     *("sampling_low", "sampling_high", "sentence", "equal", "configs_low", "configs_high"),

@@ -2,27 +2,34 @@
 
 from pathlib import Path
 
-from sweeper.cli.common import print_table, say
 from sweeper.spec.sweep import Sweep
-from sweeper.text import wording
+from sweeper.text import terminal, wording
+from sweeper.trainer import Rehearsal
 from sweeper.vision.data import DataOptions
 from sweeper.vision.data.survey import Portion, survey
+from sweeper.vision.problem import problem_of
 
 _NAMED_CLASSES = 20
 _CHANNELS = {1: "grey", 3: "in colour"}
 
 
-def print_data(sweep: Sweep, data_folder: Path | None) -> list[str]:
-    """Returns the warnings about it."""
+def describe_data(sweep: Sweep, data_folder: Path | None) -> Rehearsal:
+    suite = problem_of(sweep).suite
+    scored = ", ".join(
+        sweep.label(f"test/{name}").removeprefix("test/")
+        + (f" ({len(suite.singles_of(name))} parts)" if name in suite.members else "")
+        for name in dict.fromkeys(suite.listed_as.values())
+    )
+    lines = [f"{sweep.name}: trains on {sweep.training_set}; scores {scored}."]
     options = DataOptions.parse(sweep.data, "data")
     found = survey(options, data_folder)
     traits, canvas = found.traits, options.canvas
     names = ", ".join(traits.class_names[:_NAMED_CLASSES])
     ending = ", ..." if traits.classes > _NAMED_CLASSES else "."
-    say(f"\n{traits.classes:,} classes: {names}{ending}")
+    lines.append(f"\n{traits.classes:,} classes: {names}{ending}")
     colour = _CHANNELS.get(traits.channels, f"with {traits.channels} channels")
     moved = f"moved by up to {wording.counted(options.shift, 'pixel')}"
-    say(
+    lines.append(
         f"Images are {traits.size}×{traits.size}, {colour}, on a canvas of {canvas}×{canvas}, and "
         f"{moved if options.shift else 'centred'}."
     )
@@ -30,10 +37,11 @@ def print_data(sweep: Sweep, data_folder: Path | None) -> list[str]:
         columns = ["split", "images", "in a class", "pixels", "saved as"]
         rows = [_row(portion) for portion in found.portions]
         shown = len(columns) - (not any(portion.origin for portion in found.portions))
-        print_table(columns[:shown], [row[:shown] for row in rows])
+        is_text = [True, False, True, True, True][:shown]
+        lines.append(terminal.table(columns[:shown], [row[:shown] for row in rows], is_text))
     for name in found.missing:
-        say(f"{name} is not in the data folder yet. `sweeper data {name}` downloads it.")
-    return found.warnings
+        lines.append(f"{name} is not in the data folder yet. `sweeper data {name}` downloads it.")
+    return Rehearsal(lines, found.warnings)
 
 
 def _row(portion: Portion) -> list[str]:

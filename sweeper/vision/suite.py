@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from statistics import fmean
 from typing import Any
 
-from sweeper.spec.metrics import CALIBRATION, SPLITS, WORST, is_scored, is_worst, set_of, subject_of
+from sweeper.spec.metrics import SPLITS, is_scored
+from sweeper.vision.metrics import CALIBRATION, WORST, is_worst, set_of, subject_of
 
 Entry = Mapping[str, Any]
 

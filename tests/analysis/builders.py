@@ -2,6 +2,7 @@
 
 import io
 import zlib
+from dataclasses import asdict
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from sweeper.spec.contestants import expand, varied_axes
 from sweeper.spec.search_options import Search
 from sweeper.spec.space import Choice, Range, Space, Varied, arm_of
 from sweeper.spec.sweep import Resources, Sweep
+from sweeper.vision.problem import problem_of
 from sweeper.vision.task import Task
 
 COSTS = {"cost/params": 5e4, "cost/inference_params": 5e4, "cost/flops": 3e6, "cost/seconds": 9.0}
@@ -30,7 +32,7 @@ def arm(family="cnn", **options):
             searched[key] = Range(**value)
         else:
             fixed[key] = value
-    return Space(model=family, family=family, fixed=fixed, searched=searched)
+    return Space(target=family, family=family, fixed=fixed, searched=searched)
 
 
 def sweep(
@@ -44,9 +46,7 @@ def sweep(
         resources=Resources(),
         probes=True,
         contestants=arms if isinstance(arms, dict) else {name: arm() for name in arms},
-        task=Task(),
-        metrics=metrics,
-        zero_shot=list(zero_shot),
+        facts={"task": asdict(Task()), "accuracies": metrics, "zero_shot": list(zero_shot)},
     )
 
 
@@ -95,7 +95,9 @@ class Study:
     def add(self, arm, score, point=None, *, stage="search", metrics=None, files=None, **fields):
         """A trial that scores `score` on every accuracy that its stage is scored on."""
         is_tested = stage == "confirm" or not self.sweep.search.confirm
-        scores = {m: score for m in self.sweep.metrics if is_tested or m.startswith("val/")}
+        scores = {
+            m: score for m in problem_of(self.sweep).accuracies if is_tested or m.startswith("val/")
+        }
         number = sum(arm_of(trial.contestant) == arm_of(arm) for trial in self.trials)
         trial = Trial(
             **{"state": "complete", "repeat": 0, "seed": number, **fields},

@@ -12,13 +12,16 @@ OLD_ATTACK = {"set": "fgsm", "name": "a", "epsilon": 0.1, "climbs": "training_lo
 MOVED = {"set": "translate", "name": "t", "severity": 3}
 
 
-def finished(name, scores, digest="same", fingerprint="f", data=None, header=None, **options):
+def finished(
+    name, scores, digest="same", fingerprint="f", data=None, header=None, later=(), **options
+):
     spec = sweep(["cnn"], score=[options.pop("entry", AFFNIST)], **options)
     spec = spec.model_copy(update={"name": name, "data": spec.data | (data or {})})
+    spec = spec.with_facts(later_sets=list(later))
     files = predictions({"test/affnist": [0, 1, 2, scores[0] > 0.85]}, [0, 1, 2, 1])
     snapshot = Study(spec).confirm("cnn", scores, files=files).snapshot()
     known = {
-        "image_digests": {"test/affnist": digest, "train": fingerprint} if digest else {},
+        "digests": {"test/affnist": digest, "train": fingerprint} if digest else {},
         "fingerprint": fingerprint,
         **(header or {}),
     }
@@ -49,8 +52,8 @@ def warnings(one, other):
     ("change", "warning"),
     [
         ({"header": {"data_warnings": ["9 are copies."]}}, "new: 9 are copies."),
-        ({"header": {"extra_sets": {"a": OLD_ATTACK}}}, "flawed attack"),
-        ({"header": {"extra_sets": {"t": MOVED}}, "data": {"shift": 2}}, "data.shift in"),
+        ({"later": [OLD_ATTACK]}, "flawed attack"),
+        ({"later": [MOVED], "data": {"shift": 2}}, "data.shift in"),
         ({"fingerprint": "g"}, "trained on different images: see their files"),
         ({"pruner": "none"}, "search.pruner differs"),
     ],
@@ -64,7 +67,7 @@ def test_each_sweep_keeps_its_warnings_whichever_is_named_first(change, warning)
 def test_the_same_training_images_at_another_path_draw_no_warning():
     old, new = (finished(n, LOW, data={"train": {"set": "own", "path": n}}) for n in ("a", "b"))
     assert warnings(old, new) == ["", ""]
-    unrecorded = {"image_digests": {"test/affnist": "same"}, "fingerprint": "g"}
+    unrecorded = {"digests": {"test/affnist": "same"}, "fingerprint": "g"}
     new = finished("b", LOW, data=old.sweep.data, header=unrecorded)
     assert all("may have been trained on different images" in each for each in warnings(old, new))
 

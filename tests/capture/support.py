@@ -1,7 +1,6 @@
 """Short trials on real digits. Nothing here needs Ray, Optuna or MLflow."""
 
 import io
-from dataclasses import replace
 from functools import cache
 from unittest.mock import patch
 
@@ -9,10 +8,11 @@ import numpy as np
 import torch
 
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Trial
+from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
+from sweeper.trainer import Assignment, Host
 from sweeper.vision import data
 from sweeper.vision.training.capture.cuda_graph import GRAPHS
-from sweeper.vision.training.loop import Training
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 # An epoch is seven batches of four and one of three.
@@ -29,18 +29,28 @@ def _loaded(options):
 def job(arm=CNN, data=DATA, **training):
     training = {"epochs": 2, "batch_size": 4, "lr": 0.01, "capture": True} | training
     sweep = resolve({"name": "c", "data": data, "arms": {"a": arm}, "training": training})
-    return Training(sweep, Trial("a", 0, "search", "id", {}, 0, seed=7))
+    return Assignment(sweep, Trial("a", 0, "search", "id", {}, 0, seed=7))
 
 
-def reports(training):
-    found = list(training.run(_loaded(data.DataOptions.parse(training.sweep.data)), DEVICE))
+def reports(training, is_debugged=False):
+    found = list(
+        run_assignment(
+            training,
+            Host(
+                1,
+                DEVICE.type == "cuda",
+                _loaded(data.DataOptions.parse(training.sweep.data)),
+                is_debugged,
+            ),
+        )
+    )
     assert found[-1].state == "complete", found[-1].reason
     return found
 
 
 def eager_reports(training):
     if DEVICE.type == "cpu":
-        return reports(replace(training, may_capture=False))
+        return reports(training, is_debugged=True)
     # A GPU may round a rate in a tensor differently, so take the path of a failed capture.
     with patch.dict(GRAPHS, cuda=None):
         return reports(training)

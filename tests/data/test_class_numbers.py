@@ -170,7 +170,7 @@ def test_a_sweep_does_not_go_on_once_its_labels_mean_other_classes(roots, mine):
     block = {"train": roots[0], "canvas": 8, "score": [{"path": mine(night)}]}
     sweep = resolve({"name": "a", "data": block, "arms": {"a": {"model": "cnn"}}})
     data = load_for(sweep, None, None)
-    known = {"fingerprint": data.fingerprint, "image_digests": image_digests(data)}
+    known = {"fingerprint": data.fingerprint, "digests": image_digests(data)}
     header = Header(id="0", sweep=sweep, **known)
     assert load_for(sweep, header, None).fingerprint == data.fingerprint
     night.class_to_idx = BACKWARDS

@@ -187,7 +187,7 @@ def test_a_sweep_that_began_with_copies_goes_on_with_the_same_images(block):
     stored = json.loads(
         Header(id="0", sweep=sweep, fingerprint=began.fingerprint).model_dump_json()
     )
-    del stored["unchecked_sets"]
+    stored["extra_sets"] = {}
     data = load_for(sweep, Header.from_json(stored), None, given["score"])
     assert data.fingerprint == began.fingerprint != load_for(sweep, None, None).fingerprint
     assert (len(data.scored["test/clean"]), len(data.scored["test/a"])) == (19, 15)

@@ -6,14 +6,16 @@ import numpy as np
 
 from sweeper.spec.resolve import resolve
 from sweeper.verdict.audit import audit_results
-from sweeper.vision.data_summary import print_data
+from sweeper.vision.data_summary import describe_data
 from tests.support import opened
 
 ARMS = {"a": {"model": "cnn"}}
 
 
 def printed(capsys, folder=None, **block):
-    warnings = print_data(resolve({"name": "a", "data": block, "arms": ARMS}), folder)
+    found = describe_data(resolve({"name": "a", "data": block, "arms": ARMS}), folder)
+    print(*found.notes[1:], sep="\n")
+    warnings = found.warnings
     return re.sub(" +", " ", capsys.readouterr().out), warnings
 
 

@@ -10,12 +10,13 @@ from torch.profiler import profile
 
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.record.trials import WEIGHTS, Trial
+from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
+from sweeper.trainer import Assignment, Host
 from sweeper.vision import data
 from sweeper.vision.models import registry
 from sweeper.vision.models.costs import measure
 from sweeper.vision.task import Task
-from sweeper.vision.training.loop import Training
 from sweeper.vision.training.rehearsal import model_warnings, refuse_spoilt_arms, rehearse_trials
 from sweeper.vision.training.rehearsal.apart import review_models
 from sweeper.vision.training.rehearsal.stage import Staged
@@ -37,7 +38,7 @@ def sweep_of(model, **options):
 
 
 def staged(model, **values):
-    return Staged(sweep_of("Plain").model_copy(update={"task": TASK}), named(model), values)
+    return Staged(sweep_of("Plain").with_facts(task=TASK), named(model), values)
 
 
 @pytest.mark.parametrize(
@@ -79,10 +80,12 @@ def test_a_normalised_weight_can_be_averaged():
 def test_it_resumes_and_loads_exactly(name):
     sweep = sweep_of(name, training={"lr": 0.01})
     digits = data.load(data.DataOptions.parse(sweep.data))
-    job = Training(sweep, Trial("mine", 0, "search", "id", {}, 0, seed=7))
-    first, last = job.run(digits, CPU)
+    job = Assignment(sweep, Trial("mine", 0, "search", "id", {}, 0, seed=7))
+    first, last = run_assignment(job, Host(1, 0, digits))
     cut = replace(job.trial, metrics=first.evaluation.metrics)
-    [resumed] = replace(job, trial=cut, checkpoint=first.checkpoint).run(digits, CPU)
+    [resumed] = run_assignment(
+        replace(job, trial=cut, checkpoint=first.checkpoint), Host(1, 0, digits)
+    )
     assert resumed.files[WEIGHTS] == last.files[WEIGHTS]
     loaded = load_model(sweep, job.trial, last.files[WEIGHTS])
     accuracy = score(loaded, digits.scored, "val")["val/clean"].accuracy

@@ -17,6 +17,7 @@ from sweeper.spec.sweep import Sweep
 from sweeper.verdict.audit import audit_spec
 from sweeper.vision.models import registry
 from sweeper.vision.models.with_priors import WithPriors, without_priors
+from sweeper.vision.problem import problem_of
 from sweeper.vision.training.rehearsal import model_warnings, rehearse_trials
 from sweeper.vision.training.weights import load_model
 from tests.support import opened, run_in_process, tiny_spec
@@ -32,7 +33,9 @@ def one_arm(model, **options):
 
 def model_of(sweep):
     arm = sweep.contestants["a"]
-    return registry.build(arm.model, split_training(arm.values(arm.point_at(0)))[0], sweep.task)
+    return registry.build(
+        arm.target, split_training(arm.values(arm.point_at(0)))[0], problem_of(sweep).task
+    )
 
 
 def ids(sweep):

@@ -14,7 +14,7 @@ from sweeper.cli import main
 from sweeper.cli.leaderboard import print_conclusion
 from sweeper.errors import SweeperError
 from sweeper.results import Results
-from sweeper.runtime.transcript import HEAD_BYTES, TAIL_BYTES, Transcript
+from sweeper.runtime.running import HEAD_BYTES, TAIL_BYTES, Transcript
 from sweeper.tracking.sync import sync
 from tests.support import opened, run_in_process, tiny_spec, toy_arm, trial_runs
 from tests.toy_models import Linear

@@ -7,11 +7,12 @@ import pytest
 import torch
 
 from sweeper.record.trials import Trial
+from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
-from sweeper.user_code import import_reference, isolation
+from sweeper.trainer import Assignment, Host
+from sweeper.user_code import import_reference
 from sweeper.verdict.audit.hardware import unequal_hardware
 from sweeper.vision import data
-from sweeper.vision.training.loop import Training
 from tests.support import opened, run_in_process, tiny_spec
 
 DATA = {"train": "mnist-sample", "train_size": 16, "score_size": 8, "score": []}
@@ -87,9 +88,9 @@ def spec(arms):
 
 def steps(sweep, arm, digits):
     """What the model read at each step of a trial."""
-    (seen := import_reference(sweep.contestants[arm].model.replace(":Net", ":SEEN"))).clear()
-    *_, last = Training(sweep, Trial(arm, 0, "search", "id", {}, 0, 7)).run(
-        digits, torch.device("cpu")
+    (seen := import_reference(sweep.contestants[arm].target.replace(":Net", ":SEEN"))).clear()
+    *_, last = run_assignment(
+        Assignment(sweep, Trial(arm, 0, "search", "id", {}, 0, 7)), Host(1, 0, digits)
     )
     assert last.state == "complete", last.reason
     return seen[-4:]

@@ -57,5 +57,5 @@ def test_queries_import_nothing_and_the_rest_asks_first(tmp_path, monkeypatch):
     # A spec that leaves the code out is refused, and does not inherit it from the workspace.
     written = read_written(spec({"cnn": CNN, "own": toy_arm()}, []))
     with pytest.raises(InputError, match="would not continue it"):
-        check_resumable(workspace.snapshot({}), resolve_in(tmp_path, written, print))
+        check_resumable(workspace.snapshot({}), resolve_in(tmp_path, written, print), print)
     assert set(imported) == {toy_arm()["model"]}

@@ -4,9 +4,10 @@ from functools import cache
 import torch
 
 from sweeper.record.trials import WEIGHTS, Trial
+from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
+from sweeper.trainer import Assignment, Host
 from sweeper.vision import data
-from sweeper.vision.training.loop import Training
 from tests.support import tiny_spec
 
 OWN = "tests.parts.own_parts"
@@ -28,11 +29,11 @@ def sweep_of(training=None, **arms):
 
 def job(arm=CNN, seed=7, **training):
     sweep = sweep_of({"epochs": 2, "batch_size": 16} | training, a=arm)
-    return Training(sweep, Trial("a", 0, "search", "id", {}, 0, seed))
+    return Assignment(sweep, Trial("a", 0, "search", "id", {}, 0, seed))
 
 
 def reports(training_job):
-    return list(training_job.run(digits(), CPU))
+    return list(run_assignment(training_job, Host(1, 0, digits())))
 
 
 def resumed_exactly(first):

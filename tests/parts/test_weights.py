@@ -79,7 +79,7 @@ def test_no_epochs_score_exactly_the_checkpoint(way):
     assert stored[:, 0].tolist() == predicted.tolist()
     right = (predicted == clean.labels[:, 0]).sum().item()
     assert last.evaluation.metrics["val/clean"] == right / len(clean)
-    assert last.evaluation.images == 0 and "train/loss" not in last.evaluation.metrics
+    assert last.evaluation.step == 0 and "train/loss" not in last.evaluation.metrics
     kept = safetensors.torch.load(last.files[WEIGHTS])
     torch.testing.assert_close(kept, prefixed(model.state_dict(), "module."), rtol=0, atol=0)
 

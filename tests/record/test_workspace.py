@@ -20,7 +20,7 @@ SPEC = tiny_spec(arms={"a": toy_arm(dropout=0.2)})
 
 def outcome(workspace):
     return {
-        key: (t.state, t.seed, t.point, [e.images for e in t.curve], workspace.read(t, WEIGHTS))
+        key: (t.state, t.seed, t.point, [e.step for e in t.curve], workspace.read(t, WEIGHTS))
         for key, t in workspace.trials.items()
     }
 

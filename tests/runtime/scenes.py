@@ -14,6 +14,8 @@ import sweeper
 from sweeper.runtime.ray import capacity
 from sweeper.runtime.ray.dispatcher import Dispatcher
 from sweeper.spec.sweep import Resources
+from sweeper.vision.trainer import ImageTrainer
+from sweeper.vision.training import machine
 from tests.support import tiny_spec, toy_arm
 
 
@@ -29,7 +31,7 @@ def autoscaling():
 
 
 def _a_gpu_node_joins(cluster):
-    capacity.has_usable_gpu = lambda: True  # The node only claims a card.
+    machine.has_usable_gpu = lambda: True  # The node only claims a card.
     opening = Dispatcher.open_slot
 
     def open_slot(self, trial_id):
@@ -46,15 +48,18 @@ def _a_gpu_node_joins(cluster):
 
 
 def _the_autoscaler_lists_gpu_nodes():
-    capacity.has_usable_gpu = lambda: False
-    assert capacity.Capacity(Resources(wait=True), print).request == {"CPU": 1}
+    machine.has_usable_gpu = lambda: False
+    assert capacity.Capacity(Resources(wait=True), [ImageTrainer()], print).request == {"CPU": 1}
     group = NodeGroupConfig(name="cards", resources={"CPU": 8, "GPU": 1}, max_count=4)
     internal_kv._internal_kv_put(
         ray._raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY,
         ClusterConfig(node_group_configs=[group]).SerializeToString(),
         namespace=ray._raylet.GCS_AUTOSCALER_STATE_NAMESPACE,
     )
-    assert capacity.Capacity(Resources(wait=True), print).request == {"CPU": 1, "GPU": 1}
+    assert capacity.Capacity(Resources(wait=True), [ImageTrainer()], print).request == {
+        "CPU": 1,
+        "GPU": 1,
+    }
 
 
 def ray_client():

@@ -12,6 +12,7 @@ import torch
 import sweeper
 from sweeper.cli import main
 from sweeper.runtime.build import build_id
+from sweeper.runtime.machine import allowed_cores
 from sweeper.runtime.ray.worker import Worker
 from sweeper.spec.document import to_yaml
 from sweeper.vision.training import machine
@@ -30,7 +31,7 @@ def test_windows_is_refused_with_the_way_out(monkeypatch, capsys):
 
 def test_slurm_limits_the_cores_where_it_sets_no_affinity(monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
-    assert machine.allowed_cores() == 1
+    assert allowed_cores() == 1
 
 
 @pytest.mark.parametrize(("card", "usable"), [((7, 0), False), ((7, 5), True), ((12, 1), True)])

@@ -7,8 +7,8 @@ import pytest
 from sweeper.record.trials import Trial
 from sweeper.runtime.watchdog import Heartbeat, Watchdog
 from sweeper.spec.search_options import Search
-from sweeper.vision.training.loop import Training
-from sweeper.vision.training.probing import Probing
+from sweeper.trainer import Assignment
+from sweeper.vision.training.follow_ups import Probing
 from tests.analysis.builders import curve
 
 TRIAL = Trial("a", 0, "search", "c", {}, 0, 0)
@@ -18,7 +18,7 @@ class Scene:
     def __init__(self, job=None, beats=lambda now: 1, **search):
         self.now, self.said = 0, []
         self.watch = Watchdog(Search.parse(search), self.said.append, lambda: self.now)
-        job = job or Training(None, TRIAL)
+        job = job or Assignment(None, TRIAL)
         self.watch.add(job, lambda: Heartbeat(beats(self.now), "training step 6 of 8"))
 
     def first_fault(self, seconds):
@@ -54,10 +54,15 @@ def test_time_that_the_driver_was_suspended_is_not_counted():
 def test_the_timeout_counts_the_time_before_an_interruption_and_spares_probes():
     spent = {"cost/seconds": 30, "cost/scoring_seconds": 10}
     resumed = replace(TRIAL, curve=curve((0.5, 0.5)), metrics=spent)
-    scene = Scene(Training(None, resumed), trial_timeout="1m")
+    scene = Scene(Assignment(None, resumed), trial_timeout="1m")
     assert "ran past search.trial_timeout (60 s)" in scene.first_fault(100)
     assert scene.now == 21
-    assert Scene(Probing(None, resumed, b""), trial_timeout="1m").first_fault(100) is None
+    assert (
+        Scene(
+            Probing(None, replace(resumed, state="complete"), b""), trial_timeout="1m"
+        ).first_fault(100)
+        is None
+    )
 
 
 def test_the_log_names_what_runs_once_a_minute():

@@ -19,7 +19,7 @@ from sweeper.search.scheduler import Scheduler
 from sweeper.spec.document import read_spec
 from sweeper.spec.resolve import resolve
 from sweeper.tracking.sync import sync
-from sweeper.vision.training.assignment import Report
+from sweeper.trainer import Report
 from tests.search.test_scheduler import peaked
 from tests.support import assert_mirrored_exactly, opened, tiny_spec, toy_arm
 

@@ -17,9 +17,9 @@ from sweeper.record.workspace import open_stored
 from sweeper.runtime.progress import Progress
 from sweeper.runtime.resuming import check_resumable
 from sweeper.search.scheduler import MAX_DEATHS, Scheduler
-from sweeper.spec.pruners import GRACE_CONFIGS
 from sweeper.spec.resolve import resolve
-from sweeper.vision.training.assignment import Report
+from sweeper.spec.samplers import GRACE_CONFIGS
+from sweeper.trainer import Report
 from tests.support import opened, run_in_process, tiny_spec, toy_arm
 
 
@@ -121,7 +121,7 @@ def test_a_random_sweep_repeats_exactly_however_it_is_cut_up(tmp_path_factory, s
     resumed = play(home, whole, slots=slots)
     assert len(resumed) == 16
     assert identities(resumed) == identities(straight)
-    assert {tuple(point.images for point in t.curve) for t in resumed} == {tuple(range(1, 9))}
+    assert {tuple(point.step for point in t.curve) for t in resumed} == {tuple(range(1, 9))}
 
 
 def test_extending_keeps_what_is_done_and_confirms_a_new_winner(tmp_path):
@@ -216,7 +216,7 @@ def test_a_short_epoch_reaches_its_checkpoint_past_the_time_limit(tmp_path):
     for images in (128, 256, 384):
         with opened(tmp_path, written) as workspace:
             run_in_process(workspace)
-        assert workspace.trials["a-0"].curve[-1].images == images
+        assert workspace.trials["a-0"].curve[-1].step == images
 
 
 def test_a_failed_confirmation_is_tried_again_by_the_next_run(tmp_path):

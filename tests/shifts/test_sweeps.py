@@ -17,6 +17,7 @@ from sweeper.spec.resolve import resolve
 from sweeper.verdict.across_sweeps import combine
 from sweeper.vision import data
 from sweeper.vision.analysis.predictions import read_predictions
+from sweeper.vision.problem import problem_of
 from sweeper.vision.training.rescoring import score_kept_models
 from tests.support import opened, run_in_process, tiny_spec
 
@@ -70,7 +71,7 @@ def test_only_clean_and_the_objective_are_scored_during_training(snapshot):
         assert early == {
             f"val/{n}" for n in ("clean", "noise", "noise/worst", "noise/1", "noise/5")
         }
-        assert last >= {m for m in snapshot.sweep.metrics if "val/" in m}
+        assert last >= {m for m in problem_of(snapshot.sweep).accuracies if "val/" in m}
         assert trial.is_tested == (trial.stage == "confirm")
 
 
@@ -86,7 +87,7 @@ def test_only_clean_and_the_objective_are_scored_during_training(snapshot):
 def test_what_is_followed_when_the_objective_is_clean(curves, followed):
     written = spec(["fgsm", SCORE[0], "rotated", "fog"], "val/clean")
     written["data"]["curves"] = curves
-    assert resolve(written).followed == [f"val/{name}" for name in ("clean", *followed)]
+    assert problem_of(resolve(written)).followed == [f"val/{name}" for name in ("clean", *followed)]
 
 
 def test_groups_are_made_of_their_parts(snapshot):
@@ -100,7 +101,7 @@ def test_groups_are_made_of_their_parts(snapshot):
 
 def test_the_stored_predictions_give_every_accuracy(snapshot):
     trial = snapshot.trials[-1]
-    for metric in snapshot.sweep.metrics:
+    for metric in problem_of(snapshot.sweep).accuracies:
         [stored] = read_predictions(snapshot, [trial], metric)
         assert stored.accuracy() == pytest.approx(trial.metrics[metric]), metric
         assert ((stored.confidence > 0.099) & (stored.confidence <= 1)).all()

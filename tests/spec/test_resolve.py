@@ -10,6 +10,7 @@ from sweeper.spec.document import read_spec
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Choice, Range, Space
 from sweeper.spec.sweep import Sweep
+from sweeper.vision.problem import problem_of
 
 
 def sweep(*overrides):
@@ -22,7 +23,7 @@ def test_defaults():
     assert (search.sampler, search.trials, search.pruner) == ("tpe", 20, "asha")
     assert (search.repeats, search.confirm, search.keep, search.seed) == (1, 3, 5, 0)
     assert (found.training_set, found.data["canvas"], found.data["shift"]) == ("mnist", 40, 6)
-    assert (found.objectives, found.zero_shot) == (["val/affnist"], ["multimnist"])
+    assert (found.objectives, problem_of(found).zero_shot) == (["val/affnist"], ["multimnist"])
     fixed = found.contestants["a"].fixed
     assert [fixed[f"training.{key}"] for key in ("epochs", "batch_size", "lr")] == [10, 128, 1e-3]
 
@@ -126,7 +127,7 @@ def test_options_without_effect_make_no_new_config():
 @given(st.lists(st.integers(1, 4), max_size=4))
 def test_grid_and_ablation_cover_what_they_should(counts):
     axes = {f"o{i}": Choice(values=list(range(count))) for i, count in enumerate(counts)}
-    arm = Space(model="m", family="m", fixed={}, searched=axes)
+    arm = Space(target="m", family="m", fixed={}, searched=axes)
     assert len({tuple(point.values()) for point in arm.grid()}) == math.prod(counts)
     base, *changed = arm.ablations()
     assert not any(base.values())
@@ -156,6 +157,6 @@ def test_a_model_too_large_for_torch_is_unbuildable():
 
 def test_a_family_may_be_typed_in_any_case():
     assert (
-        resolve({"name": "a", "arms": {"a": {"model": "CapsNet"}}}).contestants["a"].model
+        resolve({"name": "a", "arms": {"a": {"model": "CapsNet"}}}).contestants["a"].target
         == "capsnet"
     )

@@ -16,6 +16,7 @@ from sweeper.verdict.audit import audit_spec
 from sweeper.vision.data.catalog import SCORED_SETS, TRAINING_SETS
 from sweeper.vision.data.operations import CORRUPTIONS, SUITE
 from sweeper.vision.models import registry
+from sweeper.vision.problem import problem_of
 
 SHIPPED = shipped_specs()
 UNEQUAL_ON_PURPOSE = {
@@ -82,7 +83,7 @@ def test_every_family_and_data_set_is_in_some_sweep(resolved):
     assert {family.name for family in registry.FAMILIES} <= {arm.family for arm in arms}
     assert any(arm.is_users_own for arm in arms)
     used = {sweep.training_set for sweep in sweeps}
-    used |= {entry["set"] for sweep in sweeps for entry in sweep.suite.entries.values()}
+    used |= {entry["set"] for sweep in sweeps for entry in problem_of(sweep).suite.entries.values()}
     used |= {*CORRUPTIONS} - {*SUITE}  # one class serves every corruption
     # One is a stand-in for small machines; the other's files must be fetched by hand.
     assert {*TRAINING_SETS, *SCORED_SETS} - used <= {"multimnist-sample", "affnist-official"}
@@ -91,7 +92,7 @@ def test_every_family_and_data_set_is_in_some_sweep(resolved):
 @pytest.mark.parametrize("name", ["ablation", "ablation-small"])
 def test_the_ablation_varies_the_votes_between_the_defaults_of_sharing_and_not(name, resolved):
     sweep = resolved(name)
-    model, varied = sweep.contestants["unshared"].model, sweep.varied["capsules"]
+    model, varied = sweep.contestants["unshared"].target, sweep.varied["capsules"]
     axes = (varied[option].values for option in ("transforms", "vote_gain", "vote_std"))
     for transforms, gain, std in zip(*axes, strict=True):
         torch.manual_seed(0)

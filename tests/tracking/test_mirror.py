@@ -67,7 +67,7 @@ def test_a_run_holds_the_whole_trial(home, uri):
     assert run.data.metrics == trial.metrics
     curve = client.get_metric_history(run.info.run_id, "val/affnist")
     assert [(point.step, point.value) for point in curve] == [
-        (point.images, point.metrics["val/affnist"]) for point in trial.curve
+        (point.step, point.metrics["val/affnist"]) for point in trial.curve
     ]
     assert WEIGHTS in [file.path for file in client.list_artifacts(run.info.run_id)]
     assert "spec.yaml" in [file.path for file in client.list_artifacts(summary.info.run_id)]

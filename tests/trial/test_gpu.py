@@ -8,7 +8,9 @@ import torch
 
 import sweeper
 from sweeper.record.trials import WEIGHTS, Trial
+from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
+from sweeper.trainer import Assignment, Host
 from sweeper.vision import data
 from sweeper.vision.data.augment import SWITCHES
 from sweeper.vision.data.operations import CORRUPTIONS
@@ -16,7 +18,6 @@ from sweeper.vision.models import registry
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.task import Batch, Task
 from sweeper.vision.training.learner import Learner
-from sweeper.vision.training.loop import Training
 from sweeper.vision.training.process import place
 from sweeper.vision.training.scoring import score
 from tests.models.support import backpropagate, narrowed, needs_gpu, random_batch
@@ -117,17 +118,21 @@ def test_predictions_on_every_kind_of_set_are_the_cpus():
 def training(arm, **options):
     options = {"epochs": 3, "batch_size": 32, "weight_averaging": 0.9} | options
     sweep = resolve({"name": "gpu", "data": DATA, "arms": {"a": arm}, "training": options})
-    return Training(sweep, Trial("a", 0, "search", "id", {}, 0, seed=7))
+    return Assignment(sweep, Trial("a", 0, "search", "id", {}, 0, seed=7))
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float32"])
 @pytest.mark.parametrize("name", [family.name for family in registry.FAMILIES])
 def test_a_resumed_trial_ends_with_the_same_weights(digits, name, precision):
     first, moved = training({"model": name}, precision=precision), digits.to(CUDA)
-    straight = list(first.run(moved, CUDA))
+    straight = list(run_assignment(first, Host(1, 1, moved)))
     assert straight[-1].state == "complete", straight[-1].reason
     trial = replace(first.trial, metrics=straight[0].evaluation.metrics)
-    resumed = list(replace(first, trial=trial, checkpoint=straight[0].checkpoint).run(moved, CUDA))
+    resumed = list(
+        run_assignment(
+            replace(first, trial=trial, checkpoint=straight[0].checkpoint), Host(1, 1, moved)
+        )
+    )
     assert len(resumed) == 2
     is_same = resumed[-1].files[WEIGHTS] == straight[-1].files[WEIGHTS]
     assert is_same

@@ -7,12 +7,13 @@ import pytest
 import torch
 
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Trial
+from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
+from sweeper.trainer import Assignment, Host
 from sweeper.vision import data
 from sweeper.vision.models import registry
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.training.learner import Learner
-from sweeper.vision.training.loop import Training
 from sweeper.vision.training.scoring import score
 from sweeper.vision.training.weights import load_model
 from tests.models.support import needs_gpu
@@ -32,7 +33,7 @@ def digits():
 def job(arm=CNN, seed=7, **training):
     training = {"epochs": 3, "batch_size": 32} | training
     sweep = resolve(tiny_spec(data=DATA, arms={"a": arm}, training=training))
-    return Training(sweep, Trial("a", 0, "search", "id", {}, 0, seed))
+    return Assignment(sweep, Trial("a", 0, "search", "id", {}, 0, seed))
 
 
 @pytest.mark.parametrize("arm", [CNN, CAPSULES], ids=["cnn", "capsules"])
@@ -47,19 +48,21 @@ def job(arm=CNN, seed=7, **training):
 )
 def test_a_resumed_trial_ends_with_the_same_weights(digits, arm, training):
     first = job(arm, **training)
-    straight = list(first.run(digits, CPU))
+    straight = list(run_assignment(first, Host(1, 0, digits)))
     saved = next(report for report in straight if report.checkpoint)
     trial = replace(first.trial, metrics=saved.evaluation.metrics)
-    resumed = list(replace(first, trial=trial, checkpoint=saved.checkpoint).run(digits, CPU))
+    resumed = list(
+        run_assignment(replace(first, trial=trial, checkpoint=saved.checkpoint), Host(1, 0, digits))
+    )
     assert straight[-1].state == "complete", straight[-1].reason
     assert resumed[-1].files[WEIGHTS] == straight[-1].files[WEIGHTS]
-    assert [r.evaluation.images for r in resumed] == [
-        r.evaluation.images for r in straight if r.evaluation.images > 128
+    assert [r.evaluation.step for r in resumed] == [
+        r.evaluation.step for r in straight if r.evaluation.step > 128
     ]
 
 
 def final(training_job, digits):
-    return list(training_job.run(digits, CPU))[-1]
+    return list(run_assignment(training_job, Host(1, 0, digits)))[-1]
 
 
 def test_weights_follow_the_seed_and_not_the_evaluations(digits):
@@ -96,7 +99,7 @@ def test_a_pair_counts_only_when_both_digits_are_right():
 
 def test_stop_at_records_whether_it_was_reached(digits):
     early = final(job(stop_at=0.01, eval_every=2), digits)
-    assert (early.state, early.evaluation.images) == ("complete", 64)
+    assert (early.state, early.evaluation.step) == ("complete", 64)
     assert early.evaluation.metrics["train/reached_stop_at"] == 1
     never = final(job(stop_at=1), digits).evaluation
     assert (never.images, never.metrics["train/reached_stop_at"]) == (384, 0)
@@ -184,7 +187,7 @@ def test_every_trial_of_a_worker_is_compiled(digits, monkeypatch):
 
 def test_without_a_compiler_a_compiled_trial_trains_plainly_and_says_so(digits, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    *_, plain = job(epochs=1).run(digits, CPU)
-    *_, asked = job(epochs=1, compile=True).run(digits, CPU)
+    *_, plain = run_assignment(job(epochs=1), Host(1, 0, digits))
+    *_, asked = run_assignment(job(epochs=1, compile=True), Host(1, 0, digits))
     assert asked.state == "complete" and asked.files[WEIGHTS] == plain.files[WEIGHTS]
     assert "no C++ compiler" in asked.notice and not plain.notice

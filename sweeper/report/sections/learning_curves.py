@@ -75,8 +75,8 @@ def _draw_curves(axes: Axes, trials: list[Trial], metric: str, colour: str) -> p
     for trial in trials:
         points = [point for point in trial.curve if metric in point.metrics]
         values = charts.shown([point.metrics[metric] for point in points], metric)
-        axes.plot([point.images for point in points], values, ".-", color=colour, linewidth=1.1)
+        axes.plot([point.step for point in points], values, ".-", color=colour, linewidth=1.1)
         rows += [
-            (trial.contestant, trial.number, p.images, metric, p.metrics[metric]) for p in points
+            (trial.contestant, trial.number, p.step, metric, p.metrics[metric]) for p in points
         ]
     return pd.DataFrame(rows, columns=["arm", "trial", "images", "metric", "value"])

@@ -19,7 +19,7 @@ def trial_counts(snapshot: Snapshot) -> Sheet:
     counts = Counter((trial.contestant, trial.state) for trial in snapshot.trials)
     states = get_args(State)
     rows = [
-        [name, space.model, *(counts[name, state] for state in states)]
+        [name, space.target, *(counts[name, state] for state in states)]
         for name, space in snapshot.sweep.contestants.items()
     ]
     frame = pd.DataFrame(rows, columns=["arm", "model", *states])

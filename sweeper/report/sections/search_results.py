@@ -13,7 +13,6 @@ from sweeper.report.blocks import Chart, Panel, Section, Sheet
 from sweeper.report.labels import of_change
 from sweeper.report.option_charts import against_option, frame_of, parallel_coordinates
 from sweeper.report.theme import arm_colours
-from sweeper.spec.metrics import is_minimised
 from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
@@ -26,6 +25,7 @@ from sweeper.verdict.importance import NoImportanceError, importance, is_associa
 from sweeper.verdict.intervals import Interval
 from sweeper.verdict.metric_choice import validation_metric
 from sweeper.verdict.tried import Tried, configs_tried
+from sweeper.vision.metrics import is_minimised
 
 _MAX_CHANGES_DRAWN = 20
 _MAX_CONFIGS_LISTED = 50

@@ -7,11 +7,13 @@ import pandas as pd
 from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report.blocks import Section, Sheet
-from sweeper.spec.metrics import CALIBRATION, split_of
+from sweeper.spec.metrics import split_of
 from sweeper.text import wording
 from sweeper.text.tables import Table
 from sweeper.verdict.intervals import average, standard_deviation
 from sweeper.verdict.metric_choice import accuracies
+from sweeper.vision.metrics import CALIBRATION
+from sweeper.vision.problem import problem_of
 
 
 def winners(snapshot: Snapshot) -> Section:
@@ -24,7 +26,7 @@ def winners(snapshot: Snapshot) -> Section:
         lead += " Scores are over the winners of all its searches, and options are the best one's."
     section = Section("Winners", lead)
     if any(each.complete() for each in arms):
-        shown = sweep.suite.overview(accuracies(snapshot))
+        shown = problem_of(sweep).suite.overview(accuracies(snapshot))
         shown.sort(key=lambda name: split_of(name) == "val")
         section.sheets.append(score_sheet("scores", snapshot, shown))
     keys = dict.fromkeys(
@@ -73,7 +75,7 @@ def calibration(snapshot: Snapshot) -> Section:
         "Whether each winner's confidence falls as its accuracy does; lower is better. Each model "
         "has one temperature, fitted on clean validation data.",
     )
-    arms, shown = gather(snapshot), snapshot.sweep.suite.overview(accuracies(snapshot))
+    arms, shown = gather(snapshot), problem_of(snapshot.sweep).suite.overview(accuracies(snapshot))
     figures = (f"{metric}/{figure}" for figure in CALIBRATION for metric in shown)
     tested = [m for m in figures if split_of(m) == "test" and any(e.scores(m) for e in arms)]
     if tested:

@@ -11,7 +11,7 @@ from sweeper.errors import InputError
 from sweeper.runtime.ray import internals
 from sweeper.runtime.ray.nodes import ask
 from sweeper.spec.sweep import Resources
-from sweeper.vision.training.machine import has_usable_gpu
+from sweeper.trainer import Trainer
 
 _REFRESH_S, _ASKING_S = 1.0, 60
 _AUTOSCALER_DEMAND = 16
@@ -21,7 +21,10 @@ _AUTOSCALER_DEMAND = 16
 class Capacity:
     """Raises InputError if no node fits a trial, unless the spec waits for an autoscaler."""
 
-    def __init__(self, resources: Resources, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self, resources: Resources, trainers: list[Trainer], notify: Callable[[str], None]
+    ) -> None:
+        self._trainers = trainers
         self._waits, self._notify = resources.wait, notify
         nodes = _nodes()
         self._asked: set[str] = set()
@@ -31,7 +34,6 @@ class Capacity:
         self.request = {"CPU": resources.cpu} | ({} if gpu in (0, "none") else {"GPU": float(gpu)})
         self._awaits_gpu = self._waits and resources.gpu == "auto" and not gpu
         self._slots, self._counted_at = -1, -math.inf
-        self._warned = False
         if not (self._waits or self._count(nodes)):
             sizes = Counter(_describe(node) for node in nodes)
             has = "; ".join(f"{count} × ({size})" for size, count in sizes.items())
@@ -52,37 +54,32 @@ class Capacity:
             self._slots = slots
         return self._slots + (_AUTOSCALER_DEMAND if self._waits else 0)
 
-    def check_device(self, device: str) -> None:
-        """Of a worker that was given a GPU."""
-        if device == "cpu" and not self._warned:
-            self._warned = True
-            self._notify(
-                "Warning: a trial was given a GPU, but torch finds no CUDA card that it can use on "
-                "its node, so it trains on the CPU. Install a build of torch for that card, or set "
-                "`resources.gpu: 0`."
-            )
-
     def _finds_gpu(self) -> bool:
-        """Among the nodes not yet asked. Ray also counts cards that torch can't use, as a Mac's."""
+        """Among the nodes not yet asked. Ray also counts cards that trials can't use."""
         nodes = {n["NodeID"] for n in ray.nodes() if n["Alive"] and "GPU" in n["Resources"]}
         fresh, self._asked = nodes - self._asked, self._asked | nodes
         if not fresh:
             return False
-        if ray.get_runtime_context().get_node_id() in fresh and has_usable_gpu():
+        if ray.get_runtime_context().get_node_id() in fresh and _can_use_gpu(self._trainers):
             return True
-        if any(ask(node, has_usable_gpu, timeout=_ASKING_S) is not False for node in fresh):
+        if any(ask(n, _can_use_gpu, self._trainers, timeout=_ASKING_S) is not False for n in fresh):
             return True
-        self._notify("Ray lists a GPU that this build of torch can't use, so trials take none.")
+        self._notify("Ray lists a GPU that these trials' libraries can't use, so they take none.")
         return False
 
     def _count(self, nodes: list[dict[str, float]]) -> int:
         return sum(min(_fit(node, *need) for need in self.request.items()) for node in nodes)
 
 
+def _can_use_gpu(trainers: list[Trainer]) -> bool:
+    return all(trainer.can_use_gpu() for trainer in trainers)
+
+
 def _fit(node: dict[str, float], resource: str, amount: float) -> int:
     has = node.get(resource, 0)
     # A share of a GPU can't span two.
-    return int(has) * int(1 / amount + 1e-6) if resource == "GPU" else int(has / amount + 1e-6)
+    is_share = resource == "GPU" and amount < 1
+    return int(has) * int(1 / amount + 1e-6) if is_share else int(has / amount + 1e-6)
 
 
 def _nodes() -> list[dict[str, float]]:

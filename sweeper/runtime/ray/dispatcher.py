@@ -21,9 +21,8 @@ from sweeper.runtime.ray.capacity import Capacity
 from sweeper.runtime.ray.crashes import CrashReporter, summarise
 from sweeper.runtime.watchdog import Heartbeat, Watchdog
 from sweeper.search.scheduler import Scheduler
+from sweeper.trainer import Assignment, Report
 from sweeper.user_code.packaging import CodePackage
-from sweeper.vision.data import Data
-from sweeper.vision.training.assignment import Assignment, Report
 
 _IDLE_LIMIT_S = 30
 """A warm worker waits this long for more work before its resources go back to the cluster."""
@@ -46,7 +45,7 @@ class Dispatcher:
         scheduler: Scheduler,
         capacity: Capacity,
         watch: Watchdog,
-        supplies: tuple[CodePackage, Data],
+        supplies: tuple[CodePackage, Any],
         check: Callable[[], None],
     ) -> None:
         """`check` raises when the sweep must stop."""
@@ -107,8 +106,6 @@ class Dispatcher:
             job = slot.job
             if not reports:
                 self._guarded(lambda: self._scheduler.lost(job, "its worker never got the job"))
-            elif "GPU" in slot.request:
-                self._capacity.check_device(reports[0].environment["device"])
             goes_on = reports and self._guarded(lambda: self._scheduler.report(job, reports.pop()))
             self._resting &= bool(goes_on)
         if not goes_on:

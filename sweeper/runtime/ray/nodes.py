@@ -1,4 +1,4 @@
-"""Small questions put to one node of the cluster. Imports no torch, so that answers come soon."""
+"""Small questions put to one node of the cluster."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -13,12 +13,11 @@ import ray
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.locations import redact
+from sweeper.runtime.machine import allowed_cores
 from sweeper.runtime.ray import internals
 from sweeper.runtime.ray.cleanup import cleaning_up
-from sweeper.runtime.ray.warming import warming
-from sweeper.spec.sweep import Resources
+from sweeper.spec.sweep import Sweep
 from sweeper.tracking.environment import environment, silenced
-from sweeper.vision.training.machine import allowed_cores
 
 _QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 _PRIVATE = {
@@ -42,11 +41,11 @@ _LONGEST_SCRATCH = 32
 
 @contextmanager
 def ray_session(
-    address: str | None, modules: list[Path], resources: Resources, demand: int
+    address: str | None, modules: list[Path], sweep: Sweep, demand: int
 ) -> Iterator[bool]:
     """Yields whether the connection is the caller's, and so outlives the sweep.
 
-    `modules` are the user's own models, which a cluster's workers are sent. `demand` is the number
+    `modules` are the user's own, which a cluster's workers are sent. `demand` is the number
     of trials that could start now.
     """
     with silenced("ray", "ray.tune", "ray.train"), ExitStack() as stack:
@@ -66,7 +65,7 @@ def ray_session(
                 _join(address, modules)
             else:
                 stack.enter_context(_private_token())
-                stack.enter_context(_start_patiently(resources, demand))
+                stack.enter_context(_start_patiently(sweep, demand))
                 stack.enter_context(internals.actors_taking_idle_processes())
             yield False
         finally:
@@ -84,12 +83,12 @@ def _private_token() -> Iterator[None]:
             internals.forget_token()
 
 
-def _start_patiently(resources: Resources, demand: int) -> ExitStack:
+def _start_patiently(sweep: Sweep, demand: int) -> ExitStack:
     """Some of Ray's waits can't be made longer. Leaving the result ends Ray's processes."""
     for _ in range(_STARTS):
         with ExitStack() as attempt:
             try:
-                _start_private(attempt.enter_context(cleaning_up()), resources, demand)
+                _start_private(attempt.enter_context(cleaning_up()), sweep, demand)
                 return attempt.pop_all()
             except Exception as error:
                 if "timed out" not in (cause := str(error)).lower():
@@ -102,7 +101,7 @@ def _start_patiently(resources: Resources, demand: int) -> ExitStack:
     )
 
 
-def _start_private(marks: dict[str, str], resources: Resources, demand: int) -> None:
+def _start_private(marks: dict[str, str], sweep: Sweep, demand: int) -> None:
     scratch = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "")
     moved = {"RAY_TMPDIR": "/tmp"} if len(os.fsencode(scratch)) > _LONGEST_SCRATCH else {}
     # Ray knows of a container's quota, but would count the cores that this process is kept off.
@@ -110,7 +109,7 @@ def _start_private(marks: dict[str, str], resources: Resources, demand: int) -> 
     with (
         environment(_PRIVATE | moved | marks),
         internals.starting_privately(),
-        warming(resources, cores, demand),
+        _warming(sweep, cores, demand),
     ):
         ray.init(
             address="local",
@@ -119,6 +118,30 @@ def _start_private(marks: dict[str, str], resources: Resources, demand: int) -> 
             _node_ip_address="127.0.0.1",
             **_QUIET,
         )
+
+
+@contextmanager
+def _warming(sweep: Sweep, cores: int, demand: int) -> Iterator[None]:
+    """The workers import their libraries while the driver imports its own.
+
+    Tune would start them only afterwards. Here Ray starts them with itself, keeps them idle, and
+    hands them to the first actors. A task can't warm them, as a process that ran one gets no actor.
+    """
+    gpu, heavy = sweep.resources.gpu, [each for each in sweep.trainers if each.libraries]
+    # A process that has looked for cards can't be given another one.
+    takes_gpu = gpu not in (0, "none") and any(gpu != "auto" or t.can_use_gpu() for t in heavy)
+    workers = 0 if takes_gpu else min(int(cores / sweep.resources.cpu), demand)
+    # Not Sweeper itself: an idle process lacks the driver's path, and might find another copy.
+    libraries = [*(name for trainer in heavy for name in trainer.libraries), "ray.tune"]
+    settings = {
+        "RAY_enable_worker_prestart": "1",
+        "RAY_prestart_worker_first_driver": "0",
+        # Otherwise they would be ended just as Tune reserves the cores for their trials.
+        "RAY_num_workers_soft_limit": str(workers),
+        "RAY_preload_python_modules": ",".join(libraries if workers else ()),
+    }
+    with environment(settings), internals.starting_idle_processes(workers):
+        yield
 
 
 def _join(address: str, modules: list[Path]) -> None:

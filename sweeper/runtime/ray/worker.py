@@ -4,21 +4,17 @@ import os
 import platform
 import time
 from collections.abc import Generator
-from dataclasses import replace
 from typing import Any
 
 import ray
-import torch
 from ray import tune
 
 from sweeper.runtime import heartbeat
 from sweeper.runtime.build import build_id
 from sweeper.runtime.gc_tuning import defer_full_collections
 from sweeper.runtime.ray import heartbeats
-from sweeper.vision.data import Data
-from sweeper.vision.training import process
-from sweeper.vision.training.assignment import Assignment, Report, describe_environment, failure
-from sweeper.vision.training.machine import has_usable_gpu
+from sweeper.runtime.running import failure, run_assignment
+from sweeper.trainer import Assignment, Host, Report, Trainer
 
 _IDLE_PAUSE_S = 0.05
 
@@ -39,11 +35,9 @@ class Worker(tune.Trainable):
             # Ray leaves the cards visible, and even a CPU optimiser's step opens a context on one.
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         defer_full_collections()
-        process.configure(max(1, int(request["CPU"])))
-        self._device = torch.device("cuda" if "GPU" in request and has_usable_gpu() else "cpu")
-        self._environment = describe_environment(self._device)
         heartbeats.start_sending(config["channel"])
-        self._data: Data | None = None
+        self._host = Host(request["CPU"], request.get("GPU", 0))
+        self._trainers: list[Trainer] = []
         self._reports: Generator[Report, None, None] | None = None
 
     def assign(self, job: Assignment, supplies: list[ray.ObjectRef]) -> None:
@@ -55,25 +49,27 @@ class Worker(tune.Trainable):
         self, job: Assignment, code: ray.ObjectRef, data: ray.ObjectRef
     ) -> Generator[Report, None, None]:
         try:
-            if self._data is None:
+            if not self._trainers:
+                for trainer in job.sweep.trainers:
+                    trainer.start(self._host)
                 ray.get(code).open()
-                self._data = ray.get(data).to(self._device)
+                self._host.data, self._trainers = ray.get(data), job.sweep.trainers
         except Exception as error:
             yield failure(error)
         else:
-            yield from job.run(self._data, self._device)
+            yield from run_assignment(job, self._host)
 
     def step(self) -> dict[str, Any]:
         """The report travels in a list that the driver empties, so Tune keeps none of its bytes."""
         if self._reports is None:
             time.sleep(_IDLE_PAUSE_S)
             return {"reports": []}
-        report = next(self._reports)
-        return {"reports": [replace(report, environment=self._environment | report.environment)]}
+        return {"reports": [next(self._reports)]}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         if self._reports is not None:
             self._reports.close()
             self._reports = None
-        process.free_memory(self._device)  # If this raises, Tune replaces the actor.
+        for trainer in self._trainers:
+            trainer.release(self._host)  # If this raises, Tune replaces the actor.
         return True

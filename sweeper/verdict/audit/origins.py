@@ -25,7 +25,7 @@ def unequal_training_images(snapshots: Sequence[Snapshot]) -> Iterator[str]:
     """By what the sweeps were trained on, wherever it lay and whatever it was called."""
     for one, other in combinations(snapshots, 2):
         both, sweeps = f"{one.sweep.name!r} and {other.sweep.name!r}", (one.sweep, other.sweep)
-        digests = [each.header.image_digests.get("train") for each in (one, other)]
+        digests = [each.header.digests.get("train") for each in (one, other)]
         keys = [key for key in _TRAINING if sweeps[0].data.get(key) != sweeps[1].data.get(key)]
         may_differ = keys or one.sweep.training_set == "own" or ":" in one.sweep.training_set
         if all(digests) and digests[0] != digests[1]:

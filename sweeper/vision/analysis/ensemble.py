@@ -8,7 +8,7 @@ import numpy as np
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.snapshot import Snapshot
-from sweeper.spec.metrics import in_split, is_accuracy
+from sweeper.spec.metrics import in_split
 from sweeper.text import terminal, wording
 from sweeper.text.tables import Table
 from sweeper.verdict.intervals import Interval
@@ -16,6 +16,8 @@ from sweeper.verdict.metric_choice import choose_metric, validation_metric
 from sweeper.vision.analysis.by_image import Agreement, agreement
 from sweeper.vision.analysis.predictions import Predictions, matches, read_predictions
 from sweeper.vision.analysis.sampling_error import gap_in_answers
+from sweeper.vision.metrics import is_accuracy
+from sweeper.vision.problem import problem_of
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -74,7 +76,7 @@ def ensemble(
         raise InputError(
             f"metric: a vote has an accuracy only, such as test/clean; got {metric!r}."
         )
-    if sweep.suite.is_attack(metric):
+    if problem_of(sweep).suite.is_attack(metric):
         raise InputError(
             f"metric: each model was attacked with images of its own, so there is no vote on "
             f"{metric}. Choose another set, such as test/clean."

@@ -8,8 +8,9 @@ import numpy as np
 
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
-from sweeper.spec.metrics import set_of
 from sweeper.vision.analysis.predictions import read_predictions
+from sweeper.vision.metrics import set_of
+from sweeper.vision.problem import problem_of
 
 _LUCKY = 1.96
 """Standard errors."""
@@ -27,8 +28,12 @@ class Guessing(NamedTuple):
 def best_guess(snapshot: Snapshot, trials: Sequence[Trial], metric: str) -> Guessing:
     """From the labels that one of the trials was scored on, or else from the number of classes."""
     sweep = snapshot.sweep
-    objects = 2 if set_of(metric) in sweep.zero_shot else sweep.task.labels_per_image
-    even = 1 / max(1, math.comb(sweep.task.classes, objects))
+    objects = (
+        2
+        if set_of(metric) in problem_of(sweep).zero_shot_sets
+        else problem_of(sweep).task.labels_per_image
+    )
+    even = 1 / max(1, math.comb(problem_of(sweep).task.classes, objects))
     runs = (run for trial in trials for run in read_predictions(snapshot, [trial], metric))
     if (run := next(runs, None)) is None:
         return Guessing(even, even, "chance")

@@ -9,7 +9,9 @@ import numpy as np
 
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import PREDICTIONS, Trial, predictions_file
-from sweeper.spec.metrics import is_accuracy, set_of, split_of
+from sweeper.spec.metrics import split_of
+from sweeper.vision.metrics import is_accuracy, set_of
+from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import Suite
 
 _NO_CLASS = -1
@@ -51,7 +53,7 @@ def matches(predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def read_predictions(snapshot: Snapshot, trials: Iterable[Trial], metric: str) -> list[Predictions]:
     """Of those of the trials that stored any for the metric."""
-    suite, found = snapshot.sweep.suite, []
+    suite, found = problem_of(snapshot.sweep).suite, []
     names = suite.behind(metric) if is_accuracy(metric) else []
     for trial in trials:
         if names and metric in trial.metrics:

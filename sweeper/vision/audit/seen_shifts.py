@@ -9,6 +9,7 @@ from sweeper.spec.space import Choice, Space, arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.vision.audit.arm_priors import trains_on_poses
+from sweeper.vision.problem import problem_of
 
 _AUGMENT = "training.augment."
 _CANVAS_SHIFT = "data.shift"
@@ -43,7 +44,7 @@ _TORCHVISION = {
 
 
 def shifts_seen_in_training(sweep: Sweep) -> Iterator[str]:
-    scored = {name: entry["set"] for name, entry in sweep.suite.entries.items()}
+    scored = {name: entry["set"] for name, entry in problem_of(sweep).suite.entries.items()}
     seen: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for name, space in sweep.contestants.items():
         trained = [*_augmentations(space), *([_CANVAS_SHIFT] if sweep.data.get("shift") else [])]

@@ -11,6 +11,7 @@ from sweeper.spec.space import PARTS, Choice, Space, split_part
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.verdict.audit.spaces import by_arm, differing
+from sweeper.vision.problem import problem_of
 
 SCORED_BY_LENGTH = ("capsnet", "efficient_capsnet", "matrix_capsnet")
 _FROM_SCRATCH = "random weights"
@@ -76,7 +77,7 @@ def untrained(sweep: Sweep) -> Iterator[str]:
 
 
 def losses_of_lengths(sweep: Sweep) -> Iterator[str]:
-    for loss, requests in sweep.loss_requests.items():
+    for loss, requests in problem_of(sweep).loss_requests.items():
         arms = [
             name
             for name in sweep.arm_names
@@ -102,7 +103,7 @@ def replaced_losses(sweep: Sweep) -> Iterator[str]:
             "its choice of loss": "loss" in space.searched,
         }
         unused = [what for what, is_lost in lost.items() if is_lost]
-        for loss, requests in sweep.loss_requests.items():
+        for loss, requests in problem_of(sweep).loss_requests.items():
             if unused and ("loss", loss) in space.parts and "own_loss" not in requests:
                 yield (
                     f"{loss} replaces the whole loss of {name}, which leaves "

@@ -5,9 +5,10 @@ from statistics import fmean
 
 from sweeper.record.evidence import Evidence, gather
 from sweeper.record.snapshot import Snapshot
-from sweeper.spec.metrics import GRADIENTS
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
+from sweeper.vision.metrics import GRADIENTS
+from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import ATTACKS, Entry
 
 TOLERATED = 0.02
@@ -24,7 +25,7 @@ _SIGNS = {
 
 
 def flawed_attacks(sweep: Sweep) -> Iterator[str]:
-    if names := sweep.suite.flawed_sets():
+    if names := problem_of(sweep).suite.flawed_sets():
         yield (
             f"The scores on {wording.listed(names)} come from the flawed attack of release 1. It "
             "left confident predictions alone, so capsules can look tens of points more robust "
@@ -34,7 +35,7 @@ def flawed_attacks(sweep: Sweep) -> Iterator[str]:
 
 
 def poor_gradients(snapshot: Snapshot) -> Iterator[str]:
-    suite = snapshot.sweep.suite
+    suite = problem_of(snapshot.sweep).suite
     attacks = {
         name: entry
         for name, entry in suite.singles.items()
@@ -78,7 +79,11 @@ def _plateau(sweep: Sweep, evidence: Evidence, attacks: dict[str, Entry]) -> Ite
             if not (is_same_attack and other["epsilon"] > one["epsilon"]):
                 continue
             # One step is no search, so it may well leave a model near chance.
-            floor = WELL_ABOVE_CHANCE / sweep.task.classes if other["set"] == "fgsm" else TOLERATED
+            floor = (
+                WELL_ABOVE_CHANCE / problem_of(sweep).task.classes
+                if other["set"] == "fgsm"
+                else TOLERATED
+            )
             # Tiny attacks do nothing to any model, and that is no plateau.
             has_bitten = low < fmean(evidence.scores("val/clean")) - 5 * TOLERATED
             is_large = other["epsilon"] >= _LARGE_EPSILON[other["norm"]]

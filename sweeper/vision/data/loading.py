@@ -12,7 +12,7 @@ import torch
 
 from sweeper.errors import InputError
 from sweeper.record.migrations import without_idle_additions
-from sweeper.spec.metrics import SPLITS, set_of, split_of
+from sweeper.spec.metrics import SPLITS, split_of
 from sweeper.vision.data.batches import TrainingSet, Views
 from sweeper.vision.data.copies import Copies
 from sweeper.vision.data.downloads import data_folder
@@ -21,6 +21,7 @@ from sweeper.vision.data.objects import Objects, Splits
 from sweeper.vision.data.options import DataOptions
 from sweeper.vision.data.shifts.shift import Scene, ScoredSet
 from sweeper.vision.data.sources.source import Source, Traits
+from sweeper.vision.metrics import set_of
 from sweeper.vision.suite import Entry
 from sweeper.vision.task import Task
 

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from sweeper.errors import suggest
-from sweeper.spec.metrics import CALIBRATION, SPLITS
+from sweeper.spec.metrics import SPLITS
 from sweeper.spec.options import Options
 from sweeper.user_code import is_reference, is_well_formed
 from sweeper.vision.data.catalog import TRAINING_SETS, look_up
@@ -79,19 +79,6 @@ class DataOptions(Options):
             for name in suite.entries
             if all(split in singles[s].splits() for s in suite.singles_of(name) if s in singles)
             for metric in suite.accuracies(name, split)
-        ]
-
-    def calibrations(self) -> list[str]:
-        """The names of the figures of calibration. Attacks and pairs have none."""
-        if self.train.labels_per_image > 1:
-            return []
-        suite, pairs = self.suite(), self.zero_shot()
-        return [
-            f"{metric}/{figure}"
-            for metric in self.metrics()
-            if (name := metric.partition("/")[2]) in suite.entries
-            if name not in pairs and not suite.is_attack(metric)
-            for figure in CALIBRATION
         ]
 
     def zero_shot(self) -> list[str]:

@@ -9,8 +9,10 @@ from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-# First, because it turns off MLflow's telemetry, which is decided as MLflow is imported.
 from sweeper.tracking import mlflow_client as tracking
+
+# First, because it turns off MLflow's telemetry, which is decided as MLflow is imported.
+from sweeper.vision.problem import problem_of
 
 # isort: split
 import mlflow
@@ -52,9 +54,9 @@ def save_model(snapshot: Snapshot, trial: Trial, path: Path, as_trained: bool) -
     options = split_training(space.values(trial.point))[0]
     # With the seed, for what a model draws as it is built and does not save.
     recipe = {
-        "model": space.model,
+        "model": space.target,
         "options": options,
-        "task": asdict(sweep.task),
+        "task": asdict(problem_of(sweep).task),
         "seed": trial.seed,
         "sources": list(sources),
     }
@@ -74,7 +76,7 @@ def save_model(snapshot: Snapshot, trial: Trial, path: Path, as_trained: bool) -
             loader_module=f"{package}.vision.export.predictor",
             data_path=data,
             code_paths=[str(each) for each in code.iterdir()],
-            mlflow_model=Model(signature=_signature(sweep.task), metadata=origin),
+            mlflow_model=Model(signature=_signature(problem_of(sweep).task), metadata=origin),
             pip_requirements=_pinned(needed),
             # Or MLflow would copy the current folder's uv project, which may name Sweeper.
             uv_project_path=temporary,
@@ -173,14 +175,14 @@ def _users_code(
     """The modules of the user's model as they trained, and the installed packages that it needs."""
     if not space.is_users_own:
         return {}, {}
-    if code := snapshot.header.code_of(trial, space.model):
-        sources, packages = snapshot.sources(code, [space.model]), code.packages
+    if code := snapshot.header.code_of(trial, space.target):
+        sources, packages = snapshot.sources(code, [space.target]), code.packages
     else:
-        present = PresentCode([space.model])
-        sources = {file: present.files[file] for file in present.imports[space.model]}
+        present = PresentCode([space.target])
+        sources = {file: present.files[file] for file in present.imports[space.target]}
         packages = present.packages()
     if not sources:
-        names = metadata.packages_distributions().get(re.split(r"[.:]", space.model)[0], [])
+        names = metadata.packages_distributions().get(re.split(r"[.:]", space.target)[0], [])
         packages = {name: metadata.version(name) for name in names} | packages
     return sources, packages
 

@@ -10,13 +10,15 @@ from sweeper.record.trials import Trial
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Mark, Panel, Section, Sheet
 from sweeper.report.theme import GREY, arm_colours
-from sweeper.spec.metrics import is_worst, split_of
+from sweeper.spec.metrics import split_of
 from sweeper.text import wording
 from sweeper.text.tables import Table
 from sweeper.verdict.intervals import Interval, own_intervals
 from sweeper.verdict.metric_choice import accuracies
 from sweeper.vision.analysis.effective_robustness import Trend, trend
 from sweeper.vision.analysis.matched import CLEAN
+from sweeper.vision.metrics import is_worst
+from sweeper.vision.problem import problem_of
 
 _LINE: Mark = {"linestyle": "--", "linewidth": 1}
 
@@ -27,7 +29,7 @@ def effective_robustness(snapshot: Snapshot) -> Section:
         "Better models do better under shift too. The line shows what clean accuracy predicts in "
         "this sweep, and a model above it is more robust than its clean accuracy explains.",
     )
-    shown = snapshot.sweep.suite.overview(accuracies(snapshot))
+    shown = problem_of(snapshot.sweep).suite.overview(accuracies(snapshot))
     shifted = [m for m in shown if split_of(m) == "val" and m != CLEAN and not is_worst(m)]
     if trends := [found for metric in shifted if (found := trend(snapshot, metric))]:
         section.panels += [_scatter(snapshot, each) for each in trends]

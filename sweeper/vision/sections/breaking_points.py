@@ -9,6 +9,7 @@ from sweeper.report.blocks import Chart, Panel, Section
 from sweeper.report.theme import arm_colours
 from sweeper.vision.analysis.by_image import Viewpoints, viewpoint_accuracy
 from sweeper.vision.analysis.probe_results import Probes, having
+from sweeper.vision.problem import problem_of
 from sweeper.vision.sections.pictures import picture
 
 _MAX_PICTURES = 9
@@ -50,7 +51,7 @@ def where_it_breaks(snapshot: Snapshot, probes: Probes) -> Section:
 
 def _curve(snapshot: Snapshot, probes: Probes, name: str) -> Panel:
     title, xlabel, written = _CURVES[name]
-    if name == "overlap" and snapshot.sweep.task.labels_per_image == 1:
+    if name == "overlap" and problem_of(snapshot.sweep).task.labels_per_image == 1:
         title += " (zero-shot)"
     axes = charts.new(xlabel, "label kept (%)" if name == "shuffle" else "accuracy (%)", height=2.3)
     colours = arm_colours(snapshot.sweep, having(probes, f"{name}/x"))

@@ -9,6 +9,7 @@ from sweeper.report.blocks import Chart, Panel, Section, Sheet
 from sweeper.report.theme import GREY, INK, arm_colours
 from sweeper.text.tables import Table
 from sweeper.vision.analysis.probe_results import Probes, having
+from sweeper.vision.problem import problem_of
 from sweeper.vision.sections.pictures import contact_sheet
 
 _DIRECTIONS = {"horizontal": "#0072b2", "vertical": "#d55e00"}
@@ -48,7 +49,7 @@ def _polarisation(snapshot: Snapshot, routed: Probes) -> Panel:
         lines.append(
             pd.DataFrame({"arm": contestant, "iteration": iterations, "coupling": largest})
         )
-    undecided = 1 / snapshot.sweep.task.classes
+    undecided = 1 / problem_of(snapshot.sweep).task.classes
     axes.axhline(undecided, color=GREY, **charts.DOTTED)
     axes.set_ylim(0, min(1.02, max(2 * undecided, 1.1 * axes.dataLim.y1)))
     axes.locator_params("x", integer=True, min_n_ticks=1)

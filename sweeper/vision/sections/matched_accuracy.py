@@ -11,12 +11,13 @@ from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Mark, Panel, Section, Sheet
 from sweeper.report.theme import GREY, arm_colours
-from sweeper.spec.metrics import is_worst
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.text.tables import Table
 from sweeper.verdict.intervals import Interval
 from sweeper.vision.analysis.matched import CLEAN, matched_accuracy, track
+from sweeper.vision.metrics import is_worst
+from sweeper.vision.problem import problem_of
 
 _FAINT: Mark = {"alpha": 0.4, "linewidth": 0.8}
 _NO_EXTRAPOLATION = (
@@ -57,10 +58,14 @@ def matched(snapshot: Snapshot) -> Section:
 
 def _with_curves(sweep: Sweep) -> list[str]:
     """The shifted accuracies that are scored during training, without a group's many parts."""
-    curves = sweep.curves
+    curves = problem_of(sweep).curves
     if sweep.data.get("curves", "all") == "all":
-        curves = [metric for metric in sweep.suite.overview(curves) if not is_worst(metric)]
-    return [m for m in sweep.metrics if m in (*sweep.objectives, *curves) and m != CLEAN]
+        curves = [
+            metric for metric in problem_of(sweep).suite.overview(curves) if not is_worst(metric)
+        ]
+    return [
+        m for m in problem_of(sweep).accuracies if m in (*sweep.objectives, *curves) and m != CLEAN
+    ]
 
 
 def _tracks(snapshot: Snapshot, metric: str, levels: Collection[float]) -> Panel:

@@ -8,6 +8,7 @@ from sweeper.text import wording
 from sweeper.vision.analysis.by_image import Agreement, agreement
 from sweeper.vision.analysis.predictions import read_predictions
 from sweeper.vision.analysis.probe_results import Probes
+from sweeper.vision.problem import problem_of
 from sweeper.vision.sections.pictures import picture
 
 _CLEAN = "test/clean"
@@ -17,7 +18,7 @@ _MOST_MISSED = 28
 def image_by_image(snapshot: Snapshot, probes: Probes) -> Section:
     section = Section("Image by image", "What the test sets hold, and which images runs miss.")
     for name, images in next(iter(probes.values()), {}).items():
-        if snapshot.sweep.suite.overview([metric := name.removeprefix("examples/")]):
+        if problem_of(snapshot.sweep).suite.overview([metric := name.removeprefix("examples/")]):
             title = snapshot.sweep.label(metric)
             section.panels.append(Panel(title, pictures=list(map(picture, images))))
     seeds = [trial for each in gather(snapshot) for trial in each.complete()]

@@ -14,6 +14,7 @@ from sweeper.report.sections.winners import score_sheet
 from sweeper.report.theme import arm_colours
 from sweeper.verdict.intervals import Interval, average, own_intervals
 from sweeper.vision.analysis.probe_results import Probes
+from sweeper.vision.problem import problem_of
 from sweeper.vision.sections.pictures import picture
 from sweeper.vision.suite import Suite
 
@@ -28,7 +29,7 @@ def levels_and_groups(snapshot: Snapshot, probes: Probes) -> Section:
     section = Section(
         "Severity", "Each arm's winner on the parts of each group, and at each level."
     )
-    suite, arms = snapshot.sweep.suite, gather(snapshot)
+    suite, arms = problem_of(snapshot.sweep).suite, gather(snapshot)
     metrics = {name: metric for name in suite.members if (metric := _measured(arms, name))}
     levelled = [name for name in metrics if suite.level_option(name)]
     for name in filter(suite.is_group, metrics):
@@ -77,7 +78,7 @@ def _curve(
     stored: dict[str, np.ndarray],
     is_small: bool,
 ) -> Panel:
-    suite, (split, name) = snapshot.sweep.suite, metric.split("/")
+    suite, (split, name) = problem_of(snapshot.sweep).suite, metric.split("/")
     option, levels = suite.level_option(name) or "", _parts(suite, metric)
     values = suite.entries[name][option]
     is_numeric = all(type(value) in (int, float) for value in values)

@@ -4,8 +4,9 @@ from contextlib import suppress
 
 from sweeper.record.snapshot import Snapshot
 from sweeper.report.blocks import Section, Sheet
-from sweeper.spec.metrics import is_accuracy
 from sweeper.vision.analysis.ensemble import NoModelsError, ensemble
+from sweeper.vision.metrics import is_accuracy
+from sweeper.vision.problem import problem_of
 
 _CLEAN = "test/clean"
 
@@ -13,7 +14,7 @@ _CLEAN = "test/clean"
 def voting(snapshot: Snapshot, metric: str) -> Section:
     section = Section("Ensemble", "")
     with suppress(NoModelsError):
-        suite = snapshot.sweep.suite
+        suite = problem_of(snapshot.sweep).suite
         # A row for each image of a whole group would make a table of millions.
         is_plain = is_accuracy(metric) and len(suite.behind(metric)) == 1
         vote = ensemble(snapshot, metric if is_plain and not suite.is_attack(metric) else _CLEAN)

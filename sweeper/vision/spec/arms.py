@@ -46,7 +46,7 @@ def resolve_arm(body: Any, shared_training: Axes, path: str) -> Space:
     axes = _settle(model_axes, options, path)
     axes |= {f"training.{key}": axis for key, axis in training.items()}
     return Space(
-        model=model,
+        target=model,
         family=family.name,
         counts_every_product=is_reference(model),
         fixed={key: axis.at(0) for key, axis in axes.items() if axis.count == 1},

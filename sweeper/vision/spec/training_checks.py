@@ -12,6 +12,7 @@ from sweeper.spec.sweep import Sweep
 from sweeper.user_code import is_reference
 from sweeper.user_code.isolation import quietly
 from sweeper.vision.models import registry
+from sweeper.vision.problem import problem_of
 from sweeper.vision.spec import weight_files
 from sweeper.vision.spec.named_parts import LOSS_HELPERS, loss_keywords, optimizer_keywords
 from sweeper.vision.spec.optimizers import OPTIMIZERS
@@ -40,7 +41,7 @@ def with_training_checked(sweep: Sweep) -> Sweep:
                 digests[path] = _check_fit(sweep, name, path)
         except InputError as error:
             raise InputError(f"arms.{name}.{error}") from error.__cause__
-    return sweep.model_copy(update={"weight_files": digests, "loss_requests": requests})
+    return sweep.with_facts(weight_files=digests, loss_requests=requests)
 
 
 def _smoothing_clashes(space: Space, requests: dict[str, list[str]]) -> Iterator[str]:
@@ -89,7 +90,9 @@ def _check_fit(sweep: Sweep, name: str, path: str) -> str:
     state_dicts = weight_files.state_dicts_in(content, path)
     for point in islice(_distinct_models(sweep, name), _MODELS_FITTED):
         with torch.random.fork_rng(devices=[]), quietly():
-            model = registry.build(space.model, split_training(space.values(point))[0], sweep.task)
+            model = registry.build(
+                space.target, split_training(space.values(point))[0], problem_of(sweep).task
+            )
         weight_files.load_into(model, state_dicts, path)
     return weight_files.digest_of(content)
 

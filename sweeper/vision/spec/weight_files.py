@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from sweeper.errors import InputError
 from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep
+from sweeper.vision.problem import problem_of
 from sweeper.vision.spec import saved_objects
 from sweeper.vision.spec.saved_objects import Placeholder
 
@@ -38,7 +39,7 @@ def starting_weights(sweep: Sweep, contestant: str, point: Point) -> bytes | Non
 
 def check_unchanged(begun: Sweep, digests: Mapping[str, str]) -> None:
     for path, digest in digests.items():
-        if begun.weight_files.get(path, digest) != digest:
+        if problem_of(begun).weight_files.get(path, digest) != digest:
             raise InputError(
                 f"training.weights: {path} has changed since {begun.name!r} began, so new trials "
                 "would not be comparable. Restore it, or start a new sweep with `--set name=NEW`."

@@ -12,8 +12,8 @@ from typing import Self
 import scipy
 from torch import Tensor
 
-from sweeper.spec.metrics import CALIBRATION
 from sweeper.vision.data.adversary import log_odds
+from sweeper.vision.metrics import CALIBRATION
 
 BINS = 15
 _LEAST_PROBABILITY = 1e-12

@@ -11,19 +11,21 @@ from statistics import fmean, median
 import torch
 
 from sweeper.errors import InputError
+from sweeper.runtime.machine import allowed_cores
 from sweeper.spec.configs import Configs
-from sweeper.spec.metrics import set_of
 from sweeper.spec.space import Point, split_training
 from sweeper.spec.sweep import Sweep
 from sweeper.vision import data as datasets
+from sweeper.vision.metrics import set_of
 from sweeper.vision.models import registry
 from sweeper.vision.models.costs import lacking_memory
+from sweeper.vision.problem import problem_of
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.training import process
 from sweeper.vision.training.capture.replaying import CALLS_TO_SETTLE
 from sweeper.vision.training.capture.stepping import Stepper
 from sweeper.vision.training.learner import Learner
-from sweeper.vision.training.machine import allowed_cores, has_usable_gpu
+from sweeper.vision.training.machine import has_usable_gpu
 from sweeper.vision.training.scoring import score
 
 _CONFIGS, _TIMED_STEPS, _SCORED_IMAGES = 6, 3, 256
@@ -72,7 +74,9 @@ def _trial_seconds(
     options = TrainingOptions.parse(training | {"lr": 1e-9})
     if complaint := lacking_memory(Configs(sweep, contestant).costs(point)["cost/params"]):
         raise InputError(f"arms.{contestant}: can't be timed here, as {complaint}")
-    model = registry.build(sweep.contestants[contestant].model, model_options, sweep.task)
+    model = registry.build(
+        sweep.contestants[contestant].target, model_options, problem_of(sweep).task
+    )
     steps = data.train.steps(options.batch_size)
     stepper = Stepper(Learner(model, options, steps, device), data.train, options, device)
     plans = cycle(data.train.plans(options.batch_size, 0, options.augment, model.needs_other_view))
@@ -92,7 +96,7 @@ def _trial_seconds(
     seconds = {kind: scoring(name) for kind, name in {set_of(n): n for n in validated}.items()}
     total_steps = steps * options.epochs
     evaluations = options.epochs + (total_steps // options.eval_every if options.eval_every else 0)
-    followed = sweep.followed
+    followed = problem_of(sweep).followed
     return step * total_steps + sum(
         seconds[set_of(name)] * (max(1, evaluations) if name in followed else 1)
         for name in validated

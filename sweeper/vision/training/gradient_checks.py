@@ -7,9 +7,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from sweeper.spec.metrics import GRADIENTS
 from sweeper.vision.data import ScoredSet
 from sweeper.vision.data.adversary import Attack, margin, slope
+from sweeper.vision.metrics import GRADIENTS
 from sweeper.vision.models.model import Model
 from sweeper.vision.training.scoring import Scored, in_batches_that_fit, is_right, top_classes
 

@@ -3,23 +3,25 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import safetensors.torch
 import torch
 
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation
 from sweeper.runtime import heartbeat
-from sweeper.spec.metrics import is_accuracy
 from sweeper.spec.seeds import derive_seed
 from sweeper.spec.space import split_training
+from sweeper.trainer import Assignment, Host, Report
 from sweeper.user_code.isolation import forked_generators, seed_generators
 from sweeper.vision.data import Data, ScoredSet
+from sweeper.vision.metrics import is_accuracy
+from sweeper.vision.problem import problem_of
 from sweeper.vision.spec.shipped_losses import shipped_loss
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.spec.weight_files import load_into, state_dicts_in
 from sweeper.vision.task import Batch
-from sweeper.vision.training.assignment import Assignment, Report
+from sweeper.vision.training.assignment import run_on
 from sweeper.vision.training.capture.stepping import Stepper
 from sweeper.vision.training.gradient_checks import check_attacks
 from sweeper.vision.training.learner import Learner
@@ -31,25 +33,19 @@ _STEPS_BETWEEN_NAN_CHECKS = 100
 _DIAGNOSED_IMAGES = 128
 
 
-@dataclass(frozen=True)
-class Training(Assignment):
-    checkpoint: bytes | None = None
-    scores_test: bool = False
-    weights: bytes | None = None
-    """The content of the file that `training.weights` names, unless there is a checkpoint."""
-    may_capture: bool = True
-    """A debugger needs every step to run in Python."""
-
-    def _run(self, data: Data, device: torch.device) -> Iterator[Report]:
-        return _Loop(self, data, device).reports()
+def train(job: Assignment, host: Host) -> Iterator[Report]:
+    # A debugger needs every step to run in Python.
+    may_capture = not host.is_debugged
+    return run_on(host, job, lambda data, device: _Loop(job, data, device, may_capture).reports())
 
 
 class _Loop:
-    def __init__(self, job: Training, data: Data, device: torch.device) -> None:
-        values = job.sweep.contestants[job.trial.contestant].values(job.trial.point)
+    def __init__(
+        self, job: Assignment, data: Data, device: torch.device, may_capture: bool
+    ) -> None:
         self._job, self._data, self._device = job, data, device
-        self._options = TrainingOptions.parse(split_training(values)[1])
-        if not job.may_capture:
+        self._options = TrainingOptions.parse(split_training(job.options)[1])
+        if not may_capture:
             self._options = self._options.model_copy(update={"capture": False})
         self._notice = ""
         if self._options.compile and not has_compiler():
@@ -59,14 +55,13 @@ class _Loop:
         self._total_steps = self._epoch_steps * self._options.epochs
         model = build(job.sweep, job.trial)
         if job.checkpoint is None and (path := self._options.weights):
-            assert job.weights is not None
-            load_into(model, state_dicts_in(job.weights, path), path)
+            load_into(model, state_dicts_in(job.files[WEIGHTS], path), path)
         loss = shipped_loss(self._options.loss)
         if loss and self._total_steps and job.checkpoint is None:
             loss.check(model)
         seed_generators(derive_seed(job.trial.seed, "learner"))
         self._learner = Learner(model, self._options, self._epoch_steps, device)
-        self._followed = {name: data.scored[name] for name in job.sweep.followed}
+        self._followed = {name: data.scored[name] for name in problem_of(job.sweep).followed}
         self._seconds = {"cost/seconds": 0.0, "cost/scoring_seconds": 0.0}
         if job.checkpoint is not None:
             self._learner.restore(safetensors.torch.load(job.checkpoint))
@@ -150,7 +145,7 @@ class _Loop:
 
     def _figures(self, results: dict[str, Scored], is_last: bool) -> dict[str, float]:
         sweep = self._job.sweep
-        found = figures(results, sweep.suite).items()
+        found = figures(results, problem_of(sweep).suite).items()
         return {
             m: value for m, value in found if is_last or is_accuracy(m) or m in sweep.objectives
         }

@@ -15,6 +15,7 @@ from sweeper.user_code import import_reference, is_reference
 from sweeper.user_code.isolation import Switches, kept_apart, make_cudnn_exact, switch_as_set_by
 from sweeper.vision.layers.kernels.switch import fast_kernels
 from sweeper.vision.models.model import Model
+from sweeper.vision.problem import problem_of
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -41,10 +42,10 @@ def switches_of(
     """
     values = sweep.contestants[contestant].values(point)
     names = [
-        sweep.contestants[contestant].model,
+        sweep.contestants[contestant].target,
         *(values.get(f"training.{kind}") for kind in PARTS),
     ]
-    with fast_kernels(sweep.fast_kernels), kept_apart(own):
+    with fast_kernels(problem_of(sweep).fast_kernels), kept_apart(own):
         for reference in () if own else filter(is_reference, names):
             import_reference(reference)
             switch_as_set_by(reference)

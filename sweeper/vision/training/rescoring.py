@@ -9,23 +9,26 @@ from typing import Any
 import torch
 
 from sweeper.errors import InputError, SweeperError
+from sweeper.record.snapshot import Snapshot
 from sweeper.record.trained_code import as_it_trained
 from sweeper.record.trials import WEIGHTS, Trial, predictions_file
 from sweeper.record.workspace import Workspace
-from sweeper.spec.metrics import set_of, split_of, subject_of
+from sweeper.spec.metrics import split_of
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code.references import check_trusted, references_in
 from sweeper.vision import data as datasets
 from sweeper.vision.data.loading import image_digests
 from sweeper.vision.data.score_list import read_added
 from sweeper.vision.data.shifts.own import shift_traces
+from sweeper.vision.metrics import set_of, subject_of
+from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import Entry, Suite
+from sweeper.vision.training.follow_ups import transfers
 from sweeper.vision.training.gradient_checks import check_attacks, check_transfer
 from sweeper.vision.training.machine import has_usable_gpu
 from sweeper.vision.training.process import place, switches_of
 from sweeper.vision.training.scoring import CLEAN, Diverged, figures, pack_predictions, score
 from sweeper.vision.training.sweep_data import load_for
-from sweeper.vision.training.transfer import transfers
 from sweeper.vision.training.weights import load_model
 
 
@@ -39,18 +42,20 @@ def score_kept_models(
 ) -> list[str]:
     """Returns the new accuracies' names. Test is scored only where the sweep itself scored it."""
     header, sweep = workspace.header, workspace.snapshot({}).sweep
+    if not sweep.data:
+        raise InputError(f"{sweep.name!r} has no `data`, so it kept no models to score.")
     added = read_added(entry).model_dump(mode="json")
     name = added["name"]
     _check_name_is_free(sweep, added)
     if added in sweep.data["score"]:
-        return [metric for metric in sweep.metrics if set_of(metric) == name]
+        return [metric for metric in problem_of(sweep).accuracies if set_of(metric) == name]
     kept = [trial for trial in workspace.trials.values() if trial.has_weights]
     if not kept:
         raise InputError(f"{sweep.name!r} has no kept models to score.")
-    needed = _with_members(sweep.suite, added)
+    needed = _with_members(problem_of(sweep).suite, added)
     stored = references_in([sweep.data, *(each for each in needed if each != added)])
     check_trusted(
-        stored | {sweep.contestants[trial.contestant].model for trial in kept}, trust_code
+        stored | {sweep.contestants[trial.contestant].target for trial in kept}, trust_code
     )
     trained = as_it_trained(workspace.snapshot({}), kept, trust_code, as_trained)
     options = datasets.DataOptions.parse(sweep.data | {"score": needed, "curves": []}, "data")
@@ -68,9 +73,9 @@ def score_kept_models(
     on_gpu = sweep.resources.gpu not in (0, "none") and has_usable_gpu()
     device = torch.device("cuda" if on_gpu else "cpu")
     digests, sets = image_digests(loaded), loaded.to(device).scored
-    check_unrecorded_models(workspace, sets[CLEAN])
+    check_unrecorded_models(workspace.snapshot({}), sets[CLEAN])
     traces = shift_traces(loaded.scored)
-    for metric in header.changed_images(digests, traces):
+    for metric in header.changed_data(digests, traces):
         raise InputError(
             f"The images of {metric} have changed since models were scored on them. "
             "Give the set a new name."
@@ -78,13 +83,16 @@ def score_kept_models(
     warnings = [warning for warning in loaded.warnings if warning not in header.data_warnings]
     for warning in warnings:
         notify(f"Warning: {warning}")
+    known = problem_of(sweep)
     workspace.update_header(
-        image_digests=header.image_digests | digests,
-        shift_traces=header.shift_traces | traces,
+        digests=header.digests | digests,
+        traces=header.traces | traces,
         data_warnings=[*header.data_warnings, *warnings],
         code=workspace.keep_code(references_in(later, "score")).get("code", header.code),
-        extra_sets=header.extra_sets | {each["name"]: each for each in later},
-        extra_zero_shot=sorted({*header.extra_zero_shot, *options.zero_shot()}),
+        sweep=header.sweep.with_facts(
+            later_sets=[*known.later_sets, *(s for s in later if s not in known.later_sets)],
+            later_zero_shot=sorted({*known.later_zero_shot, *options.zero_shot()}),
+        ),
     )
     suite = options.suite()
     for trial in kept:
@@ -102,15 +110,18 @@ def score_kept_models(
     return [metric for metric in options.metrics() if set_of(metric) == name]
 
 
-def check_unrecorded_models(workspace: Workspace, clean: datasets.ScoredSet) -> None:
+def check_unrecorded_models(stored: Snapshot, clean: datasets.ScoredSet) -> None:
     """A sweep from before code was kept has only its scores to tell of an edit to a model."""
-    stored = workspace.snapshot({})
     for name, space in stored.sweep.contestants.items():
         if not (space.is_users_own and (winner := stored.winner(name))):
             continue
         trial = winner.shown
-        is_due = trial.has_weights and not stored.header.code_of(trial, space.model)
-        if not (is_due and (weights := workspace.read(trial, WEIGHTS))):
+        is_due = trial.has_weights and not stored.header.code_of(trial, space.target)
+        if not is_due:
+            continue
+        try:
+            weights = stored.read(trial, WEIGHTS)
+        except (SweeperError, FileNotFoundError):
             continue
         now = 0.0
         with _models_switches(stored.sweep, trial), suppress(Diverged):
@@ -119,7 +130,7 @@ def check_unrecorded_models(workspace: Workspace, clean: datasets.ScoredSet) -> 
         # This leaves room for another machine, and for a model whose scores are random.
         if abs(now - trial.metrics[CLEAN]) > 0.02 + len(clean) ** -0.5:
             raise InputError(
-                f"arms.{name}.model: {space.model} is not the network that {trial.key} trained. "
+                f"arms.{name}.model: {space.target} is not the network that {trial.key} trained. "
                 f"Its weights now score {now:.1%} on {CLEAN} and not {trial.metrics[CLEAN]:.1%}. "
                 "Undo the edit, or start a new sweep with `--set name=NEW`."
             )
@@ -162,10 +173,10 @@ def _score_one(
 
 
 def _check_name_is_free(sweep: Sweep, entry: Entry) -> None:
-    suite = sweep.suite
-    if entry in (*sweep.data["score"], *sweep.later_sets):
+    suite = problem_of(sweep).suite
+    if entry in (*sweep.data["score"], *problem_of(sweep).later_sets):
         return
-    for name in Suite([*sweep.data["score"], *sweep.later_sets, entry]).repeated:
+    for name in Suite([*sweep.data["score"], *problem_of(sweep).later_sets, entry]).repeated:
         is_flawed = name in map(str.lower, suite.flawed_sets())
         why = " It holds scores from the flawed attack of release 1." if is_flawed else ""
         raise InputError(

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sweeper.errors import Diverged
 from sweeper.runtime import heartbeat
 from sweeper.vision.data import ScoredSet
 from sweeper.vision.models.model import Model
@@ -19,10 +20,6 @@ from sweeper.vision.training.calibration import Calibration, measure
 CLEAN = "val/clean"
 _BATCH = {"cpu": 128, "cuda": 256}
 _T = TypeVar("_T")
-
-
-class Diverged(Exception):
-    """The loss or the scores are no longer finite."""
 
 
 @dataclass(frozen=True)

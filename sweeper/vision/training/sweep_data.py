@@ -11,6 +11,7 @@ from sweeper.user_code.references import references_in
 from sweeper.vision import data as datasets
 from sweeper.vision.data.loading import image_digests
 from sweeper.vision.data.own.datasets import NORMALIZE_UNDONE
+from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import Entry
 
 _PRETRAINED = ("training.weights", "weights", "pretrained")
@@ -22,7 +23,9 @@ def load_for(
 ) -> datasets.Data:
     """`header` is the stored one, if there are trials. `later` sets come beside the sweep's own."""
     options = datasets.DataOptions.parse(sweep.data, "data")
-    data = datasets.load(options, folder, later, header.unchecked_sets if header else ())
+    data = datasets.load(
+        options, folder, later, problem_of(header.sweep).unchecked_sets if header else ()
+    )
     if header is None:
         _check_pretrained_models_get_their_input(sweep, data)
     elif data.fingerprint == header.fingerprint and references_in(sweep.data):
@@ -46,7 +49,7 @@ def _check_same_classes(header: Header, data: datasets.Data) -> None:
     digests = image_digests(data)
     for metric, scored in data.scored.items():
         is_read = scored.saved_as or metric.endswith("/clean")
-        if is_read and header.image_digests.get(metric, digests[metric]) != digests[metric]:
+        if is_read and header.digests.get(metric, digests[metric]) != digests[metric]:
             raise InputError(
                 f"The images or labels of {metric} have changed since models of "
                 f"{header.sweep.name!r} were scored on them. Give the set a new name, or start a "

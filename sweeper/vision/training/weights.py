@@ -14,6 +14,7 @@ from sweeper.user_code.isolation import forked_generators, kept_apart
 from sweeper.vision.models import registry
 from sweeper.vision.models.costs import lacking_memory
 from sweeper.vision.models.model import Model
+from sweeper.vision.problem import problem_of
 
 
 def build(sweep: Sweep, trial: Trial) -> Model:
@@ -22,7 +23,9 @@ def build(sweep: Sweep, trial: Trial) -> Model:
     if complaint := lacking_memory(trial.metrics.get("cost/params", 0)):
         raise MemoryError(complaint)
     with forked_generators(trial.seed):
-        return registry.build(space.model, split_training(space.values(trial.point))[0], sweep.task)
+        return registry.build(
+            space.target, split_training(space.values(trial.point))[0], problem_of(sweep).task
+        )
 
 
 def serialise(tensors: Mapping[str, Tensor]) -> bytes:
@@ -44,7 +47,7 @@ def load_model(sweep: Sweep, trial: Trial, weights: bytes) -> Model:
         model.load_state_dict(safetensors.torch.load(weights))
     except RuntimeError as error:
         name, misfit = (
-            sweep.contestants[trial.contestant].model,
+            sweep.contestants[trial.contestant].target,
             " ".join(str(error).partition("\n")[2].split()),
         )
         raise InputError(

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, field_validator
 
 from sweeper.errors import suggest
-from sweeper.spec.metrics import CALIBRATION, WORST
 from sweeper.vision.data.operations import CORRUPTIONS, SUITE
 from sweeper.vision.data.shifts.shift import OpenShift, Shift, complaint
+from sweeper.vision.metrics import CALIBRATION, WORST
 from sweeper.vision.suite import Entry, level_name, listed_options
 
 _LEVEL = re.compile(r"(?!.*\.\.)[\w-]([\w.-]{0,62}[\w-])?", re.ASCII)

@@ -19,13 +19,7 @@ from sweeper.vision.data.own.classes import check_numbers
 from sweeper.vision.data.own.contents import UNSPLIT, PathAsTyped, Reading, unequal_objects
 from sweeper.vision.data.own.datasets import open_datasets
 from sweeper.vision.data.own.source import as_objects, local_paths, read_contents
-from sweeper.vision.data.shifts.shift import (
-    OpenShift,
-    Scene,
-    ScoredSet,
-    Shift,
-    complaint,
-)
+from sweeper.vision.data.shifts.shift import OpenShift, Scene, ScoredSet, Shift, complaint
 from sweeper.vision.suite import Entry
 
 
@@ -181,7 +175,7 @@ def shift_traces(sets: Mapping[str, ScoredSet]) -> dict[str, str]:
             for images in scored.batches(_BATCH):
                 weights = draws.standard_normal((len(images), _TRACES))
                 total += (images.flatten(1).numpy(force=True) @ pixels * weights).sum(0)
-            traces[metric] = " ".join(
+            traces[metric] = f"{scored.function}=" + " ".join(
                 f"{each:.4f}" for each in total / scored.images.numel() ** 0.5
             )
     return traces

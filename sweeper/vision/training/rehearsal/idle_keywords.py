@@ -28,7 +28,7 @@ _LEFT_OUT = object()
 def doubtful_keywords(
     space: Space, configs: list[Staged], unsettled: list[str] | None
 ) -> Iterator[str]:
-    signature = Keywords(import_reference(space.model))
+    signature = Keywords(import_reference(space.target))
     for key in (*space.searched, *space.fixed):
         if key.startswith(("training.", "priors.")) or key in _NOT_THE_CONSTRUCTORS:
             continue
@@ -57,8 +57,8 @@ def doubtful_keywords(
                 else "Check its spelling and that the model uses it, or take it out of the spec."
             )
             yield (
-                f"{key} changed nothing in {space.model}: neither its weights, nor its scores, nor "
-                f"its first training steps. {advice}"
+                f"{key} changed nothing in {space.target}: neither its weights, nor its scores, "
+                f"nor its first training steps. {advice}"
             )
 
 

@@ -39,7 +39,7 @@ def habits(space: Space, configs: list[Staged]) -> Iterator[Habit]:
             )
         )
     trains = any(space.listed("training.epochs"))
-    return (Habit(f"{space.model} {text}", trains and is_refused) for text, is_refused in found)
+    return (Habit(f"{space.target} {text}", trains and is_refused) for text, is_refused in found)
 
 
 def _is_misread(config: Staged) -> bool:

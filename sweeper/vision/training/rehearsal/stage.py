@@ -18,6 +18,7 @@ from sweeper.vision.models import registry
 from sweeper.vision.models.costs import Costs, measure
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.own.builder import sample_images
+from sweeper.vision.problem import problem_of
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.task import Batch
 from sweeper.vision.training.learner import Learner
@@ -43,14 +44,16 @@ class Staged:
         """None where the search would skip the config."""
         options, limit = split_training(self.values)[0], self.sweep.search.max_params
         try:
-            return measure(self.model, options, self.sweep.task, limit)
+            return measure(self.model, options, problem_of(self.sweep).task, limit)
         except InputError:
             return None
 
     @contextlib.contextmanager
     def built(self) -> Iterator[Model]:
         with forked_generators(SEED), quietly():
-            yield registry.build(self.model, split_training(self.values)[0], self.sweep.task)
+            yield registry.build(
+                self.model, split_training(self.values)[0], problem_of(self.sweep).task
+            )
 
     @property
     def training(self) -> TrainingOptions:
@@ -61,10 +64,10 @@ class Staged:
         return Learner(model, self.training, _STEPS_IN_AN_EPOCH, torch.device("cpu"))
 
     def images(self, count: int) -> Tensor:
-        return sample_images(self.sweep.task, count)
+        return sample_images(problem_of(self.sweep).task, count)
 
     def batch(self, count: int) -> Batch:
-        task, images = self.sweep.task, self.images(count)
+        task, images = problem_of(self.sweep).task, self.images(count)
         labels = torch.arange(count * task.labels_per_image).view(count, -1) % task.classes
         parts = torch.stack([images] * task.labels_per_image, dim=1)
         return Batch(images, labels, parts, images, torch.zeros(count, 2))
@@ -74,7 +77,7 @@ def some_configs(sweep: Sweep, arm: str, most: int = 3) -> list[Staged]:
     """The first few that can be built, from across the arm's contestants."""
     names = sweep.contestants_of(arm)
     found = [
-        Staged(sweep, sweep.contestants[name].model, sweep.contestants[name].values(point))
+        Staged(sweep, sweep.contestants[name].target, sweep.contestants[name].values(point))
         for name in dict.fromkeys([names[0], names[-1]])
         for point in islice(Configs(sweep, name).buildable(), most if len(names) == 1 else 2)
     ]

@@ -12,6 +12,7 @@ from sweeper.user_code import describe_error, is_reference
 from sweeper.vision.models.own.adapter import CustomModel
 from sweeper.vision.models.own.builder import sample_images
 from sweeper.vision.models.with_priors import without_priors
+from sweeper.vision.problem import problem_of
 from sweeper.vision.training.rehearsal.stage import Staged, scores_of, some_values, spread
 from sweeper.vision.training.weights import serialise
 
@@ -48,7 +49,7 @@ def rehearse_trials(sweep: Sweep) -> tuple[list[str], list[str]]:
 def _has_users_code(sweep: Sweep, name: str) -> bool:
     space = sweep.arm(name)
     searched = (value for axis in space.searched.values() for value in some_values(axis))
-    values = [space.model, *space.fixed.values(), *searched]
+    values = [space.target, *space.fixed.values(), *searched]
     return any(is_reference(value) or isinstance(value, dict) for value in values)
 
 
@@ -69,7 +70,7 @@ def _rehearse(config: Staged) -> Iterator[str]:
         with learner.scoring([config.batch(2)]):
             for count in (3, 1):
                 shape = list(scores_of(model, config.images(count)).shape)
-                if shape != [count, config.sweep.task.classes]:
+                if shape != [count, problem_of(config.sweep).task.classes]:
                     images = wording.counted(count, "image")
                     raise ValueError(f"it gave scores {shape} for {images}")
             weights = serialise(model.state_dict())

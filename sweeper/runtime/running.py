@@ -1,14 +1,21 @@
-"""What a trial prints, from Python or from C, kept within a bound."""
+"""An assignment on its worker. Its faults end only itself, and what it prints is kept."""
 
 import contextlib
 import functools
 import os
+import platform
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from importlib.metadata import version
 from typing import Any, TextIO
 
+from sweeper.errors import Diverged, SweeperError
+from sweeper.record.trials import OUTPUT, TRACEBACK
+from sweeper.trainer import Assignment, Host, Report
+from sweeper.user_code import describe_error
 from sweeper.user_code.isolation import breakpoints_replaced
 from sweeper.user_code.tracebacks import show_frame
 
@@ -16,7 +23,55 @@ HEAD_BYTES, TAIL_BYTES = 16 * 2**10, 48 * 2**10
 _GAP = b"\n[... the middle of the output is left out ...]\n"
 
 
+def run_assignment(job: Assignment, host: Host) -> Generator[Report, None, None]:
+    """Reports, the last of which has a final state."""
+    transcript = Transcript(job.files.get(OUTPUT, b""))
+    with contextlib.closing(_guarded(job, host)) as reports:
+        while True:
+            with transcript.recording():
+                report = next(reports, None)
+            if report is None:
+                return
+            # A follow-up leaves the training's output as it is.
+            output = {OUTPUT: transcript.text} if transcript.text and not job.trial.is_over else {}
+            yield replace(
+                report,
+                files=report.files | output,
+                environment=_environment() | report.environment,
+                notice=transcript.notice or report.notice,
+            )
+
+
+def failure(error: BaseException) -> Report:
+    # Sweeper's own errors name the user's line themselves.
+    reason = str(error) if isinstance(error, SweeperError) else describe_error(error)
+    if type(error).__name__.endswith("MemoryError") or "can't allocate memory" in reason:
+        reason = f"out of memory. {reason}"
+    details = "".join(traceback.format_exception(error)).encode(errors="backslashreplace")
+    return Report("failed", reason[:1000], files={TRACEBACK: details})
+
+
+def _guarded(job: Assignment, host: Host) -> Generator[Report, None, None]:
+    try:
+        yield from job.reports(host)
+    except Diverged as error:
+        yield Report("diverged", str(error))
+    except (Exception, SystemExit) as error:
+        yield failure(error)
+
+
+@functools.cache
+def _environment() -> dict[str, str]:
+    return {
+        "host": platform.node(),
+        "version.python": platform.python_version(),
+        "version.sweeper": version("robustness-sweeper"),
+    }
+
+
 class Transcript:
+    """What a trial prints, from Python or from C, kept within a bound."""
+
     def __init__(self, earlier: bytes) -> None:
         self.text = earlier
         self.notice = ""

@@ -1,23 +1,41 @@
-"""The job that shows an arm's winner the adversarial images of its rivals."""
+"""Work on each winner once it is known: probing it, and showing it its rivals' attacks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
-from sweeper.record.trials import WEIGHTS, Trial
+from sweeper.record.trials import PROBES, WEIGHTS, Trial
 from sweeper.record.workspace import Workspace
-from sweeper.spec.metrics import GRADIENTS
+from sweeper.trainer import Assignment, Host, Report
 from sweeper.user_code.isolation import kept_apart
 from sweeper.vision.data import Data
+from sweeper.vision.metrics import GRADIENTS
 from sweeper.vision.models.model import Model
-from sweeper.vision.training.assignment import Report
+from sweeper.vision.training.assignment import run_on
 from sweeper.vision.training.gradient_checks import check_transfer
-from sweeper.vision.training.probing import Probing
 from sweeper.vision.training.process import place
+from sweeper.vision.training.scoring import pack_arrays
 from sweeper.vision.training.weights import load_model
 
 MAX_RIVALS = 2
+
+
+@dataclass(frozen=True)
+class Probing(Assignment):
+    weights: bytes
+
+    def reports(self, host: Host) -> Iterator[Report]:
+        return run_on(host, self, self._run)
+
+    def _run(self, data: Data, device: torch.device) -> Iterator[Report]:
+        from sweeper.vision.probes import run_probes
+
+        model = place(load_model(self.sweep, self.trial, self.weights), device)
+        with torch.no_grad():
+            # One seed for all arms, so that they are probed with the same images.
+            arrays = run_probes(model, data, self.sweep.search.seed)
+        yield Report("complete", files={PROBES: pack_arrays(arrays)})
 
 
 @dataclass(frozen=True)
@@ -37,15 +55,26 @@ class Transfer(Probing):
         yield Report("complete", metrics=check_transfer(*self.models(device), sets))
 
 
-def transfers(workspace: Workspace, metrics: Sequence[str]) -> list[Transfer]:
-    """A job for each winner that is yet to meet a rival's images under these attacks."""
+def probings(workspace: Workspace, contestant: str) -> list[Probing]:
+    kept = _winners_weights(workspace, [contestant])
+    return [Probing(workspace.header.sweep, *each) for each in kept if PROBES not in each[0].files]
+
+
+def _winners_weights(workspace: Workspace, contestants: Iterable[str]) -> list[tuple[Trial, bytes]]:
+    """Of those whose weights were kept, and are whole."""
     snapshot, kept = workspace.snapshot({}), []
-    for contestant in snapshot.sweep.contestants if metrics else ():
+    for contestant in contestants:
         winner = snapshot.winner(contestant)
         trials = [*winner.confirmations, *winner.search] if winner else []
         trial = next((trial for trial in trials if trial.has_weights), None)
         if trial and (weights := workspace.read(trial, WEIGHTS)):
             kept.append((trial, weights))
+    return kept
+
+
+def transfers(workspace: Workspace, metrics: Sequence[str]) -> list[Transfer]:
+    """A job for each winner that is yet to meet a rival's images under these attacks."""
+    kept = _winners_weights(workspace, workspace.header.sweep.contestants if metrics else ())
     sweep, jobs = workspace.header.sweep, []
     for trial, weights in kept:
         checks = {m: f"{GRADIENTS}/{m.removeprefix('val/')}" for m in metrics}
@@ -58,8 +87,8 @@ def transfers(workspace: Workspace, metrics: Sequence[str]) -> list[Transfer]:
         rivals = sorted(
             (rival for rival in kept if rival[0] is not trial),
             key=lambda rival: (
-                sweep.contestants[rival[0].contestant].model
-                == sweep.contestants[trial.contestant].model
+                sweep.contestants[rival[0].contestant].target
+                == sweep.contestants[trial.contestant].target
             ),
         )
         if due and rivals:

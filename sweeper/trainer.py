@@ -1,0 +1,242 @@
+"""What a kind of arm provides. The core meets models, data and training only through this.
+
+A trainer needs `read_arm` and `train`. Everything else has a default that suits a plain one.
+Queries import it too, so it imports its heavy libraries inside the methods that need them.
+"""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sweeper.record.snapshot import Snapshot
+    from sweeper.record.trials import Evaluation, State, Trial
+    from sweeper.record.workspace import Workspace
+    from sweeper.spec.metrics import Metric
+    from sweeper.spec.space import Point, Space
+    from sweeper.spec.sweep import Sweep
+
+TRAINERS = {
+    "model": "sweeper.vision.trainer:ImageTrainer",
+}
+"""By the key that marks an arm as theirs."""
+
+
+@cache
+def trainer_for(kind: str) -> Trainer:
+    return resolve_name(TRAINERS[kind])()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A sweep's data, which the driver reads once and sends to every worker."""
+
+    data: Any = None
+    fingerprint: str = ""
+    """A sweep goes on only with data that has the fingerprint that it began with."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """By metric, of what it is measured on. Sweeps are compared only where these agree."""
+    traces: dict[str, str] = field(default_factory=dict)
+    """The same, as `REFERENCE=DIGEST`, of what the user's code makes while scoring."""
+    warnings: Sequence[str] = ()
+
+
+@dataclass(eq=False)
+class Host:
+    """The process that runs assignments one after another: a worker, or the user's own."""
+
+    cpus: float
+    gpus: float
+    data: Any = None
+    """That of the sweep's `Inputs`."""
+    is_debugged: bool = False
+    """Whether prints, breakpoints and errors must reach the user's terminal."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What an assignment tells the driver. The last one has a state other than `running`."""
+
+    state: State = "running"
+    reason: str = ""
+    evaluation: Evaluation | None = None
+    checkpoint: bytes | None = None
+    """From which training goes on just after `evaluation`."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """To keep with the trial."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """To add to those of a trial that is over."""
+    environment: dict[str, str] = field(default_factory=dict)
+    notice: str = ""
+    """To tell the user once, however many reports carry it."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One trial to train. A subclass is some further work on a trial that is over."""
+
+    sweep: Sweep
+    trial: Trial
+    checkpoint: bytes | None = field(default=None, kw_only=True)
+    scores_test: bool = field(default=False, kw_only=True)
+    """Whether the verdict may rest on this trial, so that it is to be scored on test data."""
+    files: Mapping[str, bytes] = field(default_factory=dict, kw_only=True)
+    """The trainer's `attachments`, and what the trial has printed so far."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Every option's value, under flat keys such as `training.lr`."""
+        return self.sweep.contestants[self.trial.contestant].values(self.trial.point)
+
+    def reports(self, host: Host) -> Iterator[Report]:
+        return self.sweep.contestants[self.trial.contestant].trainer.train(self, host)
+
+
+class Trainer(ABC):
+    blocks: tuple[str, ...] = ()
+    """The top-level keys of a spec that it reads. A sweep has at most one that reads `data`."""
+    libraries: tuple[str, ...] = ()
+    """Slow imports, which workers may begin before their first trial."""
+    inert_options: tuple[str, ...] = ()
+    """Those that change how fast a trial runs or how often it reports, and not its result."""
+    lasting_facts: tuple[str, ...] = ()
+    """The `facts` that a sweep keeps when it runs again."""
+    step_label = "steps"
+    """What `Evaluation.step` counts."""
+
+    # Reading a spec. Whatever is wrong with it is an InputError that names the key's path.
+
+    @abstractmethod
+    def read_arm(self, body: dict[str, Any], spec: Mapping[str, Any], path: str) -> Space:
+        """The arm's options, each checked, and with every default written out."""
+
+    def read_blocks(self, spec: Mapping[str, Any]) -> dict[str, Any]:
+        """The sweep's fields that come from its `blocks`: `data` and `facts`."""
+        return {}
+
+    def metrics(self, sweep: Sweep) -> Iterable[Metric]:
+        """Those that it gives every trial. A spec declares any others under `metrics`."""
+        return ()
+
+    def further_metrics(self, sweep: Sweep) -> Iterable[Metric]:
+        """Those that only some trials have, and that can't be the objective."""
+        return ()
+
+    def default_objective(self, sweep: Sweep) -> str | None:
+        return None
+
+    def score(self, sweep: Sweep) -> str | None:
+        """The metric that margins and charts are about, where that is not the objective."""
+        return None
+
+    def pruning_defaults(self, sweep: Sweep) -> dict[str, Any]:
+        """Values for keys of `search` that a spec with a pruner leaves out."""
+        return {}
+
+    def defaults(self, space: Space) -> dict[str, Any]:
+        """As far as they are known, the values that the arm's options would have if left out."""
+        return {}
+
+    def identity(self, sweep: Sweep, contestant: str, point: Point) -> Any:
+        """JSON that is equal for points that train alike. Raises UnbuildableError for a clash."""
+        space = sweep.contestants[contestant]
+        return [space.target, space.values(point)]
+
+    def costs(self, sweep: Sweep, contestant: str, point: Point) -> dict[str, float]:
+        """The metrics that are known before training. Raises UnbuildableError."""
+        return {}
+
+    def checked(self, sweep: Sweep) -> Sweep:
+        """After a last look at the whole sweep, with any further `facts`."""
+        return sweep
+
+    def local_paths(self, spec: Mapping[str, Any]) -> dict[Path, str]:
+        """Files that a submitted job needs besides imported code, with the key that names each."""
+        return {}
+
+    # Before any trial, in the driver.
+
+    def reading(self) -> AbstractContextManager[object]:
+        """Around one command's work on a spec, for what is to be read only once."""
+        return nullcontext()
+
+    def load(self, sweep: Sweep, stored: Snapshot | None, folder: Path | None) -> Inputs | None:
+        """Reads `sweep.data` from the data folder. `stored` is the record, if it has trials."""
+        return None
+
+    def can_load(self, sweep: Sweep, folder: Path | None) -> bool:
+        """Without a download. Raises if even a download would not do."""
+        return True
+
+    def check_resumable(self, stored: Snapshot, sweep: Sweep) -> Iterable[str]:
+        """Raises if new trials would not be comparable, for a reason that the spec can't show.
+
+        Returns what the user should know of how the sweep goes on.
+        """
+        return ()
+
+    def rehearse(self, sweep: Sweep, begun: Iterable[str], thorough: bool) -> Rehearsal:
+        """Tries the user's code briefly. Raises for an arm whose results would be wrong.
+
+        Arms that have `begun` go on as they began. `thorough` is for `check`, which may take long.
+        """
+        return Rehearsal()
+
+    def describe(self, sweep: Sweep, folder: Path | None) -> Rehearsal:
+        """What `check` says of the data. The first note heads the page."""
+        return Rehearsal()
+
+    def reports_midway(self, sweep: Sweep, space: Space) -> bool:
+        """Whether a trial may report before its end, so that a pruner could stop it."""
+        return True
+
+    def is_untrained(self, space: Space, point: Point) -> bool:
+        """Whether the config only scores a given model, so that seeds have nothing to vary."""
+        return False
+
+    def attachments(self, sweep: Sweep, trial: Trial) -> dict[str, bytes]:
+        """Files of the driver's that a trial starts from. Workers share no file system with it."""
+        return {}
+
+    def follow_ups(self, workspace: Workspace, contestant: str | None) -> Iterable[Assignment]:
+        """Work on a contestant whose trials are over or, given None, on all once they are."""
+        return ()
+
+    # On a worker.
+
+    def can_use_gpu(self) -> bool:
+        """Asked on a node where Ray counts one, as it does on a Mac."""
+        return sys.platform != "darwin"
+
+    def start(self, host: Host) -> None:  # noqa: B027
+        """Once in each process, before the user's code is imported."""
+
+    @abstractmethod
+    def train(self, assignment: Assignment, host: Host) -> Iterator[Report]:
+        """A report for each evaluation. All randomness derives from `assignment.trial.seed`.
+
+        An error fails the trial. If the trial is pruned, the generator is closed.
+        """
+
+    def release(self, host: Host) -> None:  # noqa: B027
+        """Between assignments. If this raises, the worker is replaced."""
+
+    # Concluding, from the record alone.
+
+    def tags(self, sweep: Sweep) -> dict[str, str]:
+        """For every MLflow run of the sweep."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()

@@ -1,0 +1,60 @@
+"""The metrics of image classifiers: how they are named, and what is declared of each.
+
+`val/noise` is the accuracy on a scored set, and `val/noise/3` on one of its levels.
+`val/noise/worst` is its lowest part, and `val/noise/log_loss` a figure of its calibration.
+"""
+
+import math
+
+from sweeper.spec.metrics import PARAMS, Metric, is_scored
+
+CLEAN = "val/clean"
+WORST = "worst"
+CALIBRATION = {"log_loss": -math.log(1e-12), "calibration_error": 1.0}
+"""With the worst that each can be. Scoring gives no label a probability below 1e-12."""
+GRADIENTS = "gradients"
+"""The first word of the metrics that check an attack, such as `gradients/pgd/unmoved`."""
+GRADIENT_CHECKS = ("unmoved", "noise_lead", "transfer_lead")
+MOST_BRANCHES = 3
+
+SIZES = (PARAMS, *(Metric(f"cost/{n}", "min", "count") for n in ("inference_params", "flops")))
+OF_TRAINING = (
+    Metric("cost/scoring_seconds", "min", "seconds"),
+    Metric("train/loss", "min"),
+    Metric("train/clipped", "min"),
+    Metric("train/reached_stop_at", "max"),
+    Metric("probe/reconstruction_error", "min"),
+    Metric("probe/pose_error", "min"),
+    Metric("probe/pose_correlation", "max"),
+    Metric("probe/largest_coupling", "max"),
+    *(Metric(f"probe/branch_weight_{n + 1}", "max") for n in range(MOST_BRANCHES)),
+)
+
+
+def is_calibration(metric: str) -> bool:
+    return is_scored(metric) and metric.split("/", 2)[2:] in ([name] for name in CALIBRATION)
+
+
+def is_accuracy(metric: str) -> bool:
+    return is_scored(metric) and not is_calibration(metric)
+
+
+def is_worst(metric: str) -> bool:
+    return is_scored(metric) and metric.split("/", 2)[2:] == [WORST]
+
+
+def is_minimised(metric: str) -> bool:
+    is_error = metric.startswith("probe/") and metric.endswith("_error")
+    is_loss = metric == "train/loss" or is_calibration(metric)
+    return metric.startswith(("cost/", f"{GRADIENTS}/")) or is_loss or is_error
+
+
+def set_of(metric: str) -> str:
+    """`noise` for all the names above; nothing for a metric of no scored set."""
+    return metric.split("/")[1] if is_scored(metric) else ""
+
+
+def subject_of(metric: str) -> str:
+    """Like `set_of`, but `noise/3` for a level."""
+    is_whole = not is_scored(metric) or is_worst(metric) or is_calibration(metric)
+    return set_of(metric) if is_whole else metric.partition("/")[2]

@@ -1,0 +1,122 @@
+"""What a sweep's `data` and `facts` say of its images. Reading it needs no torch."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from sweeper.spec.metrics import SPLITS, Metric
+from sweeper.spec.sweep import Sweep
+from sweeper.vision.metrics import (
+    CALIBRATION,
+    CLEAN,
+    GRADIENT_CHECKS,
+    GRADIENTS,
+    is_accuracy,
+    set_of,
+)
+from sweeper.vision.suite import Suite
+from sweeper.vision.task import Task
+
+
+class Problem(BaseModel, frozen=True):
+    data: dict[str, Any]
+    objectives: list[str]
+    task: Task
+    accuracies: list[str]
+    """Those that trials are scored on."""
+    zero_shot: list[str] = []
+    """Scored sets of overlapping pairs, where training saw single objects only."""
+    weight_files: dict[str, str] = {}
+    """The SHA-256 of each file that `training.weights` names."""
+    loss_requests: dict[str, list[str]] = {}
+    """For each of the user's losses, which of `own_loss` and `to_logits` it asks for."""
+    fast_kernels: bool = True
+    """Whether its trials use them, on every worker and in every later run."""
+    later_sets: list[dict[str, Any]] = []
+    """Those that kept models were scored on afterwards."""
+    later_zero_shot: list[str] = []
+    unchecked_sets: list[str] = []
+    """Those that were first scored before copies were left out, and so keep their images."""
+
+    @cached_property
+    def suite(self) -> Suite:
+        return Suite([*self.data["score"], *self.later_sets])
+
+    @property
+    def zero_shot_sets(self) -> list[str]:
+        return [*self.zero_shot, *self.later_zero_shot]
+
+    @property
+    def validation_metric(self) -> str:
+        """The accuracy that the search looks at, or the clean one if it looks at none."""
+        return next(filter(is_accuracy, self.objectives), CLEAN)
+
+    @property
+    def tested_accuracy(self) -> str:
+        """The search's accuracy on test data, if its set has any."""
+        tested = self.validation_metric.replace("val/", "test/", 1)
+        return tested if tested in self.accuracies else self.validation_metric
+
+    @property
+    def curves(self) -> list[str]:
+        """The shifted accuracies that `data.curves` asks for at every evaluation."""
+        suite, curves = self.suite, self.data.get("curves", "all")
+        if curves not in ("auto", "all"):
+            return [f"val/{name}" for name in curves]
+        shifted = [m for m in self.accuracies if m.startswith("val/") and m != CLEAN]
+        if curves == "all":
+            return shifted
+        # Matched accuracy needs one shifted curve, and only a plain set is always cheap.
+        plain = [m for m in suite.overview(shifted) if suite.behind(m) == [set_of(m)]]
+        is_needed = all(set_of(metric) in ("", "clean") for metric in self.objectives)
+        return [metric for metric in plain if not suite.is_attack(metric)][:is_needed]
+
+    @property
+    def followed(self) -> list[str]:
+        """The accuracies of the single sets that are scored at every evaluation."""
+        suite, metrics = self.suite, (CLEAN, *self.objectives, *self.curves)
+        return list(dict.fromkeys(f"val/{name}" for m in metrics for name in suite.behind(m)))
+
+    def scores(self) -> Iterator[Metric]:
+        return map(self._accuracy, self.accuracies)
+
+    def calibrations(self) -> Iterator[Metric]:
+        """Attacks and pairs have none."""
+        for metric in self.accuracies if self.task.labels_per_image == 1 else ():
+            name = metric.partition("/")[2]
+            is_whole = name in self.suite.entries and name not in self.zero_shot
+            if is_whole and not self.suite.is_attack(metric):
+                yield from (self._calibration(f"{metric}/{figure}") for figure in CALIBRATION)
+
+    def further_metrics(self) -> Iterator[Metric]:
+        """Those that some trials may have: of later sets, and the checks of attacks."""
+        suite = self.suite
+        for name in suite.entries:
+            for split in SPLITS:
+                yield from map(self._accuracy, suite.accuracies(name, split))
+                yield from (self._calibration(f"{split}/{name}/{figure}") for figure in CALIBRATION)
+        for name in (name for name in suite.singles if suite.is_attack(f"val/{name}")):
+            yield from (Metric(f"{GRADIENTS}/{name}/{check}", "min") for check in GRADIENT_CHECKS)
+
+    def _accuracy(self, name: str) -> Metric:
+        is_brief = bool(self.suite.overview([name]))
+        return Metric(name, "max", "share", note=self._note(name), is_brief=is_brief)
+
+    def _calibration(self, name: str) -> Metric:
+        worst = CALIBRATION[name.rpartition("/")[2]]
+        return Metric(name, "min", least=0, worst=worst, note=self._note(name))
+
+    def _note(self, name: str) -> str:
+        if self.suite.is_flawed(name):
+            return "flawed attack"
+        return "zero-shot" if set_of(name) in self.zero_shot_sets else ""
+
+
+def problem_of(sweep: Sweep) -> Problem:
+    return sweep.derived(_read)
+
+
+def _read(sweep: Sweep) -> Problem:
+    return Problem(data=sweep.data, objectives=sweep.objectives, **sweep.facts)

@@ -1,0 +1,231 @@
+"""The trainer of arms with a `model`. Queries use it too, so torch is imported only on demand."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from sweeper.errors import InputError, UnbuildableError
+from sweeper.record.snapshot import Snapshot
+from sweeper.record.trials import WEIGHTS, Trial
+from sweeper.record.workspace import Workspace
+from sweeper.spec.metrics import Metric
+from sweeper.spec.options import Options
+from sweeper.spec.space import Point, Space, split_training
+from sweeper.spec.sweep import Sweep
+from sweeper.trainer import Assignment, Host, Inputs, Rehearsal, Report, Trainer
+from sweeper.vision.metrics import CLEAN, OF_TRAINING, SIZES
+from sweeper.vision.problem import problem_of
+
+# Near its peak, at 30% of training, the rates that will win are often behind.
+_PRUNE_ONE_CYCLE_AFTER = 0.5
+
+
+class ImageTrainer(Trainer):
+    blocks = ("data", "training")
+    libraries = ("torch", "torch._dynamo", "scipy.optimize")
+    inert_options = ("training.capture", "training.compile", "training.eval_every")
+    lasting_facts = ("fast_kernels", "later_sets", "later_zero_shot", "unchecked_sets")
+    step_label = "images"
+
+    def read_arm(self, body: dict[str, Any], spec: Mapping[str, Any], path: str) -> Space:
+        from sweeper.vision.spec.arms import check_training, resolve_arm
+
+        return resolve_arm(body, check_training(spec.get("training")), path)
+
+    def read_blocks(self, spec: Mapping[str, Any]) -> dict[str, Any]:
+        from sweeper.vision import data
+        from sweeper.vision.layers import kernels
+
+        options = data.DataOptions.parse(spec.get("data"), "data")
+        facts = {
+            "task": asdict(data.describe(options)),
+            "accuracies": options.metrics(),
+            "zero_shot": options.zero_shot(),
+            "fast_kernels": kernels.are_wanted(),
+        }
+        return {"data": options.model_dump(mode="json"), "facts": facts}
+
+    def metrics(self, sweep: Sweep) -> Iterable[Metric]:
+        problem = problem_of(sweep)
+        return *problem.scores(), *SIZES, *problem.calibrations()
+
+    def further_metrics(self, sweep: Sweep) -> Iterable[Metric]:
+        return *problem_of(sweep).further_metrics(), *OF_TRAINING
+
+    def default_objective(self, sweep: Sweep) -> str:
+        return "val/affnist" if "val/affnist" in problem_of(sweep).accuracies else CLEAN
+
+    def score(self, sweep: Sweep) -> str | None:
+        return None if sweep.objective in sweep.declared else problem_of(sweep).validation_metric
+
+    def pruning_defaults(self, sweep: Sweep) -> dict[str, Any]:
+        schedules = (space.listed("training.schedule") for space in sweep.contestants.values())
+        has_one_cycle = any("one_cycle" in each for each in schedules)
+        return {"prune_after": _PRUNE_ONE_CYCLE_AFTER} if has_one_cycle else {}
+
+    def defaults(self, space: Space) -> dict[str, Any]:
+        if not space.is_users_own:
+            return self.read_arm({"model": space.target}, {}, "").fixed
+        of_any_model = self.read_arm({"model": "cnn"}, {}, "").fixed.items()
+        return {k: value for k, value in of_any_model if k.startswith(("training.", "priors."))}
+
+    def identity(self, sweep: Sweep, contestant: str, point: Point) -> Any:
+        """Defaults are left out of it, so that it outlives the addition of new options."""
+        from sweeper.vision.spec.training_options import TrainingOptions
+
+        space, options = sweep.contestants[contestant], sweep.derived(_model_options, contestant)
+        model, training = split_training(space.values(point))
+        try:
+            groups = options.parse(model), TrainingOptions.parse(training)
+        except InputError as error:
+            raise UnbuildableError(str(error)) from None
+        dumps = (each.canonical().model_dump(mode="json", exclude_defaults=True) for each in groups)
+        return [space.family, *dumps]
+
+    def costs(self, sweep: Sweep, contestant: str, point: Point) -> dict[str, float]:
+        from sweeper.vision.models.costs import measure
+
+        space, task = sweep.contestants[contestant], problem_of(sweep).task
+        options, limit = split_training(space.values(point))[0], sweep.search.max_params
+        costs = measure(space.target, options, task, limit, space.counts_every_product)
+        return {str(size): getattr(costs, size.removeprefix("cost/")) for size in SIZES}
+
+    def checked(self, sweep: Sweep) -> Sweep:
+        from sweeper.vision.spec.training_checks import with_training_checked
+
+        has_models = any(space.trainer is self for space in sweep.contestants.values())
+        if has_models and isinstance(gpu := sweep.resources.gpu, float) and gpu > 1:
+            raise InputError("resources.gpu: an arm with a `model` trains on one card at most.")
+        own = with_training_checked(self._own_arms(sweep))
+        return sweep.with_facts(**own.facts)
+
+    def local_paths(self, spec: Mapping[str, Any]) -> dict[Path, str]:
+        from sweeper.spec.resolve import kind_of
+        from sweeper.vision.data import DataOptions
+
+        paths = dict.fromkeys(DataOptions.parse(spec.get("data"), "data").local_paths(), "data")
+        for name, body in arms.items() if isinstance(arms := spec.get("arms"), dict) else ():
+            if kind_of(body) == "model":
+                files = self.read_arm(body, spec, f"arms.{name}").listed("training.weights")
+                paths |= {Path(file).expanduser(): "training.weights" for file in files if file}
+        return paths
+
+    def reading(self) -> AbstractContextManager[object]:
+        from sweeper.vision.data import reading_once
+
+        return reading_once()
+
+    def load(self, sweep: Sweep, stored: Snapshot | None, folder: Path | None) -> Inputs:
+        from sweeper.vision.data.loading import image_digests
+        from sweeper.vision.data.shifts.own import shift_traces
+        from sweeper.vision.training.rescoring import check_unrecorded_models
+        from sweeper.vision.training.sweep_data import load_for
+
+        data = load_for(sweep, stored.header if stored else None, folder)
+        warnings = list(data.warnings)
+        if stored and data.fingerprint == stored.header.fingerprint:
+            check_unrecorded_models(stored, data.scored[CLEAN])
+        if stored and problem_of(stored.sweep).later_sets:
+            warnings = list(dict.fromkeys([*stored.header.data_warnings, *warnings]))
+        digests, traces = image_digests(data), shift_traces(data.scored)
+        return Inputs(data, data.fingerprint, digests, traces, warnings)
+
+    def can_load(self, sweep: Sweep, folder: Path | None) -> bool:
+        from sweeper.vision.data import DataOptions, downloads
+
+        options, folder = DataOptions.parse(sweep.data, "data"), downloads.data_folder(folder)
+        for path in options.local_paths():
+            if not path.exists():
+                raise InputError(f"data: {path.absolute()} does not exist.")
+        for files in options.published():
+            files.check_obtainable(folder)
+        return all(files.is_ready(folder) for files in options.published())
+
+    def check_resumable(self, stored: Snapshot, sweep: Sweep) -> Iterator[str]:
+        from sweeper.vision.spec.weight_files import check_unchanged
+
+        check_unchanged(stored.sweep, problem_of(sweep).weight_files)
+        if (was_on := problem_of(stored.sweep).fast_kernels) != problem_of(sweep).fast_kernels:
+            yield f"{sweep.name!r} keeps the fast kernels {'on' if was_on else 'off'}, as it began."
+
+    def rehearse(self, sweep: Sweep, begun: Iterable[str], thorough: bool) -> Rehearsal:
+        from sweeper.vision.training import rehearsal
+        from sweeper.vision.training.rehearsal.apart import review_models
+
+        sweep = self._own_arms(sweep)
+        rehearsal.refuse_spoilt_arms(sweep, set(begun))
+        if not thorough:
+            return Rehearsal(warnings=review_models(sweep))
+        notes, failures = rehearsal.rehearse_trials(sweep)
+        return Rehearsal(notes, [*failures, *rehearsal.model_warnings(sweep)])
+
+    def describe(self, sweep: Sweep, folder: Path | None) -> Rehearsal:
+        from sweeper.vision.data_summary import describe_data
+
+        return describe_data(sweep, folder)
+
+    def reports_midway(self, sweep: Sweep, space: Space) -> bool:
+        if max(space.listed("training.epochs")) > 1:
+            return True
+        batch, size = min(space.listed("training.batch_size")), sweep.data["train_size"]
+        gaps = (steps * batch for steps in space.listed("training.eval_every") if steps)
+        return any(isinstance(size, str) or images < size for images in gaps)
+
+    def is_untrained(self, space: Space, point: Point) -> bool:
+        values = space.values(point)
+        return values.get("training.epochs") == 0 and bool(values.get("training.weights"))
+
+    def attachments(self, sweep: Sweep, trial: Trial) -> dict[str, bytes]:
+        from sweeper.vision.spec.weight_files import starting_weights
+
+        weights = starting_weights(sweep, trial.contestant, trial.point)
+        return {} if weights is None else {WEIGHTS: weights}
+
+    def follow_ups(self, workspace: Workspace, contestant: str | None) -> Iterable[Assignment]:
+        from sweeper.vision.training.follow_ups import probings, transfers
+
+        sweep, problem = workspace.header.sweep, problem_of(workspace.header.sweep)
+        if contestant is None:
+            return transfers(workspace, list(filter(problem.suite.is_attack, problem.accuracies)))
+        is_due = sweep.probes and sweep.contestants[contestant].trainer is self
+        return probings(workspace, contestant) if is_due else ()
+
+    def can_use_gpu(self) -> bool:
+        from sweeper.vision.training.machine import has_usable_gpu
+
+        return has_usable_gpu()
+
+    def start(self, host: Host) -> None:
+        from sweeper.vision.training.process import configure
+
+        configure(max(1, int(host.cpus)))
+
+    def train(self, assignment: Assignment, host: Host) -> Iterator[Report]:
+        from sweeper.vision.training.loop import train
+
+        return train(assignment, host)
+
+    def release(self, host: Host) -> None:
+        from sweeper.vision.training.assignment import device_of
+        from sweeper.vision.training.process import free_memory
+
+        free_memory(device_of(host))
+
+    def tags(self, sweep: Sweep) -> dict[str, str]:
+        problem = problem_of(sweep)
+        sets = {"zero_shot": problem.zero_shot_sets, "flawed_attacks": problem.suite.flawed_sets()}
+        return {tag: ", ".join(names) for tag, names in sets.items() if names}
+
+    def _own_arms(self, sweep: Sweep) -> Sweep:
+        own = {name: space for name, space in sweep.contestants.items() if space.trainer is self}
+        return sweep.model_copy(update={"contestants": own})
+
+
+def _model_options(sweep: Sweep, contestant: str) -> type[Options]:
+    from sweeper.vision.models import registry
+    from sweeper.vision.models.registry import options_with_priors
+
+    space = sweep.contestants[contestant]
+    return options_with_priors(registry.resolve(space.target)[0], space.body())
