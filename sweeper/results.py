@@ -22,15 +22,14 @@ from sweeper.spec.space import arm_of
 from sweeper.text import wording
 from sweeper.text.tables import html_paragraphs, in_notebook
 from sweeper.verdict.comparison import Comparison
-from sweeper.verdict.conditions import check_options, meets, option_names
 from sweeper.verdict.effects import effects
 from sweeper.verdict.judge import Judge
-from sweeper.verdict.metric_choice import choose_metric
+from sweeper.verdict.query import check_options, choose_metric, meets, option_names
 from sweeper.verdict.verdict import compare
 from sweeper.vision.analysis.by_image import prediction_frame
 from sweeper.vision.analysis.ensemble import Ensemble, ensemble
 from sweeper.vision.analysis.predictions import read_predictions
-from sweeper.vision.audit.weak_attacks import flawed_attacks
+from sweeper.vision.audit.images import flawed_attacks
 from sweeper.vision.metrics import is_accuracy
 from sweeper.vision.problem import problem_of
 
@@ -91,7 +90,7 @@ class Results:
         self._flags = location_flags(home, snapshot.tracking_uri)
         self._sweep = snapshot.sweep
         # Frames and dictionaries keep their names, so they can't carry the label themselves.
-        for warning in flawed_attacks(self._sweep):
+        for _, warning in flawed_attacks(self._sweep):
             print(f"Warning: {warning}", file=sys.stderr)
 
     def __repr__(self) -> str:
@@ -317,7 +316,7 @@ class Results:
         confirmed = [trial for trial in config.confirmations if trial.state == "complete"]
         metrics = {}
         for name in self._metric_names():
-            if (mean := config.reported(name)) is not None:
+            if (mean := config.reported(self._sweep.metric(name))) is not None:
                 metrics[name] = mean
         shown = config.shown
         run_ids = self._snapshot.run_ids

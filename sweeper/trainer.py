@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from sweeper.spec.metrics import Metric
     from sweeper.spec.space import Point, Space
     from sweeper.spec.sweep import Sweep
+    from sweeper.verdict.findings import Rule
+    from sweeper.verdict.intervals import Interval
+    from sweeper.verdict.judge import Judge
 
 TRAINERS = {
     "model": "sweeper.vision.trainer:ImageTrainer",
@@ -231,6 +234,41 @@ class Trainer(ABC):
 
     # Concluding, from the record alone.
 
+    sets_every_seed = False
+    """If not, a winner whose seeds all score the same is taken to ignore them."""
+    examples = ""
+    """What `sampling_errors` are over, such as `images`."""
+
+    def audit_rules(self) -> Sequence[Rule]:
+        """What else can make a contest unfair. Each rule sees the arms of other trainers too."""
+        return ()
+
+    def compares_option(self, key: str, one: Space, other: Space) -> bool:
+        """Whether the audit expects two rivals of this trainer to have the same values of it."""
+        return one.family == other.family and key not in self.inert_options
+
+    def guessing(self, snapshot: Snapshot, seeds: list[Trial], metric: Metric) -> Guessing | None:
+        """What a model that has learned nothing would score where these were scored."""
+        return None
+
+    def sampling_errors(
+        self, judge: Judge, pairs: list[tuple[str, str]]
+    ) -> dict[tuple[str, str], Interval]:
+        """How far the gap between two winners depends on which examples were scored."""
+        return {}
+
+    def selection_note(self, sweep: Sweep, objective: Metric) -> str:
+        """How the sentence `Winners were chosen by OBJECTIVE` goes on."""
+        return ""
+
+    def notes(self, judge: Judge) -> Iterable[str]:
+        """What else must be read with the verdict."""
+        return ()
+
+    def combine(self, snapshots: Sequence[Snapshot], metric: Metric) -> dict[str, Any]:
+        """The `data` and `facts` of several sweeps as one. Raises if they can't be compared."""
+        return {}
+
     def tags(self, sweep: Sweep) -> dict[str, str]:
         """For every MLflow run of the sweep."""
         return {}
@@ -240,3 +278,12 @@ class Trainer(ABC):
 class Rehearsal:
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Guessing:
+    score: float
+    with_luck: float
+    """What it may reach on one sample of examples."""
+    manner: str
+    """Such as `chance`."""

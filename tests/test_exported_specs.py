@@ -9,8 +9,7 @@ from sweeper.record.trials import WEIGHTS
 from sweeper.spec.document import Written
 from sweeper.spec.idle_settings import idle_settings
 from sweeper.spec.resolve import resolve
-from sweeper.verdict.audit import audit_spec
-from tests.analysis.builders import Study
+from tests.analysis.builders import Study, warnings_of
 from tests.support import tiny_spec, toy_arm
 
 RATE = "training.lr"
@@ -63,7 +62,7 @@ def test_each_change_gets_its_own_learning_rate(arm, training, winner, varied):
     sweep = resolve(tiny_spec("n" * 64, arms={"a": arm}, training=training))
     trial = Study(sweep).add("a", 0.9, winner)
     retrain, ablation = (resolve(make(sweep, trial)) for make in (retrain_spec, ablation_spec))
-    assert audit_spec(retrain) == audit_spec(ablation) == []
+    assert warnings_of(retrain) == warnings_of(ablation) == []
     assert {key: axis.values for key, axis in ablation.varied.get("a", {}).items()} == varied
     assert len(ablation.contestants) == 1 + sum(len(values) - 1 for values in varied.values())
     for contestant in ablation.contestants.values() if varied.keys() - {RATE} else ():

@@ -55,7 +55,7 @@ def plain_bootstrap_width(snapshot: Snapshot) -> float:
         scores = np.array([config.mean(sweep.objective) for config in snapshot.ranking(name)])
         wins = -np.diff((1 - np.arange(len(scores) + 1) / len(scores)) ** len(scores))
         winner = snapshot.winner(name)
-        seeds = [trial.metrics[sweep.verdict_metric] for trial in winner.tested]
+        seeds = [trial.metrics[snapshot.verdict_metric] for trial in winner.tested]
         total += wins @ (scores - wins @ scores) ** 2
         total += variance(seeds) / len(seeds) if len(seeds) > 1 else 0
     return 2 * _DRAFT_T * math.sqrt(total)
@@ -78,7 +78,7 @@ def as_rivals(sweeps: Sequence[Snapshot], name: str, lift: float = 0) -> Snapsho
 def share_with_a_difference(sweeps: Sequence[Snapshot], rivals: int = 2, lift: float = 0) -> float:
     """Of contests between identical arms. Their searches share no points: the hard case."""
     contests = (
-        Judge(as_rivals(sweeps[at : at + rivals], name, lift), sweeps[0].sweep.verdict_metric)
+        Judge(as_rivals(sweeps[at : at + rivals], name, lift), sweeps[0].verdict_metric)
         for name in sweeps[0].sweep.contestants
         for at in range(0, len(sweeps) - rivals + 1, rivals)
     )

@@ -18,16 +18,14 @@ from functools import partial
 from typing import NamedTuple
 
 from sweeper.errors import InputError, suggest
-from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import Weights, mean_difference
+from sweeper.spec.metrics import Metric
 from sweeper.text import wording
 from sweeper.verdict.across_sweeps import combine
-from sweeper.verdict.conditions import option_names
 from sweeper.verdict.intervals import Interval, average, standard_deviation
 from sweeper.verdict.judge import Judge
-from sweeper.verdict.metric_choice import choose_metric
-from sweeper.vision.metrics import is_accuracy
+from sweeper.verdict.query import choose_metric, option_names
 
 MINUS = " minus "
 
@@ -76,7 +74,7 @@ class Contest:
 
     def _of_one(self, contestant: Contestant, form: str, what: str) -> str:
         snapshot = self._snapshots[contestant.sweep]
-        evidence = next(each for each in gather(snapshot) if each.contestant == contestant.name)
+        evidence = snapshot.evidence[contestant.name]
         seeds = evidence.complete()
         if what == "seeds":
             return wording.seeds(len(seeds), evidence.count("diverged"))
@@ -92,15 +90,16 @@ class Contest:
             return wording.option_value(values[what]) if what in values else wording.MISSING
         if not any(what in t.metrics for each in self._snapshots.values() for t in each.trials):
             choose_metric(snapshot, what)
-        scores = evidence.scores(what)
+        metric = snapshot.sweep.metric(what)
+        scores = evidence.scores(metric)
         if form:
-            level = Judge(snapshot, what).levels.get(contestant.name, Interval())
-            return wording.span(level.low, level.high, what)
+            level = Judge(snapshot, metric).levels.get(contestant.name, Interval())
+            return wording.span(level.low, level.high, metric)
         mean = average(scores)
         if what.startswith("cost/"):
-            return wording.size(mean) if what == "cost/flops" else wording.score(mean, what)
+            return wording.size(mean) if what == "cost/flops" else wording.score(mean, metric)
         return _with_losses(
-            _level(mean, standard_deviation(scores), what), evidence.count("diverged")
+            _level(mean, standard_deviation(scores), metric), evidence.count("diverged")
         )
 
     def _difference(self, a: Contestant, b: Contestant, metric: str) -> str:
@@ -119,14 +118,14 @@ class Contest:
         distinct[_sides(own)] = own
         measurable = {key: each for key, each in distinct.items() if judge.can_measure(each)}
         intervals = dict(zip(measurable, judge.together(list(measurable.values())), strict=True))
-        return difference_text(intervals.get(_sides(own), Interval()), metric)
+        return difference_text(intervals.get(_sides(own), Interval()), judge.metric)
 
 
 def _sides(weights: Weights) -> frozenset[frozenset[str]]:
     return frozenset(frozenset(n for n in weights if weights[n] * sign > 0) for sign in (1, -1))
 
 
-def difference_text(interval: Interval, metric: str) -> str:
+def difference_text(interval: Interval, metric: Metric) -> str:
     estimate = re.sub(r"^[+−](?=[0.]+$)", "", wording.score(interval.estimate, metric, "+"))
     if not interval.is_known:
         return estimate
@@ -134,8 +133,8 @@ def difference_text(interval: Interval, metric: str) -> str:
     return f"**{estimate}** ({span})" if interval.excludes_zero else f"{estimate} ({span})"
 
 
-def _level(mean: float, sd: float, metric: str) -> str:
-    if is_accuracy(metric) or math.isnan(sd):
+def _level(mean: float, sd: float, metric: Metric) -> str:
+    if metric.is_share or math.isnan(sd):
         return wording.mean_and_sd(mean, sd, metric)
     return f"{mean:.3f} ± {sd:.3f}".replace("-", "−")
 

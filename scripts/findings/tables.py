@@ -39,12 +39,10 @@ from sweeper.spec.document import parse_assignment
 from sweeper.spec.options import Options
 from sweeper.spec.space import arm_of
 from sweeper.text import wording
-from sweeper.verdict.changes import changes_from_base
-from sweeper.verdict.conditions import narrow
-from sweeper.verdict.effects import effects
+from sweeper.verdict.effects import changes_from_base, effects
 from sweeper.verdict.intervals import Interval
 from sweeper.verdict.judge import Judge
-from sweeper.verdict.metric_choice import choose_metric
+from sweeper.verdict.query import choose_metric, narrow
 
 Cells = list[dict[str, str]]
 """For each row, the text under each heading."""
@@ -147,7 +145,9 @@ def _looked_up(
 def _effects(snapshot: Snapshot, metric: str) -> Column:
     column = {}
     for row in effects(Judge(snapshot, choose_metric(snapshot, metric))).itertuples():
-        text = difference_text(Interval(row.difference, row.low, row.high), metric)
+        text = difference_text(
+            Interval(row.difference, row.low, row.high), snapshot.sweep.metric(metric)
+        )
         # Such an average misleads, so it never stands alone.
         caveat = f", depends on `{'`, `'.join(row.depends_on)}`" if row.depends_on else ""
         column[f"{row.arm} {row.option}={wording.option_value(row.value)}"] = text + caveat

@@ -6,6 +6,7 @@ from sweeper.record.failures import failed_arms
 from sweeper.record.selection import Candidate, each_once, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.results import Results
+from sweeper.spec.metrics import Metric
 from sweeper.text import terminal, wording
 from sweeper.verdict.comparison import Comparison
 from sweeper.vision.problem import problem_of
@@ -78,14 +79,19 @@ def print_further_scores(snapshot: Snapshot, metrics: list[str]) -> None:
         for config in snapshot.ranking(contestant)
     ]
     metrics = problem_of(snapshot.sweep).suite.overview(metrics)
-    scored = [config for config in configs if any(_mean(config, metric) for metric in metrics)]
+    scored = [
+        config
+        for config in configs
+        if any(_mean(config, snapshot.sweep.metric(m)) for m in metrics)
+    ]
     _print_configs(snapshot, scored, metrics, f"Trained on {snapshot.sweep.training_set}")
 
 
 def _print_configs(
-    snapshot: Snapshot, configs: list[Candidate], metrics: list[str], title: str
+    snapshot: Snapshot, configs: list[Candidate], names: list[str], title: str
 ) -> None:
-    columns = ["trial", *map(snapshot.sweep.label, metrics), "config"]
+    metrics = list(map(snapshot.sweep.metric, names))
+    columns = ["trial", *(metric.label for metric in metrics), "config"]
     rows = [
         [
             config.first.key,
@@ -97,6 +103,6 @@ def _print_configs(
     print_table(columns, rows, title)
 
 
-def _mean(config: Candidate, metric: str) -> str:
+def _mean(config: Candidate, metric: Metric) -> str:
     mean = config.reported(metric)
     return "" if mean is None else wording.level(mean, metric)

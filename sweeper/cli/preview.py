@@ -13,7 +13,7 @@ from sweeper.spec.sweep import Sweep
 from sweeper.stats.measurement import Effort
 from sweeper.text import wording
 from sweeper.trainer import Rehearsal
-from sweeper.verdict.audit import audit_spec
+from sweeper.verdict.audit import audit
 
 _SAMPLED, _FEWEST_SAMPLED = 200, 10
 
@@ -40,7 +40,10 @@ def print_preview(sweep: Sweep, rehearsal: Rehearsal, data_folder: Path | None =
         _print_arm(sweep, name)
     if rehearsal.notes:
         say("\n".join(["", *rehearsal.notes]))
-    warnings = [*(w for each in (*data, rehearsal) for w in each.warnings), *audit_spec(sweep)]
+    warnings = [
+        *(w for each in (*data, rehearsal) for w in each.warnings),
+        *(finding.message for finding in audit(sweep)),
+    ]
     say("\nFairness:" if warnings else "\nFairness: nothing to warn of.")
     for warning in warnings:
         say(f"  warning: {warning}")

@@ -68,7 +68,7 @@ def trials(
         sweep = snapshot.sweep
         shown = [*problem_of(sweep).suite.overview(problem_of(sweep).accuracies), *sweep.objectives]
         validation = dict.fromkeys(metric for metric in shown if metric.startswith("val/"))
-        metrics = [*validation, "cost/params", "cost/seconds"]
+        metrics = list(map(sweep.metric, [*validation, "cost/params", "cost/seconds"]))
         rows = [
             [
                 *(trial.key, trial.stage, trial.state),
@@ -80,7 +80,7 @@ def trials(
             ]
             for trial in sorted(snapshot.trials, key=lambda trial: (trial.contestant, trial.number))
         ]
-        columns = ["trial", "stage", "state", *map(sweep.label, metrics), "config"]
+        columns = ["trial", "stage", "state", *(m.label for m in metrics), "config"]
         print_table(columns, rows, f"Trained on {sweep.training_set}")
 
 
@@ -111,13 +111,14 @@ def best(
         about["flawed_attacks"] = problem_of(sweep).suite.flawed_sets()
         print_json(fields | about | {"synced_at": snapshot.synced_at})
         return
+    by = sweep.metric(metric or sweep.objective)
     title = (
-        f"Best by {sweep.label(metric or sweep.objective)}, trained on {sweep.training_set}: arm "
+        f"Best by {by.label}, trained on {sweep.training_set}: arm "
         f"{found.contestant}, {'' if found.confirmed else 'not '}confirmed, run {found.run_id}"
     )
     shown = {metric or sweep.objective, *problem_of(sweep).suite.overview(found.metrics)}
     rows = [
-        (sweep.label(key), wording.level(value, key))
+        (sweep.metric(key).label, wording.level(value, sweep.metric(key)))
         for key, value in found.metrics.items()
         if key in shown or split_of(key) not in (*SPLITS, GRADIENTS)
     ]
@@ -125,7 +126,6 @@ def best(
     if found.diverged:
         seeds = wording.counted(found.diverged, "confirmation")
         say(f"{seeds} of this config diverged. In its test accuracies, each counts as 0%.")
-    by = metric or sweep.objective
     ranking = ranked(results._select(arm, max_params, conditions), by, sweep.search.repeats)
     tied = len(
         {

@@ -16,7 +16,7 @@ from sweeper.search.encoding import distribution
 from sweeper.spec.space import Choice, Range, arm_of
 from sweeper.text import wording
 from sweeper.tracking.environment import silenced
-from sweeper.verdict.tried import state_of
+from sweeper.verdict.searches import state_of
 
 _DIRECTIONS = {True: StudyDirection.MINIMIZE, False: StudyDirection.MAXIMIZE}
 _STATES = {

@@ -1,20 +1,29 @@
 """Which trials speak for a contestant."""
 
+from __future__ import annotations
+
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
-from sweeper.record.selection import Candidate, diverged_score, ranked
-from sweeper.record.snapshot import Snapshot
+from sweeper.record.selection import Candidate, ranked
 from sweeper.record.trials import Trial
+from sweeper.spec.metrics import Metric, is_scored
 from sweeper.spec.samplers import SAMPLERS, blind_configs
+from sweeper.spec.sweep import Sweep
+
+if TYPE_CHECKING:
+    from sweeper.record.snapshot import Snapshot
 
 Figure = Callable[[Trial], float | None]
 """A trial's score, or None if it has none."""
 _LONGEST_LEARNING = 6
 """A longer search has more blind configs, but more of its configs lie in the crowd too."""
+_ROUNDING = 1e-6
+"""Scores that are closer than this share of their size differ by rounding alone."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,7 @@ class Evidence:
     """A contestant's winners and the seeds that measure them."""
 
     contestant: str
-    objective: str
+    objective: Metric
     searches: list[SearchResult] = field(default_factory=list)
     """Those that have a winner, with the best winner first."""
     is_exhausted: bool = False
@@ -50,6 +59,8 @@ class Evidence:
     """Whether the winner is a file's weights as they are. That counts as one seed."""
     first_seeds: int | None = None
     """Under a margin, how many seeds of each winner decided how many there are in all."""
+    ignores_seed: bool = False
+    """Whether its seeds all gave the same run, and so count as one."""
 
     @property
     def winner(self) -> Candidate | None:
@@ -75,7 +86,7 @@ class Evidence:
         complete = [trial for trial in self.seeds if trial.state == "complete"]
         return [trial for trial in complete if metric is None or metric in trial.metrics]
 
-    def scores(self, metric: str) -> list[float]:
+    def scores(self, metric: Metric) -> list[float]:
         """With those of the seeds that diverged."""
         is_scored = self.complete(metric) or not self.complete()
         return figures(self.seeds, partial(score_of, metric=metric)) if is_scored else []
@@ -84,28 +95,27 @@ class Evidence:
         return sum(trial.state == state for trial in self.seeds)
 
 
-def score_of(trial: Trial, metric: str) -> float | None:
-    if trial.state == "diverged":
-        return diverged_score(metric)
-    return trial.metrics.get(metric) if trial.state == "complete" else None
+def score_of(trial: Trial, metric: Metric) -> float | None:
+    score = trial.metrics.get(metric) if trial.state == "complete" else None
+    is_lost = trial.state == "diverged" or (score is not None and not math.isfinite(score))
+    return metric.worst if is_lost else score
+
+
+def left_out(trials: Iterable[Trial], metric: Metric) -> int:
+    """How many trials went wrong, where the metric has no worst score to count them as."""
+    if metric.worst is not None or metric.unit != "number":
+        return 0
+    ended = (trial for trial in trials if trial.state in ("complete", "diverged"))
+    due = (t for t in ended if t.state == "diverged" or is_scored(metric) or metric in t.metrics)
+    return sum(score_of(trial, metric) is None for trial in due)
 
 
 def figures(trials: Iterable[Trial], figure: Figure) -> list[float]:
     return [score for score in map(figure, trials) if score is not None]
 
 
-def gather(snapshot: Snapshot) -> list[Evidence]:
-    """An entry for each contestant, in the spec's order."""
-    configs: dict[str, list[Candidate]] = defaultdict(list)
-    for config in snapshot.candidates:
-        configs[config.first.contestant].append(config)
-    return [
-        _evidence(snapshot, contestant, configs[contestant])
-        for contestant in snapshot.sweep.contestants
-    ]
-
-
-def _evidence(snapshot: Snapshot, contestant: str, configs: list[Candidate]) -> Evidence:
+def gather(snapshot: Snapshot, contestant: str) -> Evidence:
+    configs = snapshot.configs_of(contestant)
     rules, space = snapshot.rules(contestant), snapshot.sweep.contestants[contestant]
     search, objective = rules.search, rules.objective
     rankings: dict[int, list[Candidate]] = defaultdict(list)
@@ -144,10 +154,44 @@ def _evidence(snapshot: Snapshot, contestant: str, configs: list[Candidate]) -> 
         is_exhausted=is_whole and all(config.first.state != "pruned" for config in configs),
         picked_from=1 if is_fresh else len(best.ranking),
         first_seeds=search.confirm if search.margin else None,
+        ignores_seed=not space.trainer.sets_every_seed and _ignores_seed(rules, results),
     )
 
 
-def _contenders(ranking: list[Candidate], own: list[Candidate], objective: str) -> list[Candidate]:
+def _ignores_seed(sweep: Sweep, searches: list[SearchResult]) -> bool:
+    repeated: dict[str, list[Trial]] = defaultdict(list)
+    for trial in (trial for search in searches for trial in search.seeds):
+        repeated[trial.config_id].append(trial)
+    # A single confirmation can still be held against the trial that won its search.
+    with_winner = ([*search.ranking[0].search, *search.seeds] for search in searches)
+    groups = _of_several_seeds(repeated.values()) or _of_several_seeds(with_winner)
+    return bool(groups) and all(_are_alike(sweep, own[0], t) for own in groups for t in own[1:])
+
+
+def _of_several_seeds(groups: Iterable[list[Trial]]) -> list[list[Trial]]:
+    ended = ([t for t in trials if t.state in ("complete", "diverged")] for trials in groups)
+    return [trials for trials in ended if len({trial.seed for trial in trials}) > 1]
+
+
+def _are_alike(sweep: Sweep, one: Trial, other: Trial) -> bool:
+    """In their scores. Anything else that a program reports may be a time."""
+    shared = map(sweep.metric, one.metrics.keys() & other.metrics.keys())
+    scores = [
+        metric
+        for metric in shared
+        if metric.goal and metric.unit != "seconds"
+        if is_scored(metric) or metric in sweep.objectives
+    ]
+    return (
+        one.state == other.state == "complete"
+        and bool(scores)
+        and all(math.isclose(one.metrics[m], other.metrics[m], rel_tol=_ROUNDING) for m in scores)
+    )
+
+
+def _contenders(
+    ranking: list[Candidate], own: list[Candidate], objective: Metric
+) -> list[Candidate]:
     """A pruned config stands with its last scores, as it would hardly have ended lower."""
     winner, *others = ranking
     ahead = [

@@ -11,11 +11,12 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean, harmonic_mean
 
-from sweeper.record.evidence import Evidence, Figure, SearchResult, figures, gather, score_of
+from sweeper.record.evidence import Evidence, Figure, SearchResult, figures, left_out, score_of
+from sweeper.record.selection import direction
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec.contrasts import asked
-from sweeper.spec.metrics import in_split, is_scored
+from sweeper.spec.metrics import Metric, in_split, is_scored
 from sweeper.stats.luck import (
     luck_carried_over,
     luck_of_noisy_choice,
@@ -25,28 +26,37 @@ from sweeper.stats.luck import (
 from sweeper.stats.measurement import Contrast, Effort, Measurement, sharing_variance
 from sweeper.stats.planning import Goal, plan_for
 from sweeper.stats.spread import NO_SPREAD, Spread
-from sweeper.vision.metrics import is_accuracy
 
 SEARCHES_TO_SEE_LUCK = 3
 
 
-def measure(evidence: Evidence, metric: str) -> Measurement | None:
+def measure(evidence: Evidence, metric: Metric) -> Measurement | None:
     """None for a contestant that has no score."""
     if not evidence.scores(metric):
         return None
 
     def luck(search: SearchResult, noise: Spread) -> Spread:
         # Configs that lost were never tested, so their validation scores stand in.
-        for seen in (in_split(metric, "val"), metric) if is_scored(metric) else (metric,):
+        for seen in (_as_searched(metric), metric):
             if (found := _luck_in(search, partial(score_of, metric=seen))).is_known:
                 return found
-        if not (is_accuracy(metric) and is_accuracy(evidence.objective)):
+        if not (metric.is_share and evidence.objective.is_share):
             return Spread()
         known = _luck_in(search, partial(score_of, metric=evidence.objective))
         levels = search.ranking[0].mean(evidence.objective), fmean(evidence.scores(metric))
         return luck_carried_over(known, *levels, noise)
 
-    return _measure(evidence, partial(score_of, metric=metric), luck)
+    found = _measure(evidence, partial(score_of, metric=metric), luck)
+    return found and replace(found, bias=bias_of(evidence.seeds, metric))
+
+
+def bias_of(trials: Iterable[Trial], metric: Metric) -> int:
+    """The way in which their mean errs, if it leaves out trials that went wrong."""
+    return direction(metric) if left_out(trials, metric) else 0
+
+
+def _as_searched(metric: Metric) -> Metric:
+    return metric.renamed(in_split(metric, "val")) if is_scored(metric) else metric
 
 
 def measure_figure(evidence: Evidence, figure: Figure) -> Measurement | None:
@@ -54,12 +64,12 @@ def measure_figure(evidence: Evidence, figure: Figure) -> Measurement | None:
     return _measure(evidence, figure, lambda search, noise: _luck_in(search, figure))
 
 
-def luck_of_the_pick(evidence: Evidence, metric: str) -> Spread:
+def luck_of_the_pick(evidence: Evidence, metric: Metric) -> Spread:
     """Where one search tried every config: what noise in the objective could still have changed."""
     noise = Spread.within([evidence.scores(evidence.objective)])
     if not (evidence.is_exhausted and len(evidence.searches) == 1 and noise.is_known):
         return NO_SPREAD
-    seen = in_split(metric, "val") if is_scored(metric) else metric
+    seen = _as_searched(metric)
     configs = [config for config in evidence.searches[0].ranking if config.has(seen)]
     if len(configs) < 2:
         return NO_SPREAD
@@ -68,7 +78,7 @@ def luck_of_the_pick(evidence: Evidence, metric: str) -> Spread:
     return luck_of_noisy_choice(losses, sd, [config.mean(seen) for config in configs])
 
 
-def measure_all(gathered: Iterable[Evidence], metric: str) -> dict[str, Measurement]:
+def measure_all(gathered: Iterable[Evidence], metric: Metric) -> dict[str, Measurement]:
     return {each.contestant: found for each in gathered if (found := measure(each, metric))}
 
 
@@ -85,6 +95,9 @@ def _measure(
     means = [fmean(scores) for _, scores in scored]
     seeds = harmonic_mean([len(scores) for _, scores in scored])
     found = Measurement(fmean(means), len(means), seeds, noise)
+    if evidence.ignores_seed:
+        # An unknown spread leaves no interval, whatever is known of the rival or of the search.
+        return replace(found, noise=Spread())
     if evidence.first_seeds:
         first = ([t for t in own if t.repeat < evidence.first_seeds] for own in by_config.values())
         found = replace(found, first_noise=Spread.within(figures(own, figure) for own in first))
@@ -121,7 +134,7 @@ def plan_for_margin(snapshot: Snapshot) -> Effort:
         if trial.search < search.searches
         if trial.stage == "search" or trial.repeat < search.confirm
     ]
-    gathered = gather(replace(snapshot, trials=first_stage))
+    gathered = replace(snapshot, trials=first_stage).evidence.values()
     measured = sharing_variance(measure_all(gathered, snapshot.margin_metric))
     comparisons = [weights for weights in asked(sweep) if weights.keys() <= measured.keys()]
     goals = [

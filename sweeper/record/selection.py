@@ -1,23 +1,27 @@
 """Choosing among configs: pure functions of trial records, shared by the search and by queries."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from sweeper.errors import InputError
 from sweeper.record.trials import Stage, Trial
-from sweeper.spec.metrics import PARAMS
-from sweeper.vision.metrics import is_accuracy, is_calibration, is_minimised
-
-_WORST_LOG_LOSS = -math.log(1e-12)
-"""Scoring gives no label a lower probability."""
+from sweeper.spec.metrics import PARAMS, Metric, split_of
 
 
-def diverged_score(metric: str) -> float | None:
-    """What a seed that diverged counts as: the worst that the metric can be, if it has a worst."""
-    if is_calibration(metric):
-        return _WORST_LOG_LOSS if metric.endswith("/log_loss") else 1.0
-    return 0.0 if is_accuracy(metric) else None
+def direction(metric: Metric) -> int:
+    """1 where more is better, and -1 where less is."""
+    if metric.goal is None:
+        raise InputError(
+            f"metric: nothing says whether more {metric} is better, so it can be shown but nothing "
+            f"is chosen or judged by it. Declare it, as in `metrics: {{{metric}: {{goal: min}}}}`."
+        )
+    return -1 if metric.is_minimised else 1
+
+
+def as_loss(score: float, metric: Metric) -> float:
+    """Signed so that lower is better, and rounded so that equal scores tie."""
+    return -direction(metric) * float(f"{score:.12g}")
 
 
 @dataclass
@@ -37,6 +41,9 @@ class Candidate:
         confirmed = [trial for trial in self.confirmations if trial.state == "complete"]
         return next((t for t in (*self.search, *confirmed) if t.has_weights), self.first)
 
+    def of_stage(self, stage: Stage) -> list[Trial]:
+        return self.search if stage == "search" else self.confirmations
+
     def is_complete(self, repeats: int) -> bool:
         return sum(trial.state == "complete" for trial in self.search) >= repeats
 
@@ -53,9 +60,8 @@ class Candidate:
         """Over the search stage."""
         return fmean(trial.metrics[metric] for trial in self.search)
 
-    def loss(self, metric: str) -> float:
-        """The mean, signed so that lower is better, and rounded so that equal scores tie."""
-        return round(self.mean(metric), 12) * (1 if is_minimised(metric) else -1)
+    def loss(self, metric: Metric) -> float:
+        return as_loss(self.mean(metric), metric)
 
     @property
     def tested(self) -> list[Trial]:
@@ -67,15 +73,15 @@ class Candidate:
     def diverged(self) -> int:
         return sum(trial.state == "diverged" for trial in self.confirmations)
 
-    def reported(self, metric: str) -> float | None:
+    def reported(self, metric: Metric) -> float | None:
         """The mean over the search stage or, for a test figure, over the confirmations."""
-        is_test = metric.startswith("test/")
+        is_test = split_of(metric) == "test"
         trials = self.tested if is_test else self.search
         if not trials or not all(metric in trial.metrics for trial in trials):
             return None
         scores = [trial.metrics[metric] for trial in trials]
-        if is_test and (worst := diverged_score(metric)) is not None:
-            scores += [worst] * self.diverged
+        if is_test and metric.worst is not None:
+            scores += [metric.worst] * self.diverged
         return fmean(scores)
 
 
@@ -85,7 +91,7 @@ def candidates(trials: Iterable[Trial]) -> list[Candidate]:
         candidate = grouped.setdefault(
             (trial.contestant, trial.search, trial.config_id), Candidate()
         )
-        trials_of_stage = candidate.search if trial.stage == "search" else candidate.confirmations
+        trials_of_stage = candidate.of_stage(trial.stage)
         # A trial that is tried again stands in for the one that failed.
         trials_of_stage[:] = [
             *(
@@ -98,7 +104,7 @@ def candidates(trials: Iterable[Trial]) -> list[Candidate]:
     return [candidate for candidate in grouped.values() if candidate.search]
 
 
-def ranked(configs: Iterable[Candidate], metric: str, repeats: int) -> list[Candidate]:
+def ranked(configs: Iterable[Candidate], metric: Metric, repeats: int) -> list[Candidate]:
     """Configs whose repeats all completed, best first; ties go to the smaller model."""
     return sorted(
         (config for config in configs if config.is_complete(repeats) and config.has(metric)),
@@ -118,19 +124,22 @@ def first_of_each_search(ranking: Iterable[Candidate]) -> list[Candidate]:
     return list(firsts.values())
 
 
-def each_once(chosen: Iterable[Candidate], among: Iterable[Candidate]) -> list[Candidate]:
-    """A config that several searches tried stands once, with the confirmations of them all."""
+def each_once(
+    chosen: Iterable[Candidate], among: Iterable[Candidate], pooled: Stage = "confirm"
+) -> list[Candidate]:
+    """A config that several searches tried stands once, with all their trials of one stage."""
     once: dict[tuple[str, str], Candidate] = {}
     for config in chosen:
-        once.setdefault((config.first.contestant, config.first.config_id), Candidate(config.search))
+        start = Candidate([] if pooled == "search" else config.search)
+        once.setdefault((config.first.contestant, config.first.config_id), start)
     for config in among:
         if kept := once.get((config.first.contestant, config.first.config_id)):
-            kept.confirmations += config.confirmations
+            kept.of_stage(pooled).extend(config.of_stage(pooled))
     return list(once.values())
 
 
 def pareto_front(
-    configs: Iterable[Candidate], metrics: Sequence[str], repeats: int
+    configs: Iterable[Candidate], metrics: Sequence[Metric], repeats: int
 ) -> list[Candidate]:
     """The complete configs that no other beats on one metric and equals on the rest."""
     scored = [

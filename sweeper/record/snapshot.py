@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from sweeper.errors import SweeperError
 from sweeper.record import migrations
 from sweeper.record.code import Code, Replacement, code_path
+from sweeper.record.evidence import Evidence, gather
 from sweeper.record.selection import Candidate, candidates, first_of_each_search, ranked
 from sweeper.record.trials import FORMAT, Trial
 from sweeper.spec.metrics import Metric, in_split, split_of
@@ -98,7 +99,7 @@ class Snapshot:
     tracking_uri: str | None = field(default=None, repr=False)
     """May hold credentials: never show it."""
     summary_run_id: str | None = None
-    origins: Mapping[str, Sweep] = field(default_factory=dict)
+    origins: Mapping[str, "Snapshot"] = field(default_factory=dict)
     """Where several sweeps are put together, the one that each contestant ran in."""
     replaced: Sequence[Trial] = ()
     """The trials from before an edit to their code."""
@@ -142,14 +143,36 @@ class Snapshot:
     def candidates(self) -> list[Candidate]:
         return candidates(self.trials)
 
-    def rules(self, arm: str) -> Sweep:
-        """The sweep by whose objective and seeds a contestant was searched."""
-        return self.origins.get(arm, self.sweep)
+    @cached_property
+    def evidence(self) -> dict[str, Evidence]:
+        """By contestant, in the spec's order."""
+        return {name: gather(self, name) for name in self.sweep.contestants}
+
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        """Those that were expected, and then any others that a trial has."""
+        measured = sorted({name for trial in self.trials for name in trial.metrics})
+        return list(map(self.sweep.metric, dict.fromkeys([*self.sweep.metrics, *measured])))
+
+    def rules(self, contestant: str) -> Sweep:
+        """The sweep by whose objective and seeds it was searched."""
+        return self.origins.get(contestant, self).sweep
+
+    def by_origin(self) -> list[tuple["Snapshot", list[str]]]:
+        """Each of the sweeps that were put together, or else this one, with its contestants."""
+        found: dict[str, tuple[Snapshot, list[str]]] = {}
+        for name in self.sweep.contestants:
+            origin = self.origins.get(name, self)
+            found.setdefault(origin.sweep.name, (origin, []))[1].append(name)
+        return list(found.values())
+
+    def configs_of(self, contestant: str) -> list[Candidate]:
+        return [config for config in self.candidates if config.first.contestant == contestant]
 
     def ranking(self, contestant: str) -> list[Candidate]:
-        """The arm's complete configs so far, best first by the sweep's objective."""
-        own = (config for config in self.candidates if config.first.contestant == contestant)
-        return ranked(own, self.rules(contestant).objective, self.rules(contestant).search.repeats)
+        """Its complete configs so far, best first by the sweep's objective."""
+        rules = self.rules(contestant)
+        return ranked(self.configs_of(contestant), rules.objective, rules.search.repeats)
 
     def winners(self, contestant: str) -> list[Candidate]:
         """The best config of each of the arm's searches, best first."""

@@ -17,8 +17,8 @@ from scipy.special import expit, logit
 from sweeper.report.blocks import Chart, Mark
 from sweeper.report.labels import extent, fitted, wrapped
 from sweeper.report.theme import CHARACTER, INK, LINE, PAPER
+from sweeper.spec.metrics import Metric
 from sweeper.verdict.intervals import Interval
-from sweeper.vision.metrics import is_accuracy
 
 WIDTH, HEIGHT = 5.0, 2.6
 """In inches. At this width a chart fits a phone, and a column of a paper."""
@@ -49,9 +49,9 @@ def new(xlabel: str = "", ylabel: str = "", width: float = WIDTH, height: float 
     return figure.add_subplot(xlabel=xlabel, ylabel=ylabel)
 
 
-def shown(values: Any, metric: str) -> np.ndarray:
+def shown(values: Any, metric: Metric) -> np.ndarray:
     """In the units that axes are labelled in."""
-    return np.asarray(values, dtype=float) * (100 if is_accuracy(metric) else 1)
+    return np.asarray(values, dtype=float) * (100 if metric.is_share else 1)
 
 
 def spread_out_the_top(axes: Axes, which: str = "xy") -> None:
@@ -95,7 +95,7 @@ def colour_bar(axes: Axes, colours: ScalarMappable, label: str, left: float = 1.
     return bar
 
 
-def intervals(rows: Sequence[Row], metric: str, xlabel: str, dot: str = "seed") -> Chart:
+def intervals(rows: Sequence[Row], metric: Metric, xlabel: str, dot: str = "seed") -> Chart:
     """`dot` is what a small dot stands for."""
     axes = _by_row([row.label for row in rows], xlabel)
     for place, row in enumerate(rows):
@@ -118,8 +118,8 @@ def intervals(rows: Sequence[Row], metric: str, xlabel: str, dot: str = "seed") 
     return Chart(axes, frame, marks=marks)
 
 
-def differences(rows: Sequence[Row], metric: str, xlabel: str, dot: str = "seed") -> Chart:
-    chart = intervals(rows, metric, f"{xlabel} (points)" if is_accuracy(metric) else xlabel, dot)
+def differences(rows: Sequence[Row], metric: Metric, xlabel: str, dot: str = "seed") -> Chart:
+    chart = intervals(rows, metric, f"{xlabel} (points)" if metric.is_share else xlabel, dot)
     chart.axes.axvline(0, color=INK, linewidth=0.8, linestyle="--")
     return chart
 

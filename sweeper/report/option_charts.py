@@ -18,8 +18,7 @@ from sweeper.report.theme import CHARACTER, GREY, INK, LINE, PAPER, arm_colours
 from sweeper.spec.space import Range
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
-from sweeper.verdict.tried import Tried
-from sweeper.vision.metrics import is_accuracy, is_minimised
+from sweeper.verdict.searches import Tried
 
 _KINDS: dict[str, Mark] = {
     "complete": charts.FILLED | {"markersize": 5},
@@ -64,7 +63,7 @@ def against_option(sweep: Sweep, tried: Sequence[Tried], option: str) -> Chart:
                 style |= {"transform": axes.get_xaxis_transform(), "clip_on": False}
             axes.plot(x[kinds == kind], np.where(kinds == _LOST, 0, y)[kinds == kind], **style)
     axes.margins(y=0.1)
-    if is_accuracy(sweep.objective):
+    if sweep.objective.is_share:
         charts.spread_out_the_top(axes, "y")
     axes.set_xlim((-0.05, 1.05) if scale.is_continuous else (0, 1))
     charts.name_the_columns(axes, *scale.ticks())
@@ -77,7 +76,7 @@ def parallel_coordinates(sweep: Sweep, arm: str, tried: Sequence[Tried]) -> Char
     """The axes lie one above another, so that many options with long names still fit a column."""
     metric, options = sweep.objective, sweep.arm(arm).searched
     # The best are drawn last, on top.
-    tried = sorted(tried, key=lambda config: config.score, reverse=is_minimised(metric))
+    tried = sorted(tried, key=lambda config: config.score, reverse=metric.is_minimised)
     values = {option: [_value(sweep, config, option) for config in tried] for option in options}
     scales = {option: OptionScale([axis], values[option]) for option, axis in options.items()}
     scores = charts.shown([config.score for config in tried], metric)
@@ -132,4 +131,4 @@ def _kind(config: Tried) -> str:
 
 
 def _score_label(sweep: Sweep) -> str:
-    return wording.heading(sweep.label(sweep.objective), sweep.objective)
+    return wording.heading(sweep.objective)

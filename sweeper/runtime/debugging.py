@@ -48,7 +48,10 @@ def _debug(sweep: Sweep, data_folder: Path | None, notify: Callable[[str], None]
                 if evaluation := report.evaluation:
                     shown = dict.fromkeys(["train/loss", sweep.objective])
                     known = {m: evaluation.metrics[m] for m in shown if m in evaluation.metrics}
-                    figures = (f"{name} {wording.level(v, name)}" for name, v in known.items())
+                    figures = (
+                        f"{name} {wording.level(v, sweep.metric(name))}"
+                        for name, v in known.items()
+                    )
                     notify(f"{contestant} at {evaluation.percent}%: {', '.join(figures)}")
                 if report.state in ("failed", "diverged"):
                     raise SweeperError(f"{contestant} {report.state}: {report.reason}")

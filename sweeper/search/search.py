@@ -173,7 +173,7 @@ class ContestantSearch:
 
     def _release_weights(self) -> None:
         """A config that falls out of the best or off the front can never return to it."""
-        search, objectives = self._search, self._sweep.objectives
+        search, objectives = self._search, list(map(self._sweep.metric, self._sweep.objectives))
         if search.keep == "all":
             return
         configs = [self._candidate(config_id) for config_id in self._with_weights]

@@ -81,7 +81,8 @@ class Study:
         """All the config's repeats are over."""
         ordinal = self._ordinals[config.first.config_id]
         point = self._history.outcomes[ordinal].point
-        self._history.end(ordinal, Outcome.of(point, config, self._sweep.objectives))
+        objectives = list(map(self._sweep.metric, self._sweep.objectives))
+        self._history.end(ordinal, Outcome.of(point, config, objectives))
         self._pruner.end(config)
 
     def _offers(self) -> Iterator[Point]:

@@ -12,6 +12,7 @@ from optuna.trial import TrialState
 
 from sweeper.record.selection import Candidate
 from sweeper.search.encoding import decode, distribution, encode
+from sweeper.spec.metrics import Metric
 from sweeper.spec.space import Point, Space
 
 _IMITATED = 0.1
@@ -25,7 +26,7 @@ class Outcome:
     """One for each objective, lower being better. None while the config trains."""
 
     @classmethod
-    def of(cls, point: Point, config: Candidate, objectives: Sequence[str]) -> Self:
+    def of(cls, point: Point, config: Candidate, objectives: Sequence[Metric]) -> Self:
         """A pruned config counts by its last score."""
         if all(trial.state in ("complete", "pruned") for trial in config.search):
             return cls(point, tuple(map(config.loss, objectives)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Any
 
-from sweeper.spec.space import arm_of
+from sweeper.spec.space import Choice, Range, arm_of
 from sweeper.spec.sweep import Sweep
 
 Weights = dict[str, float]
@@ -15,14 +15,14 @@ Weights = dict[str, float]
 
 @dataclass(frozen=True)
 class Effect:
-    """One value of a varied option against the option's base."""
+    """One value of an option against the option's base."""
 
     arm: str
     option: str
     value: Any
     base: Any
     matches: list[tuple[str, str]]
-    """Contestants with the value and with the base, alike in the other varied options."""
+    """The sides with the value and with the base, alike in the other options."""
 
     @property
     def weights(self) -> Weights:
@@ -40,24 +40,34 @@ def asked(sweep: Sweep) -> list[Weights]:
 
 
 def effects_asked(sweep: Sweep) -> list[Effect]:
+    return [
+        effect
+        for arm, axes in sweep.varied.items()
+        for effect in effects_among(arm, axes, _contestants(sweep, arm))
+    ]
+
+
+def effects_among(
+    arm: str, axes: Mapping[str, Choice | Range], sides: Mapping[str, Mapping[str, Any]]
+) -> list[Effect]:
+    """`sides` are contestants or configs, each with its values of those options."""
     effects = []
-    for arm, options in sweep.varied.items():
-        for option, axis in options.items():
-            groups: dict[str, dict[str, str]] = defaultdict(dict)
-            for name, fixed in _contestants(sweep, arm).items():
-                others = repr([fixed[key] for key in options if key != option])
-                groups[others][repr(fixed[option])] = name
-            # A query may have left some contestants out.
-            present = {value for group in groups.values() for value in group}
-            base, *values = (value for value in axis.values if repr(value) in present)
-            for value in values:
-                matches = [
-                    (group[repr(value)], group[repr(base)])
-                    for group in groups.values()
-                    if group.keys() >= {repr(value), repr(base)}
-                ]
-                if matches:
-                    effects.append(Effect(arm, option, value, base, matches))
+    for option, axis in axes.items():
+        groups: dict[str, dict[str, str]] = defaultdict(dict)
+        for name, own in sides.items():
+            others = repr([own.get(key) for key in axes if key != option])
+            groups[others][repr(own.get(option))] = name
+        # A query may have left some sides out, and some may have no score.
+        present = {value for group in groups.values() for value in group}
+        values = [v for v in map(axis.at, range(int(axis.count))) if repr(v) in present]
+        for value in values[1:]:
+            matches = [
+                (group[repr(value)], group[repr(values[0])])
+                for group in groups.values()
+                if group.keys() >= {repr(value), repr(values[0])}
+            ]
+            if matches:
+                effects.append(Effect(arm, option, value, values[0], matches))
     return effects
 
 

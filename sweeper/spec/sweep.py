@@ -139,9 +139,6 @@ class Sweep(BaseModel, frozen=True):
             raise InputError(f"{path}: nothing says whether more {name} is better. {example}")
         return metric
 
-    def label(self, metric: str) -> str:
-        return self.metric(metric).label
-
     @property
     def training_set(self) -> str:
         """Its name, if the sweep has data."""

@@ -35,6 +35,8 @@ class Measurement:
     """Between the winners of independent searches."""
     first_noise: Spread | None = None
     """That of the first seeds, where it decided how many there are in all."""
+    bias: int = 0
+    """1 if the mean is too high by an unknown amount, and -1 if it is too low."""
 
     def under(self, plan: Effort) -> "Measurement":
         """As it would be after that many trials, if they showed the same spreads."""
@@ -80,6 +82,11 @@ class Contrast:
         # there are; the plain one is wider where a later seed strayed.
         widest_of = {self.spread, self.noise, total([at_first, of_luck]), at_first}
         self._spreads = [each for each in widest_of if each.variance > 0 and self.spread.is_known]
+        # A biased mean gives only a bound, and only on a gap that the bias can't have made.
+        leans = [weight * each.bias for weight, each in terms if each.bias]
+        self.is_understated = bool(leans)
+        if leans and not (len(terms) > 1 and all(lean * self.estimate < 0 for lean in leans)):
+            self._spreads = []
 
     def reach(self, comparisons: int = 1) -> float:
         """Half the interval's width; NaN where the data give none."""

@@ -1,50 +1,67 @@
-"""Numbers and option values as people read them. Accuracies are in %, their gaps in points."""
+"""Numbers and option values as people read them. Shares are in %, their gaps in points."""
 
 import json
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from sweeper.spec.metrics import Metric
 from sweeper.spec.space import Choice, Range, arm_of, split_part
-from sweeper.vision.metrics import is_accuracy
 
 MISSING = "–"
 TIE_RULE = "Of configs that tie, the smallest wins, and then the earliest."
+_MOST_DIGITS = 10
 
 
-def score(value: float, metric: str, sign: str = "") -> str:
-    """Without its unit."""
+def score(value: float, metric: Metric, sign: str = "", spread: float = math.nan) -> str:
+    """Without its unit, and with enough digits to tell it from a value that is `spread` away."""
+    # Scores that are close differ in their later digits, and a difference has lost those.
+    digits = 4 if metric.unit == "number" and not sign else 3
+    return _number(value, metric, sign, digits, spread)
+
+
+def _number(value: float, metric: Metric, sign: str, digits: int, spread: float = math.nan) -> str:
     if math.isnan(value):
         return MISSING
-    if is_accuracy(metric):
+    if 0 < spread < abs(value) < math.inf:
+        finer = math.floor(math.log10(abs(value))) - math.floor(math.log10(spread))
+        digits = min(max(digits, finer + 2), _MOST_DIGITS)
+    if metric.is_share:
         text = f"{100 * value:{sign}.2f}"
+    elif 10 ** (digits - 1) <= abs(value) < 1e15:
+        text = f"{value:{sign},.0f}"
     else:
-        text = f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
+        text = f"{value:{sign},.{digits}g}"
     return text.replace("-", "−")
 
 
-def level(value: float, metric: str) -> str:
-    return score(value, metric) + ("%" if is_accuracy(metric) else "")
+def level(value: float, metric: Metric, spread: float = math.nan) -> str:
+    return score(value, metric, spread=spread) + "%" * metric.is_share
 
 
-def gap(value: float, metric: str, sign: str = "") -> str:
-    return score(value if sign else abs(value), metric, sign) + (
-        " points" if is_accuracy(metric) else ""
-    )
+def gap(value: float, metric: Metric, sign: str = "") -> str:
+    return _number(value if sign else abs(value), metric, sign, 3) + " points" * metric.is_share
 
 
-def span(low: float, high: float, metric: str, sign: str = "") -> str:
+def span(low: float, high: float, metric: Metric, sign: str = "") -> str:
     if math.isnan(low):
         return MISSING
-    return f"{score(low, metric, sign)} to {score(high, metric, sign)}"
+    return " to ".join(score(end, metric, sign, high - low) for end in (low, high))
 
 
-def mean_and_sd(mean: float, sd: float, metric: str) -> str:
-    return score(mean, metric) + ("" if math.isnan(sd) else f" ± {score(sd, metric)}")
+def mean_and_sd(mean: float, sd: float, metric: Metric) -> str:
+    if math.isnan(sd):
+        return score(mean, metric)
+    return f"{score(mean, metric, spread=sd)} ± {_number(sd, metric, '', 3)}"
 
 
-def heading(label: str, metric: str) -> str:
-    return f"{label} (%)" if is_accuracy(metric) else label
+def heading(metric: Metric) -> str:
+    return f"{metric.label} (%)" if metric.is_share else metric.label
+
+
+def trained_on(training_set: str) -> str:
+    """To follow the subject of a caption. A sweep without `data` has no training set."""
+    return f", trained on {training_set}" if training_set else ""
 
 
 def size(count: float) -> str:
@@ -77,7 +94,14 @@ def option_value(value: Any) -> str:
     if isinstance(value, dict) and "use" in value:
         name, keywords = split_part(value)
         return f"{name}({', '.join(f'{k}={_keyword(v)}' for k, v in keywords.items())})"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else json.dumps(_whole(value), ensure_ascii=False)
+
+
+def _whole(value: Any) -> Any:
+    """3.0 as 3, also in a list."""
+    if isinstance(value, list | tuple):
+        return list(map(_whole, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _keyword(written: Any) -> str:
@@ -93,7 +117,7 @@ def axis_values(axis: Choice | Range) -> str:
     if isinstance(axis, Choice):
         return listed(map(option_value, axis.values), "or")
     manner = " (log)" if axis.log else f" in steps of {axis.step}" if axis.step else ""
-    return f"{axis.min} to {axis.max}{manner}"
+    return f"{_whole(axis.min)} to {_whole(axis.max)}{manner}"
 
 
 def settings(point: Mapping[str, Any]) -> str:

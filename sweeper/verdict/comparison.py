@@ -1,26 +1,29 @@
 """What `compare` returns, as frames, text, Markdown, LaTeX and JSON."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from sweeper.record.selection import as_loss, direction
+from sweeper.spec.metrics import Metric
 from sweeper.text import terminal, wording
 from sweeper.text.tables import Table, html_paragraphs, in_notebook
-from sweeper.verdict.answer import answer
-from sweeper.verdict.changes import Changes
-from sweeper.vision.metrics import is_accuracy, is_minimised
+from sweeper.verdict.effects import Changes
+from sweeper.verdict.findings import Finding
 
 _MOST_SENTENCES, _MOST_ROWS = 6, 16
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    metric: str
+    metric: Metric
     label: str
     """The metric as it is shown."""
     training_set: str
+    """Empty for a sweep without `data`."""
     where: dict[str, Any]
     """The values that the compared configs were held to."""
     arms: pd.DataFrame
@@ -29,7 +32,7 @@ class Comparison:
     """`difference` is a minus b; `significant` is whether `low` to `high` excludes zero, and
     `equal` whether it lies within the margin. That interval covers the seeds and the luck of the
     search, and the one from `configs_low` to `configs_high` the seeds alone.
-    `sampling_low` and `sampling_high` give the error from the choice of scored images."""
+    `sampling_low` and `sampling_high` give the error from the choice of scored examples."""
     effects: pd.DataFrame
     """A row for each varied value against its option's base."""
     margin: float | None
@@ -39,10 +42,17 @@ class Comparison:
     """The verdict on each pair and effect, significant ones first, and on what has no score.
     If anything is undecided, the last says what would decide it, and ends with `command`."""
     command: str | None
-    warnings: list[str]
+    findings: list[Finding]
+    """What the audit found, the most severe first."""
     notes: list[str]
     """How the winners were chosen and measured, and what the intervals leave out."""
     _changes: list[Changes] = field(default_factory=list)
+    _examples: str = ""
+    """What the sampling error is over, such as `images`."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return [finding.message for finding in self.findings]
 
     def __repr__(self) -> str:
         """A terminal gets what fits a screen or two. No warning is ever left out."""
@@ -75,15 +85,15 @@ class Comparison:
     def _lead(self, is_brief: bool) -> list[str]:
         """The sentences, up to the command."""
         scope = [f"Among the configs{self._scope}:"] if self.where else []
-        findings, step = self._findings, [self._step] if self.command else []
-        if not is_brief or len(findings) <= _MOST_SENTENCES:
-            return [*scope, *findings, *step]
-        more = len(findings) - _MOST_SENTENCES
+        verdicts, step = self._verdicts, [self._step] if self.command else []
+        if not is_brief or len(verdicts) <= _MOST_SENTENCES:
+            return [*scope, *verdicts, *step]
+        more = len(verdicts) - _MOST_SENTENCES
         left_out = f"`sweeper compare` prints {wording.counted(more, 'more verdict')} to a pipe."
-        return [*scope, f"{answer(self)}.", *findings[:_MOST_SENTENCES], left_out, *step]
+        return [*scope, f"{answer(self)}.", *verdicts[:_MOST_SENTENCES], left_out, *step]
 
     @property
-    def _findings(self) -> list[str]:
+    def _verdicts(self) -> list[str]:
         return self.sentences[:-1] if self.command else self.sentences
 
     @property
@@ -109,7 +119,10 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, with None for what is unknown."""
-        return {name: value for name, value in vars(self).items() if name != "_changes"} | {
+        return {name: value for name, value in vars(self).items() if name[0] != "_"} | {
+            "metric": str(self.metric),
+            "warnings": self.warnings,
+            "findings": list(map(asdict, self.findings)),
             "arms": _records(self.arms),
             "pairs": _records(self.pairs),
             "effects": _records(self.effects),
@@ -120,39 +133,49 @@ class Comparison:
     def _scope(self) -> str:
         return f" with {wording.settings(self.where)}" if self.where else ""
 
+    @property
+    def _caption_end(self) -> str:
+        """Of a table of differences."""
+        unit = ", in points" if self.metric.is_share else ""
+        return f"{self.label}{self._scope}{unit}{wording.trained_on(self.training_set)}."
+
     def _arm_table(self) -> Table:
+        metric = self.metric
+        sizes = {"Parameters": "params", "FLOPs": "flops"}
+        sizes = {title: key for title, key in sizes.items() if self.arms[key].notna().any()}
         rows = [
             [
                 row["contestant"],
-                wording.score(row["mean"], self.metric),
-                wording.span(row["low"], row["high"], self.metric),
+                wording.score(row["mean"], metric, spread=row["high"] - row["low"]),
+                wording.span(row["low"], row["high"], metric),
                 wording.seeds(row["seeds"], row["diverged"]),
-                wording.size(row["params"]),
-                wording.size(row["flops"]),
+                *(wording.size(row[key]) for key in sizes.values()),
                 wording.duration(row["seconds"]),
             ]
             for row in self.arms.to_dict("records")
         ]
-        mean = wording.heading(self.label, self.metric)
-        columns = ["Arm", mean, "95% interval", "Seeds", "Parameters", "FLOPs", "Training"]
-        caption = f"Each arm's winner{self._scope}, trained on {self.training_set}."
+        columns = ["Arm", wording.heading(metric), "95% interval", "Seeds", *sizes, "Training"]
+        caption = f"Each arm's winner{self._scope}{wording.trained_on(self.training_set)}."
         return Table(caption, columns, rows)
 
     def _pair_table(self) -> Table:
+        spans = {"95% interval": ("low", "high")}
+        if self.pairs["sampling_low"].notna().any():
+            spans[f"95% over {self._examples}"] = "sampling_low", "sampling_high"
         rows = [
             [
-                f"{pair.a} − {pair.b}",
-                wording.score(pair.difference, self.metric, "+"),
-                wording.span(pair.low, pair.high, self.metric, "+"),
-                wording.span(pair.sampling_low, pair.sampling_high, self.metric, "+"),
-                _answer(pair.significant, pair.equal),
+                f"{pair['a']} − {pair['b']}",
+                wording.score(pair["difference"], self.metric, "+"),
+                *(
+                    wording.span(pair[low], pair[high], self.metric, "+")
+                    for low, high in spans.values()
+                ),
+                _yes_or_no(pair["significant"], pair["equal"]),
             ]
-            for pair in leader_first(self.pairs, self.metric).itertuples()
+            for pair in leader_first(self.pairs, self.metric).to_dict("records")
         ]
-        unit = ", in points" if is_accuracy(self.metric) else ""
-        columns = ["Pair", "Difference", "95% interval", "95% over images", "Significant"]
-        caption = f"Differences in {self.label}{self._scope}{unit}, trained on {self.training_set}."
-        return Table(caption, columns, rows)
+        columns = ["Pair", "Difference", *spans, "Significant"]
+        return Table(f"Differences in {self._caption_end}", columns, rows)
 
     def _effect_table(self) -> Table:
         rows = [
@@ -161,29 +184,92 @@ class Comparison:
                 f"{wording.option_value(row.value)} − {wording.option_value(row.base)}",
                 wording.score(row.difference, self.metric, "+"),
                 wording.span(row.low, row.high, self.metric, "+"),
-                _answer(row.significant, row.equal),
+                _yes_or_no(row.significant, row.equal),
                 ", ".join(row.depends_on) or wording.MISSING,
             ]
             for row in self.effects.itertuples()
         ]
-        unit = ", in points" if is_accuracy(self.metric) else ""
         columns = ["Arm", "Option", "Values", "Effect", "95% interval", "Significant", "Depends on"]
-        caption = (
-            f"Effects of the varied options on {self.label}{self._scope}{unit}, trained on "
-            f"{self.training_set}."
-        )
+        caption = f"Effects of the varied options on {self._caption_end}"
         return Table(caption, columns, rows, text_columns=3)
 
 
-def leader_first(pairs: pd.DataFrame, metric: str) -> pd.DataFrame:
+def answer(comparison: Comparison) -> str:
+    """The whole verdict in one line."""
+    arms, on = comparison.arms.dropna(subset="mean"), comparison.label
+    pairs, effects = comparison.pairs, comparison.effects.dropna(subset="difference")
+    if arms.empty:
+        return "No verdict: no winner has been measured"
+    if arms["at_chance"].all():
+        return f"No winner does better than guessing on {on}"
+    if pairs.empty and effects.empty:
+        best = arms.loc[(arms["mean"] * direction(comparison.metric)).idxmax()]
+        return (
+            f"{best['contestant']} scores {wording.level(best['mean'], comparison.metric)} on {on}"
+        )
+    if pairs["low"].isna().all() and effects["low"].isna().all():
+        return "No verdict: these trials can't tell a gap from luck"
+    reach = pd.concat([each[["low", "high"]] for each in (pairs, effects)]).abs().max(axis=1)
+    is_found = pairs["significant"].any() or effects["significant"].any()
+    if comparison.metric.is_share and not is_found and (reach.dropna() >= 1).all():
+        return "No verdict: there are too few trials to tell"
+    if effects.empty:
+        return _of_pairs(comparison)
+    if pairs.empty:
+        return f"{_of_effects(effects)} on {on}"
+    return f"{_of_pairs(comparison)}; {_of_effects(effects)}"
+
+
+def _of_pairs(comparison: Comparison) -> str:
+    pairs, on = comparison.pairs, comparison.label
+    if pairs["equal"].all():
+        return f"Equal within the margin on {on}"
+    if pairs["low"].isna().all():
+        return f"No verdict between the arms on {on}"
+    if not pairs["significant"].any():
+        return f"No difference detected between the arms on {on}"
+    arm_of = dict(zip(comparison.arms["contestant"], comparison.arms["arm"], strict=True))
+    is_lower_better = comparison.metric.is_minimised
+    for arm in (arms := dict.fromkeys(arm_of[name] for name in (*pairs["a"], *pairs["b"]))):
+        leads = [
+            pair.significant
+            and ((pair.difference < 0) == is_lower_better) == (arm_of[pair.a] == arm)
+            for pair in pairs.itertuples()
+            if arm in (arm_of[pair.a], arm_of[pair.b])
+        ]
+        if all(leads):
+            return f"{arm} beats {wording.listed(rival for rival in arms if rival != arm)} on {on}"
+    losses = comparison.arms.set_index("contestant")["mean"].map(
+        partial(as_loss, metric=comparison.metric)
+    )
+    rivals = losses[list(dict.fromkeys([*pairs["a"], *pairs["b"]]))]
+    first = rivals.index[rivals == rivals.min()]
+    if len(first) > 1:
+        return f"No single winner on {on}: {wording.listed(first)} tie for first place"
+    found = pairs["significant"].sum()
+    return f"No single winner on {on}: a difference in {found} of {len(pairs)} pairs"
+
+
+def _of_effects(effects: pd.DataFrame) -> str:
+    matters = (effects["significant"] & ~effects["equal"]) | effects["depends_on"].map(bool)
+    if options := list(dict.fromkeys(effects["option"][matters])):
+        return f"{wording.listed(options)} {'make' if options[1:] else 'makes'} a difference"
+    if effects["low"].isna().all():
+        return "no verdict on the varied options"
+    if effects["equal"].all():
+        return "every varied option stays within the margin"
+    return "no effect of the varied options detected"
+
+
+def leader_first(pairs: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     """As the sentences have them, so that a gap has the same sign wherever it is shown."""
     turned = pairs.assign(a=pairs["b"], b=pairs["a"], difference=-pairs["difference"])
     for low, high in ((f"{of}low", f"{of}high") for of in ("", "sampling_", "configs_")):
         turned[low], turned[high] = -pairs[high], -pairs[low]
-    return pairs.mask((pairs["difference"] < 0) != is_minimised(metric), turned, axis=0)
+    return pairs.mask((pairs["difference"] < 0) != metric.is_minimised, turned, axis=0)
 
 
-def _answer(significant: bool, equal: bool) -> str:
+def _yes_or_no(significant: bool, equal: bool) -> str:
     return ("yes" if significant else "no") + (", within the margin" if equal else "")
 
 

@@ -1,12 +1,12 @@
 """The command that would probably decide what a verdict leaves open, and what it would cost."""
 
+import math
 import shlex
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
-from sweeper.record.evidence import gather
 from sweeper.record.precision import SEARCHES_TO_SEE_LUCK
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import Weights
@@ -16,11 +16,11 @@ from sweeper.stats.planning import Goal, plan_for, reach_that_decides
 from sweeper.text import wording
 from sweeper.user_code.importing import SESSION
 from sweeper.verdict.judge import Judge
-from sweeper.vision.metrics import is_accuracy
 
 _AFFORDABLE = 10
 """Times the trials so far. Beyond that it is better to ask whether the gap matters at all."""
 _MARGINS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
+"""Of a share, or of the order of magnitude of any other metric."""
 _USUAL_SEEDS = Search().confirm
 
 
@@ -69,15 +69,22 @@ def _can_be_decided(judge: Judge, weights: Weights) -> bool:
     interval = judge.interval(weights)
     if interval.excludes_zero or interval.is_within(judge.margin):
         return False
-    is_fixed = any(judge.evidence[name].is_checkpoint for name in weights)
-    return not is_fixed and not weights.keys() <= judge.guessing.keys()
+    return all(_gains_from_seeds(judge, name) for name in weights) and not (
+        weights.keys() <= judge.guessing.keys()
+    )
+
+
+def _gains_from_seeds(judge: Judge, name: str) -> bool:
+    evidence = judge.evidence[name]
+    return not (evidence.is_checkpoint or evidence.ignores_seed or judge.flattered([name]))
 
 
 def _to_have_intervals(judge: Judge, now: Effort) -> Effort:
     """With fresh seeds that show their spread, and searches that show their luck."""
-    has_seeds = all(each.noise.is_known for each in judge.measured.values())
+    measured = [each for name, each in judge.measured.items() if _gains_from_seeds(judge, name)]
+    has_seeds = all(each.noise.is_known for each in measured)
     is_fresh = all(each.picked_from == 1 for each in judge.evidence.values())
-    has_luck = all(each.luck.is_known for each in judge.measured.values())
+    has_luck = all(each.luck.is_known for each in measured)
     return Effort(
         now.searches if has_luck else max(now.searches, SEARCHES_TO_SEE_LUCK),
         now.seeds if has_seeds and is_fresh else max(now.seeds + 1, _USUAL_SEEDS),
@@ -96,11 +103,9 @@ def _plan(
         most = Effort(MOST_REPEATED, MOST_REPEATED)
         return plan_for(goals, measured, len(judge.asked), least, most, lambda p: _trials(judge, p))
 
-    margins = _MARGINS if is_accuracy(judge.metric) and not judge.margin else ()
-
     def offers() -> Iterator[tuple[Effort, float | None, bool]]:
         yield plan, None, is_enough
-        for margin in margins:
+        for margin in _margins_to_offer(judge):
             goals = [
                 Goal(weights, margin / 2)
                 for weights in judge.asked
@@ -116,6 +121,14 @@ def _plan(
     return next(affordable, (plan, None, is_enough))
 
 
+def _margins_to_offer(judge: Judge) -> list[float]:
+    level = max(abs(each.mean) for each in judge.measured.values())
+    if judge.margin or not (judge.takes_margin and level):
+        return []
+    scale = 1 if judge.metric.is_share else 10.0 ** math.floor(math.log10(level))
+    return [float(f"{margin * scale:.1g}") for margin in _MARGINS]
+
+
 def _trials(judge: Judge, plan: Effort) -> float:
     """Of all contestants together."""
     return plan.searches * sum(
@@ -127,7 +140,7 @@ def _trials(judge: Judge, plan: Effort) -> float:
 def _cost(whole: Snapshot, sweeps: Collection[str], plan: Effort) -> tuple[int, float]:
     """The further trials, and the seconds that they would train for."""
     trials, seconds = 0, 0.0
-    for each in gather(whole):
+    for each in whole.evidence.values():
         if not each.searches or whole.rules(each.contestant).name not in sweeps:
             continue
         searching = [

@@ -1,4 +1,4 @@
-"""Confidence intervals: over seeds and searches, and over the images that were scored."""
+"""Confidence intervals over seeds and searches."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,11 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sweeper.spec.contrasts import Weights
+from sweeper.spec.metrics import Metric
 from sweeper.stats.measurement import Contrast, Measurement, reaches_together, sharing_variance
-from sweeper.stats.spread import ALPHA, Spread
-from sweeper.vision.metrics import is_accuracy, is_calibration
-
-_RESAMPLES = 10_000
+from sweeper.stats.spread import Spread
 
 
 class Interval(NamedTuple):
@@ -37,15 +35,14 @@ class Interval(NamedTuple):
     def is_within(self, margin: float | None) -> bool:
         return margin is not None and -margin < self.low and self.high < margin
 
-    def clipped(self, metric: str, weights: Iterable[float] = (1,)) -> "Interval":
+    def clipped(self, metric: Metric, weights: Iterable[float] = (1,)) -> "Interval":
         """To the values that this weighted sum of the metric's means can have."""
         signs = list(weights)
         taken, added = sum(w for w in signs if w < 0), sum(w for w in signs if w > 0)
-        if is_accuracy(metric):
+        if metric.is_share:
             least, most = round(taken, 9), round(added, 9)
         else:
-            is_never_negative = metric.startswith("cost/") or is_calibration(metric)
-            least, most = 0 if is_never_negative and not taken else -math.inf, math.inf
+            least, most = -math.inf if taken else added * metric.least, math.inf
         return Interval(self.estimate, *np.clip([self.low, self.high], least, most).tolist())
 
     def negated(self) -> "Interval":
@@ -71,12 +68,16 @@ def over_seeds(scores: Mapping[str, Sequence[float]]) -> dict[str, Measurement]:
     )
 
 
-def interval_of(contrast: Contrast, reach: float, metric: str, weights: Weights) -> Interval:
-    return Interval.around(contrast.estimate, reach).clipped(metric, weights.values())
+def interval_of(
+    weights: Weights, measured: Mapping[str, Measurement], metric: Metric, comparisons: int = 1
+) -> Interval:
+    """With Bonferroni's correction, if it is one of several comparisons."""
+    contrast = Contrast(weights, measured)
+    return _interval(contrast, contrast.reach(comparisons), metric, weights)
 
 
 def own_intervals(
-    alone: Mapping[str, Measurement], metric: str, can_be_negative: bool = False
+    alone: Mapping[str, Measurement], metric: Metric, can_be_negative: bool = False
 ) -> dict[str, Interval]:
     """Each contestant's own interval."""
     measured, signs = sharing_variance(alone), (1, -1) if can_be_negative else (1,)
@@ -90,26 +91,20 @@ def own_intervals(
 def intervals_together(
     comparisons: Sequence[Weights],
     measured: Mapping[str, Measurement],
-    metric: str,
+    metric: Metric,
     count: int | None = None,
 ) -> list[Interval]:
     """Corrected for each other, or for `count` comparisons among which they were picked."""
     contrasts = [Contrast(weights, measured) for weights in comparisons]
     reaches = reaches_together(contrasts, count or len(contrasts))
     return [
-        interval_of(contrast, reach, metric, weights)
+        _interval(contrast, reach, metric, weights)
         for contrast, reach, weights in zip(contrasts, reaches, comparisons, strict=True)
     ]
 
 
-def bootstrap_interval(values: np.ndarray, source: np.ndarray) -> Interval:
-    """The mean of per-image `values` [N], resampling whole source objects with all their images."""
-    _, objects = np.unique(source, return_inverse=True)
-    totals = np.stack([np.bincount(objects, values).round(9), np.bincount(objects)], axis=1)
-    # Objects with equal totals are interchangeable, and there are few kinds of them. Drawing how
-    # many of each kind is the same bootstrap, at a cost that doesn't grow with the set.
-    kinds, counts = np.unique(totals, axis=0, return_counts=True)
-    drawn = np.random.default_rng(0).multinomial(len(totals), counts / len(totals), _RESAMPLES)
-    sums, sizes = (drawn @ kinds).T
-    low, high = np.quantile(sums / sizes, [ALPHA / 2, 1 - ALPHA / 2])
-    return Interval(float(values.mean()), float(low), float(high))
+def _interval(contrast: Contrast, reach: float, metric: Metric, weights: Weights) -> Interval:
+    interval = Interval.around(contrast.estimate, reach).clipped(metric, weights.values())
+    # A gap that is only known to be at least this large may be a difference, but never a small one.
+    is_open = contrast.is_understated and not interval.excludes_zero
+    return Interval(contrast.estimate) if is_open else interval

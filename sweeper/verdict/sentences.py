@@ -1,38 +1,47 @@
-"""The verdict in words."""
+"""The verdict in words, and the notes on how it was reached."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
 
-from sweeper.record.selection import diverged_score
-from sweeper.spec.contrasts import Effect, Weights
+from sweeper.record.evidence import left_out
+from sweeper.spec.contrasts import Effect, Weights, rival_pairs
+from sweeper.spec.metrics import Metric, in_split
+from sweeper.spec.samplers import SAMPLERS
+from sweeper.stats.spread import NO_SPREAD
 from sweeper.text import wording
 from sweeper.verdict.intervals import Interval
 from sweeper.verdict.judge import Judge
-from sweeper.vision.metrics import is_accuracy, is_minimised
+
+_LEARNING = {name for name, sampler in SAMPLERS.items() if sampler.learns}
 
 
-def of_pair(judge: Judge, weights: Weights, over_images: Interval) -> str:
+def of_pair(judge: Judge, weights: Weights, sampling: Interval) -> str:
+    """`sampling` is the interval over the examples that were scored."""
     (a, b), gap, metric = weights, judge.interval(weights), judge.metric
-    if (gap.estimate < 0) != is_minimised(metric):
-        a, b, gap, over_images = b, a, gap.negated(), over_images.negated()
-    on, lead = f"on {judge.sweep.label(metric)}", wording.gap(gap.estimate, metric)
-    if over_images.is_known and any(judge.evidence[name].is_checkpoint for name in (a, b)):
-        span = wording.span(over_images.low, over_images.high, metric, "+")
+    if (gap.estimate < 0) != metric.is_minimised:
+        a, b, gap, sampling = b, a, gap.negated(), sampling.negated()
+    on, lead = f"on {metric.label}", wording.gap(gap.estimate, metric)
+    if sampling.is_known and any(judge.evidence[name].is_checkpoint for name in (a, b)):
+        span = wording.span(sampling.low, sampling.high, metric, "+")
         return (
             f"No verdict between {a} and {b} {on}: as trained, {a} leads by {lead} (95% interval "
-            f"over images {span}), {_luck(judge, (a, b))}"
+            f"over {judge.examples} {span}), {_why_no_interval(judge, (a, b))}"
         )
     if not gap.excludes_zero and weights.keys() <= judge.guessing.keys():
         return f"No verdict between {a} and {b} {on}: neither is {_guess(judge, a)}."
     if not gap.is_known:
-        apart = f"they are {lead} apart, {_luck(judge, (a, b))}"
+        apart = f"they are {lead} apart, {_why_no_interval(judge, (a, b))}"
         return f"No verdict between {a} and {b} {on}: {apart}{_diverged(judge, (a, b))}"
     interval = _interval(gap, metric)
-    standing = f"{a} leads by {lead}" if round(gap.estimate, 12) else "they tie"
+    is_tie = math.isclose(judge.measured[a].mean, judge.measured[b].mean, rel_tol=1e-12)
+    standing = "they tie" if is_tie else f"{a} leads by {lead}"
     if gap.excludes_zero:
         sentence = _as_tuned(judge, (a, b), f"{a} is better than {b} {on}, by {lead} {interval}.")
         sentence += _still_equal(judge) if judge.is_equal(weights) else _pick(judge, weights)
-        if over_images.is_known and not over_images.excludes_zero:
-            sentence += " That holds on these images; another sample of them could reverse it."
+        if sampling.is_known and not sampling.excludes_zero:
+            sentence += (
+                f" That holds on these {judge.examples}; another sample of them could reverse it."
+            )
     elif judge.is_equal(weights):
         clause = f"{a} and {b} are {_equal(judge)} {on}: {standing} {interval}."
         sentence = _as_tuned(judge, (a, b), clause)
@@ -44,13 +53,11 @@ def of_pair(judge: Judge, weights: Weights, over_images: Interval) -> str:
     return sentence + _diverged(judge, (a, b))
 
 
-def of_effect(
-    judge: Judge, effect: Effect, change: Interval, is_equal: bool, averaged_over: list[str]
-) -> str:
-    metric, names = judge.metric, list(effect.weights)
+def of_effect(judge: Judge, effect: Effect, is_equal: bool, averaged_over: list[str]) -> str:
+    metric, names, change = judge.metric, list(effect.weights), judge.interval(effect.weights)
     value, base = (wording.option_value(each) for each in (effect.value, effect.base))
     step = f"changing {effect.option} from {base} to {value}"
-    lead, on = f"In {effect.arm}{_aside(judge, names)}, {step}", judge.sweep.label(metric)
+    lead, on = f"In {effect.arm}{_aside(judge, names)}, {step}", metric.label
     if not judge.can_measure(names):
         return f"In {effect.arm}, {step} has not been measured on {on}."
     is_trained = not any(judge.evidence[name].is_checkpoint for name in names)
@@ -59,7 +66,7 @@ def of_effect(
     verb = "lowers" if change.estimate < 0 else "raises"
     moves = f"{verb} {on} by {wording.gap(change.estimate, metric)}"
     if not change.is_known:
-        reason = _luck(judge, names) + _diverged(judge, names)
+        reason = _why_no_interval(judge, names) + _diverged(judge, names)
         return f"No verdict in {effect.arm}: {step} {moves}, {reason}"
     interval = _interval(change, metric)
     if averaged_over:
@@ -78,10 +85,20 @@ def of_effect(
     return sentence + _diverged(judge, names)
 
 
+def of_dependence(judge: Judge, option: str, by_value: Mapping[str, Weights]) -> str:
+    apart = (
+        f"{wording.gap(judge.of_configs(weights).estimate, judge.metric, '+')} at {value}"
+        for value, weights in by_value.items()
+    )
+    return (
+        f" The effect depends on {option}, so that average misleads: it is {wording.listed(apart)}."
+    )
+
+
 def of_one(judge: Judge, name: str) -> str:
     """For a contestant that is in no comparison."""
     evidence, scores, metric = judge.evidence[name], judge.scores[name], judge.metric
-    label = judge.sweep.label(metric)
+    label = metric.label
     if evidence.winner is None:
         return f"{name} has no complete config."
     if not scores and not evidence.complete():
@@ -92,10 +109,10 @@ def of_one(judge: Judge, name: str) -> str:
     interval = (
         f"95% interval {wording.span(mean.low, mean.high, metric)}, " if mean.is_known else ""
     )
-    if is_accuracy(metric) and mean[1:] == (0, 1):
+    if metric.is_share and mean[1:] == (0, 1):
         interval = "too uncertain to tell from "
     is_alone = len(judge.scores) > 1 and len(judge.measured) == 1
-    score = f"scores {wording.level(mean.estimate, metric)} on {label}"
+    score = f"scores {wording.level(mean.estimate, metric, mean.high - mean.low)} on {label}"
     if evidence.is_checkpoint:
         return f"The checkpoint of {name} {score}."
     clause = f"{name} {score} ({interval}{wording.counted(len(scores), 'seed')})."
@@ -105,7 +122,7 @@ def of_one(judge: Judge, name: str) -> str:
 
 def of_guessers(judge: Judge) -> Iterator[str]:
     if names := list(judge.guessing):
-        label, verb = judge.sweep.label(judge.metric), "are" if names[1:] else "is"
+        label, verb = judge.metric.label, "are" if names[1:] else "is"
         yield f"On {label}, {wording.listed(names)} {verb} no {_guess(judge, names[0])}."
 
 
@@ -118,7 +135,7 @@ def of_ties(judge: Judge) -> Iterator[str]:
 
 def _guess(judge: Judge, name: str) -> str:
     guess = judge.guessing[name]
-    return f"better than {guess.manner} ({wording.level(guess.accuracy, judge.metric)})"
+    return f"better than {guess.manner} ({wording.level(guess.score, judge.metric)})"
 
 
 def _budget(judge: Judge, names: Iterable[str]) -> str:
@@ -139,21 +156,32 @@ def _aside(judge: Judge, names: Iterable[str]) -> str:
     return f", as {budget}" if (budget := _budget(judge, names)) else ""
 
 
-def _interval(interval: Interval, metric: str) -> str:
+def _interval(interval: Interval, metric: Metric) -> str:
     return f"(95% interval {wording.span(interval.low, interval.high, metric, '+')})"
 
 
-def _luck(judge: Judge, names: Iterable[str]) -> str:
-    sides = [judge.measured[name] for name in names]
-    if any(judge.evidence[name].is_checkpoint for name in names):
+def _why_no_interval(judge: Judge, names: Iterable[str]) -> str:
+    evidence = {name: judge.evidence[name] for name in names}
+    sides = [judge.measured[name] for name in evidence]
+    if any(each.is_checkpoint for each in evidence.values()):
         return (
             "but a checkpoint is one run of its training, and can't show how much of that is "
             "luck. To compare the architectures, train each on several seeds."
         )
+    if ignoring := [name for name, each in evidence.items() if each.ignores_seed]:
+        return (
+            f"but every seed of {wording.listed(ignoring)} scores the same, as if it were ignored, "
+            "and one run can't show how much of that is luck."
+        )
+    if flattered := judge.flattered(evidence):
+        return f"but only the seeds that went well are counted for {wording.listed(flattered)}."
     if not all(side.noise.is_known for side in sides):
         return "but one seed can't show how much of that is luck."
-    if not all(side.luck.is_known for side in sides):
+    unsure = [each for name, each in evidence.items() if not judge.measured[name].luck.is_known]
+    if any(len(each.searches[0].contenders) == 1 for each in unsure):
         return "but one scored config can't show how much of that is the luck of the search."
+    if unsure:
+        return "but the search never measured it, so one search can't show how much is its luck."
     return "but seeds that all score the same can't show how much of that is luck."
 
 
@@ -173,22 +201,100 @@ def _pick(judge: Judge, weights: Weights) -> str:
     ) * judge.rests_on_the_pick(weights)
 
 
-def _largest_gap(interval: Interval, metric: str) -> str:
+def _largest_gap(interval: Interval, metric: Metric) -> str:
     reach = max(abs(interval.low), abs(interval.high))
-    if is_accuracy(metric) and reach >= 1:
+    if metric.is_share and reach >= 1:
         return "the true gap may be of any size: there are too few trials to tell"
     return f"the true gap may be as large as {wording.gap(reach, metric)}"
 
 
 def _diverged(judge: Judge, names: Iterable[str]) -> str:
-    worst = diverged_score(judge.metric)
-    seeds = [
-        f"{wording.counted(diverged, 'diverged seed')} of {name}"
-        for name in names
-        if (diverged := judge.evidence[name].count("diverged"))
-    ]
-    if not seeds:
+    metric, diverged, unscored = judge.metric, [], []
+    for name in names:
+        if count := judge.evidence[name].count("diverged"):
+            diverged.append(f"{wording.counted(count, 'diverged seed')} of {name}")
+        if (others := left_out(judge.evidence[name].seeds, metric) - count) > 0:
+            unscored.append(f"{wording.counted(others, 'seed')} of {name} without a score")
+    if not (diverged or unscored):
         return ""
-    if worst is None:
-        return f" This leaves out {wording.listed(seeds)}."
-    return f" This counts {wording.listed(seeds)} as {wording.level(worst, judge.metric)}."
+    if metric.worst is None:
+        return f" This leaves out {wording.listed([*diverged, *unscored])}."
+    return f" This counts {wording.listed(diverged)} as {wording.level(metric.worst, metric)}."
+
+
+def notes(judge: Judge) -> Iterator[str]:
+    """How the winners were chosen and measured, and what the intervals leave out."""
+    sweep, metric = judge.sweep, judge.metric
+    rules = [judge.snapshot.rules(name) for name in sweep.contestants]
+    for objective in dict.fromkeys(each.objective for each in rules):
+        remarks = (trainer.selection_note(sweep, objective) for trainer in sweep.trainers)
+        yield f"Winners were chosen by {objective.label}{next(filter(None, remarks), '')}."
+    if checkpoints := [name for name, each in judge.evidence.items() if each.is_checkpoint]:
+        yield (
+            f"Nothing was trained in {wording.listed(checkpoints)}: the figures there are those "
+            "of one checkpoint, so they have no interval over seeds."
+        )
+        if len(checkpoints) == len(sweep.contestants):
+            return
+    if any(each.picked_from > 1 for each in judge.evidence.values()):
+        yield (
+            "Figures are from the same repeats that picked each winner, so they lean high, and an "
+            "interval is widened for all the configs that could have won. Set search.confirm to "
+            "measure on fresh seeds, which gives narrower intervals."
+        )
+    elif all(each.search.confirm for each in rules):
+        yield "The figures come from fresh seeds, which were trained after the winners were chosen."
+    else:
+        yield "Figures are from the repeats of each arm's only config."
+    is_tuned = any(each.tried > 1 for each in judge.evidence.values())
+    if is_tuned and metric == sweep.objective == judge.snapshot.verdict_metric:
+        yield (
+            f"No test figure was reported, so the verdict is on {metric}, which also chose the "
+            "winners. Fresh seeds don't undo a fit to that data, so scores may look too good."
+        )
+    if sweep.varied and rival_pairs(sweep):
+        yield (
+            "Arms are compared at each value of a varied option that both have, and otherwise at "
+            "the option's first value."
+        )
+    in_turn = (each for each in rules if each.search.design == "one_at_a_time")
+    if any(len(options) > 1 for each in in_turn for options in each.varied.values()):
+        yield (
+            "Each effect is measured with the other varied options at their first values. Whether "
+            "it holds at their other values was not tested; `search.design: full` would tell."
+        )
+    if judge.margin:
+        yield (
+            f"The spread of the first trials on {judge.snapshot.margin_metric} decided how many "
+            "seeds and searches there were in all (Stein's two stages)."
+        )
+    yield from _what_intervals_cover(judge)
+    for trainer in sweep.trainers:
+        yield from trainer.notes(judge)
+
+
+def _what_intervals_cover(judge: Judge) -> Iterator[str]:
+    count, metric = judge.comparisons, judge.metric
+    lucky = [name for name, each in judge.measured.items() if each.luck != NO_SPREAD]
+    covered = (
+        "Intervals cover the seeds and the luck of the search"
+        if lucky
+        else "Intervals cover the seeds. No config was left untried, so the search adds no luck"
+    )
+    corrected = f" Differences are corrected for {count:,} comparisons (Holm)." if count > 1 else ""
+    data = "this training set" if judge.sweep.training_set else "this data"
+    cut_off = ", and are cut off at what is possible" * math.isfinite(metric.least)
+    yield f"{covered}.{corrected} They hold for these spaces, this budget and {data}{cut_off}."
+    single = [name for name in lucky if judge.measured[name].searches == 1]
+    if samplers := {judge.snapshot.rules(name).search.sampler for name in single} & _LEARNING:
+        yield (
+            f"One search by {wording.listed(sorted(samplers), 'or')} shows little of its own luck, "
+            "so these intervals are cautious. Raise search.searches to narrow them."
+        )
+    searched = {m for t in judge.snapshot.trials if t.stage == "search" for m in t.metrics}
+    is_carried_over = metric.is_share and judge.sweep.objective.is_share
+    if single and is_carried_over and not searched & {metric, in_split(metric, "val")}:
+        yield (
+            f"The search never saw {metric.partition('/')[2]}, so its luck there is estimated from "
+            "that on the objective. Raise search.searches to measure it."
+        )

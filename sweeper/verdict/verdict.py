@@ -1,7 +1,6 @@
 """The verdict: each contestant's winner measured on fresh seeds, and the differences asked for."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -12,20 +11,16 @@ from sweeper.spec.contrasts import mean_difference, rival_pairs
 from sweeper.spec.space import arm_of
 from sweeper.text import wording
 from sweeper.verdict import sentences
-from sweeper.verdict.audit import audit_results
-from sweeper.verdict.caveats import cautions, notes
-from sweeper.verdict.changes import changes_from_base
+from sweeper.verdict.audit import audit
 from sweeper.verdict.comparison import Comparison
-from sweeper.verdict.conditions import Where, narrow, only_arms
 from sweeper.verdict.deciding import next_step
-from sweeper.verdict.effects import effects
+from sweeper.verdict.effects import changes_from_base, effects
+from sweeper.verdict.findings import Finding
 from sweeper.verdict.intervals import Interval, standard_deviation
 from sweeper.verdict.judge import Judge
-from sweeper.verdict.metric_choice import choose_metric
-from sweeper.vision.analysis.predictions import Predictions, read_predictions
-from sweeper.vision.analysis.sampling_error import gap_over_images
+from sweeper.verdict.query import Where, choose_metric, narrow, only_arms
 
-COSTS = ("cost/params", "cost/inference_params", "cost/flops", "cost/seconds")
+_COSTS = ("cost/params", "cost/inference_params", "cost/flops", "cost/seconds")
 _PAIR_COLUMNS = [
     *("a", "b", "difference", "low", "high", "significant"),
     *("sampling_low", "sampling_high", "sentence", "equal", "configs_low", "configs_high"),
@@ -61,8 +56,8 @@ def compare(
     step = None if is_tuned and sweep.search.confirm else next_step(judge, whole, flags)
     return Comparison(
         metric=metric,
-        label=sweep.label(metric),
-        training_set=wording.listed(training_sets),
+        label=metric.label,
+        training_set=wording.listed([each for each in training_sets if each] or [""]),
         where=dict(where or {}),
         arms=pd.DataFrame([_arm_row(judge, each) for each in judge.evidence.values()]),
         pairs=pairs,
@@ -77,28 +72,38 @@ def compare(
             *([f"{step.sentence} `{step.command}`"] if step else []),
         ],
         command=step.command if step else None,
-        warnings=[*cautions(judge, where), *audit_results(snapshot)],
-        notes=list(notes(judge)),
+        findings=[*audit(snapshot), *_unconfirmed(judge, where)],
+        notes=list(sentences.notes(judge)),
         _changes=[] if snapshot.origins else changes_from_base(snapshot, metric),
+        _examples=judge.examples,
     )
+
+
+def _unconfirmed(judge: Judge, where: Where | None) -> Iterator[Finding]:
+    evidence = judge.evidence.values()
+    names = [each.contestant for each in evidence if not all(s.seeds for s in each.searches)]
+    if where and names:
+        message = (
+            "Only an arm's overall winner is confirmed. To measure the best config with "
+            f"{wording.settings(where)}, vary that option in a new sweep."
+        )
+        yield Finding("unconfirmed-query", "low", names, message)
 
 
 def _arm_row(judge: Judge, evidence: Evidence) -> dict[str, Any]:
-    scores, of_configs = (
-        judge.scores[evidence.contestant],
-        judge.of_configs({evidence.contestant: 1}),
-    )
+    scores = judge.scores[evidence.contestant]
+    of_configs = judge.of_configs({evidence.contestant: 1})
     mean, low, high = judge.levels.get(evidence.contestant, Interval())
     first = evidence.winner.first if evidence.winner else None
     # A winner's size is known before it is confirmed.
     costed = evidence.complete() or ([first] if first else [])
-    costs = pd.DataFrame([trial.metrics for trial in costed], columns=COSTS, dtype=float).mean()
+    costs = pd.DataFrame([trial.metrics for trial in costed], columns=_COSTS, dtype=float).mean()
     return {
         **{"arm": arm_of(evidence.contestant), "mean": mean, "low": low, "high": high},
         "sd": standard_deviation(scores),
         "seeds": len(evidence.complete(judge.metric)),
         "diverged": evidence.count("diverged"),
-        **{name.removeprefix("cost/"): costs[name] for name in COSTS},
+        **{name.removeprefix("cost/"): costs[name] for name in _COSTS},
         "config_id": first and first.config_id,
         "config": first and first.point,
         "contestant": evidence.contestant,
@@ -109,19 +114,16 @@ def _arm_row(judge: Judge, evidence: Evidence) -> dict[str, Any]:
 
 
 def _pairs(judge: Judge) -> Iterator[tuple[Any, ...]]:
-    @cache
-    def runs(name: str) -> list[Predictions]:
-        return read_predictions(judge.snapshot, judge.evidence[name].complete(), judge.metric)
-
-    for a, b in filter(judge.can_measure, rival_pairs(judge.sweep)):
-        weights = mean_difference([(a, b)])
-        gap = judge.interval(weights)
-        # The images that a diverged seed got wrong are not on record.
-        is_whole = not any(judge.evidence[name].count("diverged") for name in weights)
-        over_images = gap_over_images(runs(a), runs(b)) if is_whole else Interval()
+    pairs = list(filter(judge.can_measure, rival_pairs(judge.sweep)))
+    sampling: dict[tuple[str, str], Interval] = {}
+    for trainer in judge.sweep.trainers:
+        sampling |= trainer.sampling_errors(judge, pairs)
+    for pair in pairs:
+        weights = mean_difference([pair])
+        gap, over_examples = judge.interval(weights), sampling.get(pair, Interval())
         yield (
-            *(a, b, *gap, gap.excludes_zero, *over_images[1:]),
-            sentences.of_pair(judge, weights, over_images),
+            *(*pair, *gap, gap.excludes_zero, *over_examples[1:]),
+            sentences.of_pair(judge, weights, over_examples),
             judge.is_equal(weights),
             *judge.of_configs(weights)[1:],
         )

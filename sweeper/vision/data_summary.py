@@ -16,7 +16,7 @@ _CHANNELS = {1: "grey", 3: "in colour"}
 def describe_data(sweep: Sweep, data_folder: Path | None) -> Rehearsal:
     suite = problem_of(sweep).suite
     scored = ", ".join(
-        sweep.label(f"test/{name}").removeprefix("test/")
+        sweep.metric(f"test/{name}").label.removeprefix("test/")
         + (f" ({len(suite.singles_of(name))} parts)" if name in suite.members else "")
         for name in dict.fromkeys(suite.listed_as.values())
     )

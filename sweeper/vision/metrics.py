@@ -43,12 +43,6 @@ def is_worst(metric: str) -> bool:
     return is_scored(metric) and metric.split("/", 2)[2:] == [WORST]
 
 
-def is_minimised(metric: str) -> bool:
-    is_error = metric.startswith("probe/") and metric.endswith("_error")
-    is_loss = metric == "train/loss" or is_calibration(metric)
-    return metric.startswith(("cost/", f"{GRADIENTS}/")) or is_loss or is_error
-
-
 def set_of(metric: str) -> str:
     """`noise` for all the names above; nothing for a metric of no scored set."""
     return metric.split("/")[1] if is_scored(metric) else ""

@@ -1,10 +1,12 @@
 """The trainer of arms with a `model`. Queries use it too, so torch is imported only on demand."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.record.snapshot import Snapshot
@@ -14,9 +16,14 @@ from sweeper.spec.metrics import Metric
 from sweeper.spec.options import Options
 from sweeper.spec.space import Point, Space, split_training
 from sweeper.spec.sweep import Sweep
-from sweeper.trainer import Assignment, Host, Inputs, Rehearsal, Report, Trainer
+from sweeper.trainer import Assignment, Guessing, Host, Inputs, Rehearsal, Report, Trainer
 from sweeper.vision.metrics import CLEAN, OF_TRAINING, SIZES
 from sweeper.vision.problem import problem_of
+
+if TYPE_CHECKING:
+    from sweeper.verdict.findings import Rule
+    from sweeper.verdict.intervals import Interval
+    from sweeper.verdict.judge import Judge
 
 # Near its peak, at 30% of training, the rates that will win are often behind.
 _PRUNE_ONE_CYCLE_AFTER = 0.5
@@ -28,6 +35,8 @@ class ImageTrainer(Trainer):
     inert_options = ("training.capture", "training.compile", "training.eval_every")
     lasting_facts = ("fast_kernels", "later_sets", "later_zero_shot", "unchecked_sets")
     step_label = "images"
+    sets_every_seed = True
+    examples = "images"
 
     def read_arm(self, body: dict[str, Any], spec: Mapping[str, Any], path: str) -> Space:
         from sweeper.vision.spec.arms import check_training, resolve_arm
@@ -212,6 +221,43 @@ class ImageTrainer(Trainer):
         from sweeper.vision.training.process import free_memory
 
         free_memory(device_of(host))
+
+    def audit_rules(self) -> Sequence[Rule]:
+        from sweeper.vision.audit import RULES
+
+        return RULES
+
+    def compares_option(self, key: str, one: Space, other: Space) -> bool:
+        from sweeper.vision.audit.training import compares_option
+
+        return compares_option(key, one, other)
+
+    def guessing(self, snapshot: Snapshot, seeds: list[Trial], metric: Metric) -> Guessing | None:
+        from sweeper.vision.analysis import verdict
+
+        return verdict.guessing(snapshot, seeds, metric)
+
+    def sampling_errors(
+        self, judge: Judge, pairs: list[tuple[str, str]]
+    ) -> dict[tuple[str, str], Interval]:
+        from sweeper.vision.analysis import verdict
+
+        return verdict.sampling_errors(judge, pairs)
+
+    def selection_note(self, sweep: Sweep, objective: Metric) -> str:
+        from sweeper.vision.analysis import verdict
+
+        return verdict.selection_note(sweep, objective)
+
+    def notes(self, judge: Judge) -> Iterable[str]:
+        from sweeper.vision.analysis import verdict
+
+        return verdict.notes(judge)
+
+    def combine(self, snapshots: Sequence[Snapshot], metric: Metric) -> dict[str, Any]:
+        from sweeper.vision.analysis import verdict
+
+        return verdict.combine(snapshots, metric)
 
     def tags(self, sweep: Sweep) -> dict[str, str]:
         problem = problem_of(sweep)

@@ -12,6 +12,7 @@ from sweeper.spec.contestants import expand, varied_axes
 from sweeper.spec.search_options import Search
 from sweeper.spec.space import Choice, Range, Space, Varied, arm_of
 from sweeper.spec.sweep import Resources, Sweep
+from sweeper.verdict.audit import audit
 from sweeper.vision.problem import problem_of
 from sweeper.vision.task import Task
 
@@ -130,3 +131,8 @@ def confirmed(**scores):
     for name, values in scores.items():
         study.confirm(name, values)
     return study.snapshot()
+
+
+def warnings_of(subject):
+    """Of a sweep or a snapshot."""
+    return [finding.message for finding in audit(subject)]

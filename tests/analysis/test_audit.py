@@ -1,14 +1,13 @@
 import pytest
 
 from sweeper.spec.resolve import resolve
-from sweeper.verdict.audit import audit_results, audit_spec
-from tests.analysis.builders import Study, arm, sweep
+from tests.analysis.builders import Study, arm, sweep, warnings_of
 
 LR = {"min": 1e-4, "max": 1e-2, "log": True}
 
 
 def audit_written(**arms):
-    return audit_spec(resolve({"name": "audit", "data": {"train": "mnist-sample"}, "arms": arms}))
+    return warnings_of(resolve({"name": "audit", "data": {"train": "mnist-sample"}, "arms": arms}))
 
 
 def test_the_original_comparison_trips_on_kernel_size():
@@ -39,18 +38,18 @@ def test_a_transforming_autoencoder_saw_transformed_images():
     ],
 )
 def test_each_inequality_gives_one_warning(a, b, wanted):
-    (warning,) = audit_spec(sweep({"a": arm(**a), "b": arm(**b)}))
+    (warning,) = warnings_of(sweep({"a": arm(**a), "b": arm(**b)}))
     assert wanted in warning
 
 
 def test_the_same_values_written_differently_pass():
-    assert not audit_spec(sweep({"a": arm(k=[3, 2, 1]), "b": arm(k={"min": 1, "max": 3})}))
+    assert not warnings_of(sweep({"a": arm(k=[3, 2, 1]), "b": arm(k={"min": 1, "max": 3})}))
 
 
 @pytest.mark.parametrize(("sampler", "configs"), [("grid", 9), ("ablation", 5)])
 def test_full_runs_are_counted_in_full(sampler, configs):
     arms = {"a": arm(x=[1, 2, 3], y=[1, 2, 3]), "b": arm()}
-    assert f"{configs} configs in a" in audit_spec(sweep(arms, sampler=sampler, trials=1))[0]
+    assert f"{configs} configs in a" in warnings_of(sweep(arms, sampler=sampler, trials=1))[0]
 
 
 @pytest.mark.parametrize(
@@ -70,21 +69,21 @@ def test_full_runs_are_counted_in_full(sampler, configs):
 )
 def test_a_winner_on_an_edge(axis, value, edge):
     study = Study(sweep({"a": arm(k=axis)})).confirm("a", [0.9], {"k": value})
-    warnings = audit_results(study.snapshot())
+    warnings = warnings_of(study.snapshot())
     assert [f"{edge} edge" in warning for warning in warnings] == ([True] if edge else [])
 
 
 @pytest.mark.parametrize(("params", "count"), [(100_000, 0), (100_001, 1)])
 def test_winners_over_twice_apart_in_size(params, count):
     study = Study(sweep()).confirm("a", [0.9]).confirm("b", [0.9], metrics={"cost/params": params})
-    assert sum("in size" in warning for warning in audit_results(study.snapshot())) == count
+    assert sum("in size" in warning for warning in warnings_of(study.snapshot())) == count
 
 
 def test_many_diverged_trials_and_the_budget_as_spent():
     study = Study(sweep({name: arm(k=[1, 2]) for name in "ab"}))
     study.confirm("a", [0.9], {"k": 1}).confirm("b", [0.9], {"k": 1})
     study.add("a", 0.1, {"k": 2}, state="diverged")
-    budgets, diverged = audit_results(study.snapshot())
+    budgets, diverged = warnings_of(study.snapshot())
     assert "tried 2 configs in a; 1 config in b" in budgets
     assert "1 of 2 search trials of a diverged" in diverged
 
@@ -93,13 +92,13 @@ def test_diverged_and_failed_trials_add_up():
     study = Study(sweep({"a": arm(k=["b", "c", "d", "e", "f"])})).confirm("a", [0.9], {"k": "b"})
     for k, state in zip("cdef", ("diverged", "failed", "complete", "complete"), strict=True):
         study.add("a", 0.1, {"k": k}, state=state)
-    (warning,) = audit_results(study.snapshot())
+    (warning,) = warnings_of(study.snapshot())
     assert "2 of 5 search trials of a diverged or failed" in warning
 
 
 def test_seeds_that_never_reached_the_stop():
     study = Study(sweep(["a"])).confirm("a", [0.9, 0.8], metrics={"train/reached_stop_at": 0.0})
-    assert "2 of 2 seeds of the winner of a never reached" in audit_results(study.snapshot())[0]
+    assert "2 of 2 seeds of the winner of a never reached" in warnings_of(study.snapshot())[0]
 
 
 @pytest.mark.parametrize(("sampler", "warnings"), [("grid", 1), ("ablation", 1), ("random", 0)])
@@ -107,7 +106,7 @@ def test_a_loser_that_never_reached_the_stop_matters_where_it_is_shown(sampler, 
     study = Study(sweep({"a": arm(kernel_size=[3, 5, 9])}, sampler=sampler, confirm=0))
     for size, reached in ((3, 1.0), (5, 0.0), (9, 1.0)):
         study.add("a", size / 10, {"kernel_size": size}, metrics={"train/reached_stop_at": reached})
-    found = [each for each in audit_results(study.snapshot()) if "edge" not in each]
+    found = [each for each in warnings_of(study.snapshot()) if "edge" not in each]
     assert len(found) == warnings
     assert all("1 losing config of a" in each and "kernel_size=5" in each for each in found)
 
@@ -125,5 +124,5 @@ def test_contestants_on_unlike_hardware_are_warned_of(other, wanted):
     study = Study(sweep())
     study.confirm("a", [0.5, 0.6], environment={"device": "cuda (A)", "auto_precision": "bfloat16"})
     study.confirm("b", [0.5, 0.6], environment=other)
-    warnings = " ".join(audit_results(study.snapshot()))
+    warnings = " ".join(warnings_of(study.snapshot()))
     assert [kind for kind in ("devices", "precisions") if f"different {kind}" in warnings] == wanted

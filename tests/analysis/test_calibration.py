@@ -36,7 +36,7 @@ def verdict_rates(sweeps, *, gap=0.0, configs=(5, 5), seeds=3, confirm=True, spr
                 study.add(name, float(score), {"k": k})
             for score in rng.normal(mean, sd, spec.search.confirm).tolist():
                 study.add(name, score, {"k": int(searched.argmax())}, stage="confirm")
-        judge = Judge(study.snapshot(), "test/affnist")
+        judge = Judge(study.snapshot(), spec.metric("test/affnist"))
         pairs = [weights for weights in judge.asked if not gap or "arm0" in weights]
         found = [[of(w).excludes_zero for w in pairs] for of in (judge.interval, judge.of_configs)]
         verdicts += np.mean(found, axis=1) if gap else np.any(found, axis=1)

@@ -7,11 +7,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sweeper.verdict.budget import best_so_far, expected_best
-from sweeper.verdict.grid_effects import grid_effects
-from sweeper.verdict.importance import NoImportanceError, importance, is_association
+from sweeper.verdict.effects import grid_effects
 from sweeper.verdict.intervals import over_seeds
-from sweeper.verdict.tried import configs_tried
+from sweeper.verdict.searches import (
+    NoImportanceError,
+    best_so_far,
+    configs_tried,
+    expected_best,
+    importance,
+    is_association,
+)
 from sweeper.verdict.verdict import compare
 from tests.analysis.builders import Study, arm, sweep
 
@@ -87,7 +92,7 @@ def test_a_grid_gives_effects_in_points_and_no_importance():
     for x, y, z, repeat in itertools.product((0, 1), repeat=4):
         score = 0.5 + 0.18 * x + 0.02 * y + 0.001 * repeat
         study.add("a", score, {"x": x, "y": y, "z": z}, repeat=repeat)
-    found = grid_effects(study.snapshot(), "a", "val/affnist")
+    found = grid_effects(study.snapshot(), "a", study.sweep.objective)
     assert [each.interval.estimate for each in found] == pytest.approx([0.18, 0.02, 0])
     assert [each.interval.excludes_zero for each in found] == [True, True, False]
     with pytest.raises(NoImportanceError, match="grid"):

@@ -7,7 +7,7 @@ import pytest
 
 from sweeper.errors import InputError
 from sweeper.results import Results
-from sweeper.verdict.answer import answer
+from sweeper.verdict.comparison import answer
 from sweeper.verdict.verdict import compare
 from tests.analysis.builders import METRICS, Study, arm, confirmed, predictions, sweep
 
@@ -218,7 +218,6 @@ def test_comparing_imports_nothing_heavy():
         ("probe/pose_error", "low"),
         ("train/loss", "low"),
         ("probe/pose_correlation", "high"),
-        ("val/my_error", "high"),
     ],
 )
 def test_queries_know_which_way_a_metric_is_better(metric, better):

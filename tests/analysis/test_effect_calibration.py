@@ -35,7 +35,7 @@ def rates(sweeps, values=(2,), truth=lambda *options: 0, noise=lambda *options: 
             seeds, study = plan_for_margin(study.snapshot()).seeds, Study(sweep)
             for name in sweep.contestants:
                 study.confirm(name, draws[name][:seeds])
-        frame = effects(Judge(study.snapshot(), "test/affnist"))
+        frame = effects(Judge(study.snapshot(), sweep.metric("test/affnist")))
         found["significant"] += frame.significant.any()
         found["over seeds alone"] += ((frame.configs_low > 0) | (frame.configs_high < 0)).any()
         found["dependence"] += frame.depends_on.map(bool).any()

@@ -5,10 +5,9 @@ import pytest
 from scipy import stats
 
 from sweeper.results import Results
-from sweeper.verdict.answer import answer
-from sweeper.verdict.audit import audit_results, audit_spec
+from sweeper.verdict.comparison import answer
 from sweeper.verdict.verdict import compare
-from tests.analysis.builders import Study, arm, sweep, vary, varying
+from tests.analysis.builders import Study, arm, sweep, vary, varying, warnings_of
 
 NOISE = [-0.002, 0.0, 0.002]
 TWO_BY_TWO = {"a": arm(x=vary(0, 1), y=vary(0, 1))}
@@ -137,12 +136,12 @@ def test_the_audit_is_silent_on_what_is_studied_but_not_on_what_rivals_differ_in
         "training__epochs": vary(1, 5),
         "training__augment__flip": vary(0, 1),
     }
-    assert audit_spec(varying({"a": arm(**studied), "b": arm(**studied)})) == []
-    (warning,) = audit_spec(varying({"a": arm(k=vary(3, 9)), "b": arm(k=5)}))
+    assert warnings_of(varying({"a": arm(**studied), "b": arm(**studied)})) == []
+    (warning,) = warnings_of(varying({"a": arm(k=vary(3, 9)), "b": arm(k=5)}))
     assert warning.startswith("k differs: 3 in a[k=3]; 5 in b.")
     study = Study(varying({"a": arm(width=vary(1, 9))})).confirm("a[width=1]", [0.9])
     study.confirm("a[width=9]", [0.9], metrics={"cost/params": 1e9})
-    assert audit_results(study.snapshot()) == []
+    assert warnings_of(study.snapshot()) == []
 
 
 @pytest.mark.parametrize(
@@ -158,7 +157,7 @@ def test_the_audit_is_silent_on_what_is_studied_but_not_on_what_rivals_differ_in
     ],
 )
 def test_a_comparison_at_one_learning_rate_is_warned_of(arms, search, warns):
-    assert ["learning rate" in each for each in audit_spec(varying(arms, **search))] == [
+    assert ["learning rate" in each for each in warnings_of(varying(arms, **search))] == [
         True
     ] * warns
 
@@ -167,13 +166,13 @@ def test_the_best_of_a_few_draws_is_an_edge_if_it_is_the_outermost():
     study = Study(sweep({"a": arm(k={"min": 0.0, "max": 1.0})})).confirm("a", [0.9], {"k": 0.8})
     for k in (0.2, 0.5):
         study.add("a", 0.5, {"k": k})
-    (warning,) = audit_results(study.snapshot())
+    (warning,) = warnings_of(study.snapshot())
     assert "upper edge of the values tried (0.2 to 0.8)" in warning
 
 
 def test_other_devices_and_precisions_are_warned_of():
     study = Study(sweep()).confirm("a", [0.9], environment={"device": "cpu"})
     study.confirm("b", [0.9], environment={"device": "cuda (H100)"})
-    devices, precisions = audit_results(study.snapshot())
+    devices, precisions = warnings_of(study.snapshot())
     assert "cpu in a; cuda (H100) in b" in devices
     assert "float32 in a; bfloat16 in b" in precisions

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from sweeper.errors import InputError, SweeperError
-from sweeper.record.evidence import gather
 from sweeper.vision.analysis.by_image import viewpoint_accuracy
 from sweeper.vision.analysis.ensemble import ensemble
 from tests.analysis.builders import METRICS, Study, predictions, sweep
@@ -113,6 +112,6 @@ def test_familiar_and_novel_viewpoints_share_one_map():
     far = predictions({"test/far": [1, 1, 0, 0]}, labels, groups=near | {"azimuth": np.full(4, 80)})
     study.confirm("a", [0.5], files=files | {"predictions-far.npz": far["predictions.npz"]})
     snapshot = study.snapshot()
-    accuracy, familiar = viewpoint_accuracy(snapshot, gather(snapshot)[0])
+    accuracy, familiar = viewpoint_accuracy(snapshot, snapshot.evidence["a"])
     assert accuracy.to_dict() == {0: {30: 1, 35: 0.5}, 80: {30: 0, 35: 1}}
     assert familiar.to_dict() == {0: {30: True, 35: True}, 80: {30: False, 35: False}}

@@ -10,8 +10,7 @@ from benchmarks.search.make_tables import PERCENTS
 from benchmarks.search.replay import ARM, replay
 from sweeper.spec.resolve import resolve
 from sweeper.tracking.environment import silenced
-from sweeper.verdict.importance import SAMPLERS_CHECKED, NoImportanceError, importance
-from sweeper.verdict.tried import configs_tried
+from sweeper.verdict.searches import SAMPLERS_CHECKED, NoImportanceError, configs_tried, importance
 from tests.analysis.builders import Study
 
 LR, KERNEL, IDLE = "training.lr", "kernel_size", ("head", "training.weight_decay")

@@ -4,16 +4,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from sweeper.spec.metrics import Metric
 from sweeper.verdict.intervals import (
-    bootstrap_interval,
     intervals_together,
     over_seeds,
     own_intervals,
 )
+from sweeper.vision.analysis.sampling_error import bootstrap_interval
 
 scores = st.lists(st.integers(0, 1000).map(lambda n: n / 1000), min_size=2, max_size=8, unique=True)
 
-UNBOUNDED = "probe/anything"
+UNBOUNDED = Metric("anything", "max")
 
 
 def mean_interval(values):

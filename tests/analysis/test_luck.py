@@ -20,9 +20,8 @@ from sweeper.spec.resolve import resolve
 from sweeper.stats.luck import luck_of_one_search
 from sweeper.stats.measurement import Contrast, Measurement, reaches_together
 from sweeper.stats.spread import Spread
-from sweeper.verdict.audit import audit_spec
 from sweeper.verdict.verdict import compare
-from tests.analysis.builders import METRICS, Study, arm, sweep
+from tests.analysis.builders import METRICS, Study, arm, sweep, warnings_of
 from tests.support import tiny_spec, toy_arm
 
 RATE = {"min": 1e-3, "max": 1.0}
@@ -216,7 +215,7 @@ def test_a_spec_that_is_silent_on_what_a_command_added_still_continues_its_sweep
 def test_a_head_start_for_one_arm_is_warned_of():
     arms = dict.fromkeys("ab", toy_arm(dropout=[0.0, 0.5]))
     one_sided = tiny_spec(arms=arms, search={"start_from": {"arm": "a", "dropout": 0.5}})
-    assert any("some in a; none in b" in each for each in audit_spec(resolve(one_sided)))
+    assert any("some in a; none in b" in each for each in warnings_of(resolve(one_sided)))
 
 
 def test_a_pruned_config_that_was_doing_well_does_not_count_as_hopeless():

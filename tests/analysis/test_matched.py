@@ -14,7 +14,7 @@ def matched(**curves_by_arm):
         study.add(name, 0.9, curve=curve((0.0, 1.0), (1.0, 1.0)))
         for points in curves:
             study.add(name, 0.9, stage="confirm", curve=curve(*points))
-    return matched_accuracy(study.snapshot(), "val/affnist")
+    return matched_accuracy(study.snapshot(), study.sweep.objective)
 
 
 def test_a_lead_from_training_further_vanishes():

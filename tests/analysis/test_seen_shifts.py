@@ -3,7 +3,7 @@
 import pytest
 
 from sweeper.spec.resolve import resolve
-from sweeper.vision.audit.seen_shifts import ALIKE, shifts_seen_in_training
+from sweeper.vision.audit.images import ALIKE, shifts_seen_in_training
 from sweeper.vision.data.catalog import SCORED_SETS
 from sweeper.vision.data.operations import OPERATIONS
 
@@ -11,7 +11,8 @@ from sweeper.vision.data.operations import OPERATIONS
 def warnings(augment, score, shift=6):
     data = {"train": "mnist-sample", "score": score, "shift": shift}
     arms = {"plain": {"model": "cnn"}, "mine": {"model": "cnn", "training": {"augment": augment}}}
-    return list(shifts_seen_in_training(resolve({"name": "a", "data": data, "arms": arms})))
+    sweep = resolve({"name": "a", "data": data, "arms": arms})
+    return [message for _, message in shifts_seen_in_training(sweep)]
 
 
 @pytest.mark.parametrize(

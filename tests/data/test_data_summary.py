@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from sweeper.spec.resolve import resolve
-from sweeper.verdict.audit import audit_results
 from sweeper.vision.data_summary import describe_data
+from tests.analysis.builders import warnings_of
 from tests.support import opened
 
 ARMS = {"a": {"model": "cnn"}}
@@ -47,4 +47,4 @@ def test_doubts_about_the_images_stand_beside_the_verdict(tmp_path):
     spec = {"name": "a", "data": {"train": "mnist-sample"}, "arms": ARMS}
     with opened(tmp_path, spec) as workspace:
         workspace.update_header(data_warnings=["photos: too dark."])
-        assert "photos: too dark." in audit_results(workspace.snapshot({}))
+        assert "photos: too dark." in warnings_of(workspace.snapshot({}))

@@ -124,7 +124,7 @@ def test_a_grid_has_a_column_for_each_value_and_a_reversed_pair_counts_once(fold
 def test_a_comparison_that_the_sweep_did_not_ask_for_widens_the_intervals(folder):
     rows = "rows: {a: capsules, b: cnn kernel_size=9}"
     found = cells(folder, "sweep: study", rows, "columns: {Gap: change test/affnist}")
-    judge = Judge(study(), "test/affnist")
+    judge = Judge(study(), study().sweep.metric("test/affnist"))
     unasked = {"cnn[kernel_size=9]": 1, "capsules[kernel_size=3,routing=off]": -1}
     expected, alone = judge.together([*judge.asked, unasked])[-1], judge.together([unasked])[0]
     assert expected.low < alone.low

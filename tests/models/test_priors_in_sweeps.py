@@ -14,12 +14,12 @@ from sweeper.spec.idle_settings import idle_settings
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import split_training
 from sweeper.spec.sweep import Sweep
-from sweeper.verdict.audit import audit_spec
 from sweeper.vision.models import registry
 from sweeper.vision.models.with_priors import WithPriors, without_priors
 from sweeper.vision.problem import problem_of
 from sweeper.vision.training.rehearsal import model_warnings, rehearse_trials
 from sweeper.vision.training.weights import load_model
+from tests.analysis.builders import warnings_of
 from tests.support import opened, run_in_process, tiny_spec
 
 OWN = "tests.models.with_priors"
@@ -87,10 +87,10 @@ def test_a_constructor_may_have_its_keyword_and_the_block(model):
     assert len(set(ids(sweep))) == 2
 
 
-def warnings_of(a, b, score="gaussian-noise"):
+def prior_warnings(a, b, score="gaussian-noise"):
     arms = {"a": {"model": "cnn", "priors": a}, "b": {"model": "capsnet", "priors": b}}
     data = {"train": "mnist-sample", "score": score, "shift": 0}
-    return audit_spec(resolve(tiny_spec(arms=arms, data=data)))
+    return warnings_of(resolve(tiny_spec(arms=arms, data=data)))
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def warnings_of(a, b, score="gaussian-noise"):
     ],
 )
 def test_unequal_priors_give_one_warning(a, b, wanted):
-    [warning] = warnings_of(a, b)
+    [warning] = prior_warnings(a, b)
     assert warning.startswith(f"Unequal priors: {wanted}.")
 
 
@@ -117,15 +117,15 @@ def test_unequal_priors_give_one_warning(a, b, wanted):
     ],
 )
 def test_equal_idle_or_varied_priors_give_none(a, b):
-    assert not warnings_of(a, b)
+    assert not prior_warnings(a, b)
 
 
 def test_pooling_in_training_has_seen_rotations():
     pooled = POSED | {"pool_in_training": [False, True]}
-    [warning] = warnings_of(pooled, pooled, "affnist")
+    [warning] = prior_warnings(pooled, pooled, "affnist")
     assert "priors.pool_in_training in a and b" in warning and "scores affnist" in warning
     for priors in (POSED, pooled | {"poses": 1}):
-        assert not warnings_of(priors, priors, "affnist")
+        assert not prior_warnings(priors, priors, "affnist")
 
 
 def test_a_users_model_is_rehearsed_behind_its_priors():

@@ -11,7 +11,7 @@ from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
 from sweeper.trainer import Assignment, Host
 from sweeper.user_code import import_reference
-from sweeper.verdict.audit.hardware import unequal_hardware
+from sweeper.verdict.audit import audit
 from sweeper.vision import data
 from tests.support import opened, run_in_process, tiny_spec
 
@@ -163,5 +163,5 @@ def test_the_switch_of_a_loss_goes_with_it_and_the_audit_names_it(write, tmp_pat
     arms = {"a": write("plain"), "b": write("plain") | {"training": {"loss": "losses:loss"}}}
     with opened(tmp_path / "home", spec(arms)) as workspace:
         run_in_process(workspace)
-        [warning] = unequal_hardware(workspace.snapshot({}))
+        [warning] = [f.message for f in audit(workspace.snapshot({})) if "switches" in f.code]
     assert "none in a; cudnn.benchmark=True in b" in warning

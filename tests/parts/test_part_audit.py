@@ -6,9 +6,9 @@ import torch
 from sweeper.spec.document import Written
 from sweeper.spec.inheritance import resolve_again
 from sweeper.spec.resolve import resolve
-from sweeper.verdict.audit import audit_results, audit_spec
-from sweeper.vision.audit.training_parts import SCORED_BY_LENGTH
+from sweeper.vision.audit.training import SCORED_BY_LENGTH
 from sweeper.vision.models import registry
+from tests.analysis.builders import warnings_of
 from tests.parts.support import CAPSULES, CNN, DATA, OWN, sweep_of
 from tests.support import opened, run_in_process, tiny_spec
 
@@ -17,7 +17,7 @@ TUNED = {"lr": [1e-3, 1e-2]}
 
 def warnings(shared=None, a=CNN, b=CNN, **own):
     arms = {"a": a | {"training": own.get("of_a")}, "b": b | {"training": own.get("of_b")}}
-    return audit_spec(sweep_of(TUNED | (shared or {}), **arms))
+    return warnings_of(sweep_of(TUNED | (shared or {}), **arms))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_loss_for_logits_is_not_fair_to_capsules_or_their_decoder():
 
 def test_a_transform_that_resembles_a_scored_shift_is_named():
     transform = {"use": "torchvision.transforms.v2:RandomAffine", "degrees": 30}
-    [warning] = audit_spec(resolve(tiny_spec(training={"transform": transform})))
+    [warning] = warnings_of(resolve(tiny_spec(training={"transform": transform})))
     assert "RandomAffine in cnn" in warning and "affnist" in warning
 
 
@@ -91,7 +91,7 @@ def test_clipping_that_binds_no_arm_or_only_one_is_named(limits, said, tmp_path)
     arms = {n: CNN | {"training": {"max_grad_norm": x}} for n, x in zip("ab", limits, strict=True)}
     with opened(tmp_path, tiny_spec(data=DATA, arms=arms, training={"epochs": 1})) as workspace:
         run_in_process(workspace)
-    assert any(said in w and "clipped" in w for w in audit_results(workspace.snapshot({})))
+    assert any(said in w and "clipped" in w for w in warnings_of(workspace.snapshot({})))
 
 
 @pytest.mark.parametrize("stored_as", ["planted:loss", {"use": ["planted:loss"]}])

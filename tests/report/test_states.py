@@ -11,7 +11,7 @@ from sweeper.report import charts
 from sweeper.report.labels import fitted
 from sweeper.report.page import write_report
 from sweeper.results import Results
-from sweeper.verdict.answer import answer
+from sweeper.verdict.comparison import answer
 from sweeper.verdict.verdict import compare
 from tests.analysis.builders import Study, arm, confirmed, sweep
 

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 
-from sweeper.verdict.intervals import bootstrap_interval
 from sweeper.vision.analysis.effective_robustness import trend
 from sweeper.vision.analysis.predictions import read_predictions
-from sweeper.vision.analysis.sampling_error import gap_over_images
-from sweeper.vision.audit.weak_attacks import poor_gradients
+from sweeper.vision.analysis.sampling_error import bootstrap_interval, gap_over_images
+from sweeper.vision.audit.images import poor_gradients
 from tests.analysis.builders import Study, predictions, sweep
 
 LEVELS = list(range(1, 21))
@@ -68,5 +67,5 @@ def test_signs_of_poor_gradients(by_epsilon, noise_lead, sign):
     metrics = {f"val/pgd/{epsilon}": value for epsilon, value in by_epsilon.items()}
     metrics[f"gradients/pgd/{max(by_epsilon)}/noise_lead"] = noise_lead
     study = Study(sweep(["a"], score=[attack])).confirm("a", [0.98, 0.98], metrics=metrics)
-    found = list(poor_gradients(study.snapshot()))
+    found = [message for _, message in poor_gradients(study.snapshot())]
     assert [sign in warning for warning in found] == ([True] if sign else [])

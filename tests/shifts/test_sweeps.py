@@ -203,7 +203,7 @@ def test_release_1_attacks_stay_flagged_and_apart(tmp_path, capsys):
         workspace.save_header(as_release_1_stored_it(workspace.header))
 
     extended = resolve_in(tmp_path, read_written(written | {"arms": ARMS}, ()), print)
-    assert extended.label("test/fgsm") == "test/fgsm (flawed attack)"
+    assert extended.metric("test/fgsm").label == "test/fgsm (flawed attack)"
     with open_stored(tmp_path, "tiny", print) as workspace:
         with pytest.raises(InputError, match="flawed attack of release 1"):
             score_kept_models(workspace, "fgsm", None, True, print)

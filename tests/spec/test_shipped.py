@@ -12,11 +12,11 @@ from sweeper.errors import UnbuildableError
 from sweeper.spec.configs import Configs
 from sweeper.spec.document import read_spec, shipped_specs
 from sweeper.spec.resolve import resolve
-from sweeper.verdict.audit import audit_spec
 from sweeper.vision.data.catalog import SCORED_SETS, TRAINING_SETS
 from sweeper.vision.data.operations import CORRUPTIONS, SUITE
 from sweeper.vision.models import registry
 from sweeper.vision.problem import problem_of
+from tests.analysis.builders import warnings_of
 
 SHIPPED = shipped_specs()
 UNEQUAL_ON_PURPOSE = {
@@ -70,7 +70,7 @@ def test_each_arm_has_a_config_that_can_be_built(name, resolved):
 
 @every_sweep
 def test_the_audit_is_quiet_unless_the_arms_differ_on_purpose(name, resolved):
-    warnings = [each for each in audit_spec(resolved(name)) if "auto-encoder" not in each]
+    warnings = [each for each in warnings_of(resolved(name)) if "auto-encoder" not in each]
     fixed_rates = [each for each in warnings if each.startswith("The learning rate is fixed")]
     assert bool(fixed_rates) == (name in AT_ONE_RATE)
     warnings = [each for each in warnings if each not in fixed_rates]

@@ -4,15 +4,13 @@ from dataclasses import replace
 
 import pandas as pd
 
-from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Mark, Panel, Section, Sheet
 from sweeper.report.labels import of_change
 from sweeper.report.theme import INK, arm_colours
 from sweeper.text import wording
-from sweeper.verdict.answer import answer
-from sweeper.verdict.comparison import Comparison, leader_first
+from sweeper.verdict.comparison import Comparison, answer, leader_first
 from sweeper.verdict.intervals import Interval
 
 _UNSURE = "#98a1ab"
@@ -25,14 +23,14 @@ def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
     tables = comparison.tables()
     sheets = [Sheet(name, tables[name], frame) for name, frame in frames.items() if name in tables]
     section = Section("Verdict", answer(comparison), sheets=sheets, notes=comparison.notes)
-    seeds = {each.contestant: each.scores(metric) for each in gather(snapshot)}
+    seeds = {each.contestant: each.scores(metric) for each in snapshot.evidence.values()}
     rows = [
         charts.Row(name, Interval(row.mean, row.low, row.high), colours[name], seeds[name])
         for row in comparison.arms.itertuples()
         if seeds[name := row.contestant]
     ]
     if rows:
-        chart = charts.intervals(rows, metric, wording.heading(comparison.label, metric))
+        chart = charts.intervals(rows, metric, wording.heading(metric))
         section.panels.append(Panel("Each arm's winner", "", chart))
     if len(pairs):
         labels = [f"{pair.a} − {pair.b}" for pair in pairs.itertuples()]

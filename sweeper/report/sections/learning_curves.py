@@ -4,14 +4,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from sweeper.record.evidence import Evidence, gather
+from sweeper.record.evidence import Evidence
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Panel, Section
 from sweeper.report.theme import INK, arm_colours
+from sweeper.spec.metrics import Metric
 from sweeper.text import wording
-from sweeper.verdict.metric_choice import validation_metric
 
 _BRANCH = "probe/branch_weight_"
 _BRANCH_COLOURS = ("#c9a227", "#8e5bb5", INK)
@@ -20,7 +20,7 @@ _BRANCH_COLOURS = ("#c9a227", "#8e5bb5", INK)
 def curves(snapshot: Snapshot) -> Section:
     sweep, colours = snapshot.sweep, arm_colours(snapshot.sweep)
     section = Section("Learning curves", "Each line is one seed of an arm's winner.")
-    seeds = {each.contestant: _shown_seeds(each) for each in gather(snapshot)}
+    seeds = {each.contestant: _shown_seeds(each) for each in snapshot.evidence.values()}
     logged = {
         contestant: sorted(
             {name for trial in trials for point in trial.curve for name in point.metrics}
@@ -29,9 +29,9 @@ def curves(snapshot: Snapshot) -> Section:
     }
     names = dict.fromkeys(name for own in logged.values() for name in own)
     diagnostics = [n for n in names if n.startswith("probe/") and not n.startswith(_BRANCH)]
-    for metric in (validation_metric(sweep), "train/loss", *diagnostics):
+    for metric in map(sweep.metric, (sweep.score, "train/loss", *diagnostics)):
         if metric in names:
-            axes = _against_images(wording.heading(sweep.label(metric), metric))
+            axes = _against_images(wording.heading(metric))
             frames = [
                 _draw_curves(axes, own, metric, colours[contestant])
                 for contestant, own in seeds.items()
@@ -43,7 +43,7 @@ def curves(snapshot: Snapshot) -> Section:
                 sweep, [contestant for contestant in logged if metric in logged[contestant]]
             )
             chart = Chart(axes, pd.concat(frames), drawn)
-            section.panels.append(Panel(sweep.label(metric), caption, chart))
+            section.panels.append(Panel(metric.label, caption, chart))
     for contestant, trials in seeds.items():
         if branches := [name for name in logged[contestant] if name.startswith(_BRANCH)]:
             section.panels.append(_branch_weights(contestant, trials, branches))
@@ -53,7 +53,7 @@ def curves(snapshot: Snapshot) -> Section:
 def _branch_weights(arm: str, trials: list[Trial], branches: list[str]) -> Panel:
     axes, legend, frames = _against_images("weight in the merge"), {}, []
     for name, colour in zip(branches, _BRANCH_COLOURS, strict=False):
-        frames.append(_draw_curves(axes, trials, name, colour))
+        frames.append(_draw_curves(axes, trials, Metric(name), colour))
         legend[f"branch {name.removeprefix(_BRANCH)}"] = colour
     caption = "Each branch's weight in the merge. Branch 1 is the shallowest."
     return Panel(f"Branch weights of {arm}", caption, Chart(axes, pd.concat(frames), legend))
@@ -69,7 +69,7 @@ def _against_images(ylabel: str) -> Axes:
     return axes
 
 
-def _draw_curves(axes: Axes, trials: list[Trial], metric: str, colour: str) -> pd.DataFrame:
+def _draw_curves(axes: Axes, trials: list[Trial], metric: Metric, colour: str) -> pd.DataFrame:
     """Returns the points that it drew."""
     rows = []
     for trial in trials:

@@ -13,26 +13,30 @@ from sweeper.report.blocks import Chart, Panel, Section, Sheet
 from sweeper.report.labels import of_change
 from sweeper.report.option_charts import against_option, frame_of, parallel_coordinates
 from sweeper.report.theme import arm_colours
+from sweeper.spec.metrics import Metric
 from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.text.tables import Table
-from sweeper.verdict.budget import best_so_far, expected_best
-from sweeper.verdict.changes import Changes, changes_from_base
-from sweeper.verdict.grid_effects import GridEffect, grid_effects
-from sweeper.verdict.importance import NoImportanceError, importance, is_association
+from sweeper.verdict.effects import Changes, GridEffect, changes_from_base, grid_effects
 from sweeper.verdict.intervals import Interval
-from sweeper.verdict.metric_choice import validation_metric
-from sweeper.verdict.tried import Tried, configs_tried
-from sweeper.vision.metrics import is_minimised
+from sweeper.verdict.searches import (
+    NoImportanceError,
+    Tried,
+    best_so_far,
+    configs_tried,
+    expected_best,
+    importance,
+    is_association,
+)
 
 _MAX_CHANGES_DRAWN = 20
 _MAX_CONFIGS_LISTED = 50
 _LONGEST_OPEN_TABLE = 15
 
 
-def search_results(snapshot: Snapshot, metric: str) -> Section:
+def search_results(snapshot: Snapshot, metric: Metric) -> Section:
     sweep, tried = snapshot.sweep, configs_tried(snapshot)
     section = Section(
         "What mattered", "What the search tried, and how each option moved the score."
@@ -57,7 +61,7 @@ def search_results(snapshot: Snapshot, metric: str) -> Section:
 
 
 def _configs(sweep: Sweep, tried: list[Tried]) -> Sheet:
-    sign = 1 if is_minimised(sweep.objective) else -1
+    sign = 1 if sweep.objective.is_minimised else -1
 
     def standing(config: Tried) -> tuple[bool, bool, float]:
         loss = math.inf if math.isnan(config.score) else sign * config.score
@@ -79,7 +83,7 @@ def _configs(sweep: Sweep, tried: list[Tried]) -> Sheet:
     caption = f"The configs that were tried, best first, trained on {sweep.training_set}."
     if len(rows) < len(tried):
         caption += f" Each arm's first {_MAX_CONFIGS_LISTED} are here, and all are in configs.csv."
-    score = wording.heading(sweep.label(sweep.objective), sweep.objective)
+    score = wording.heading(sweep.objective)
     table = Table(caption, ["Arm", "Config", "Outcome", score], rows, 3)
     frame = frame_of(sweep, [config for own in by_arm for config in own], _options(tried))
     return Sheet("configs", table, frame, is_folded=len(rows) > _LONGEST_OPEN_TABLE)
@@ -131,7 +135,7 @@ def _add_importance(section: Section, sweep: Sweep, tried: list[Tried]) -> None:
         except NoImportanceError as reason:
             without[str(reason)].append(contestant)
         else:
-            xlabel = f"importance for {sweep.label(sweep.objective)} (%)"
+            xlabel = f"importance for {sweep.objective.label} (%)"
             chart = charts.bars(shares, colour, xlabel, "not detected")
             section.panels.append(Panel(f"Options of {contestant}", caption, chart))
     section.notes += [
@@ -153,7 +157,7 @@ def _effects(sweep: Sweep, changes: Changes, effects: list[GridEffect]) -> Panel
     )
     if not any(effect.interval.is_known for effect in effects):
         caption += " There are no intervals, so luck may explain any of this: raise search.repeats."
-    xlabel = f"change in {sweep.label(changes.metric)}"
+    xlabel = f"change in {changes.metric.label}"
     chart = charts.differences(rows, changes.metric, xlabel, dot="pair")
     return Panel(f"Effects in the grid of {changes.arm}", caption, chart)
 
@@ -169,13 +173,13 @@ def _changes(sweep: Sweep, changes: Changes) -> Panel:
     caption = "Each config's score minus the base's. Intervals are corrected for their number."
     if len(largest) < len(known):
         caption += f" These are the {len(largest)} largest of {len(known)} changes."
-    chart = charts.differences(rows, changes.metric, f"change in {sweep.label(changes.metric)}")
+    chart = charts.differences(rows, changes.metric, f"change in {changes.metric.label}")
     return Panel(f"Changes to {changes.arm}", caption, chart)
 
 
 def _budget(snapshot: Snapshot) -> Panel:
     objective = snapshot.sweep.objective
-    label = wording.heading(snapshot.sweep.label(objective), objective)
+    label = wording.heading(objective)
     learns = SAMPLERS[snapshot.sweep.search.sampler].learns
     axes = charts.new("configs tried", f"best {label}", height=2.4)
     colours, lines = arm_colours(snapshot.sweep), []
@@ -199,8 +203,8 @@ def _budget(snapshot: Snapshot) -> Panel:
 
 
 def _sizes(snapshot: Snapshot) -> Panel:
-    sweep, metric = snapshot.sweep, validation_metric(snapshot.sweep)
-    axes = charts.new("parameters", wording.heading(sweep.label(metric), metric), height=2.4)
+    sweep, metric = snapshot.sweep, snapshot.sweep.score
+    axes = charts.new("parameters", wording.heading(metric), height=2.4)
     frame = pd.DataFrame(
         {"arm": contestant, "config_id": config.first.config_id}
         | {name: config.mean(name) for name in ("cost/params", metric)}

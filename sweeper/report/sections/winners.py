@@ -4,29 +4,24 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report.blocks import Section, Sheet
-from sweeper.spec.metrics import split_of
+from sweeper.spec.metrics import Metric, split_of
 from sweeper.text import wording
 from sweeper.text.tables import Table
 from sweeper.verdict.intervals import average, standard_deviation
-from sweeper.verdict.metric_choice import accuracies
 from sweeper.vision.metrics import CALIBRATION
-from sweeper.vision.problem import problem_of
 
 
 def winners(snapshot: Snapshot) -> Section:
     sweep = snapshot.sweep
-    lead = (
-        f"Each arm's best config by {sweep.label(sweep.objective)}, on every set that was scored."
-    )
-    arms = [each for each in gather(snapshot) if each.winner]
+    lead = f"Each arm's best config by {sweep.objective.label}, on every set that was scored."
+    arms = [each for each in snapshot.evidence.values() if each.winner]
     if any(each.searches[1:] for each in arms):
         lead += " Scores are over the winners of all its searches, and options are the best one's."
     section = Section("Winners", lead)
     if any(each.complete() for each in arms):
-        shown = problem_of(sweep).suite.overview(accuracies(snapshot))
+        shown = [metric for metric in snapshot.metrics if metric.is_share and metric.is_brief]
         shown.sort(key=lambda name: split_of(name) == "val")
         section.sheets.append(score_sheet("scores", snapshot, shown))
     keys = dict.fromkeys(
@@ -49,12 +44,14 @@ def winners(snapshot: Snapshot) -> Section:
     return section
 
 
-def score_sheet(name: str, snapshot: Snapshot, metrics: Iterable[str], caption: str = "") -> Sheet:
+def score_sheet(
+    name: str, snapshot: Snapshot, metrics: Iterable[Metric], caption: str = ""
+) -> Sheet:
     """A row for each metric, and a column for each winner."""
     sweep, rows, records = snapshot.sweep, [], []
-    arms = [each for each in gather(snapshot) if each.winner]
+    arms = [each for each in snapshot.evidence.values() if each.winner]
     for metric in metrics:
-        cells = [label := sweep.label(metric)]
+        cells = [label := metric.label]
         for each in arms:
             scores = each.scores(metric)
             mean, sd = average(scores), standard_deviation(scores)
@@ -75,8 +72,13 @@ def calibration(snapshot: Snapshot) -> Section:
         "Whether each winner's confidence falls as its accuracy does; lower is better. Each model "
         "has one temperature, fitted on clean validation data.",
     )
-    arms, shown = gather(snapshot), problem_of(snapshot.sweep).suite.overview(accuracies(snapshot))
-    figures = (f"{metric}/{figure}" for figure in CALIBRATION for metric in shown)
+    arms, shown = (
+        list(snapshot.evidence.values()),
+        [metric for metric in snapshot.metrics if metric.is_share and metric.is_brief],
+    )
+    figures = (
+        snapshot.sweep.metric(f"{metric}/{figure}") for figure in CALIBRATION for metric in shown
+    )
     tested = [m for m in figures if split_of(m) == "test" and any(e.scores(m) for e in arms)]
     if tested:
         caption = "Log loss in nats, and calibration error from 0 to 1"

@@ -10,8 +10,8 @@ import pandas as pd
 from sweeper.record.evidence import Evidence
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.space import arm_of
-from sweeper.verdict.metric_choice import scored_sets
 from sweeper.vision.analysis.predictions import Predictions, read_predictions, share_right
+from sweeper.vision.problem import problem_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,8 @@ class Viewpoints(NamedTuple):
 
 def viewpoint_accuracy(snapshot: Snapshot, evidence: Evidence) -> Viewpoints | None:
     """The winner's test accuracy from each viewpoint, where its images have any."""
-    novel = [name for name, kind in scored_sets(snapshot).items() if kind.startswith("novel-")]
+    entries = problem_of(snapshot.sweep).suite.entries
+    novel = [name for name, entry in entries.items() if entry["set"].startswith("novel-")]
     frames = [
         pd.DataFrame({**run.groups, "right": run.is_right, "familiar": name == "clean"})
         for name in ("clean", *novel)

@@ -12,6 +12,7 @@ from scipy.special import expit, logit
 
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
+from sweeper.spec.metrics import Metric
 from sweeper.vision.analysis.matched import CLEAN
 
 MIN_TRIALS = 5
@@ -21,7 +22,7 @@ _MARGIN = 0.001
 
 @dataclass(frozen=True)
 class Trend:
-    metric: str
+    metric: Metric
     trials: list[Trial]
     slope: float
     intercept: float
@@ -34,7 +35,7 @@ class Trend:
         return trial.metrics[self.metric] - float(self.expected(trial.metrics[CLEAN]))
 
 
-def trend(snapshot: Snapshot, metric: str) -> Trend | None:
+def trend(snapshot: Snapshot, metric: Metric) -> Trend | None:
     """Of a validation accuracy. None where too few trials, or too alike, would decide the line."""
     trials = [t for t in snapshot.trials if t.state == "complete" and metric in t.metrics]
     clean, shifted = (_scaled([t.metrics[name] for t in trials]) for name in (CLEAN, metric))

@@ -8,22 +8,21 @@ import numpy as np
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.snapshot import Snapshot
-from sweeper.spec.metrics import in_split
+from sweeper.spec.metrics import Metric, in_split
 from sweeper.text import terminal, wording
 from sweeper.text.tables import Table
 from sweeper.verdict.intervals import Interval
-from sweeper.verdict.metric_choice import choose_metric, validation_metric
+from sweeper.verdict.query import choose_metric
 from sweeper.vision.analysis.by_image import Agreement, agreement
 from sweeper.vision.analysis.predictions import Predictions, matches, read_predictions
 from sweeper.vision.analysis.sampling_error import gap_in_answers
-from sweeper.vision.metrics import is_accuracy
 from sweeper.vision.problem import problem_of
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Ensemble:
-    metric: str
-    chosen_on: str
+    metric: Metric
+    chosen_on: Metric
     members: list[str]
     """The trials' keys, best on validation first."""
     accuracy: float
@@ -72,7 +71,7 @@ def ensemble(
 ) -> Ensemble:
     """The vote of the `size` best models on validation; by default, of as many as do best there."""
     sweep, metric = snapshot.sweep, choose_metric(snapshot, metric)
-    if not is_accuracy(metric):
+    if not metric.is_share:
         raise InputError(
             f"metric: a vote has an accuracy only, such as test/clean; got {metric!r}."
         )
@@ -89,9 +88,9 @@ def ensemble(
     ]
     scored = {run.trial.key: run for run in read_predictions(snapshot, kept, metric)}
     trials = [run.trial for run in scored.values()]
-    chosen_on = in_split(metric, "val")
+    chosen_on = sweep.metric(in_split(metric, "val"))
     if not any(chosen_on in trial.metrics for trial in trials):
-        chosen_on = validation_metric(sweep)
+        chosen_on = sweep.score
     pool = sorted(read_predictions(snapshot, trials, chosen_on), key=lambda r: -r.accuracy())
     if not pool:
         raise NoModelsError(
@@ -109,15 +108,15 @@ def ensemble(
     *_, is_right = _growing_vote(members)
     accuracy, single = members[0].accuracy(is_right), members[0].accuracy()
     gain = gap_in_answers(members[0], [is_right], [members[0].is_right])
-    result = f"{wording.level(accuracy, metric)} on {sweep.label(metric)}"
+    result = f"{wording.level(accuracy, metric)} on {metric.label}"
     sentence = (
         f"Of {wording.counted(len(pool), 'kept model')} trained on {sweep.training_set}, a vote of "
-        f"the best {size} on {sweep.label(chosen_on)} scores {result}, against "
+        f"the best {size} on {chosen_on.label} scores {result}, against "
         f"{wording.level(single, metric)} for the best alone (the gain's 95% interval over "
         f"images is {wording.span(gain.low, gain.high, metric, '+')} points)."
         if size > 1
         else f"Of {wording.counted(len(pool), 'kept model')} trained on {sweep.training_set}, the "
-        f"best on {sweep.label(chosen_on)} is used by itself. It scores {result}."
+        f"best on {chosen_on.label} is used by itself. It scores {result}."
     )
     if chosen_on == metric:
         sentence += " The members were chosen on these same images, so the score leans high."

@@ -8,19 +8,19 @@ from itertools import pairwise
 
 import pandas as pd
 
-from sweeper.record.evidence import gather
 from sweeper.record.precision import measure_figure
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
+from sweeper.spec.metrics import Metric
 from sweeper.verdict.intervals import own_intervals
 
-CLEAN = "val/clean"
+CLEAN = Metric("val/clean", "max", "share")
 
 Track = list[tuple[float, float]]
 """Clean and shifted accuracy at each evaluation."""
 
 
-def track(trial: Trial, metric: str) -> Track:
+def track(trial: Trial, metric: Metric) -> Track:
     points = (evaluation.metrics for evaluation in trial.curve)
     return [(point[CLEAN], point[metric]) for point in points if point.keys() >= {CLEAN, metric}]
 
@@ -35,13 +35,13 @@ def shifted_at(points: Track, level: float) -> float | None:
     return None
 
 
-def matched_accuracy(snapshot: Snapshot, metric: str) -> pd.DataFrame:
+def matched_accuracy(snapshot: Snapshot, metric: Metric) -> pd.DataFrame:
     """A row (clean, arm, mean, low, high, seeds) for each arm at each level shared by two or more.
 
     The levels are each arm's own ceiling: the highest clean accuracy that all its seeds reach. An
     arm counts at a level only if all its seeds pass through it, since a subset would be biased.
     """
-    gathered = {each.contestant: each for each in gather(snapshot)}
+    gathered = snapshot.evidence
     tracks = {arm: [track(t, metric) for t in each.complete()] for arm, each in gathered.items()}
     tracks = {arm: seeds for arm, seeds in tracks.items() if seeds and all(seeds)}
     ceilings = {min(max(points)[0] for points in seeds) for seeds in tracks.values()}

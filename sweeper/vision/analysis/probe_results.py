@@ -4,7 +4,6 @@ import io
 
 import numpy as np
 
-from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import PROBES
 
@@ -14,7 +13,7 @@ Probes = dict[str, dict[str, np.ndarray]]
 
 def read_probes(snapshot: Snapshot) -> Probes:
     found = {}
-    for each in gather(snapshot):
+    for each in snapshot.evidence.values():
         trials = (*each.winner.confirmations, *each.winner.search) if each.winner else ()
         if probed := next((trial for trial in trials if PROBES in trial.files), None):
             with np.load(io.BytesIO(snapshot.read(probed, PROBES))) as stored:

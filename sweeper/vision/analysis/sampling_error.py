@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from sweeper.stats.spread import ALPHA
-from sweeper.verdict.intervals import Interval, bootstrap_interval
+from sweeper.verdict.intervals import Interval
 from sweeper.vision.analysis.predictions import Predictions
 
-_RESAMPLES, _AT_ONCE = 2000, 100
+_RESAMPLES = 10_000
+_RESAMPLES_OF_SEVERAL_SETS, _AT_ONCE = 2000, 100
 
 
 def gap_over_images(a: Sequence[Predictions] | None, b: Sequence[Predictions] | None) -> Interval:
@@ -41,13 +42,27 @@ def gap_in_answers(
         sums = np.tensordot(times_drawn.astype(np.float32), totals, 1).astype(float)
         with np.errstate(invalid="ignore"):
             accuracies = (sums[:, 1:] / sums[:, :1]).transpose(2, 0, 1)
-        # The worst part is found afresh in each sample, and for each run, as the metric is.
+        # The worst member is found afresh in each sample, and for each run, as the metric is.
         by_run = images.combine(dict(zip(images.sets, accuracies, strict=True)))
         return by_run[:, : len(a)].mean(axis=1) - by_run[:, len(a) :].mean(axis=1)
 
     random, evenly = np.random.default_rng(0), np.full(count, 1 / count)
     drawn = [
-        gaps(random.multinomial(count, evenly, _AT_ONCE)) for _ in range(_RESAMPLES // _AT_ONCE)
+        gaps(random.multinomial(count, evenly, _AT_ONCE))
+        for _ in range(_RESAMPLES_OF_SEVERAL_SETS // _AT_ONCE)
     ]
     low, high = np.nanquantile(drawn, [ALPHA / 2, 1 - ALPHA / 2])
     return Interval(float(gaps(np.ones((1, count)))[0]), float(low), float(high))
+
+
+def bootstrap_interval(values: np.ndarray, source: np.ndarray) -> Interval:
+    """The mean of per-image `values` [N], resampling whole source objects with all their images."""
+    _, objects = np.unique(source, return_inverse=True)
+    totals = np.stack([np.bincount(objects, values).round(9), np.bincount(objects)], axis=1)
+    # Objects with equal totals are interchangeable, and there are few kinds of them. Drawing how
+    # many of each kind is the same bootstrap, at a cost that doesn't grow with the set.
+    kinds, counts = np.unique(totals, axis=0, return_counts=True)
+    drawn = np.random.default_rng(0).multinomial(len(totals), counts / len(totals), _RESAMPLES)
+    sums, sizes = (drawn @ kinds).T
+    low, high = np.quantile(sums / sizes, [ALPHA / 2, 1 - ALPHA / 2])
+    return Interval(float(values.mean()), float(low), float(high))

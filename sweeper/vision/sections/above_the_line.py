@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from sweeper.record.evidence import Evidence, gather
+from sweeper.record.evidence import Evidence
 from sweeper.record.precision import measure_figure
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
@@ -14,11 +14,9 @@ from sweeper.spec.metrics import split_of
 from sweeper.text import wording
 from sweeper.text.tables import Table
 from sweeper.verdict.intervals import Interval, own_intervals
-from sweeper.verdict.metric_choice import accuracies
 from sweeper.vision.analysis.effective_robustness import Trend, trend
 from sweeper.vision.analysis.matched import CLEAN
 from sweeper.vision.metrics import is_worst
-from sweeper.vision.problem import problem_of
 
 _LINE: Mark = {"linestyle": "--", "linewidth": 1}
 
@@ -29,7 +27,7 @@ def effective_robustness(snapshot: Snapshot) -> Section:
         "Better models do better under shift too. The line shows what clean accuracy predicts in "
         "this sweep, and a model above it is more robust than its clean accuracy explains.",
     )
-    shown = problem_of(snapshot.sweep).suite.overview(accuracies(snapshot))
+    shown = [metric for metric in snapshot.metrics if metric.is_share and metric.is_brief]
     shifted = [m for m in shown if split_of(m) == "val" and m != CLEAN and not is_worst(m)]
     if trends := [found for metric in shifted if (found := trend(snapshot, metric))]:
         section.panels += [_scatter(snapshot, each) for each in trends]
@@ -43,10 +41,10 @@ def effective_robustness(snapshot: Snapshot) -> Section:
 
 
 def _scatter(snapshot: Snapshot, line: Trend) -> Panel:
-    label = snapshot.sweep.label(line.metric)
-    axes = charts.new(wording.heading(CLEAN, CLEAN), wording.heading(label, line.metric))
+    label = line.metric.label
+    axes = charts.new(wording.heading(CLEAN), wording.heading(line.metric))
     colours = arm_colours(snapshot.sweep, {trial.contestant for trial in line.trials})
-    winning = {trial.key for each in gather(snapshot) for trial in each.complete()}
+    winning = {trial.key for each in snapshot.evidence.values() for trial in each.complete()}
     frame = pd.DataFrame(
         {"arm": trial.contestant, "trial": trial.number, "is_winner": trial.key in winning}
         | {name: trial.metrics[name] for name in (CLEAN, line.metric)}
@@ -64,14 +62,14 @@ def _scatter(snapshot: Snapshot, line: Trend) -> Panel:
 
 
 def _heights(snapshot: Snapshot, trends: list[Trend]) -> Sheet:
-    records, gathered = [], gather(snapshot)
+    records, gathered = [], list(snapshot.evidence.values())
     for line in trends:
         intervals = _winners_heights(line, gathered)
         for contestant in snapshot.sweep.contestants:
             if own := [trial for trial in line.trials if trial.contestant == contestant]:
                 above = sum(line.height(trial) > 0 for trial in own)
                 label, height = (
-                    snapshot.sweep.label(line.metric),
+                    line.metric.label,
                     intervals.get(contestant, Interval()),
                 )
                 records.append((label, contestant, *height, above, len(own)))

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Panel, Section
@@ -36,7 +35,7 @@ def where_it_breaks(snapshot: Snapshot, probes: Probes) -> Section:
         cells = pd.DataFrame(arrays["map/accuracy"], arrays["map/scale"], arrays["map/rotation"])
         chart = charts.heat_map(cells, "rotation (degrees)", "size (multiple)")
         section.panels.append(Panel(f"Rotation × scale: {arm}", "", chart))
-    for each in gather(snapshot):
+    for each in snapshot.evidence.values():
         if views := viewpoint_accuracy(snapshot, each):
             section.panels.append(_viewpoints(each.contestant, views))
     if probes:

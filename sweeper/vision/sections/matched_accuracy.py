@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 from matplotlib.collections import LineCollection
 
-from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Mark, Panel, Section, Sheet
 from sweeper.report.theme import GREY, arm_colours
+from sweeper.spec.metrics import Metric
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.text.tables import Table
@@ -33,11 +33,11 @@ def matched(snapshot: Snapshot) -> Section:
         "further. A more robust model has the higher curve at the same clean accuracy.",
     )
     frames = []
-    for metric in _with_curves(sweep):
+    for metric in map(sweep.metric, _with_curves(sweep)):
         if any(track(trial, metric) for trial in snapshot.trials):
             frame = matched_accuracy(snapshot, metric)
             section.panels.append(_tracks(snapshot, metric, frame["clean"].unique()))
-            frames += [frame.assign(metric=sweep.label(metric))] if len(frame) else []
+            frames += [frame.assign(metric=metric.label)] if len(frame) else []
     if frames:
         section.sheets.append(sheet := _matched_sheet(snapshot, pd.concat(frames)))
         if absent := [
@@ -68,10 +68,10 @@ def _with_curves(sweep: Sweep) -> list[str]:
     ]
 
 
-def _tracks(snapshot: Snapshot, metric: str, levels: Collection[float]) -> Panel:
-    label, colours = snapshot.sweep.label(metric), arm_colours(snapshot.sweep)
-    axes = charts.new(wording.heading(CLEAN, CLEAN), wording.heading(label, metric))
-    for each in gather(snapshot):
+def _tracks(snapshot: Snapshot, metric: Metric, levels: Collection[float]) -> Panel:
+    label, colours = metric.label, arm_colours(snapshot.sweep)
+    axes = charts.new(wording.heading(CLEAN), wording.heading(metric))
+    for each in snapshot.evidence.values():
         own = (
             track(trial, metric) for trial in snapshot.trials if trial.contestant == each.contestant
         )
@@ -88,7 +88,7 @@ def _tracks(snapshot: Snapshot, metric: str, levels: Collection[float]) -> Panel
         axes.axvline(100 * level, color=GREY, **charts.DOTTED)
     marks: dict[str, Mark] = {"a winner's seed": {"marker": "o"}, "another trial": _FAINT}
     marks |= {"arms matched": charts.DOTTED} if len(levels) else {}
-    winning = {trial.key for each in gather(snapshot) for trial in each.complete()}
+    winning = {trial.key for each in snapshot.evidence.values() for trial in each.complete()}
     frame = pd.DataFrame(
         [
             (t.contestant, t.number, t.key in winning, *p)

@@ -1,6 +1,5 @@
 """The section on single images: examples, and those most often missed."""
 
-from sweeper.record.evidence import gather
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
 from sweeper.report.blocks import Panel, Section
@@ -19,9 +18,9 @@ def image_by_image(snapshot: Snapshot, probes: Probes) -> Section:
     section = Section("Image by image", "What the test sets hold, and which images runs miss.")
     for name, images in next(iter(probes.values()), {}).items():
         if problem_of(snapshot.sweep).suite.overview([metric := name.removeprefix("examples/")]):
-            title = snapshot.sweep.label(metric)
+            title = snapshot.sweep.metric(metric).label
             section.panels.append(Panel(title, pictures=list(map(picture, images))))
-    seeds = [trial for each in gather(snapshot) for trial in each.complete()]
+    seeds = [trial for each in snapshot.evidence.values() for trial in each.complete()]
     if runs := read_predictions(snapshot, seeds, _CLEAN):
         section.panels += _missed(agreement(runs), probes)
     return section

@@ -1,4 +1,4 @@
-"""`where`: narrowing a query to the configs whose options have given values."""
+"""What a query means: which metric, which arms, and the configs with which values."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -7,6 +7,7 @@ from typing import Any
 from sweeper.errors import InputError, suggest
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
+from sweeper.spec.metrics import Metric
 from sweeper.spec.options import means_nothing
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
@@ -15,12 +16,24 @@ from sweeper.text import wording
 Where = Mapping[str, Any]
 
 
+def choose_metric(snapshot: Snapshot, name: str | None) -> Metric:
+    """The named metric if the sweep has it; by default, the objective's test counterpart."""
+    sweep = snapshot.sweep
+    if name is None:
+        return snapshot.verdict_metric
+    known = {*sweep.metrics, *(each for trial in snapshot.trials for each in trial.metrics)}
+    if name not in known:
+        hint = suggest(name if "/" in name else f"test/{name}", known)
+        raise InputError(f"metric: {sweep.name!r} has no metric {name!r:.80}. {hint}")
+    return sweep.metric(name)
+
+
 def option_names(sweep: Sweep) -> list[str]:
     """Varied options first, and then searched ones."""
-    arms = sweep.contestants.values()
+    spaces = sweep.contestants.values()
     searched = [key for options in sweep.varied.values() for key in options]
-    searched += [key for space in arms for key in space.searched]
-    return list(dict.fromkeys([*searched, *(key for space in arms for key in space.fixed)]))
+    searched += [key for space in spaces for key in space.searched]
+    return list(dict.fromkeys([*searched, *(key for space in spaces for key in space.fixed)]))
 
 
 def check_options(sweep: Sweep, where: Where) -> None:
@@ -68,12 +81,10 @@ def only_arms(snapshot: Snapshot, names: Iterable[str]) -> Snapshot:
 
 def _with_contestants(snapshot: Snapshot, names: list[str]) -> Snapshot:
     header = snapshot.header
-    arms = {name: space for name, space in header.sweep.contestants.items() if name in names}
-    varied = {
-        space: axes for space, axes in header.sweep.varied.items() if space in map(arm_of, arms)
-    }
-    sweep = header.sweep.model_copy(update={"contestants": arms, "varied": varied})
-    trials = [trial for trial in snapshot.trials if trial.contestant in arms]
+    spaces = {name: space for name, space in header.sweep.contestants.items() if name in names}
+    varied = {arm: axes for arm, axes in header.sweep.varied.items() if arm in map(arm_of, spaces)}
+    sweep = header.sweep.model_copy(update={"contestants": spaces, "varied": varied})
+    trials = [trial for trial in snapshot.trials if trial.contestant in spaces]
     return replace(snapshot, header=header.model_copy(update={"sweep": sweep}), trials=trials)
 
 
