@@ -261,7 +261,7 @@ class Trainer(ABC):
         """How the sentence `Winners were chosen by OBJECTIVE` goes on."""
         return ""
 
-    def notes(self, judge: Judge) -> Iterable[str]:
+    def verdict_notes(self, judge: Judge) -> Iterable[str]:
         """What else must be read with the verdict."""
         return ()
 

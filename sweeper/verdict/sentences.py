@@ -270,7 +270,7 @@ def notes(judge: Judge) -> Iterator[str]:
         )
     yield from _what_intervals_cover(judge)
     for trainer in sweep.trainers:
-        yield from trainer.notes(judge)
+        yield from trainer.verdict_notes(judge)
 
 
 def _what_intervals_cover(judge: Judge) -> Iterator[str]:

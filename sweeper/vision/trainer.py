@@ -249,7 +249,7 @@ class ImageTrainer(Trainer):
 
         return verdict.selection_note(sweep, objective)
 
-    def notes(self, judge: Judge) -> Iterable[str]:
+    def verdict_notes(self, judge: Judge) -> Iterable[str]:
         from sweeper.vision.analysis import verdict
 
         return verdict.notes(judge)
