@@ -43,15 +43,27 @@ class Options(BaseModel):
             return {}
         if not isinstance(values, Mapping):
             return values
+        fields = cls.model_fields
         for key in values:
-            if key not in cls.model_fields:
-                hint = suggest(key, cls.model_fields)
-                raise PydanticCustomError("unknown_key", "unknown key. {hint}", _at(key, hint))
-        return {key: _as_meant(key, value, cls.model_fields[key]) for key, value in values.items()}
+            if key not in fields and cls.model_config["extra"] == "forbid":
+                raise complaint(key, f"unknown key. {suggest(key, fields)}")
+        known = {key: _as_meant(key, values[key], fields[key]) for key in values if key in fields}
+        return {**values, **known}
 
 
-def _at(key: object, hint: str) -> dict[str, str]:
-    return {"key": str(key), "hint": hint}
+class OpenOptions(Options):
+    """Options that also hold keys without a field, such as the keywords of the user's code."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+
+def complaint(key: object, hint: str) -> PydanticCustomError:
+    """For a validator to raise, about one key of the options that it reads."""
+    return PydanticCustomError("complaint", "{hint}", {"key": str(key), "hint": hint})
 
 
 def means_nothing(value: Any) -> bool:
@@ -84,14 +96,13 @@ def _as_meant(key: str, value: Any, field: FieldInfo) -> Any:
         if starts_at_zero and isinstance(value, str):
             return 0
     if isinstance(value, bool) and bool not in admits and (int in admits or float in admits):
-        raise PydanticCustomError("not_a_number", "{hint}", _at(key, f"{value} is not a number."))
+        raise complaint(key, f"{value} is not a number.")
     words = [word for word in admits if isinstance(word, str)]
     if isinstance(value, str) and words and str not in admits:
         if value.lower() in words:
             return value.lower()
         if len(words) == len(admits):
-            hint = f"unknown value {value!r}. {suggest(value, words)}"
-            raise PydanticCustomError("unknown_value", "{hint}", _at(key, hint))
+            raise complaint(key, f"unknown value {value!r}. {suggest(value, words)}")
     return value
 
 

@@ -7,7 +7,6 @@ import torch
 from pydantic import Field, ValidationInfo, field_validator
 from torch import Tensor
 
-from sweeper.errors import suggest
 from sweeper.spec.options import Options
 from sweeper.vision.data.operations import CORRUPTIONS, OPERATIONS, Corruption
 
@@ -60,11 +59,8 @@ class Augment(Options):
     def _known_and_in_one_spelling(cls, given: Any) -> Any:
         if given in (None, (), []):
             return None
-        names = [str(n).lower() for n in (given if isinstance(given, list | tuple) else [given])]
-        for name in names:
-            if name not in CORRUPTIONS:
-                raise ValueError(f"unknown corruption {name!r}. {suggest(name, CORRUPTIONS)}")
-        first, *rest = sorted(set(names))
+        names = given if isinstance(given, list | tuple) else [given]
+        first, *rest = sorted({CORRUPTIONS.find(name)[0] for name in names})
         return (first, *rest) if rest else first
 
     def canonical(self) -> Self:

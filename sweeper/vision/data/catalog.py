@@ -4,18 +4,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sweeper.errors import InputError, suggest
+from sweeper.spec.components import Registry
 from sweeper.spec.options import Options
+from sweeper.user_code import is_well_formed
 from sweeper.vision.data.downloads import data_folder
 from sweeper.vision.data.operations import CORRUPTIONS
-from sweeper.vision.data.own.source import OwnImages
+from sweeper.vision.data.own.source import OwnDataset, OwnImages
 from sweeper.vision.data.shifts import attacks, generated, groups, published
-from sweeper.vision.data.shifts.own import OwnShift
+from sweeper.vision.data.shifts.own import OwnFunction, OwnShift
 from sweeper.vision.data.shifts.shift import Shift
 from sweeper.vision.data.sources import cifar, mnist, smallnorb, usps
 from sweeper.vision.data.sources.source import Source
 
-TRAINING_SETS: dict[str, type[Source]] = {
+_TRAINING_SETS: dict[str, type[Source]] = {
     "mnist": mnist.Mnist,
     "mnist-sample": mnist.MnistSample,
     "multimnist": mnist.MnistPairs,
@@ -26,8 +27,9 @@ TRAINING_SETS: dict[str, type[Source]] = {
     "usps": usps.Usps,
     "own": OwnImages,
 }
+TRAINING_SETS = Registry("set", _TRAINING_SETS, own=lambda _: OwnDataset)
 
-SCORED_SETS: dict[str, type[Shift]] = {
+_SCORED_SETS: dict[str, type[Shift]] = {
     "affnist": generated.Affnist,
     "affnist-official": published.AffnistOfficial,
     "multimnist": generated.Multimnist,
@@ -43,23 +45,23 @@ SCORED_SETS: dict[str, type[Shift]] = {
     "own": OwnShift,
     **published.OTHER_SOURCES,
 }
+SCORED_SETS = Registry("set", _SCORED_SETS, own=lambda _: OwnFunction)
 
 
-def look_up(entry: Any, table: Mapping[str, type[Options]]) -> Any:
+def read_set(entry: Any, sets: Registry) -> Any:
     """The options of the set that a name, a path, or a mapping with `set` stands for."""
     if isinstance(entry, Options):
         return entry
     if isinstance(entry, str | Path):
         is_path = isinstance(entry, Path) or "/" in entry or entry.lower().endswith(".npz")
-        entry = {"path": str(entry)} if is_path else {"set": entry}
+        entry = {"path": str(entry)} if is_path and not is_well_formed(entry) else {"set": entry}
     if not isinstance(entry, Mapping):
         raise ValueError("should be the name of a set, or a mapping with `set`")
-    name = entry.get("set", "own" if "path" in entry else entry.get("name"))
-    if name is None:
-        raise ValueError(f"needs a `set`. Choose from: {', '.join(table)}.")
-    if str(name).lower() not in table:
-        raise ValueError(f"unknown set {name!r}. {suggest(name, table)}")
-    return table[name.lower()].model_validate({**entry, "set": name.lower()})
+    written = entry.get("set", "own" if "path" in entry else entry.get("name"))
+    if written is None:
+        raise ValueError(f"needs a `set`. Choose from: {', '.join(sets)}.")
+    name, options = sets.find(written)
+    return options.model_validate({**entry, "set": name})
 
 
 def inventory(folder: Path | None = None) -> list[dict[str, str | None]]:
@@ -88,8 +90,6 @@ def inventory(folder: Path | None = None) -> list[dict[str, str | None]]:
 
 def fetch(name: str, folder: Path | None = None) -> list[Path]:
     """The paths of a set's published files, after downloading those that are missing."""
-    entry = TRAINING_SETS.get(name) or SCORED_SETS.get(name)
-    if entry is None:
-        raise InputError(f"unknown set {name!r}. {suggest(name, {*TRAINING_SETS, *SCORED_SETS})}")
-    files = entry.published
+    sets: Registry = Registry("set", {**SCORED_SETS, **TRAINING_SETS})
+    files = sets.find(name)[1].published
     return [files.get(key, data_folder(folder)) for key in files.files] if files else []

@@ -15,23 +15,18 @@ from pydantic import (
 
 from sweeper.errors import suggest
 from sweeper.spec.metrics import SPLITS
-from sweeper.spec.options import Options
-from sweeper.user_code import is_reference, is_well_formed
-from sweeper.vision.data.catalog import TRAINING_SETS, look_up
+from sweeper.spec.options import Options, complaint
+from sweeper.vision.data.catalog import TRAINING_SETS, read_set
 from sweeper.vision.data.downloads import Published
-from sweeper.vision.data.own.source import OwnDataset
 from sweeper.vision.data.score_list import read_entry, read_single, suite_of, with_members
-from sweeper.vision.data.shifts.shift import Shift, complaint
+from sweeper.vision.data.shifts.published import OtherSource
+from sweeper.vision.data.shifts.shift import Shift
 from sweeper.vision.data.sources.source import MAX_SIZE, Source, Traits
 from sweeper.vision.suite import Suite
 
 
 def _training_set(entry: Any) -> Source:
-    entry = {"set": entry} if is_well_formed(entry) else entry
-    if isinstance(entry, Mapping) and is_reference(entry.get("set")):
-        options = {key: value for key, value in entry.items() if key != "set"}
-        return OwnDataset(set=entry["set"], options=options)
-    return look_up(entry, TRAINING_SETS)
+    return read_set(entry, TRAINING_SETS)
 
 
 def _default_shift(given: dict[str, Any]) -> int:
@@ -89,7 +84,10 @@ class DataOptions(Options):
 
     def published(self) -> list[Published]:
         """The public files that the sets are read from."""
-        readers = [getattr(entry, "source", entry) for entry in self.singles().values()]
+        readers = [
+            entry.source if isinstance(entry, OtherSource) else entry
+            for entry in self.singles().values()
+        ]
         return [each.published for each in (self.train, *readers) if each.published]
 
     def local_paths(self) -> list[Path]:

@@ -7,19 +7,15 @@ from pydantic import BeforeValidator
 
 from sweeper.errors import suggest
 from sweeper.spec.options import Options
-from sweeper.user_code import is_reference, is_well_formed
-from sweeper.vision.data.catalog import SCORED_SETS, look_up
+from sweeper.vision.data.catalog import SCORED_SETS, read_set
 from sweeper.vision.data.shifts.groups import Group, Levels
-from sweeper.vision.data.shifts.own import OwnFunction
 from sweeper.vision.data.shifts.shift import Shift
-from sweeper.vision.suite import ATTACKS, GROUP, SHIPPED_GROUP, Entry, Suite, listed_options
+from sweeper.vision.suite import ATTACKS, GROUP, SHIPPED_GROUP, Suite, listed_options
 
 
 def read_entry(entry: Any) -> Shift:
-    if is_well_formed(entry):
-        entry = {"set": entry}
     if not isinstance(entry, Mapping):
-        return look_up(entry, SCORED_SETS)
+        return read_single(entry)
     kind = entry.get("set", entry.get("name"))
     if kind == GROUP or ("of" in entry and "set" not in entry):
         return Group.model_validate({**entry, "set": GROUP})
@@ -30,10 +26,8 @@ def read_entry(entry: Any) -> Shift:
     return read_single(entry)
 
 
-def read_single(entry: Entry) -> Shift:
-    return (
-        OwnFunction.read(entry) if is_reference(entry.get("set")) else look_up(entry, SCORED_SETS)
-    )
+def read_single(entry: Any) -> Shift:
+    return read_set(entry, SCORED_SETS)
 
 
 class _Added(Options):

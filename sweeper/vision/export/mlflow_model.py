@@ -33,8 +33,8 @@ from sweeper.vision.task import Task
 from sweeper.vision.training.weights import load_apart
 
 _MODEL_CODE = (
-    *("errors.py", "spec/__init__.py", "spec/options.py", "user_code/*.py", "vision/*.py"),
-    *("vision/layers/**/*.py", "vision/models/**/*.py"),
+    *("errors.py", "spec/__init__.py", "spec/components.py", "spec/options.py", "user_code/*.py"),
+    *("vision/*.py", "vision/layers/**/*.py", "vision/models/**/*.py"),
     *("vision/export/__init__.py", "vision/export/predictor.py"),
 )
 _REQUIREMENTS = ("numpy", "pydantic", "safetensors", "torch", "torchvision")

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Mapping
 from typing import Any, Self
 
-from sweeper.errors import InputError, suggest
+from sweeper.errors import InputError
+from sweeper.spec.components import Registry
 from sweeper.spec.options import Options
-from sweeper.user_code import is_reference
 from sweeper.vision.models import (
     capsnet,
     cnn,
@@ -32,20 +32,20 @@ FAMILIES: tuple[Family, ...] = (
     transforming_autoencoder.FAMILY,
     resnet.FAMILY,
 )
+MODELS: Registry[tuple[Family, Mapping[str, Any]]] = Registry(
+    "model",
+    {
+        name: (family, preset)
+        for family in FAMILIES
+        for name, preset in {family.name: {}, **family.presets}.items()
+    },
+    own=lambda reference: (custom_family(reference), {}),
+)
 
 
 def resolve(name: str) -> tuple[Family, Mapping[str, Any]]:
     """The family that a family's or a preset's name stands for, and the preset's option values."""
-    if is_reference(name):
-        return custom_family(name), {}
-    known = {
-        known_name: (family, values)
-        for family in FAMILIES
-        for known_name, values in {family.name: {}, **family.presets}.items()
-    }
-    if name not in known:
-        raise InputError(f"unknown model {name!r}. {suggest(name, known)}")
-    return known[name]
+    return MODELS.find(name)[1]
 
 
 def build(name: str, options: Mapping[str, Any], task: Task) -> Model:

@@ -14,11 +14,10 @@ from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor
 
 from sweeper.errors import InputError
-from sweeper.spec.options import Options
+from sweeper.spec.options import Options, complaint
 from sweeper.spec.space import split_part
 from sweeper.user_code.isolation import forked_generators
 from sweeper.vision.data.adversary import Attack, Norm, beyond_pixels, margin, slope
-from sweeper.vision.data.shifts.shift import complaint
 from sweeper.vision.layers.losses import presence
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.own.builder import sample_images, shake

@@ -12,6 +12,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 from torch import Tensor
 
+from sweeper.spec.components import Registry
 from sweeper.vision.data.operations import geometric, photometric
 from sweeper.vision.data.operations.exact import draws_for
 
@@ -103,7 +104,7 @@ _AUGMENTATIONS = (
     Operation("jitter", photometric.jitter),
 )
 
-CORRUPTIONS = {each.name: each for each in (*_SUITE, *_OTHER_CORRUPTIONS)}
+CORRUPTIONS = Registry("corruption", {each.name: each for each in (*_SUITE, *_OTHER_CORRUPTIONS)})
 """Those that have five severities."""
 SUITE = tuple(each.name for each in _SUITE)
 """The names in the shipped group `corruptions`."""

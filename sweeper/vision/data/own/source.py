@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import Field, model_serializer
+from pydantic import Field
 
 from sweeper.errors import InputError
+from sweeper.spec.options import OpenOptions
 from sweeper.user_code import is_well_formed
 from sweeper.vision.data.copies import holds_all
 from sweeper.vision.data.downloads import reading
@@ -116,17 +117,11 @@ class OwnImages(Source, Reading):
         return held | {"train": Objects(compacted(whole.images, rest), whole.labels[rest], rest)}
 
 
-class OwnDataset(Source):
+class OwnDataset(Source, OpenOptions):
     """`set` is the `package.module:Name` that gives Datasets.
 
     Every other key is one of its keywords or, if it has none of that name, an option of `own`.
     """
-
-    options: dict[str, Any]
-
-    @model_serializer
-    def _flat(self) -> dict[str, Any]:
-        return {"set": self.set, **self.options}
 
     def default_canvas(self) -> int:
         return self._taken_apart()[0].default_canvas()
@@ -140,8 +135,8 @@ class OwnDataset(Source):
 
     def _taken_apart(self) -> tuple[OwnImages, dict[str, Any]]:
         ours = OwnImages.model_fields.keys() - {"path"} - keywords_of(self.set).names
-        options = {key: value for key, value in self.options.items() if key in ours}
-        keywords = {key: value for key, value in self.options.items() if key not in ours}
+        options = {key: value for key, value in self.keywords.items() if key in ours}
+        keywords = {key: value for key, value in self.keywords.items() if key not in ours}
         return OwnImages.parse({"set": "own", "path": self.set, **options}, "data.train"), keywords
 
 

@@ -7,8 +7,9 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from sweeper.spec.options import complaint
 from sweeper.vision.data.adversary import Attack, Norm, beyond_pixels
-from sweeper.vision.data.shifts.shift import Scene, ScoredSet, Shift, complaint
+from sweeper.vision.data.shifts.shift import Scene, ScoredSet, Shift
 from sweeper.vision.suite import FLAWED
 
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from sweeper.errors import suggest
+from sweeper.spec.options import OpenOptions, complaint
 from sweeper.vision.data.operations import CORRUPTIONS, SUITE
-from sweeper.vision.data.shifts.shift import OpenShift, Shift, complaint
+from sweeper.vision.data.shifts.shift import Shift
 from sweeper.vision.metrics import CALIBRATION, WORST
 from sweeper.vision.suite import Entry, level_name, listed_options
 
@@ -19,7 +19,7 @@ def _one_is_a_list_of_one(names: Any) -> Any:
     return [names] if isinstance(names, str) else names
 
 
-class Levels(OpenShift):
+class Levels(Shift, OpenOptions):
     """A set with a list in one option. `sweeper.vision.suite` takes it apart."""
 
     @classmethod
@@ -53,7 +53,7 @@ class Levels(OpenShift):
             for key, value in levels[0].items()
             if key == option or all(level[key] == value for level in levels)
         }
-        return cls(set=shared.pop("set"), name=shared.pop("name"), options=shared)
+        return cls.model_validate(shared)
 
 
 class Group(Shift):
@@ -81,10 +81,7 @@ class CorruptionGroup(Group):
     @field_validator("of")
     @classmethod
     def _all_corruptions(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        for name in names:
-            if name not in CORRUPTIONS:
-                raise ValueError(f"unknown corruption {name!r}. {suggest(name, CORRUPTIONS)}")
-        return names
+        return cls._each_once(tuple(CORRUPTIONS.find(name)[0] for name in names))
 
     @field_validator("severity")
     @classmethod

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from sweeper.errors import InputError
+from sweeper.spec.options import OpenOptions, complaint
 from sweeper.spec.seeds import derive_seed
 from sweeper.user_code import Keywords, describe_error, import_reference, is_well_formed
 from sweeper.user_code.isolation import forked_generators, kept_apart
@@ -19,7 +20,7 @@ from sweeper.vision.data.own.classes import check_numbers
 from sweeper.vision.data.own.contents import UNSPLIT, PathAsTyped, Reading, unequal_objects
 from sweeper.vision.data.own.datasets import open_datasets
 from sweeper.vision.data.own.source import as_objects, local_paths, read_contents
-from sweeper.vision.data.shifts.shift import OpenShift, Scene, ScoredSet, Shift, complaint
+from sweeper.vision.data.shifts.shift import Scene, ScoredSet, Shift
 from sweeper.vision.suite import Entry
 
 
@@ -90,31 +91,34 @@ _FAR_TOO_BRIGHT = 32
 _TRACES = 3
 
 
-class OwnFunction(OpenShift):
+class OwnFunction(Shift, OpenOptions):
     """`set` is `package.module:Name`, and the other keys are its keywords."""
 
+    name: str = Field(
+        default_factory=lambda given: given["set"].rpartition(":")[2].strip("_"),
+        validate_default=True,
+    )
+
+    @model_validator(mode="before")
     @classmethod
-    def read(cls, entry: Entry) -> Self:
-        options = dict(entry)
-        reference = options.pop("set")
-        name = options.pop("name", reference.rpartition(":")[2].strip("_"))
+    def _keywords_in_their_types(cls, entry: Entry) -> Entry:
         try:
-            function = import_reference(reference)
+            function = import_reference(entry["set"])
         except InputError as error:
             raise complaint("set", str(error)) from error
         if isinstance(function, type) or not callable(function):
-            raise complaint("set", f"{reference} should be a function of a batch of images.")
+            raise complaint("set", f"{entry['set']} should be a function of a batch of images.")
+        keywords = {key: value for key, value in entry.items() if key not in cls.model_fields}
         try:
-            options = Keywords(function, positional=1).check(options)
+            return {**entry, **Keywords(function, positional=1).check(keywords)}
         except InputError as error:
             raise complaint(*str(error).split(": ", 1)) from None
-        return cls(set=reference, name=name, options=options)
 
     def build(self, scene: Scene) -> ScoredSet:
         """The first batch is tried at once, so that a fault shows before anything is trained."""
         clean, rows = scene.clean, slice(0, _BATCH)
         scored = _RewrittenSet(
-            **vars(clean), function=self.set, options=self.options, split=scene.split
+            **vars(clean), function=self.set, options=self.keywords, split=scene.split
         )
         shifted = scored.cut(rows)
         if not torch.equal(shifted, scored.cut(rows)):

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
-from pydantic import Field, field_validator, model_serializer
-from pydantic_core import PydanticCustomError
+from pydantic import Field, field_validator
 from torch import Tensor
 
 from sweeper.spec.options import Options
@@ -174,21 +173,6 @@ class Shift(Options):
 
     def local_paths(self) -> list[Path]:
         return []
-
-
-class OpenShift(Shift):
-    """An entry whose keys no class declares. They are written beside `set` and `name`."""
-
-    options: dict[str, Any]
-
-    @model_serializer
-    def _flat(self) -> dict[str, Any]:
-        return {"set": self.set, "name": self.name, **self.options}
-
-
-def complaint(key: str, hint: str) -> PydanticCustomError:
-    """About one key of the entry that is being read."""
-    return PydanticCustomError("complaint", "{hint}", {"key": key, "hint": hint})
 
 
 def overlapping_pairs(scene: Scene, partners: int = 1) -> ScoredSet:

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, create_model, model_validator
-from pydantic_core import PydanticCustomError
 
 from sweeper.errors import suggest
-from sweeper.spec.options import Options
+from sweeper.spec.options import Options, complaint
 from sweeper.user_code import Keywords
 from sweeper.vision.layers.losses import LossName
 
@@ -42,7 +41,7 @@ class _Keywords(Options):
         known = {*cls.model_fields, *cls._defaults}
         for key in values:
             if key not in known and not cls._signature.takes_any:
-                raise _complaint(key, f"unknown key. {suggest(key, known)}")
+                raise complaint(key, f"unknown key. {suggest(key, known)}")
         ours = _SWEEPERS_OWN if "options" in cls.model_fields else ()
         return {
             key: value if key in ours else cls._signature.typed(key, value)
@@ -91,13 +90,13 @@ class CustomOptions(_Keywords):
         top, nested = self._spellings()
         for key, value in top.items():
             if key in FROM_TASK and key in self._defaults:
-                raise _complaint(key, f"comes from the data; `options.{key}` overrides it.")
+                raise complaint(key, f"comes from the data; `options.{key}` overrides it.")
             if nested.get(key, value) != value:
-                raise _complaint(key, "is also given under `options`, with another value.")
+                raise complaint(key, "is also given under `options`, with another value.")
         for key, default in self._defaults.items():
             if default == _REQUIRED and key not in {*FROM_TASK, *top, *nested}:
                 where = key if self._is_field(key) else f"options.{key}"
-                raise _complaint(where, "this key is required.")
+                raise complaint(where, "this key is required.")
         return self
 
 
@@ -127,7 +126,3 @@ def _as_json(default: Any) -> Any:
         return json.loads(json.dumps(default, allow_nan=False))
     except (TypeError, ValueError):
         return _OPAQUE_DEFAULT
-
-
-def _complaint(key: object, hint: str) -> PydanticCustomError:
-    return PydanticCustomError("keyword", "{hint}", {"key": str(key), "hint": hint})
