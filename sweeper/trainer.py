@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -36,6 +37,10 @@ TRAINERS = {
 @cache
 def trainer_for(kind: str) -> Trainer:
     return resolve_name(TRAINERS[kind])()
+
+
+def all_trainers() -> list[Trainer]:
+    return [trainer_for(kind) for kind in TRAINERS]
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,10 @@ class Assignment:
 class Trainer(ABC):
     blocks: tuple[str, ...] = ()
     """The top-level keys of a spec that it reads. A sweep has at most one that reads `data`."""
+    components: Mapping[str, str] = MappingProxyType({})
+    """Options that take `{use: NAME, KEYWORD: ...}`, each with its registry as `module:NAME`."""
+    code_keys: tuple[str, ...] = ()
+    """Any other keys, at any depth, that may name the user's code."""
     libraries: tuple[str, ...] = ()
     """Slow imports, which workers may begin before their first trial."""
     inert_options: tuple[str, ...] = ()

@@ -62,5 +62,7 @@ class Registry(dict[str, Entry]):
     def _advice(self, written: Any) -> str:
         if hint := self._hints.get(str(written).lower()):
             return hint
-        own = "Name your own as package.module:Name." if self._own else ""
-        return f"{suggest(written, self)} {own}".strip() if self else own
+        known = suggest(written, self) if self else ""
+        if self._own is None or known.endswith("?"):
+            return known
+        return f"{known} Name your own as package.module:Name.".lstrip()

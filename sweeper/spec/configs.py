@@ -12,7 +12,7 @@ from typing import Any
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.spec.samplers import SAMPLERS
 from sweeper.spec.seeds import derive_seed
-from sweeper.spec.space import Choice, Point, Range, split_training
+from sweeper.spec.space import Choice, Point, Range
 from sweeper.spec.sweep import Sweep
 
 LISTABLE = 20_000
@@ -35,7 +35,8 @@ class Configs:
 
     def costs(self, point: Point) -> dict[str, float]:
         """The `cost/` metrics known before training; raises UnbuildableError."""
-        options = split_training(self._space.values(point))[0]
+        values = self._space.values(point).items()
+        options = {key: value for key, value in values if not key.startswith("training.")}
         key = json.dumps(options, sort_keys=True)
         if key not in self._costs:
             try:

@@ -4,10 +4,11 @@ import json
 from typing import Any
 
 from sweeper.errors import InputError
+from sweeper.spec.axes import with_keywords
+from sweeper.spec.components import component_of
 from sweeper.spec.search_options import Design
-from sweeper.spec.space import Point, Space, Varied, split_part
+from sweeper.spec.space import Point, Space, Varied
 from sweeper.user_code import is_well_formed
-from sweeper.vision.spec.part_axes import with_keywords
 
 MAX_CONTESTANTS = 256
 """Of one arm."""
@@ -63,7 +64,7 @@ def contestant_name(arm: str, varied: Point) -> str:
 
 def _spelled(value: Any) -> str:
     if isinstance(value, dict) and "use" in value:
-        name, keywords = split_part(value)
+        name, keywords = component_of(value)
         return f"{name}({','.join(f'{key}={_spelled(keywords[key])}' for key in sorted(keywords))})"
     if isinstance(value, dict) and value.keys() == {"min", "max"} | (value.keys() & {"log"}):
         return f"{value['min']}..{value['max']}{':log' if value.get('log') else ''}"

@@ -15,7 +15,7 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from sweeper.errors import InputError, suggest
-from sweeper.spec.space import PARTS
+from sweeper.trainer import all_trainers
 from sweeper.user_code.importing import refuse_while_importing
 from sweeper.user_code.references import with_references
 
@@ -201,7 +201,11 @@ def set_key(spec: dict[str, Any], key: str, value: Any) -> None:
     while "." in key and key not in place:
         group = next((name for name in place if key.startswith(f"{name}.")), key.split(".")[0])
         if not isinstance(before := place.get(group), dict):
-            # A keyword may be given to a part that is written as its name.
-            place[group] = {"use": before} if group in PARTS and before else {}
+            # A keyword may be given to a component that is written as its name.
+            place[group] = {"use": before} if before and _is_component(group) else {}
         place, key = place[group], key.removeprefix(f"{group}.")
     place[key] = value
+
+
+def _is_component(name: str) -> bool:
+    return any(key.endswith(f".{name}") for each in all_trainers() for key in each.components)

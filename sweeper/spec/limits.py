@@ -11,43 +11,44 @@ from sweeper.errors import InputError
 from sweeper.user_code import is_reference
 
 MAX_ARMS = 100
-_KEYS_BY_LIMIT = {
-    1_024: "kernel_size first_kernel_size primary_kernel_size capsule_kernel_size first_stride "
-    "primary_stride pool_after growth max_shift shift size crop",
-    10_000: "repeats confirm cpu",
-    1_000_000: "epochs batch_size width dense decoder primary_types primary_dim class_dim "
-    "capsule_types hidden_capsules hidden_dim capsules recognition_units generation_units",
-    10_000_000: "trials",
-    10**15: "train_size score_size eval_every keep parallel max_failures max_params",
+MOST = {
+    **dict.fromkeys(["repeats", "confirm", "cpu"], 10_000),
+    "trials": 10_000_000,
+    **dict.fromkeys(["keep", "parallel", "max_failures", "max_params"], 10**15),
 }
-MOST = {key: limit for limit, keys in _KEYS_BY_LIMIT.items() for key in keys.split()}
+"""Of the blocks that every sweep has. A trainer has limits of its own."""
 _AXIS_KEYS = ("min", "max", "vary", "value")
-_NAMING_KEYS = ("model", "set", "use")
 
 
-def check_limits(spec: Mapping[str, Any]) -> None:
+def check_sweep_limits(spec: Mapping[str, Any]) -> None:
     if isinstance(arms := spec.get("arms"), Mapping) and len(arms) > MAX_ARMS:
         raise InputError(
             f"arms: there are {len(arms):,}, and the limit is {MAX_ARMS}. To choose among many "
             "configs, list their values in one arm."
         )
-    _check(spec, "", None)
+    for block in ("search", "resources"):
+        settings = dict(spec[block]) if isinstance(spec.get(block), Mapping) else {}
+        settings.pop("start_from", None)  # It holds arms, which their trainers read.
+        check_limits(settings, MOST, block)
 
 
-def _check(value: Any, path: str, limit: int | None) -> None:
-    if isinstance(value, Mapping):
-        # The keywords of a user's own code mean what that code says.
-        is_users = any(is_reference(str(value.get(key))) for key in _NAMING_KEYS)
-        for key, inner in value.items():
-            if key in _AXIS_KEYS:
-                _check(inner, path, limit)
-            elif key == "training" or not is_users:
-                _check(inner, f"{path}.{key}".lstrip("."), MOST.get(key))
-    elif isinstance(value, list | tuple):
-        for inner in value:
-            _check(inner, path, limit)
-    elif limit and _exceeds(value, limit):
-        raise InputError(f"{path}: {value!s:.40} is over the limit of {limit:,}.")
+def check_limits(written: Any, most: Mapping[str, int], path: str, named_by: str = "use") -> None:
+    """Where the key `named_by` names the user's code, the keywords beside it have no limits."""
+
+    def check(value: Any, path: str, limit: int | None) -> None:
+        if isinstance(value, Mapping):
+            for key, inner in value.items():
+                if key in _AXIS_KEYS:
+                    check(inner, path, limit)
+                elif not is_reference(str(value.get(named_by))):
+                    check(inner, f"{path}.{key}", most.get(key))
+        elif isinstance(value, list | tuple):
+            for inner in value:
+                check(inner, path, limit)
+        elif limit and _exceeds(value, limit):
+            raise InputError(f"{path}: {value!s:.40} is over the limit of {limit:,}.")
+
+    check(written, path, None)
 
 
 def _exceeds(value: Any, limit: int) -> bool:

@@ -24,7 +24,7 @@ class Options(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise InputError(_explain(error.errors(), values, path)) from None
+            raise InputError(explain(error, values, path)) from None
 
     def canonical(self) -> Self:
         """The one spelling shared by all options that behave as these do."""
@@ -106,9 +106,9 @@ def _as_meant(key: str, value: Any, field: FieldInfo) -> Any:
     return value
 
 
-def _explain(errors: list[ErrorDetails], values: Any, path: str) -> str:
+def explain(failure: ValidationError, values: Any, path: str) -> str:
     """The first faulty key's path and complaint; a union reports once for each of its members."""
-    located = [(_key_path(error, values), error) for error in errors]
+    located = [(_key_path(error, values), error) for error in failure.errors()]
     keys, first = located[0]
     complaints = dict.fromkeys(error["msg"] for where, error in located if where == keys)
     message = " or ".join(complaints).removeprefix("Value error, ")

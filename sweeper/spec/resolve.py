@@ -7,7 +7,7 @@ from typing import Any
 from sweeper.errors import InputError, suggest
 from sweeper.spec.configs import Configs
 from sweeper.spec.contestants import expand_all, varied_axes
-from sweeper.spec.limits import check_limits
+from sweeper.spec.limits import check_sweep_limits
 from sweeper.spec.metrics import Declaration
 from sweeper.spec.options import Options
 from sweeper.spec.search_defaults import settle_search
@@ -37,7 +37,7 @@ def resolve(written: Mapping[str, Any]) -> Sweep:
     """Validate everything that needs no data files; raises InputError."""
     spec = _Spec.parse(_without_blocks(written))
     name = check_name(spec.name, "name")
-    check_limits(written)
+    check_sweep_limits(written)
     trainers = trainers_in(written)
     blocks = {key: value for each in trainers for key, value in each.read_blocks(written).items()}
     arms = _read_arms(written)

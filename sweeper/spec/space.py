@@ -1,24 +1,19 @@
-"""The values that an arm's options may take. Keys are flat: `kernel_size`, `training.lr`."""
+"""The values that an arm's options may take. Keys are flat, as in `training.lr`."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Self
 
 from pydantic import BaseModel, model_validator
 
+from sweeper.spec.components import component_of
 from sweeper.spec.options import Options
 from sweeper.trainer import Trainer, trainer_for
 from sweeper.user_code import is_well_formed
 
 Point = dict[str, Any]
 """One value for each searched option."""
-PARTS = ("loss", "optimizer", "transform")
-"""The training options that take `{use: NAME, keywords...}`.
-
-The flat key `training.loss` holds the name, and `training.loss.alpha` a keyword. In a choice
-between parts, each value is a whole part, as a spec writes it.
-"""
 
 
 class Choice(BaseModel, frozen=True):
@@ -145,13 +140,17 @@ class Space(BaseModel, frozen=True):
 
     def values(self, point: Point) -> dict[str, Any]:
         """Every option's value at a point."""
-        return spelled_out({**point, **self.fixed})
+        return spelled_out({**point, **self.fixed}, self.trainer.components)
 
     @property
-    def parts(self) -> list[tuple[str, str]]:
-        """The kind and name of each loss, optimiser and transform that the arm may use."""
-        training = self.body().get("training", {})
-        return [(kind, name) for kind in PARTS for name in _names(training.get(kind))]
+    def components(self) -> list[tuple[str, str]]:
+        """Each that the arm may use: the last word of its key, such as `loss`, and its name."""
+        return [
+            (key.rpartition(".")[2], name)
+            for key in self.trainer.components
+            for name, _ in map(component_of, self.listed(key))
+            if name
+        ]
 
     def listed(self, key: str) -> list[Any]:
         """An option's values, or the ends of its range; none where the arm lacks the option."""
@@ -172,8 +171,8 @@ class Space(BaseModel, frozen=True):
 
     @property
     def user_code(self) -> set[str]:
-        """The `package.module:Name` of its target and of its parts, where they have one."""
-        return set(filter(is_well_formed, [self.target, *(name for _, name in self.parts)]))
+        """The `package.module:Name` of its target and of its components, where they have one."""
+        return set(filter(is_well_formed, [self.target, *(name for _, name in self.components)]))
 
     @property
     def is_users_own(self) -> bool:
@@ -189,19 +188,12 @@ def as_fixed(value: Any) -> Any:
     return {"value": value} if isinstance(value, list | dict) else value
 
 
-def split_part(part: Any) -> tuple[Any, dict[str, Any]]:
-    """The name and the keywords of a part, which is written as its name if it has no keywords."""
-    if not isinstance(part, dict):
-        return part, {}
-    return part.get("use"), {key: value for key, value in part.items() if key != "use"}
-
-
-def spelled_out(values: Mapping[str, Any]) -> dict[str, Any]:
-    """With each whole part as its name and its keywords, of which open ones take a first value."""
+def spelled_out(values: Mapping[str, Any], components: Iterable[str]) -> dict[str, Any]:
+    """With each whole component as its name and keywords, of which open ones take a first value."""
     flat = dict(values)
-    for key in (f"training.{kind}" for kind in PARTS):
+    for key in components:
         if isinstance(flat.get(key), dict):
-            flat[key], keywords = split_part(flat[key])
+            flat[key], keywords = component_of(flat[key])
             for name, written in keywords.items():
                 first = written[0] if isinstance(written, list) else written
                 if isinstance(written, dict):
@@ -210,33 +202,17 @@ def spelled_out(values: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _names(written: Any) -> Iterator[str]:
-    """Wherever reading a spec would find the name of a part."""
-    if isinstance(written, dict):
-        written = [written.get(key) for key in ("use", "vary", "value")]
-    if isinstance(written, list):
-        yield from (name for each in written for name in _names(each))
-    elif isinstance(written, str):
-        yield written
-
-
 def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """A key that has others below it is a component's, and its value goes under `use`."""
     nested: dict[str, Any] = {}
-    parts = {key.rpartition(".")[0] for key in flat}
+    branches = {key.rpartition(".")[0] for key in flat}
     for key, value in flat.items():
-        *groups, name = (f"{key}.use" if key in parts else key).split(".")
+        *groups, name = (f"{key}.use" if key in branches else key).split(".")
         place = nested
         for group in groups:
             place = place.setdefault(group, {})
         place[name] = value
     return nested
-
-
-def split_training(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Flat values as the model's options and the training options."""
-    nested = nest(values)
-    training = nested.pop("training", {})
-    return nested, training
 
 
 def distinct(values: Sequence[Any]) -> list[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sweeper.errors import InputError, suggest
 from sweeper.spec.document import mentions
-from sweeper.spec.space import PARTS, Point, Space, arm_of, nest, spelled_out
+from sweeper.spec.space import Point, Space, arm_of, nest, spelled_out
 from sweeper.text import wording
 
 
@@ -15,14 +15,14 @@ def with_first_points(
     """A body that leaves a varied option out goes to all the arm's contestants."""
     points: dict[str, list[Point]] = {name: [] for name in contestants}
     for position, body in enumerate(bodies):
-        path, space = f"search.start_from.{position}", str(body.get("arm"))
-        own = {name: each for name, each in contestants.items() if arm_of(name) == space}
+        path, arm = f"search.start_from.{position}", str(body.get("arm"))
+        own = {name: each for name, each in contestants.items() if arm_of(name) == arm}
         if not own:
-            hint = suggest(space, set(map(arm_of, contestants)))
+            hint = suggest(arm, set(map(arm_of, contestants)))
             raise InputError(f"{path}.arm: name the arm that this config is for. {hint}")
         base = next(iter(own.values()))
         given = _values(base, body, path)
-        values = {name: _with_whole_parts(each, given) for name, each in own.items()}
+        values = {name: _with_whole_components(each, given) for name, each in own.items()}
         misfits = {name: _misfit(each, values[name]) for name, each in own.items()}
         if all(misfits.values()):
             raise InputError(f"{path}.{next(iter(misfits.values()))}")
@@ -48,14 +48,14 @@ def _values(space: Space, body: dict[str, Any], path: str) -> Point:
     return {key: value for key, value in read.fixed.items() if mentions(given, key)}
 
 
-def _with_whole_parts(space: Space, values: Point) -> Point:
-    """Where the arm lists or varies a part with its keywords, the value that `values` mean."""
-    for key in (f"training.{kind}" for kind in PARTS):
+def _with_whole_components(space: Space, values: Point) -> Point:
+    """Where the arm lists or varies components with their keywords, the one that `values` mean."""
+    for key in space.trainer.components:
         given = {k: v for k, v in values.items() if f"{k}.".startswith(f"{key}.")}
-        # A varied part's keywords are options of its contestant as well.
+        # A varied component's keywords are options of its contestant as well.
         inside = {k: v for k, v in given.items() if k == key or not space.axis(k)}
         for whole in (each for each in space.listed(key) if given and isinstance(each, dict)):
-            if inside.items() <= spelled_out({key: whole}).items():
+            if inside.items() <= spelled_out({key: whole}, [key]).items():
                 values = {k: v for k, v in values.items() if k not in inside} | {key: whole}
                 break
     return values
@@ -66,7 +66,7 @@ def _merged(base: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         return isinstance(value, dict) and "value" not in value
 
     if given.get("use", base.get("use")) != base.get("use"):
-        return given  # Another part has other keywords.
+        return given  # Another component has other keywords.
     return base | {
         key: _merged(base[key], value) if is_group(value) and is_group(base.get(key)) else value
         for key, value in given.items()

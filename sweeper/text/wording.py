@@ -5,8 +5,9 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from sweeper.spec.components import component_of
 from sweeper.spec.metrics import Metric
-from sweeper.spec.space import Choice, Range, arm_of, split_part
+from sweeper.spec.space import Choice, Range, arm_of
 
 MISSING = "–"
 TIE_RULE = "Of configs that tie, the smallest wins, and then the earliest."
@@ -92,7 +93,7 @@ def option_value(value: Any) -> str:
         # A sampled value is cut short; a typed one, such as 0.9999, is not.
         return f"{value:g}" if float(f"{value:g}") == value else f"{value:.3g}"
     if isinstance(value, dict) and "use" in value:
-        name, keywords = split_part(value)
+        name, keywords = component_of(value)
         return f"{name}({', '.join(f'{k}={_keyword(v)}' for k, v in keywords.items())})"
     return value if isinstance(value, str) else json.dumps(_whole(value), ensure_ascii=False)
 

@@ -14,21 +14,24 @@ from pathlib import Path
 from typing import Any
 
 from sweeper.errors import InputError
+from sweeper.trainer import TRAINERS, all_trainers
 from sweeper.user_code.importing import HELD, SESSION, is_well_formed
 from sweeper.user_code.tracebacks import is_users_file
 
-_TAKE_CODE = {
-    *("model", "use", "loss", "optimizer", "transform"),
-    *("train", "score", "set", "path", "val_path"),
-}
 _SPLITS = {"train", "val", "test"}
+
+
+@functools.cache
+def _code_keys() -> set[str]:
+    """Those under which a spec may name code."""
+    keys = (key for each in all_trainers() for key in (*each.components, *each.code_keys))
+    return {*TRAINERS, "use", *(key.rpartition(".")[2] for key in keys)}
 
 
 def with_references(written: Any, key: object = None) -> Any:
     """A spec from Python, with a name for each object that stands where a name may."""
     is_splits = isinstance(written, Mapping) and len(written) > 0 and written.keys() <= _SPLITS
-    parts = written.values() if is_splits and key in ("train", "set", "path") else [written]
-    if key in _TAKE_CODE and all(map(_is_code, parts)):
+    if key in _code_keys() and all(map(_is_code, written.values() if is_splits else [written])):
         return reference_to(written)
     if isinstance(written, Mapping) and key != "options":
         return {name: with_references(value, _place(name, key)) for name, value in written.items()}
@@ -50,7 +53,7 @@ def references_in(written: Any, key: object = None) -> set[str]:
         return set().union(*(references_in(*each) for each in inner))
     if isinstance(written, list):
         return set().union(*(references_in(value, key) for value in written))
-    return {written} if key in _TAKE_CODE and is_well_formed(written) else set()
+    return {written} if key in _code_keys() and is_well_formed(written) else set()
 
 
 def _place(name: object, outer: object) -> object:

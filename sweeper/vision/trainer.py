@@ -12,13 +12,15 @@ from sweeper.errors import InputError, UnbuildableError
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.record.workspace import Workspace
+from sweeper.spec.limits import check_limits
 from sweeper.spec.metrics import Metric
 from sweeper.spec.options import Options
-from sweeper.spec.space import Point, Space, split_training
+from sweeper.spec.space import Point, Space
 from sweeper.spec.sweep import Sweep
 from sweeper.trainer import Assignment, Guessing, Host, Inputs, Rehearsal, Report, Trainer
 from sweeper.vision.metrics import CLEAN, OF_TRAINING, SIZES
 from sweeper.vision.problem import problem_of
+from sweeper.vision.spec import COMPONENTS, split_training
 
 if TYPE_CHECKING:
     from sweeper.verdict.findings import Rule
@@ -31,6 +33,8 @@ _PRUNE_ONE_CYCLE_AFTER = 0.5
 
 class ImageTrainer(Trainer):
     blocks = ("data", "training")
+    components = COMPONENTS
+    code_keys = ("train", "score", "set", "path", "val_path")
     libraries = ("torch", "torch._dynamo", "scipy.optimize")
     inert_options = ("training.capture", "training.compile", "training.eval_every")
     lasting_facts = ("fast_kernels", "later_sets", "later_zero_shot", "unchecked_sets")
@@ -46,7 +50,9 @@ class ImageTrainer(Trainer):
     def read_blocks(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         from sweeper.vision import data
         from sweeper.vision.layers import kernels
+        from sweeper.vision.spec.arms import LIMITS
 
+        check_limits(spec.get("data"), LIMITS, "data", named_by="set")
         options = data.DataOptions.parse(spec.get("data"), "data")
         facts = {
             "task": asdict(data.describe(options)),

@@ -17,8 +17,7 @@ from sweeper.vision.data.batches import TrainingSet, Views
 from sweeper.vision.data.objects import Objects
 from sweeper.vision.data.operations import CORRUPTIONS
 from sweeper.vision.models import registry
-from sweeper.vision.spec.optimizers import OPTIMIZERS
-from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.spec.training_options import OPTIMIZERS, TrainingOptions
 from sweeper.vision.task import Task
 from sweeper.vision.training import scoring
 from sweeper.vision.training.capture.cuda_graph import GRAPHS

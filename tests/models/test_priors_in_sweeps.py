@@ -12,11 +12,11 @@ from sweeper.spec.configs import Configs
 from sweeper.spec.document import Written
 from sweeper.spec.idle_settings import idle_settings
 from sweeper.spec.resolve import resolve
-from sweeper.spec.space import split_training
 from sweeper.spec.sweep import Sweep
 from sweeper.vision.models import registry
 from sweeper.vision.models.with_priors import WithPriors, without_priors
 from sweeper.vision.problem import problem_of
+from sweeper.vision.spec import split_training
 from sweeper.vision.training.rehearsal import model_warnings, rehearse_trials
 from sweeper.vision.training.weights import load_model
 from tests.analysis.builders import warnings_of

@@ -7,7 +7,8 @@ from sweeper.spec.configs import Configs
 from sweeper.spec.contrasts import effects_asked
 from sweeper.spec.document import overridden
 from sweeper.spec.resolve import resolve
-from sweeper.spec.space import Range, split_training
+from sweeper.spec.space import Range
+from sweeper.vision.spec import split_training
 from tests.parts.support import CNN, OWN, sweep_of
 from tests.support import tiny_spec
 
@@ -120,7 +121,7 @@ def test_a_shipped_optimiser_is_one_config_however_it_is_written():
 @pytest.mark.parametrize(
     ("training", "complaint"),
     [
-        ({"loss": "mixpu"}, "training.loss: unknown value 'mixpu'. Did you mean 'mixup'?"),
+        ({"loss": "mixpu"}, "training.loss: unknown loss 'mixpu'. Did you mean 'mixup'?"),
         ({"loss": "margin"}, "an option of the model"),
         ({"loss": {"alpha": 1}}, "training.loss.use: name the loss"),
         ({"loss": [{"alpha": 1}, "none"]}, "training.loss.use: name the loss"),
@@ -133,7 +134,7 @@ def test_a_shipped_optimiser_is_one_config_however_it_is_written():
         ({"loss": f"{OWN}:flip"}, "a function of (model, images, labels)"),
         ({"loss": "no_such_module:f"}, "training.loss: no_such_module:f: no module"),
         ({"loss": f"{OWN}:cross_entropy", "label_smoothing": 0.1}, "have it call `own_loss`"),
-        ({"optimizer": "none"}, "training.optimizer: unknown value 'none'"),
+        ({"optimizer": "none"}, "training.optimizer: unknown optimizer 'none'"),
         ({"optimizer": {"use": RMSPROP, "lr": 1}}, "write this as `training.lr`"),
         ({"optimizer": {"use": RMSPROP, "alpha": -1}}, "Invalid alpha value"),
         ({"optimizer": {"use": "adam", "betas": [0.9, 0.99]}}, "fix a list with `{value"),

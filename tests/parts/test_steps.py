@@ -13,7 +13,7 @@ from sweeper.record.trials import WEIGHTS
 from sweeper.user_code.isolation import forked_generators
 from sweeper.vision.models import registry
 from sweeper.vision.models.model import Model
-from sweeper.vision.spec.named_parts import make_transform
+from sweeper.vision.spec.components import make_transform
 from sweeper.vision.spec.shipped_losses import Adversarial, Mixup
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.task import Batch, Task

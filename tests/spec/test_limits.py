@@ -9,7 +9,7 @@ from sweeper.spec.limits import MAX_ARMS, MOST
 from sweeper.spec.options import Options
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Range
-from sweeper.vision.spec.arms import resolve_arm
+from sweeper.vision.spec.arms import LIMITS, resolve_arm
 from tests.support import ROOT, tiny_spec, toy_arm
 from tests.toy_models import Linear
 
@@ -22,10 +22,10 @@ def kinds(base=Options):
 def test_every_count_and_size_has_a_limit_that_the_manual_states():
     rows = re.findall(r"^\| (`.+`) \| ([\d,]+) \|$", (ROOT / "docs/spec.md").read_text(), re.M)
     stated = {key: int(most.replace(",", "")) for keys, most in rows for key in keys.split("`")}
-    assert MOST.items() <= stated.items()
+    assert (MOST | LIMITS).items() <= stated.items()
     for kind in set(kinds()) - {Range}:
         for key, field in kind.model_fields.items():
-            if re.search(r"\bint\b", str(field.annotation)) and key not in ("seed", *MOST):
+            if re.search(r"\bint\b", str(field.annotation)) and key not in ("seed", *MOST, *LIMITS):
                 most = next((rule.le for rule in field.metadata if hasattr(rule, "le")), None)
                 # A handful of choices, such as the severities, is stated with its option.
                 assert most and (most <= 5 or stated.get(key) == most), (kind, key)

@@ -66,7 +66,9 @@ def shifts_seen_in_training(sweep: Sweep) -> Found:
     seen: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name, space in sweep.contestants.items():
         trained = [*_augmentations(space), *([_CANVAS_SHIFT] if sweep.data.get("shift") else [])]
-        trained += [used.partition(":")[2] for kind, used in space.parts if kind == "transform"]
+        trained += [
+            used.partition(":")[2] for kind, used in space.components if kind == "transform"
+        ]
         trained += [_POSES] if space.kind == "model" and trains_on_poses(space) else []
         pairs = [
             (operation, shift)

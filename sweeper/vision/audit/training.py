@@ -6,20 +6,21 @@ from statistics import fmean
 
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
+from sweeper.spec.components import component_of
 from sweeper.spec.contrasts import rival_pairs
-from sweeper.spec.space import PARTS, Choice, Range, Space, arm_of, split_part
+from sweeper.spec.space import Choice, Range, Space, arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.verdict.audit import GIVE_THE_SAME
 from sweeper.verdict.findings import Found, by_arm, differing
 from sweeper.vision.models.priors import Priors
 from sweeper.vision.problem import problem_of
+from sweeper.vision.spec import COMPONENTS
 
 AUGMENT = "training.augment."
 SCORED_BY_LENGTH = ("capsnet", "efficient_capsnet", "matrix_capsnet")
-_COMPONENTS = tuple(f"training.{kind}" for kind in PARTS)
 _STOP_AT, _PRECISION = "training.stop_at", "training.precision"
-_WITH_OWN_RULES = (AUGMENT, "priors.", "training.weights", _STOP_AT, *_COMPONENTS)
+_WITH_OWN_RULES = (AUGMENT, "priors.", "training.weights", _STOP_AT, *COMPONENTS)
 _OF_THE_FAMILY = {"loss", "class_dim"}
 """Each family has its own loss and output."""
 _MOST_LISTED = 20
@@ -136,7 +137,7 @@ def _idle_priors(space: Space) -> list[str]:
 
 
 def unequal_components(sweep: Sweep) -> Found:
-    for key in _COMPONENTS:
+    for key in COMPONENTS:
         if described := _differing(sweep, partial(_component, key=key)):
             yield described, f"{key} differs: {by_arm(described)}. {GIVE_THE_SAME}"
 
@@ -149,7 +150,7 @@ def _component(space: Space, key: str) -> str:
         for name in (*space.fixed, *space.searched)
         if name.startswith(f"{key}.") and (axis := space.axis(name))
     )
-    name = wording.option_value(split_part(space.fixed.get(key))[0])
+    name = wording.option_value(component_of(space.fixed.get(key))[0])
     return f"{name}({', '.join(keywords)})" if keywords else name
 
 
@@ -195,7 +196,7 @@ def losses_of_lengths(sweep: Sweep) -> Found:
         arms = [
             arm
             for arm, space in _model_arms(sweep).items()
-            if ("loss", loss) in space.parts
+            if ("loss", loss) in space.components
             if space.family in SCORED_BY_LENGTH or "lengths" in space.listed("scores_are")
         ]
         if arms and not {"own_loss", "to_logits"} & set(requests):
@@ -218,7 +219,7 @@ def replaced_losses(sweep: Sweep) -> Found:
         }
         unused = [what for what, is_lost in lost.items() if is_lost]
         for loss, requests in problem_of(sweep).loss_requests.items():
-            if unused and ("loss", loss) in space.parts and "own_loss" not in requests:
+            if unused and ("loss", loss) in space.components and "own_loss" not in requests:
                 message = (
                     f"{loss} replaces the whole loss of {arm}, which leaves "
                     f"{wording.listed(unused)} without effect. Give it a parameter `own_loss`, "

@@ -26,9 +26,10 @@ from sweeper.errors import SweeperError
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trained_code import as_it_trained
 from sweeper.record.trials import WEIGHTS, Trial
-from sweeper.spec.space import Space, split_training
+from sweeper.spec.space import Space
 from sweeper.user_code.provenance import PresentCode
 from sweeper.vision.export import predictor
+from sweeper.vision.spec import split_training
 from sweeper.vision.task import Task
 from sweeper.vision.training.weights import load_apart
 

@@ -1,1 +1,19 @@
-"""The parts of a spec that concern image classifiers."""
+"""What a spec says of image classifiers. Queries import this file, so it needs no torch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sweeper.spec.space import nest
+
+COMPONENTS = {
+    "training.loss": "sweeper.vision.spec.components:LOSS",
+    "training.optimizer": "sweeper.vision.spec.components:OPTIMIZER",
+    "training.transform": "sweeper.vision.spec.components:TRANSFORM",
+}
+
+
+def split_training(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Flat values as the model's options and the training options."""
+    nested = nest(values)
+    training = nested.pop("training", {})
+    return nested, training

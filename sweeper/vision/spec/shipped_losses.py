@@ -14,8 +14,8 @@ from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor
 
 from sweeper.errors import InputError
+from sweeper.spec.components import component_of
 from sweeper.spec.options import Options, complaint
-from sweeper.spec.space import split_part
 from sweeper.user_code.isolation import forked_generators
 from sweeper.vision.data.adversary import Attack, Norm, beyond_pixels, margin, slope
 from sweeper.vision.layers.losses import presence
@@ -116,6 +116,6 @@ class Adversarial(ShippedLoss):
 SHIPPED_LOSSES: dict[str, type[ShippedLoss]] = {"mixup": Mixup, "adversarial": Adversarial}
 
 
-def shipped_loss(part: Any) -> ShippedLoss | None:
-    name, keywords = split_part(part)
+def shipped_loss(written: Any) -> ShippedLoss | None:
+    name, keywords = component_of(written)
     return SHIPPED_LOSSES[name].parse(keywords, "training.loss") if name in SHIPPED_LOSSES else None

@@ -6,18 +6,18 @@ from itertools import islice, product
 import torch
 
 from sweeper.errors import InputError, UnbuildableError
+from sweeper.spec.components import component_of
 from sweeper.spec.configs import Configs
-from sweeper.spec.space import Point, Space, split_part, split_training
+from sweeper.spec.space import Point, Space
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code import is_reference
 from sweeper.user_code.isolation import quietly
 from sweeper.vision.models import registry
 from sweeper.vision.problem import problem_of
-from sweeper.vision.spec import weight_files
-from sweeper.vision.spec.named_parts import LOSS_HELPERS, loss_keywords, optimizer_keywords
-from sweeper.vision.spec.optimizers import OPTIMIZERS
+from sweeper.vision.spec import split_training, weight_files
+from sweeper.vision.spec.components import LOSS_HELPERS, loss_keywords, optimizer_keywords
 from sweeper.vision.spec.shipped_losses import Adversarial
-from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.spec.training_options import OPTIMIZERS, TrainingOptions
 
 _MODELS_FITTED = 8
 """Of each arm, before the sweep starts. Each trial fits its own again."""
@@ -29,7 +29,7 @@ def with_training_checked(sweep: Sweep) -> Sweep:
     requests = {
         name: [helper for helper in LOSS_HELPERS if helper in loss_keywords(name).names]
         for space in sweep.contestants.values()
-        for kind, name in space.parts
+        for kind, name in space.components
         if kind == "loss" and is_reference(name)
     }
     for name, space in sweep.contestants.items():
@@ -49,7 +49,7 @@ def _smoothing_clashes(space: Space, requests: dict[str, list[str]]) -> Iterator
         return
     if any(space.listed("label_smoothing")):
         yield "label_smoothing: `training.label_smoothing` is set too. Keep one of the two."
-    for _, name in space.parts:
+    for _, name in space.components:
         if "own_loss" not in requests.get(name, ["own_loss"]):
             yield (
                 f"training.label_smoothing: this smooths the model's own loss, which {name} "
@@ -58,8 +58,8 @@ def _smoothing_clashes(space: Space, requests: dict[str, list[str]]) -> Iterator
 
 
 def _optimizer_clashes(space: Space) -> Iterator[str]:
-    for part in space.listed("training.optimizer"):
-        name, given = split_part(part)
+    for written in space.listed("training.optimizer"):
+        name, given = component_of(written)
         for key in ("weight_decay", "momentum"):
             default = TrainingOptions.model_fields[key].default
             if all(value == default for value in space.listed(f"training.{key}")):

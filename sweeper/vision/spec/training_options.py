@@ -1,18 +1,40 @@
 """How a model is trained: a spec's `training` block."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
+import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from sweeper.spec.components import component_of
 from sweeper.spec.options import Options
-from sweeper.spec.space import split_part
 from sweeper.vision.data import Augment
-from sweeper.vision.spec.optimizers import OPTIMIZERS
 
 _WARM_UP = 0.3
-Part = str | dict[str, Any]
-"""A name, or `use` with keywords. These are checked as the spec is read: see `part_axes`."""
+WrittenComponent = str | dict[str, Any]
+"""A name, or `use` with keywords. Its registry checks it as the spec is read."""
+
+
+class Optimizer(NamedTuple):
+    kind: Callable[..., torch.optim.Optimizer]
+    keywords: tuple[str, ...]
+    """The training options that it takes besides `lr`. It ignores the others."""
+    without_decay: str | None = None
+    """The optimiser that it equals when `weight_decay` is 0."""
+
+
+def is_optimizer(value: object) -> bool:
+    """Some wrappers, such as the schedule-free one, don't derive from torch's class."""
+    needed = ("param_groups", "state_dict", "load_state_dict")
+    return hasattr(type(value), "step") and all(hasattr(value, name) for name in needed)
+
+
+OPTIMIZERS = {
+    "adam": Optimizer(torch.optim.Adam, ("weight_decay",)),
+    "adamw": Optimizer(torch.optim.AdamW, ("weight_decay",), without_decay="adam"),
+    "sgd": Optimizer(torch.optim.SGD, ("weight_decay", "momentum")),
+}
 
 
 class TrainingOptions(Options):
@@ -21,7 +43,7 @@ class TrainingOptions(Options):
     batch_size: int = Field(128, ge=2)
     lr: PositiveFloat = 1e-3
     """The peak learning rate."""
-    optimizer: Part = "adam"
+    optimizer: WrittenComponent = "adam"
     momentum: float = Field(0.9, ge=0, lt=1)
     """SGD's."""
     weight_decay: float = Field(0.0, ge=0)
@@ -40,9 +62,9 @@ class TrainingOptions(Options):
     compile: bool = False
     capture: bool = False
     """On a GPU, replay steps and scoring as CUDA graphs wherever that changes no result."""
-    loss: Part | None = None
+    loss: WrittenComponent | None = None
     """In place of the model's own."""
-    transform: Part | None = None
+    transform: WrittenComponent | None = None
     weights: str | None = None
     """The path of a file of weights to start from."""
     label_smoothing: float = Field(0.0, ge=0, lt=1)
@@ -51,7 +73,7 @@ class TrainingOptions(Options):
     def canonical(self) -> Self:
         if self.epochs == 0:
             return type(self)(epochs=0, weights=self.weights)
-        name, keywords = split_part(self.optimizer)
+        name, keywords = component_of(self.optimizer)
         options, optimizer = self, OPTIMIZERS.get(name)
         if optimizer is None or "momentum" not in optimizer.keywords:
             options = options.reset("momentum")

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from sweeper.errors import InputError
-from sweeper.vision.spec.optimizers import is_optimizer
+from sweeper.vision.spec.training_options import is_optimizer
 
 DESCRIPTION = "description"
 _CONTAINERS: dict[str, Any] = {"dict": dict, "list": list, "tuple": tuple, "set": set}

@@ -13,13 +13,14 @@ import torch
 from sweeper.errors import InputError
 from sweeper.runtime.machine import allowed_cores
 from sweeper.spec.configs import Configs
-from sweeper.spec.space import Point, split_training
+from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep
 from sweeper.vision import data as datasets
 from sweeper.vision.metrics import set_of
 from sweeper.vision.models import registry
 from sweeper.vision.models.costs import lacking_memory
 from sweeper.vision.problem import problem_of
+from sweeper.vision.spec import split_training
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.training import process
 from sweeper.vision.training.capture.replaying import CALLS_TO_SETTLE

@@ -9,14 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from sweeper.spec.space import split_part
+from sweeper.spec.components import component_of
 from sweeper.user_code import is_reference
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.own.adapter import CustomModel, KeptModes
 from sweeper.vision.models.with_priors import without_priors
-from sweeper.vision.spec.optimizers import OPTIMIZERS
 from sweeper.vision.spec.shipped_losses import Numbers
-from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.spec.training_options import OPTIMIZERS, TrainingOptions
 from sweeper.vision.task import Batch
 from sweeper.vision.training.checkpoints import Attributes, nested, save_state
 from sweeper.vision.training.optimizing import Optimizing
@@ -32,7 +31,7 @@ class Learner:
         self, model: Model, options: TrainingOptions, steps_per_epoch: int, device: torch.device
     ) -> None:
         own_loss, own_optimizer = (
-            is_reference(split_part(part)[0]) for part in (options.loss, options.optimizer)
+            is_reference(component_of(part)[0]) for part in (options.loss, options.optimizer)
         )
         if own_loss or own_optimizer:
             # They may flatten a weight or its gradient with `view`, as torch's own LBFGS does.

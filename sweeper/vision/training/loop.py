@@ -11,12 +11,12 @@ import torch
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation
 from sweeper.runtime import heartbeat
 from sweeper.spec.seeds import derive_seed
-from sweeper.spec.space import split_training
 from sweeper.trainer import Assignment, Host, Report
 from sweeper.user_code.isolation import forked_generators, seed_generators
 from sweeper.vision.data import Data, ScoredSet
 from sweeper.vision.metrics import is_accuracy
 from sweeper.vision.problem import problem_of
+from sweeper.vision.spec import split_training
 from sweeper.vision.spec.shipped_losses import shipped_loss
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.spec.weight_files import load_into, state_dicts_in

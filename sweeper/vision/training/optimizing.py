@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from sweeper.errors import InputError
-from sweeper.spec.space import split_part
+from sweeper.spec.components import component_of
 from sweeper.user_code.isolation import forked_generators, quietly
-from sweeper.vision.spec.named_parts import make_optimizer
-from sweeper.vision.spec.optimizers import OPTIMIZERS
-from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.spec.components import make_optimizer
+from sweeper.vision.spec.training_options import OPTIMIZERS, TrainingOptions
 from sweeper.vision.training.checkpoints import nested, restore_state
 
 
@@ -25,7 +24,7 @@ class Optimizing:
         self._free_at_first = [p for p in self.weights if p.requires_grad]
         self._options, self._left_out = options, list[nn.Parameter]()
         given, differentiates = self.weights, None
-        if split_part(options.optimizer)[0] not in OPTIMIZERS:
+        if component_of(options.optimizer)[0] not in OPTIMIZERS:
             differentiates = self._differentiates(given)
             if differentiates is None and len(self._free_at_first) < len(given):
                 differentiates = self._differentiates(self._free_at_first)

@@ -9,13 +9,14 @@ from functools import cache
 
 import torch
 
-from sweeper.spec.space import PARTS, Point
+from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code import import_reference, is_reference
 from sweeper.user_code.isolation import Switches, kept_apart, make_cudnn_exact, switch_as_set_by
 from sweeper.vision.layers.kernels.switch import fast_kernels
 from sweeper.vision.models.model import Model
 from sweeper.vision.problem import problem_of
+from sweeper.vision.spec import COMPONENTS
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -43,7 +44,7 @@ def switches_of(
     values = sweep.contestants[contestant].values(point)
     names = [
         sweep.contestants[contestant].target,
-        *(values.get(f"training.{kind}") for kind in PARTS),
+        *(values.get(key) for key in COMPONENTS),
     ]
     with fast_kernels(problem_of(sweep).fast_kernels), kept_apart(own):
         for reference in () if own else filter(is_reference, names):

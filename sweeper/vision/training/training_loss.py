@@ -14,12 +14,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from sweeper.errors import InputError
-from sweeper.spec.space import split_part
+from sweeper.spec.components import component_of
 from sweeper.user_code import import_reference, is_reference
 from sweeper.vision.layers.losses import presence
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.own.adapter import CustomModel, differentiable, plain, recurrent_layers
-from sweeper.vision.spec.named_parts import loss_keywords
+from sweeper.vision.spec.components import loss_keywords
 from sweeper.vision.spec.shipped_losses import Numbers, shipped_loss
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.task import Batch
@@ -29,7 +29,7 @@ class TrainingLoss:
     def __init__(self, model: Model, options: TrainingOptions, device: torch.device) -> None:
         self._model, self._smoothing = model, options.label_smoothing
         self._progress = torch.zeros((), device=device)
-        self._name, given = split_part(options.loss)
+        self._name, given = component_of(options.loss)
         self._shipped = shipped_loss(options.loss)
         self._loss: Callable[[Batch], Tensor] = self._own_loss
         self.stateful_parts: dict[str, object] = {}

@@ -10,10 +10,10 @@ from PIL import Image
 from torch import Tensor
 
 from sweeper.errors import InputError
-from sweeper.spec.space import split_part
+from sweeper.spec.components import component_of
 from sweeper.user_code import describe_error
 from sweeper.user_code.isolation import forked_generators
-from sweeper.vision.spec.named_parts import make_transform
+from sweeper.vision.spec.components import make_transform
 from sweeper.vision.task import Batch
 
 _OVERSHOOT = 0.25
@@ -39,7 +39,7 @@ _FORMS: dict[str, Callable[[Tensor], Any]] = {
 
 class BatchTransform:
     def __init__(self, part: Any) -> None:
-        self._name = split_part(part)[0]
+        self._name = component_of(part)[0]
         self._transform: Callable[[Any], Any] = make_transform(part)
         self._form = _FLOATS
 

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from sweeper.errors import InputError
 from sweeper.record.trials import Trial
-from sweeper.spec.space import split_training
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code.isolation import forked_generators, kept_apart
 from sweeper.vision.models import registry
 from sweeper.vision.models.costs import lacking_memory
 from sweeper.vision.models.model import Model
 from sweeper.vision.problem import problem_of
+from sweeper.vision.spec import split_training
 
 
 def build(sweep: Sweep, trial: Trial) -> Model:

@@ -32,7 +32,7 @@ def _reasons_to_refuse(sweep: Sweep, name: str) -> Iterator[str]:
         if space.is_users_own:
             found = habits(space, some_configs(sweep, name))
             yield from (habit.text for habit in found if habit.is_refused)
-    for config in spread(sweep, name) if ("loss", "adversarial") in space.parts else ():
+    for config in spread(sweep, name) if ("loss", "adversarial") in space.components else ():
         with suppress(Exception, SystemExit):
             yield from _misfits_of_loss(config)
 
@@ -62,7 +62,7 @@ def model_warnings(sweep: Sweep, unsettled: list[str] | None = None) -> list[str
             with suppress(Exception, SystemExit):
                 warnings += [f"{name}: {w}" for w in doubtful_keywords(space, configs, unsettled)]
         if unsettled is not None:
-            unsettled += [part for _, part in space.parts if is_reference(part)]
+            unsettled += [part for _, part in space.components if is_reference(part)]
             continue
         with suppress(Exception, SystemExit):
             warnings += [f"{name}: {warning}" for warning in doubtful_parts(sweep, name)]

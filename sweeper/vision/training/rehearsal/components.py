@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import safetensors.torch
 import torch
 
-from sweeper.spec.space import PARTS, Range, Space
+from sweeper.spec.space import Range, Space
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code import is_reference
 from sweeper.user_code.isolation import forked_generators, seed_generators
 from sweeper.vision.models.own.builder import shake
+from sweeper.vision.spec import COMPONENTS
 from sweeper.vision.training.learner import Learner
 from sweeper.vision.training.rehearsal.stage import SEED, Staged, some_configs, some_values
 from sweeper.vision.training.transforming import BatchTransform
@@ -24,11 +25,11 @@ def doubtful_parts(sweep: Sweep, name: str) -> list[str]:
     seen = set()
     for contestant in sweep.contestants_of(name):
         space = sweep.contestants[contestant]
-        if not any(is_reference(part) for _, part in space.parts):
+        if not any(is_reference(part) for _, part in space.components):
             continue
         [base] = some_configs(sweep, contestant, most=1)
         around = space.model_copy(update={"searched": sweep.varied.get(name, {}) | space.searched})
-        keys = [f"training.{kind}" for kind in PARTS]
+        keys = list(COMPONENTS)
         chosen = [
             base.with_value(k, v) for k in keys if k in space.searched for v in space.listed(k)
         ]
@@ -41,11 +42,7 @@ def doubtful_parts(sweep: Sweep, name: str) -> list[str]:
 
 def _habits_of(space: Space, config: Staged) -> Iterator[str]:
     """`arm` has the values that are searched or varied around `config`."""
-    own = {
-        key: name
-        for key in (f"training.{kind}" for kind in PARTS)
-        if is_reference(name := config.values[key])
-    }
+    own = {key: name for key in COMPONENTS if is_reference(name := config.values[key])}
     if not own or not config.training.epochs:
         return
     if _trained(config) != _trained(config, resumed=True):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sweeper.spec.space import Space, split_part
+from sweeper.spec.components import component_of
+from sweeper.spec.space import Space
 from sweeper.user_code import is_reference
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.own.adapter import CustomModel
@@ -45,7 +46,7 @@ def habits(space: Space, configs: list[Staged]) -> Iterator[Habit]:
 def _is_misread(config: Staged) -> bool:
     """Unless the spec says that they are logits, or the user's own loss reads them."""
     is_guessed = config.values.get("scores_are", "auto") == "auto"
-    return is_guessed and not is_reference(split_part(config.training.loss)[0])
+    return is_guessed and not is_reference(component_of(config.training.loss)[0])
 
 
 def _of_structure(module: nn.Module) -> Iterator[Habit]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sweeper.errors import InputError
 from sweeper.spec.configs import Configs
-from sweeper.spec.space import Choice, Range, spelled_out, split_training
+from sweeper.spec.space import Choice, Range, spelled_out
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code.isolation import forked_generators, quietly
 from sweeper.vision.models import registry
@@ -19,6 +19,7 @@ from sweeper.vision.models.costs import Costs, measure
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.own.builder import sample_images
 from sweeper.vision.problem import problem_of
+from sweeper.vision.spec import COMPONENTS, split_training
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.task import Batch
 from sweeper.vision.training.learner import Learner
@@ -38,7 +39,7 @@ class Staged:
     def with_value(self, key: str, value: Any) -> Self:
         # Another part has other keywords.
         kept = {name: each for name, each in self.values.items() if not name.startswith(f"{key}.")}
-        return replace(self, values=spelled_out(kept | {key: value}))
+        return replace(self, values=spelled_out(kept | {key: value}, COMPONENTS))
 
     def costs(self) -> Costs | None:
         """None where the search would skip the config."""
