@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, PydanticCustomError
 
@@ -64,6 +64,11 @@ class OpenOptions(Options):
 def complaint(key: object, hint: str) -> PydanticCustomError:
     """For a validator to raise, about one key of the options that it reads."""
     return PydanticCustomError("complaint", "{hint}", {"key": str(key), "hint": hint})
+
+
+def one_is_a_list(*kinds: type) -> BeforeValidator:
+    """For a field that is a list, and takes a bare value of these types as a list of one."""
+    return BeforeValidator(lambda value: [value] if isinstance(value, kinds) else value)
 
 
 def means_nothing(value: Any) -> bool:

@@ -118,8 +118,8 @@ def holds_all(train: Tensor, others: Collection[Tensor]) -> bool:
 def _hashes(images: Tensor, train: Tensor) -> np.ndarray:
     """Equal, within one process, for images that would be equal among those of `train`."""
     channels, side = train.shape[1:3]
-    parts = (with_channels(images[rows], channels) for rows in chunks(len(images), side**2))
-    return np.concatenate([_hashes_of_ink(part.numpy(), side) for part in parts])
+    pieces = (with_channels(images[rows], channels) for rows in chunks(len(images), side**2))
+    return np.concatenate([_hashes_of_ink(piece.numpy(), side) for piece in pieces])
 
 
 def _hashes_of_ink(images: np.ndarray, side: int) -> np.ndarray:

@@ -108,9 +108,6 @@ class Hvc(Model):
             return (self.merge_norm(branches) * weights).sum(1)
         return self.merge_norm(branches * weights).sum(1)
 
-    def loss(self, batch: Batch, progress: Tensor) -> Tensor:
-        return self.score_loss(batch.pooled(self(batch.images)), batch.targets)
-
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_logits(self.options.loss, scores, labels)
 

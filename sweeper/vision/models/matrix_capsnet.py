@@ -103,7 +103,7 @@ class MatrixCapsNet(Model):
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
         if self.options.loss != "spread":
-            return self.score_loss(batch.pooled(self(batch.images)), batch.targets)
+            return super().loss(batch, progress)
         margin = _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * progress
         return spread_loss(batch.pooled(self(batch.images)), batch.targets, margin)
 

@@ -26,7 +26,7 @@ class Model(nn.Module):
 
         Scores go through `batch.pooled` before they are compared with `batch.targets`.
         """
-        raise NotImplementedError
+        return self.score_loss(batch.pooled(self(batch.images)), batch.targets)
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         """The classification loss alone, for labels [B, K] or soft labels [B, classes]."""

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from sweeper.spec.options import Options
 from sweeper.vision.layers.losses import LossName, loss_of_logits
 from sweeper.vision.models.model import Family, Model
-from sweeper.vision.task import Batch, Task
+from sweeper.vision.task import Task
 
 
 class ResNetOptions(Options):
@@ -38,9 +38,6 @@ class ResNet18(Model):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
-
-    def loss(self, batch: Batch, progress: Tensor) -> Tensor:
-        return self.score_loss(batch.pooled(self(batch.images)), batch.targets)
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_logits(self.options.loss, scores, labels)

@@ -5,25 +5,19 @@ the map is halved as `pooling` says, and the next stage is `growth` times as wid
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import torch.nn.functional as F
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from sweeper.errors import UnbuildableError
-from sweeper.spec.options import Options
+from sweeper.spec.options import Options, one_is_a_list
 from sweeper.vision.layers.convolution import BlurPool2d, Conv2d
 from sweeper.vision.task import Task
 
 Pooling = Literal["none", "stride", "max", "avg", "blur"]
-
-
-def _one_or_many(value: Any) -> Any:
-    return (value,) if isinstance(value, int) else value
-
-
-Sizes = Annotated[tuple[PositiveInt, ...], BeforeValidator(_one_or_many)]
+Sizes = Annotated[tuple[PositiveInt, ...], one_is_a_list(int)]
 """A list of whole numbers, of which a bare number is the short form."""
 
 

@@ -67,7 +67,7 @@ def find_classes(wanted: Iterable[str], names: Sequence[str]) -> dict[str, int |
     alike |= {meaning: at for meaning, at in merged.items() if meaning not in meanings}
 
     def find(name: str) -> int | None:
-        found = {alike.get(_meaning(part)) for part in name.split(MERGED)}
+        found = {alike.get(_meaning(each)) for each in name.split(MERGED)}
         return exact.get(name, found.pop() if len(found) == 1 else None)
 
     return {name: find(name) for name in wanted}
@@ -212,6 +212,8 @@ def _better_class(scored: Objects, train: Objects) -> tuple[int, int] | None:
 
 
 def _thumbnails(objects: Objects, side: int) -> np.ndarray:
-    parts = objects.images.split(64)
-    small = [F.adaptive_avg_pool2d(centre(part, side).float(), _GRID).flatten(1) for part in parts]
+    pieces = objects.images.split(64)
+    small = [
+        F.adaptive_avg_pool2d(centre(piece, side).float(), _GRID).flatten(1) for piece in pieces
+    ]
     return np.concatenate(small)

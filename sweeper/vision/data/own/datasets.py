@@ -217,7 +217,7 @@ class _DatasetReader:
             item = [found for [found] in by_role]
         if not isinstance(item, tuple | list) or len(item) != 2:
             raise ValueError(f"item {row} is {kind_of(item)}, and should be (image, label)")
-        image, label = (_as_numpy(part) for part in item)
+        image, label = (_as_numpy(each) for each in item)
         if not isinstance(image, Image.Image | np.ndarray):
             raise ValueError(f"the image of item {row} is {kind_of(image)}, not a picture or array")
         return channels_first(image[None]) if isinstance(image, np.ndarray) else image, np.array(

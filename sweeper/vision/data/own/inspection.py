@@ -52,14 +52,14 @@ def names_in_fingerprint(dataset: Any) -> tuple[str, ...]:
 def normalising(dataset: Any) -> Normalising | None:
     """That of the one Normalize among its transforms, whichever library's that is."""
     found = set()
-    for part in parts_of(dataset):
-        if type(part).__name__ == "Normalize" and hasattr(part, "mean") and hasattr(part, "std"):
-            mean, std = np.broadcast_arrays(*(np.ravel(each) for each in (part.mean, part.std)))
+    for held in held_by(dataset):
+        if type(held).__name__ == "Normalize" and hasattr(held, "mean") and hasattr(held, "std"):
+            mean, std = np.broadcast_arrays(*(np.ravel(each) for each in (held.mean, held.std)))
             found.add(Normalising(tuple(mean.tolist()), tuple(std.tolist())))
     return found.pop() if len(found) == 1 else None
 
 
-def parts_of(holder: Any, depth: int = _DEPTH) -> Iterator[Any]:
+def held_by(holder: Any, depth: int = _DEPTH) -> Iterator[Any]:
     """The Datasets and transforms that it holds, under any name."""
     if isinstance(holder, list | tuple | Mapping):
         members = holder.values() if isinstance(holder, Mapping) else holder
@@ -71,7 +71,7 @@ def parts_of(holder: Any, depth: int = _DEPTH) -> Iterator[Any]:
     else:
         return
     for member in members if depth else ():
-        yield from parts_of(member, depth - 1)
+        yield from held_by(member, depth - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +100,8 @@ class _Said(NamedTuple):
 class LabelWatch:
     def __init__(self, dataset: Any, label_of: Callable[[Any], str | None]) -> None:
         """`label_of` finds the number in an item."""
-        tables = ((part, _declared(part)) for part in parts_of(dataset))
-        self._named = {id(part): (part, table) for part, table in tables if table.names}
+        tables = ((held, _declared(held)) for held in held_by(dataset))
+        self._named = {id(held): (held, table) for held, table in tables if table.names}
         self._label_of = label_of
         self._idle_hooks: list[Callable[[Any], Any]] = []
         self._said: list[_Said] = []
@@ -110,13 +110,13 @@ class LabelWatch:
     @contextmanager
     def watching(self) -> Iterator[None]:
         with ExitStack() as stack:
-            for part, table in self._named.values():
-                own = getattr(part, "__dict__", {})
+            for held, table in self._named.values():
+                own = getattr(held, "__dict__", {})
                 folders = _of_folders(own, table)
                 if "target_transform" in own and (folders or own["target_transform"]):
                     hook = self._hook(folders or table, own["target_transform"])
-                    stack.enter_context(patch.object(part, "target_transform", hook))
-            for kind in {type(part) for part, _ in self._named.values()}:
+                    stack.enter_context(patch.object(held, "target_transform", hook))
+            for kind in {type(held) for held, _ in self._named.values()}:
                 stack.enter_context(patch.object(kind, "__getitem__", self._getter(kind)))
             yield
 

@@ -216,8 +216,8 @@ def fitted(images: Tensor, side: int, channels: int) -> Tensor:
 
 def compacted(images: Tensor, rows: Tensor) -> Tensor:
     """The rising `rows` of the images, in their memory, which is overwritten."""
-    for part in chunks(len(rows), images[0].numel()):
-        images[part] = images[rows[part]]
+    for piece in chunks(len(rows), images[0].numel()):
+        images[piece] = images[rows[piece]]
     # Through NumPy, since a view of a tensor would be pickled with all that it was cut from.
     return torch.from_numpy(images.numpy()[: len(rows)])
 

@@ -84,29 +84,29 @@ class OwnImages(Source, Reading):
         is_random = given["train"].is_random
         side = max(max(split.images.shape[2:]) for split in given.values())
         channels = max(split.images.shape[1] for split in given.values())
-        parts = {
+        objects = {
             name: as_objects(given.pop(name), names, numbers, side, channels)
             for name in list(given)
         }
         digest, warnings = contents.digest, tuple(contents.warnings)
-        others = [parts[name].images for name in ("val", "test") if name in parts]
-        if len(others) == 2 and holds_all(parts["train"].images, others):
-            parts, saved_as = {"train": parts["train"]}, {"train": saved_as["train"]}
+        others = [objects[name].images for name in ("val", "test") if name in objects]
+        if len(others) == 2 and holds_all(objects["train"].images, others):
+            objects, saved_as = {"train": objects["train"]}, {"train": saved_as["train"]}
             digest += " split anew"
             warnings += (
                 f"{self.path}: all its {sum(map(len, others)):,} val and test images are copies of "
                 "training images, so they are left out, and others are held out from training.",
             )
-        parts |= self._held_out(parts, names)
-        splits = parts["train"], parts["val"], parts["test"]
+        objects |= self._held_out(objects, names)
+        splits = objects["train"], objects["val"], objects["test"]
         return Splits(*splits, names, digest, saved_as, warnings, numbers, is_random=is_random)
 
-    def _held_out(self, parts: dict[str, Objects], names: tuple[str, ...]) -> dict[str, Objects]:
+    def _held_out(self, objects: dict[str, Objects], names: tuple[str, ...]) -> dict[str, Objects]:
         """The splits that the files lack, with the classes in proportion, and what is left."""
-        whole, held = parts["train"], {}
+        whole, held = objects["train"], {}
         rest, is_present = torch.arange(len(whole)), whole.labels.bincount() > 0
         for name, share in (("test", self.test_share), ("val", self.val_share)):
-            if name not in parts:
+            if name not in objects:
                 count = max(int(is_present.sum()), round(share * len(whole)))
                 chosen = rest[sample_rows(whole.labels[rest], count)]
                 held[name], rest = whole.take(chosen), rest[~torch.isin(rest, chosen)]

@@ -4,19 +4,16 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import Field, field_validator
 
-from sweeper.spec.options import OpenOptions, complaint
+from sweeper.spec.options import OpenOptions, complaint, one_is_a_list
 from sweeper.vision.data.operations import CORRUPTIONS, SUITE
 from sweeper.vision.data.shifts.shift import Shift
 from sweeper.vision.metrics import CALIBRATION, WORST
 from sweeper.vision.suite import Entry, level_name, listed_options
 
 _LEVEL = re.compile(r"(?!.*\.\.)[\w-]([\w.-]{0,62}[\w-])?", re.ASCII)
-
-
-def _one_is_a_list_of_one(names: Any) -> Any:
-    return [names] if isinstance(names, str) else names
+_Names = Annotated[tuple[str, ...], one_is_a_list(str)]
 
 
 class Levels(Shift, OpenOptions):
@@ -58,7 +55,7 @@ class Levels(Shift, OpenOptions):
 
 class Group(Shift):
     name: str
-    of: Annotated[tuple[str, ...], BeforeValidator(_one_is_a_list_of_one)] = Field(min_length=1)
+    of: _Names = Field(min_length=1)
 
     @field_validator("of")
     @classmethod
@@ -73,9 +70,7 @@ class CorruptionGroup(Group):
     """The shipped group, which brings its members with it."""
 
     name: str = "corruptions"
-    of: Annotated[tuple[str, ...], BeforeValidator(_one_is_a_list_of_one)] = Field(
-        SUITE, min_length=1
-    )
+    of: _Names = Field(SUITE, min_length=1)
     severity: Any = Field(default_factory=lambda: [1, 2, 3, 4, 5])
 
     @field_validator("of")

@@ -58,17 +58,17 @@ class AffnistOfficial(Shift):
 
 def _read_affnist(path: Path, cap: int | None) -> Objects:
     """The first `cap` images; batches past those are not opened."""
-    parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+    batches: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
     count = 0
     with reading(path, _REPLACE_AFFNIST):
         for where, content in _mat_files(path):
             with reading(where, _REPLACE_AFFNIST):
-                parts.append(_parse_mat(content(), count))
-            count += len(parts[-1][1])
+                batches.append(_parse_mat(content(), count))
+            count += len(batches[-1][1])
             if cap and count >= cap:
                 break
     images, labels, originals = (
-        np.concatenate(arrays)[:cap] for arrays in zip(*parts, strict=True)
+        np.concatenate(arrays)[:cap] for arrays in zip(*batches, strict=True)
     )
     return replace(Objects.from_arrays(images, labels), index=torch.from_numpy(originals))
 
@@ -153,16 +153,16 @@ class MnistC(Shift):
         path = _MNIST_C_FILES.get("archive", scene.folder)
         names = MNIST_C_CORRUPTIONS if self.corruption == "all" else (self.corruption,)
         digits_each = scene.cap and math.ceil(scene.cap / len(names))
-        parts = [_read_mnist_c(path, name, digits_each) for name in names]
-        if len({len(part) for part in parts}) > 1:
+        sets = [_read_mnist_c(path, name, digits_each) for name in names]
+        if len({len(each) for each in sets}) > 1:
             raise InputError(
                 f"MNIST-C's corruptions in {path} differ in length. {_REPLACE_MNIST_C}"
             )
         # Digit by digit, so that a cap leaves the corruptions in balance.
         objects = Objects(
-            torch.stack([part.images for part in parts], dim=1).flatten(0, 1),
-            torch.stack([part.labels for part in parts], dim=1).flatten(),
-            torch.stack([part.index for part in parts], dim=1).flatten(),
+            torch.stack([each.images for each in sets], dim=1).flatten(0, 1),
+            torch.stack([each.labels for each in sets], dim=1).flatten(),
+            torch.stack([each.index for each in sets], dim=1).flatten(),
         )
         rows = torch.arange(len(objects))[: scene.cap]
         objects = objects.take(rows)
@@ -173,7 +173,7 @@ class MnistC(Shift):
 
 def _read_mnist_c(path: Path, corruption: str, count: int | None) -> Objects:
     images, labels = (
-        _mnist_c_array(path, f"{corruption}/test_{part}.npy") for part in ("images", "labels")
+        _mnist_c_array(path, f"{corruption}/test_{kind}.npy") for kind in ("images", "labels")
     )
     with reading(path if path.suffix == ".zip" else path.parents[1], _REPLACE_MNIST_C):
         if labels.ndim != 1 or not np.isin(labels, range(10)).all():

@@ -95,7 +95,7 @@ def at_least_one(objects: Objects) -> Objects:
 
 
 def _read_split(split: str, folder: Path, size: int) -> Objects:
-    paths = {part: _FILES.get(f"{split}-{part}", folder) for part in ("dat", "cat", "info")}
+    paths = {kind: _FILES.get(f"{split}-{kind}", folder) for kind in ("dat", "cat", "info")}
     with reading(paths["cat"]):
         labels = _read_matrix(paths["cat"], None)
         _check_range(labels, len(_CLASSES) - 1)

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from sweeper.vision.layers.losses import LossName, loss_of_logits
 from sweeper.vision.layers.squash import full_precision
 from sweeper.vision.models.model import Model
-from sweeper.vision.task import Batch
 
 _AS_JSON = ".json"
 
@@ -34,9 +33,6 @@ class CustomModel(Model):
         with differentiable(self._recurrent):
             scores = scores_in(self.module(plain(images)), self.training)
         return scores.reshape(1, -1) if len(images) == 1 else scores
-
-    def loss(self, batch: Batch, progress: Tensor) -> Tensor:
-        return self.score_loss(batch.pooled(self(batch.images)), batch.targets)
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_logits(self.loss_name, self.logits(scores), labels)
@@ -106,13 +102,13 @@ class KeptModes:
 
     def __init__(self, module: nn.Module) -> None:
         self._module = module
-        self._resting = [part for part in module.modules() if not part.training]
+        self._resting = [child for child in module.modules() if not child.training]
         self._decided_by_class: list[nn.Module] = []
         # Layers that were taken from a model in eval mode come with its convolutions in that mode.
         is_borrowed = any(
             weight.requires_grad and weight.dim() > 1
-            for part in self._resting
-            for weight in part.parameters(recurse=False)
+            for child in self._resting
+            for weight in child.parameters(recurse=False)
         )
         self._singled_out = [
             layer
@@ -129,21 +125,21 @@ class KeptModes:
     def __call__(self, mode: bool = True) -> Any:
         module = self._module
         if module.training:
-            resting = (part for part in module.modules() if not part.training)
-            self._resting = [part for part in resting if part not in self._decided_by_class]
+            resting = (child for child in module.modules() if not child.training)
+            self._resting = [child for child in resting if child not in self._decided_by_class]
         result = type(module).train(module, mode)
         if mode:
             # What the module's own `train` leaves in eval mode is for that method to release.
-            self._decided_by_class = [part for part in module.modules() if not part.training]
-            frozen = (part for part in self._resting if part is not module and _is_frozen(part))
-            kept = {*self._singled_out, *(layer for part in frozen for layer in part.modules())}
-            for part in kept.intersection(self._resting):
-                part.training = False
+            self._decided_by_class = [child for child in module.modules() if not child.training]
+            frozen = (child for child in self._resting if child is not module and _is_frozen(child))
+            kept = {*self._singled_out, *(layer for child in frozen for layer in child.modules())}
+            for child in kept.intersection(self._resting):
+                child.training = False
         return result
 
 
-def _is_frozen(part: nn.Module) -> bool:
-    return {weight.requires_grad for weight in part.parameters()} == {False}
+def _is_frozen(child: nn.Module) -> bool:
+    return {weight.requires_grad for weight in child.parameters()} == {False}
 
 
 def recurrent_layers(module: nn.Module) -> list[nn.Module]:

@@ -114,7 +114,7 @@ class Builder:
 
     def first_pass(self, module: nn.Module) -> Any:
         images = sample_images(self.task, 2)
-        modes = [(part, part.training) for part in module.modules()]
+        modes = [(child, child.training) for child in module.modules()]
         try:
             with torch.no_grad():
                 module.eval()  # An override of `train` may return nothing.
@@ -129,8 +129,8 @@ class Builder:
                 "A model has to take any number of images, with the data's channels and canvas."
             ) from error
         finally:
-            for part, training in modes:
-                part.training = training
+            for child, training in modes:
+                child.training = training
 
     @property
     def _may_take_classes(self) -> bool:
