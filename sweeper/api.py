@@ -39,7 +39,6 @@ def run(
     written = read_given_or_stored(spec, overrides, workspace_path(home), trust_code)
 
     from sweeper.runtime.driver import run_sweep
-    from sweeper.verdict.mlflow_headline import headline
 
     uri = tracking_location(tracking_uri, home)
     folder = Path(data) if data else None
@@ -49,7 +48,6 @@ def run(
         uri,
         folder,
         address,
-        headline,
         retries=retry_failed,
         retrains=retrain_changed,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,8 +17,8 @@ from sweeper.export.winner import Export, export
 from sweeper.record.locations import PathLike, location_flags, workspace_path
 from sweeper.record.selection import Candidate, each_once, pareto_front, ranked
 from sweeper.record.snapshot import Snapshot
-from sweeper.record.trials import WEIGHTS, Trial
-from sweeper.spec.metrics import split_of
+from sweeper.record.trials import Trial
+from sweeper.spec.metrics import PARAMS
 from sweeper.spec.space import arm_of
 from sweeper.text import wording
 from sweeper.text.tables import html_paragraphs, in_notebook
@@ -26,18 +27,13 @@ from sweeper.verdict.effects import effects
 from sweeper.verdict.judge import Judge
 from sweeper.verdict.query import check_options, choose_metric, meets, option_names
 from sweeper.verdict.verdict import compare
-from sweeper.vision.analysis.by_image import prediction_frame
+from sweeper.vision import queries
 from sweeper.vision.analysis.ensemble import Ensemble, ensemble
-from sweeper.vision.analysis.predictions import read_predictions
-from sweeper.vision.audit.images import flawed_attacks
-from sweeper.vision.metrics import is_accuracy
-from sweeper.vision.problem import problem_of
 
 if TYPE_CHECKING:
     import optuna
     from torch import Tensor, nn
 
-    from sweeper.vision.models.model import Model
 
 _COLUMNS = ["arm", "number", "config_id", "stage", "seed", "state", "run_id", "has_weights"]
 _OTHER_COLUMNS = ["model", "data", "reason", "contestant", "search"]
@@ -72,13 +68,13 @@ class Best:
         from the code that the sweep kept.
         """
         if run_id is None:
-            return _load_model(self._snapshot, self._trial, trust_code)
+            return queries.load_model(self._snapshot, self._trial, trust_code)
         if run_id not in self.run_ids:
             raise InputError(
                 f"run_id: {run_id!r:.80} is no run of config {self.config_id}, whose runs are "
                 f"{', '.join(self.run_ids)}."
             )
-        return _load_model(self._snapshot, _trial_of(self._snapshot, run_id), trust_code)
+        return queries.load_model(self._snapshot, _trial_of(self._snapshot, run_id), trust_code)
 
 
 class Results:
@@ -89,12 +85,12 @@ class Results:
         self._home = workspace_path(home)
         self._flags = location_flags(home, snapshot.tracking_uri)
         self._sweep = snapshot.sweep
-        # Frames and dictionaries keep their names, so they can't carry the label themselves.
-        for _, warning in flawed_attacks(self._sweep):
+        for warning in queries.warnings(self._sweep):
             print(f"Warning: {warning}", file=sys.stderr)
 
     def __repr__(self) -> str:
-        trials = f"{len(self._snapshot.trials)} trials on {self._sweep.training_set}"
+        data = f" on {self._sweep.training_set}" if self._sweep.data else ""
+        trials = f"{len(self._snapshot.trials)} trials{data}"
         return f"<Results {self.name!r}: {self.state}, {trials}>"
 
     def _repr_html_(self) -> str:
@@ -128,7 +124,7 @@ class Results:
         )
         rows = [self._row(trial) for trial in trials]
         options = [_column(key) for key in option_names(self._sweep)]
-        metrics = self._metric_names()
+        metrics = map(str, self._snapshot.metrics)
         return pd.DataFrame(rows, columns=[*_COLUMNS, *options, *metrics, *_OTHER_COLUMNS])
 
     def best(
@@ -141,7 +137,7 @@ class Results:
     ) -> Best:
         """The config with the best search-stage mean of `metric`, by default the objective."""
         metric = self._sweep.selectable(
-            metric or self._sweep.objective, "metric", self._metric_names()
+            metric or self._sweep.objective, "metric", self._snapshot.metrics
         )
         configs = ranked(self._select(arm, max_params, where), metric, self._sweep.search.repeats)
         if not configs:
@@ -156,7 +152,7 @@ class Results:
     def pareto(self, *metrics: str, arm: str | None = None) -> pd.DataFrame:
         """A row for each config on the front of `metrics`, by default the objectives."""
         chosen = [
-            self._sweep.selectable(metric, "metric", self._metric_names())
+            self._sweep.selectable(metric, "metric", self._snapshot.metrics)
             for metric in metrics or self._sweep.objectives
         ]
         rows = []
@@ -194,18 +190,7 @@ class Results:
 
     def predictions(self, metric: str | None = None) -> pd.DataFrame:
         """A row for each image of `metric` and each run that kept its answers."""
-        metric = self._accuracy(metric)
-        runs = read_predictions(self._snapshot, self._snapshot.trials, metric)
-        if not runs:
-            raise SweeperError(f"No run of {self.name!r} has kept predictions for {metric} yet.")
-        frame = prediction_frame(self._snapshot, runs, split_of(metric))
-        if unsure := frame["run_id"][frame["confidence"].isna()].nunique(dropna=False):
-            print(
-                f"Warning: `confidence` is empty for {wording.counted(unsure, 'run')}, since "
-                "release 1 kept no confidences.",
-                file=sys.stderr,
-            )
-        return frame
+        return queries.predictions(self._snapshot, metric)
 
     def images(
         self,
@@ -219,24 +204,10 @@ class Results:
 
         An attack makes other images for each model, so it needs a `run_id`.
         """
-        metric, suite = self._accuracy(metric), problem_of(self._sweep).suite
-        parts = [f"{split_of(metric)}/{name}" for name in suite.behind(metric)]
-        if len(parts) > 1:
-            raise InputError(
-                f"metric: {metric} sums up {len(parts)} sets. Name one, such as {parts[0]}."
-            )
-        if suite.is_attack(parts[0]) != (run_id is not None):
-            raise InputError(
-                f"run_id: every run was shown the same images for {metric}, so leave it out."
-                if run_id is not None
-                else f"run_id: {metric} attacks each model with other images, so name the run."
-            )
-
-        from sweeper.vision.training.scored_images import scored_images
-
-        snapshot, folder = self._snapshot, Path(data) if data else None
-        model = _load_model(snapshot, _trial_of(snapshot, run_id), trust_code) if run_id else None
-        return scored_images(snapshot, parts[0], folder, trust_code, model)
+        trial = None if run_id is None else _trial_of(self._snapshot, run_id)
+        return queries.images(
+            self._snapshot, metric, trial, Path(data) if data else None, trust_code
+        )
 
     def to_optuna(
         self, arm: str | None = None, *, where: Mapping[str, Any] | None = None
@@ -288,12 +259,6 @@ class Results:
             as_trained=as_trained,
         )
 
-    def _accuracy(self, metric: str | None) -> str:
-        metric = choose_metric(self._snapshot, metric or problem_of(self._sweep).tested_accuracy)
-        if not is_accuracy(metric):
-            raise InputError(f"metric: {metric} is no accuracy. Name one such as test/clean.")
-        return metric
-
     def _select(
         self,
         arm: str | None,
@@ -306,7 +271,7 @@ class Results:
         def fits(trial: Trial) -> bool:
             return (
                 trial.contestant in contestants
-                and (max_params is None or trial.metrics["cost/params"] <= max_params)
+                and (max_params is None or trial.metrics.get(PARAMS, math.inf) <= max_params)
                 and meets(self._sweep, trial, where or {})
             )
 
@@ -315,9 +280,9 @@ class Results:
     def _describe(self, config: Candidate) -> Best:
         confirmed = [trial for trial in config.confirmations if trial.state == "complete"]
         metrics = {}
-        for name in self._metric_names():
-            if (mean := config.reported(self._sweep.metric(name))) is not None:
-                metrics[name] = mean
+        for name in self._snapshot.metrics:
+            if (mean := config.reported(name)) is not None:
+                metrics[str(name)] = mean
         shown = config.shown
         run_ids = self._snapshot.run_ids
         return Best(
@@ -338,7 +303,7 @@ class Results:
         space = self._sweep.contestants[trial.contestant]
         known = {"run_id": self._snapshot.run_ids.get(trial.key), "model": space.target}
         known |= {"arm": arm_of(trial.contestant), "contestant": trial.contestant}
-        known["data"] = self._sweep.training_set
+        known["data"] = self._sweep.training_set or None
         identity = {
             name: known[name] if name in known else getattr(trial, name)
             for name in (*_COLUMNS, *_OTHER_COLUMNS)
@@ -346,33 +311,12 @@ class Results:
         options = {_column(key): value for key, value in space.values(trial.point).items()}
         return identity | options | trial.metrics
 
-    def _metric_names(self) -> list[str]:
-        measured = {name for trial in self._snapshot.trials for name in trial.metrics}
-        return list(dict.fromkeys([*self._sweep.metrics, *sorted(measured)]))
-
 
 def _trial_of(snapshot: Snapshot, run_id: str) -> Trial:
     for trial in snapshot.trials:
         if snapshot.run_ids.get(trial.key) == run_id:
             return trial
     raise InputError(f"run_id: {snapshot.sweep.name!r} has no run {run_id!r:.80}.")
-
-
-def _load_model(snapshot: Snapshot, trial: Trial, trust_code: bool) -> Model:
-    from sweeper.record.trained_code import as_it_trained
-    from sweeper.vision.training.weights import load_apart
-
-    sweep = snapshot.sweep
-    if not trial.has_weights:
-        raise SweeperError(
-            f"The weights of config {trial.config_id} were not kept (search.keep is "
-            f"{sweep.search.keep}). To retrain it, run a sweep whose arm is its `config`: "
-            f"sweeper.run({{'name': 'retrain', 'data': {sweep.data}, "
-            "'arms': {best.arm: best.config}})"
-        )
-    return load_apart(
-        as_it_trained(snapshot, [trial], trust_code), trial, snapshot.read(trial, WEIGHTS)
-    )
 
 
 def _column(option: str) -> str:

@@ -100,12 +100,16 @@ class Assignment:
     """The trainer's `attachments`, and what the trial has printed so far."""
 
     @property
+    def space(self) -> Space:
+        return self.sweep.contestants[self.trial.contestant]
+
+    @property
     def options(self) -> dict[str, Any]:
         """Every option's value, under flat keys such as `training.lr`."""
-        return self.sweep.contestants[self.trial.contestant].values(self.trial.point)
+        return self.space.values(self.trial.point)
 
     def reports(self, host: Host) -> Iterator[Report]:
-        return self.sweep.contestants[self.trial.contestant].trainer.train(self, host)
+        return self.space.trainer.train(self, host)
 
 
 class Trainer(ABC):

@@ -7,7 +7,7 @@ import pytest
 from sweeper.export.specs import ablation_spec, retrain_spec
 from sweeper.record.trials import WEIGHTS
 from sweeper.spec.document import Written
-from sweeper.spec.idle_settings import idle_settings
+from sweeper.spec.notes import idle_settings
 from sweeper.spec.resolve import resolve
 from tests.analysis.builders import Study, warnings_of
 from tests.support import tiny_spec, toy_arm

@@ -12,7 +12,7 @@ import torch
 
 from benchmarks import epoch
 from benchmarks.harness import Settings, Work
-from sweeper.runtime.gc_tuning import defer_full_collections
+from sweeper.runtime.process import defer_full_collections
 from sweeper.vision.training.process import free_memory
 
 _DEMO_EPOCHS = 3

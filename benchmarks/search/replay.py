@@ -15,9 +15,8 @@ from sweeper.record.selection import Candidate
 from sweeper.record.trials import Evaluation, Trial
 from sweeper.search.encoding import decode, distribution
 from sweeper.search.study import Proposal, Study
-from sweeper.spec.resolve import resolve
-from sweeper.spec.search_defaults import settle_search
-from sweeper.spec.search_options import Search
+from sweeper.spec.resolve import resolve, settle_search
+from sweeper.spec.search import Search
 from sweeper.spec.space import Point, Range
 from sweeper.spec.sweep import Sweep
 

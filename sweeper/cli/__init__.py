@@ -9,7 +9,7 @@ from sweeper import _refuse_windows
 from sweeper.cli import conclusions, launch, queries, submission, tools
 from sweeper.cli.common import note
 from sweeper.errors import InputError, SweeperError
-from sweeper.runtime.gc_tuning import defer_full_collections
+from sweeper.runtime.process import defer_full_collections
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Run": [launch.run, launch.check, launch.score, launch.sync],

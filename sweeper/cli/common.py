@@ -16,6 +16,7 @@ from sweeper.text import terminal
 
 if TYPE_CHECKING:
     from sweeper.record.snapshot import Snapshot
+    from sweeper.spec.metrics import Metric
 
 _NUMBER = re.compile(r"[\d.,%−–e+]*")
 
@@ -79,6 +80,10 @@ def load_snapshot(name: str, home: Path | None, tracking_uri: str | None) -> Sna
     written = f"{snapshot.synced_at:%Y-%m-%d %H:%M:%S} UTC"
     note(f"{name}: {snapshot.header.state}; MLflow was last written at {written}.")
     return snapshot
+
+
+def brief_metrics(snapshot: Snapshot) -> list[Metric]:
+    return [metric for metric in snapshot.metrics if metric.is_brief]
 
 
 def print_json(value: Any) -> None:

@@ -22,9 +22,7 @@ def main() -> int:
         note(STARTED)
 
     try:
-        from sweeper.verdict.mlflow_headline import headline
-
-        snapshot = run_request(note, announce, headline)
+        snapshot = run_request(note, announce)
 
         from sweeper.cli.leaderboard import print_conclusion
         from sweeper.results import Results

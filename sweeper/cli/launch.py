@@ -120,7 +120,6 @@ def score(
     from sweeper.record.workspace import open_stored
     from sweeper.spec.document import parse_yaml
     from sweeper.tracking.sync import sync as sync_workspace
-    from sweeper.verdict.mlflow_headline import headline
     from sweeper.vision.training.rescoring import score_kept_models
 
     entry = parse_yaml(scored_set.encode(), "SET")
@@ -128,7 +127,7 @@ def score(
         metrics = score_kept_models(workspace, entry, data, trust_code, note, as_trained)
         print_further_scores(workspace.snapshot({}), metrics)
         uri = tracking_location(tracking_uri, home)
-        if missing := sync_workspace(workspace, uri, note, thorough=False, conclude=headline):
+        if missing := sync_workspace(workspace, uri, note, thorough=False):
             note(f"Warning: {missing}")
 
 
@@ -136,10 +135,9 @@ def sync(name: Name, home: Home = None, tracking_uri: TrackingUri = None) -> Non
     """Bring MLflow up to date with the workspace, or fill a new server from it."""
     from sweeper.record.workspace import open_stored
     from sweeper.tracking.sync import sync as sync_workspace
-    from sweeper.verdict.mlflow_headline import headline
 
     uri = tracking_location(tracking_uri, home)
     with open_stored(workspace_path(home), name, note) as workspace:
-        if missing := sync_workspace(workspace, uri, note, thorough=True, conclude=headline):
+        if missing := sync_workspace(workspace, uri, note, thorough=True):
             raise SweeperError(missing)
     print(f"MLflow at {redact(uri)} holds all {len(workspace.all_trials)} trials of {name}.")

@@ -1,15 +1,13 @@
 """What `run` and `score` print when they end."""
 
-from sweeper.cli.common import note, print_table, say
+from sweeper.cli.common import brief_metrics, note, print_table, say
 from sweeper.errors import SweeperError
-from sweeper.record.failures import failed_arms
 from sweeper.record.selection import Candidate, each_once, ranked
-from sweeper.record.snapshot import Snapshot
+from sweeper.record.snapshot import Snapshot, failed_arms
 from sweeper.results import Results
-from sweeper.spec.metrics import Metric
+from sweeper.spec.metrics import PARAMS, Metric, split_of
 from sweeper.text import terminal, wording
 from sweeper.verdict.comparison import Comparison
-from sweeper.vision.problem import problem_of
 
 _CONFIGS_PER_ARM = 3
 
@@ -29,14 +27,11 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
         if results.state == "out of time" and not reasons:
             return
         raise SweeperError(f"No config of {sweep.name!r} completed.{''.join(reasons[-1:])}")
-    tests = [
-        metric
-        for metric in problem_of(sweep).suite.overview(problem_of(sweep).accuracies)
-        if metric.startswith("test/")
-    ]
-    metrics = list(dict.fromkeys([*sweep.objectives, *tests, "cost/params"]))
+    tests = [metric for metric in brief_metrics(snapshot) if split_of(metric) == "test"]
+    sizes = [PARAMS] if PARAMS in sweep.metrics else []
+    metrics = list(dict.fromkeys([*sweep.objectives, *tests, *sizes]))
     _print_verdict(results.compare())
-    title = f"Leaderboard of {sweep.name}, trained on {sweep.training_set}"
+    title = f"Leaderboard of {sweep.name}{wording.trained_on(sweep.training_set)}"
     _print_configs(snapshot, ranked(leaders, sweep.objective, sweep.search.repeats), metrics, title)
     failed = failed_arms(snapshot)
     for contestant in sweep.contestants:
@@ -78,7 +73,7 @@ def print_further_scores(snapshot: Snapshot, metrics: list[str]) -> None:
         for contestant in snapshot.sweep.contestants
         for config in snapshot.ranking(contestant)
     ]
-    metrics = problem_of(snapshot.sweep).suite.overview(metrics)
+    metrics = [name for name in metrics if snapshot.sweep.metric(name).is_brief]
     scored = [
         config
         for config in configs

@@ -7,7 +7,7 @@ from pathlib import Path
 from sweeper.cli.common import print_table, say
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.spec.configs import Configs
-from sweeper.spec.search_notes import search_notes
+from sweeper.spec.notes import search_notes
 from sweeper.spec.space import Point, Varied, arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.stats.measurement import Effort

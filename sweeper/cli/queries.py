@@ -11,6 +11,7 @@ from sweeper.cli.common import (
     Home,
     Name,
     TrackingUri,
+    brief_metrics,
     load_snapshot,
     note,
     parse_conditions,
@@ -20,9 +21,10 @@ from sweeper.cli.common import (
 )
 from sweeper.errors import InputError
 from sweeper.record.locations import redact, tracking_location
-from sweeper.spec.metrics import SPLITS, split_of
+from sweeper.spec.metrics import PARAMS, SECONDS, SPLITS, split_of
 from sweeper.vision.metrics import GRADIENTS
-from sweeper.vision.problem import problem_of
+
+_MARKED_SETS = ("zero_shot", "flawed_attacks")
 
 
 def list_sweeps(
@@ -39,7 +41,9 @@ def list_sweeps(
         return
     if sweeps:
         columns = ["name", "state", "trials", "data", "last written"]
-        print_table(columns, [list(sweep.values()) for sweep in sweeps])
+        print_table(
+            columns, [["" if cell is None else cell for cell in s.values()] for s in sweeps]
+        )
     else:
         note(f"No sweeps yet in {redact(uri)}.")
     note(f"Shipped sweeps, for `sweeper run`: {', '.join(shipped_specs())}.")
@@ -66,9 +70,9 @@ def trials(
         sys.stdout.write(to_csv(Results(snapshot).table()))
     else:
         sweep = snapshot.sweep
-        shown = [*problem_of(sweep).suite.overview(problem_of(sweep).accuracies), *sweep.objectives]
-        validation = dict.fromkeys(metric for metric in shown if metric.startswith("val/"))
-        metrics = list(map(sweep.metric, [*validation, "cost/params", "cost/seconds"]))
+        shown = dict.fromkeys([*brief_metrics(snapshot), *map(sweep.metric, sweep.objectives)])
+        metrics = [metric for metric in shown if split_of(metric) not in ("test", "cost")]
+        metrics += [metric for metric in (PARAMS, SECONDS) if metric in sweep.metrics]
         rows = [
             [
                 *(trial.key, trial.stage, trial.state),
@@ -81,7 +85,7 @@ def trials(
             for trial in sorted(snapshot.trials, key=lambda trial: (trial.contestant, trial.number))
         ]
         columns = ["trial", "stage", "state", *(m.label for m in metrics), "config"]
-        print_table(columns, rows, f"Trained on {sweep.training_set}")
+        print_table(columns, rows, f"Trained on {sweep.training_set}" if sweep.data else "")
 
 
 def best(
@@ -107,25 +111,27 @@ def best(
     found = results.best(metric, arm=arm, max_params=max_params, where=conditions)
     if as_json:
         fields: dict[str, Any] = {k: v for k, v in vars(found).items() if not k.startswith("_")}
-        about = {"data": sweep.training_set, "zero_shot": problem_of(sweep).zero_shot_sets}
-        about["flawed_attacks"] = problem_of(sweep).suite.flawed_sets()
+        about: dict[str, Any] = {"data": sweep.training_set or None}
+        tags = {key: text for each in sweep.trainers for key, text in each.tags(sweep).items()}
+        about |= {key: tags[key].split(", ") if key in tags else [] for key in _MARKED_SETS}
         print_json(fields | about | {"synced_at": snapshot.synced_at})
         return
     by = sweep.metric(metric or sweep.objective)
     title = (
-        f"Best by {by.label}, trained on {sweep.training_set}: arm "
+        f"Best by {by.label}{wording.trained_on(sweep.training_set)}: arm "
         f"{found.contestant}, {'' if found.confirmed else 'not '}confirmed, run {found.run_id}"
     )
-    shown = {metric or sweep.objective, *problem_of(sweep).suite.overview(found.metrics)}
+    metrics = {sweep.metric(name): value for name, value in found.metrics.items()}
     rows = [
-        (sweep.metric(key).label, wording.level(value, sweep.metric(key)))
-        for key, value in found.metrics.items()
-        if key in shown or split_of(key) not in (*SPLITS, GRADIENTS)
+        (each.label, wording.level(value, each))
+        for each, value in metrics.items()
+        if each == by or each.is_brief or split_of(each) not in (*SPLITS, GRADIENTS)
     ]
     print_table(["metric", "mean"], rows, title)
     if found.diverged:
         seeds = wording.counted(found.diverged, "confirmation")
-        say(f"{seeds} of this config diverged. In its test accuracies, each counts as 0%.")
+        counted = " In its test accuracies, each counts as 0%." * bool(sweep.data)
+        say(f"{seeds} of this config diverged.{counted}")
     ranking = ranked(results._select(arm, max_params, conditions), by, sweep.search.repeats)
     tied = len(
         {

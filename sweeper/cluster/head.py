@@ -13,12 +13,9 @@ from sweeper.errors import InputError
 
 if TYPE_CHECKING:
     from sweeper.record.snapshot import Snapshot
-    from sweeper.tracking.description import Conclude
 
 
-def run_request(
-    notify: Callable[[str], None], started: Callable[[], None], conclude: "Conclude"
-) -> "Snapshot":
+def run_request(notify: Callable[[str], None], started: Callable[[], None]) -> "Snapshot":
     fields = json.loads(Path(REQUEST_FILE).read_text(encoding="utf-8"))
     if fields["version"] != (installed := version("robustness-sweeper")):
         raise InputError(
@@ -42,7 +39,7 @@ def run_request(
     written = Written(request.spec, request.overrides, request.shipped)
     data_folder = _lasting(data) if data else None
     again = request.retry_failed, request.retrain_changed
-    return run_sweep(written, home, uri, data_folder, None, conclude, started, *again)
+    return run_sweep(written, home, uri, data_folder, None, started, *again)
 
 
 def _lasting(folder: str) -> Path:

@@ -7,10 +7,10 @@ from sweeper.errors import InputError, UnbuildableError
 from sweeper.record.trials import Trial
 from sweeper.spec.space import Choice, Range, Varied, arm_of, distinct
 from sweeper.spec.sweep import Sweep
+from sweeper.verdict.audit import keys_for
 
 MIN_REPEATS = 3
 _MAX_LISTED = 8
-_RATE = "training.lr"
 _RATES_TRIED, _RATE_FACTOR = 8, 5
 
 
@@ -36,13 +36,15 @@ def ablation_spec(sweep: Sweep, trial: Trial) -> dict[str, Any]:
         key: Varied(values=values) for key, values in offered.items() if values[1:]
     }
     search: dict[str, Any] = {"confirm": _seeds(sweep)}
-    if studied := axes.keys() - {_RATE}:
+    values = space.values(trial.point)
+    rate = next((key for key in keys_for(space, "learning rate") if type(values[key]) is float), "")
+    if studied := axes.keys() - {rate}:
         search |= {"design": "one_at_a_time"} if len(studied) > 1 else {}
-        values = space.values(trial.point)
-        axes.pop(_RATE, None)
-        if values["training.epochs"] or "training.epochs" in studied:
-            low, high = (float(f"{values[_RATE] * _RATE_FACTOR**way:.2g}") for way in (-1, 1))
-            axes[_RATE], search["trials"] = Range(min=low, max=high, log=True), _RATES_TRIED
+        axes.pop(rate, None)
+        trains = values.get("training.epochs") != 0 or "training.epochs" in studied
+        if rate and values[rate] > 0 and trains:
+            low, high = (float(f"{values[rate] * _RATE_FACTOR**way:.2g}") for way in (-1, 1))
+            axes[rate], search["trials"] = Range(min=low, max=high, log=True), _RATES_TRIED
     fixed = {key: value for key, value in (trial.point | space.fixed).items() if key not in axes}
     body = space.model_copy(update={"fixed": fixed, "searched": axes}).body()
     return _spec(sweep, trial, "ablation", search, body)

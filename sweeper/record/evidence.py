@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from sweeper.record.selection import Candidate, ranked
 from sweeper.record.trials import Trial
 from sweeper.spec.metrics import Metric, is_scored
-from sweeper.spec.samplers import SAMPLERS, blind_configs
+from sweeper.spec.search import SAMPLERS, blind_configs
 from sweeper.spec.sweep import Sweep
 
 if TYPE_CHECKING:

@@ -208,3 +208,17 @@ class Snapshot:
                 f"has it whole, `sweeper sync {self.sweep.name}` writes it again."
             )
         return content
+
+
+def failed_arms(snapshot: Snapshot) -> dict[str, str]:
+    """A sentence for each contestant whose every trial went wrong, with the last reason."""
+    sentences = {}
+    for contestant in snapshot.sweep.contestants:
+        trials = [trial for trial in snapshot.trials if trial.contestant == contestant]
+        states = sorted({trial.state for trial in trials})
+        if trials and set(states) <= {"failed", "diverged"}:
+            sentences[contestant] = (
+                f"Every trial of {contestant} {' or '.join(states)}, so it is missing from the "
+                f"comparison. The last was {trials[-1].key}: {trials[-1].reason}"
+            )
+    return sentences

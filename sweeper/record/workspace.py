@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from sweeper.errors import InputError, SweeperError, suggest
 from sweeper.record import journal
 from sweeper.record.code import Code, code_path
-from sweeper.record.damage import Damage
+from sweeper.record.journal import Damage
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import FORMAT, Trial, check_format
 from sweeper.spec.space import arm_of

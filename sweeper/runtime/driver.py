@@ -6,24 +6,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweeper.errors import SweeperError
-from sweeper.record.failures import failed_arms
 from sweeper.record.locations import redact
-from sweeper.record.snapshot import Snapshot
+from sweeper.record.snapshot import Snapshot, failed_arms
 from sweeper.record.workspace import Workspace, open_workspace
 from sweeper.runtime.beginning import prepare
 from sweeper.runtime.edits import OnEdit
+from sweeper.runtime.process import StopRequest
 from sweeper.runtime.progress import Progress
 from sweeper.runtime.resuming import rehearse, resolve_in
-from sweeper.runtime.signals import StopRequest
 from sweeper.runtime.workers_code import as_recorded, code_for_workers, with_sources
 from sweeper.spec.document import Written
 from sweeper.spec.resolve import reading
-from sweeper.tracking.description import Conclude
 from sweeper.tracking.environment import silenced
 from sweeper.user_code.references import user_modules
 
 if TYPE_CHECKING:
-    from sweeper.tracking.background import BackgroundMirror
+    from sweeper.tracking.sync import BackgroundMirror
 
 _MIRROR_WAIT_ON_STOP_S = 5
 
@@ -34,7 +32,6 @@ def run_sweep(
     tracking_uri: str,
     data_folder: Path | None,
     address: str | None,
-    conclude: Conclude,
     started: Callable[[], None] = lambda: None,
     retries: bool = False,
     retrains: bool = False,
@@ -53,9 +50,9 @@ def run_sweep(
         data = prepare(workspace, sweep, data_folder, on_edit, retries, progress.notify, **details)
 
         # Imported only now, so that mistakes in the input are reported without the wait.
-        from sweeper.tracking.background import BackgroundMirror
+        from sweeper.tracking.sync import BackgroundMirror
 
-        with BackgroundMirror(workspace, tracking_uri, progress.notify, conclude) as mirror:
+        with BackgroundMirror(workspace, tracking_uri, progress.notify) as mirror:
             try:
                 _search(workspace, data, address, progress, stop, mirror, started)
                 stop.defer(False)
@@ -84,7 +81,7 @@ def _search(
     mirror: "BackgroundMirror",
     started: Callable[[], None],
 ) -> None:
-    from sweeper.runtime.ray.capacity import Capacity
+    from sweeper.runtime.ray.nodes import Capacity
     from sweeper.runtime.ray.session import ray_session
     from sweeper.runtime.watchdog import Watchdog
     from sweeper.search.scheduler import Scheduler

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from sweeper.record.locations import redact
 from sweeper.record.trials import Evaluation, Trial
-from sweeper.spec.search_notes import search_notes
+from sweeper.spec.notes import search_notes
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording

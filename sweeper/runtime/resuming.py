@@ -10,9 +10,9 @@ from sweeper.record.workspace import read_stored
 from sweeper.runtime.edits import OnEdit, after_edits
 from sweeper.spec.configs import Configs
 from sweeper.spec.document import Written
-from sweeper.spec.idle_settings import idle_settings
 from sweeper.spec.inheritance import resolve_again
 from sweeper.spec.metrics import PARAMS
+from sweeper.spec.notes import idle_settings
 from sweeper.spec.rerun import check_continues, covers
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Space, arm_of

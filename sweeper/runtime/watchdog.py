@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sweeper.spec.search_options import Search
+from sweeper.spec.search import Search
 from sweeper.text import wording
 from sweeper.trainer import Assignment
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from sweeper.record.selection import Candidate
 from sweeper.record.trials import Evaluation
-from sweeper.spec.samplers import GRACE_CONFIGS
+from sweeper.spec.search import GRACE_CONFIGS
 from sweeper.spec.sweep import Sweep
 
 _FEWEST_FOR_MEDIAN = 2

@@ -5,16 +5,35 @@ from dataclasses import replace
 from itertools import count, product
 from math import inf
 from time import monotonic, time
-from typing import Any
+from typing import Any, Protocol
 
 from sweeper.errors import SweeperError
 from sweeper.record.precision import plan_for_margin
 from sweeper.record.trials import OUTPUT, TRACEBACK, Evaluation, State, Trial
 from sweeper.record.workspace import Workspace
-from sweeper.search.observer import Observer
 from sweeper.search.search import ContestantSearch
 from sweeper.spec.space import arm_of
+from sweeper.spec.sweep import Sweep
 from sweeper.trainer import Assignment, Report
+
+
+class Observer(Protocol):
+    def begin(self, sweep: Sweep, trials: list[Trial]) -> None: ...
+
+    def notify(self, message: str) -> None: ...
+
+    def expect(self, remaining: int) -> None:
+        """At most this many trials are running or yet to run."""
+
+    def started(self, trial: Trial, probing: bool) -> None: ...
+
+    def evaluated(self, trial: Trial, evaluation: Evaluation) -> None: ...
+
+    def ended(self, trial: Trial) -> None: ...
+
+    def dismiss(self, trial: Trial) -> None:
+        """The trial no longer runs, and there is nothing to say of it."""
+
 
 MAX_DEATHS = 3
 """A trial fails when this many workers die under it with no checkpoint in between."""

@@ -6,22 +6,22 @@ proposes follows from the configs so far, so a restart changes nothing.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
+from typing import Any
 
 from optuna import samplers
 
 from sweeper.errors import UnbuildableError
 from sweeper.record.selection import Candidate
 from sweeper.record.trials import Evaluation
-from sweeper.search.history import History
+from sweeper.search.encoding import value_at
 from sweeper.search.pruning import Pruner
-from sweeper.search.sobol import SobolPoints
-from sweeper.search.suggestion import Outcome, can_learn, suggest_point
-from sweeper.search.widening import new_ground
+from sweeper.search.sobol import SobolPoints, by_sharing
+from sweeper.search.suggestion import History, Outcome, can_learn, suggest_point
 from sweeper.spec.configs import Configs
-from sweeper.spec.samplers import SAMPLERS, blind_configs
+from sweeper.spec.search import SAMPLERS, blind_configs
 from sweeper.spec.seeds import derive_seed
-from sweeper.spec.space import Point
+from sweeper.spec.space import Choice, Point, Range
 from sweeper.spec.sweep import Sweep
 
 _ASKS = 4
@@ -137,3 +137,35 @@ class Study:
 
 def _has(point: Point, given: Point) -> bool:
     return all(repr(point[key]) == repr(value) for key, value in given.items())
+
+
+def new_ground(sweep: Sweep, contestant: str) -> Iterator[Point]:
+    """Where a contestant searches first after a rerun has widened its space.
+
+    Left to chance, a few more trials could all miss the new values. The winner would then no longer
+    lie at an edge, although nothing beyond it had been tried. So each added choice and each added
+    stretch is tried, one option at a time and the most shared first.
+    """
+    spaces = [
+        arms[contestant]
+        for arms in (*sweep.earlier_contestants, sweep.contestants)
+        if contestant in arms
+    ]
+    for before, after in pairwise(spaces):
+        for key in by_sharing(sweep.contestants):
+            old, new = before.axis(key), after.searched.get(key)
+            if old and new:
+                values = filter(spaces[-1].searched[key].holds, _added(old, new))
+                yield from ({key: value} for value in values)
+
+
+def _added(old: Choice | Range, new: Choice | Range) -> Iterator[Any]:
+    if isinstance(new, Choice):
+        yield from (value for value in new.values if not old.holds(value))
+        return
+    ends = old.values if isinstance(old, Choice) else [old.min, old.max]
+    if all(map(new.holds, ends)):
+        for low, high in ((max(ends), new.max), (new.min, min(ends))):
+            middle = value_at(new.model_copy(update={"min": low, "max": high}), 0.5)
+            # Between neighbouring whole numbers, the middle may be the old end.
+            yield from [value for value in (middle, low, high) if value not in ends][:1]

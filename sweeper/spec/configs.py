@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from sweeper.errors import InputError, UnbuildableError
-from sweeper.spec.samplers import SAMPLERS
+from sweeper.spec.search import SAMPLERS
 from sweeper.spec.seeds import derive_seed
 from sweeper.spec.space import Choice, Point, Range
 from sweeper.spec.sweep import Sweep

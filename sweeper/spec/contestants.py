@@ -6,7 +6,7 @@ from typing import Any
 from sweeper.errors import InputError
 from sweeper.spec.axes import with_keywords
 from sweeper.spec.components import component_of
-from sweeper.spec.search_options import Design
+from sweeper.spec.search import Design
 from sweeper.spec.space import Point, Space, Varied
 from sweeper.user_code import is_well_formed
 

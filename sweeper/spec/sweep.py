@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, PositiveFloat, PrivateAttr, field_validat
 from sweeper.errors import InputError, suggest
 from sweeper.spec.metrics import SECONDS, Declaration, Metric, in_split, split_of
 from sweeper.spec.options import Options
-from sweeper.spec.search_options import Search
+from sweeper.spec.search import Search
 from sweeper.spec.space import Space, Varied, arm_of
 from sweeper.trainer import TRAINERS, Trainer, trainer_for
 from sweeper.user_code.references import references_in

@@ -23,7 +23,6 @@ from sweeper.record.workspace import Workspace
 from sweeper.spec.document import to_yaml
 from sweeper.tracking import mlflow_client as mlflow
 from sweeper.tracking import runs
-from sweeper.tracking.description import Conclude
 from sweeper.tracking.front_page import FrontPage
 from sweeper.tracking.index import IndexWriter
 from sweeper.tracking.refusals import summarise
@@ -37,10 +36,7 @@ _CODE = "sweeper.code"
 
 
 class Mirror:
-    """Raises InputError if the experiment is deleted or belongs to another sweep.
-
-    With `conclude`, the experiment shows the verdict once the sweep has ended.
-    """
+    """Raises InputError if the experiment is deleted or belongs to another sweep."""
 
     def __init__(
         self,
@@ -48,7 +44,6 @@ class Mirror:
         uri: str,
         notify: Callable[[str], None],
         thorough: bool = False,
-        conclude: Conclude | None = None,
     ) -> None:
         self._workspace, self._uri, self._notify = workspace, uri, notify
         self._client = mlflow.connect(uri)
@@ -69,7 +64,7 @@ class Mirror:
             self._experiment = self._client.get_experiment(self._experiment.experiment_id)
         self._summary_store = mlflow.artifacts(uri, self._experiment, self._summary_id)
         self._index = IndexWriter(self._summary_store, tags.get(mlflow.INDEX), rewrite=thorough)
-        self._conclude, experiment_id = conclude, self._experiment.experiment_id
+        experiment_id = self._experiment.experiment_id
         self._front_page = FrontPage(self._client, experiment_id, self._summary_id, notify)
         self._summarised: Header | None = None
         self._tagged_at = time.monotonic()
@@ -302,8 +297,8 @@ class Mirror:
 
     def _write_outcome(self, snapshot: Snapshot) -> None:
         self._mark_winners(runs.winner_marks(snapshot))
-        if self._conclude and snapshot.header.state in ("finished", "out of time"):
-            self._front_page.show_verdict(snapshot, self._conclude)
+        if snapshot.header.state in ("finished", "out of time"):
+            self._front_page.show_verdict(snapshot)
 
     def _mark_winners(self, marks: dict[str, str]) -> None:
         for key, run in self._runs.items():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sweeper.record.precision import SEARCHES_TO_SEE_LUCK
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import Weights
-from sweeper.spec.search_options import MOST_REPEATED, Search
+from sweeper.spec.search import MOST_REPEATED, Search
 from sweeper.stats.measurement import Contrast, Effort
 from sweeper.stats.planning import Goal, plan_for, reach_that_decides
 from sweeper.text import wording

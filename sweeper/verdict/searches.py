@@ -12,7 +12,7 @@ from sweeper.record.selection import Candidate, as_loss, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import State
 from sweeper.spec.metrics import Metric
-from sweeper.spec.samplers import SAMPLERS
+from sweeper.spec.search import SAMPLERS
 from sweeper.spec.space import Choice, Point, Range
 from sweeper.spec.sweep import Sweep
 from sweeper.stats.spread import ALPHA

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from sweeper.record.evidence import left_out
 from sweeper.spec.contrasts import Effect, Weights, rival_pairs
 from sweeper.spec.metrics import Metric, in_split
-from sweeper.spec.samplers import SAMPLERS
+from sweeper.spec.search import SAMPLERS
 from sweeper.stats.spread import NO_SPREAD
 from sweeper.text import wording
 from sweeper.verdict.intervals import Interval

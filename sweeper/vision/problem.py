@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from sweeper.errors import InputError
 from sweeper.spec.metrics import SPLITS, Metric
 from sweeper.spec.sweep import Sweep
 from sweeper.vision.metrics import (
@@ -115,6 +116,8 @@ class Problem(BaseModel, frozen=True):
 
 
 def problem_of(sweep: Sweep) -> Problem:
+    if not sweep.data:
+        raise InputError(f"{sweep.name!r} has no `data`, so it has no images and no predictions.")
     return sweep.derived(_read)
 
 

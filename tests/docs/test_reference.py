@@ -71,5 +71,5 @@ def test_the_architecture_lists_the_packages_in_the_order_of_their_imports():
     layers = settings["tool"]["importlinter"]["contracts"][0]["layers"]
     table = read(DOCS / "architecture.md").partition("## The packages")[2].partition("\n## ")[0]
     cells = " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE))
-    names = [name for layer in reversed(layers) for name in layer.split(" | ")]
+    names = [name for layer in reversed(layers) for name in layer.strip("()").split(" | ")]
     assert [*re.findall(r"`(\w+)", cells), "__main__"] == names

@@ -13,8 +13,7 @@ import sweeper
 from sweeper.cli import main
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.trials import PREDICTIONS, WEIGHTS
-from sweeper.tracking.background import BackgroundMirror
-from sweeper.tracking.sync import sync
+from sweeper.tracking.sync import BackgroundMirror, sync
 from tests.faults.proxy import Proxy
 from tests.faults.rig import Rig, free_port
 from tests.support import (

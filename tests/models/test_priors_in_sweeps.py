@@ -10,7 +10,7 @@ from sweeper.record import migrations
 from sweeper.record.trials import PROBES, WEIGHTS
 from sweeper.spec.configs import Configs
 from sweeper.spec.document import Written
-from sweeper.spec.idle_settings import idle_settings
+from sweeper.spec.notes import idle_settings
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep
 from sweeper.vision.models import registry

@@ -10,7 +10,7 @@ from sweeper.record.trials import Trial
 from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
 from sweeper.trainer import Assignment, Host
-from sweeper.user_code import import_reference
+from sweeper.user_code import import_reference, isolation
 from sweeper.verdict.audit import audit
 from sweeper.vision import data
 from tests.support import opened, run_in_process, tiny_spec

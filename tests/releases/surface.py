@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 import sweeper
 from sweeper.cli import build_app
 from sweeper.spec.options import Options
-from sweeper.spec.search_options import Search
+from sweeper.spec.search import Search
 from sweeper.spec.space import Range
 from sweeper.spec.sweep import Resources
 from sweeper.vision.data import Augment, DataOptions

@@ -59,7 +59,7 @@ def test_a_stored_sweep_resumes_from_its_checkpoint(home, digits, capsys):
 def test_stored_predictions_and_their_images_come_out_without_confidences(home, capsys):
     results = sweeper.load("stored", home=home)
     best, frame = results.best(), results.predictions("val/affnist")
-    assert "release 1 kept no confidences" in capsys.readouterr().err
+    assert "that kept none" in capsys.readouterr().err
     assert frame["confidence"].isna().all()
     images, labels = results.images("val/affnist")
     own = frame[frame["run_id"] == best.run_id]

@@ -11,7 +11,7 @@ from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 from ray.experimental import internal_kv
 
 import sweeper
-from sweeper.runtime.ray import capacity
+from sweeper.runtime.ray import nodes
 from sweeper.runtime.ray.dispatcher import Dispatcher
 from sweeper.spec.sweep import Resources
 from sweeper.vision.trainer import ImageTrainer
@@ -49,14 +49,14 @@ def _a_gpu_node_joins(cluster):
 
 def _the_autoscaler_lists_gpu_nodes():
     machine.has_usable_gpu = lambda: False
-    assert capacity.Capacity(Resources(wait=True), [ImageTrainer()], print).request == {"CPU": 1}
+    assert nodes.Capacity(Resources(wait=True), [ImageTrainer()], print).request == {"CPU": 1}
     group = NodeGroupConfig(name="cards", resources={"CPU": 8, "GPU": 1}, max_count=4)
     internal_kv._internal_kv_put(
         ray._raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY,
         ClusterConfig(node_group_configs=[group]).SerializeToString(),
         namespace=ray._raylet.GCS_AUTOSCALER_STATE_NAMESPACE,
     )
-    assert capacity.Capacity(Resources(wait=True), [ImageTrainer()], print).request == {
+    assert nodes.Capacity(Resources(wait=True), [ImageTrainer()], print).request == {
         "CPU": 1,
         "GPU": 1,
     }

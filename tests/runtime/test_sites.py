@@ -11,8 +11,7 @@ import torch
 
 import sweeper
 from sweeper.cli import main
-from sweeper.runtime.build import build_id
-from sweeper.runtime.machine import allowed_cores
+from sweeper.runtime.process import allowed_cores, build_id
 from sweeper.runtime.ray.worker import Worker
 from sweeper.spec.document import to_yaml
 from sweeper.vision.training import machine
@@ -82,7 +81,7 @@ def test_on_a_cluster_of_the_callers_own(tmp_path, scene):
 
 def test_a_worker_with_other_code_of_the_same_version_is_refused(tmp_path):
     shutil.copytree(ROOT / "sweeper", tmp_path / "sweeper")
-    asking = [sys.executable, "-c", "from sweeper.runtime.build import *; print(build_id())"]
+    asking = [sys.executable, "-c", "from sweeper.runtime.process import *; print(build_id())"]
     assert subprocess.check_output(asking, cwd=tmp_path, text=True).strip() == build_id()
     with (tmp_path / "sweeper" / "seeds.py").open("a") as file:
         file.write("CHANGED = True\n")

@@ -6,7 +6,7 @@ import pytest
 
 from sweeper.record.trials import Trial
 from sweeper.runtime.watchdog import Heartbeat, Watchdog
-from sweeper.spec.search_options import Search
+from sweeper.spec.search import Search
 from sweeper.trainer import Assignment
 from sweeper.vision.training.follow_ups import Probing
 from tests.analysis.builders import curve

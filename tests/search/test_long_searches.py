@@ -13,11 +13,10 @@ from sweeper.record import migrations
 from sweeper.record.selection import Candidate
 from sweeper.record.trials import Evaluation, Trial
 from sweeper.search import study
-from sweeper.search.history import History
 from sweeper.search.pruning import Pruner
-from sweeper.search.suggestion import Outcome, suggest_point
+from sweeper.search.suggestion import History, Outcome, suggest_point
 from sweeper.spec.resolve import resolve
-from sweeper.spec.samplers import GRACE_CONFIGS
+from sweeper.spec.search import GRACE_CONFIGS
 from sweeper.spec.sweep import Sweep
 from sweeper.tracking.reader import read_sweep
 from tests.search.test_samplers import peaked, search, sweep_of

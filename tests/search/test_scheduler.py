@@ -18,7 +18,7 @@ from sweeper.runtime.progress import Progress
 from sweeper.runtime.resuming import check_resumable
 from sweeper.search.scheduler import MAX_DEATHS, Scheduler
 from sweeper.spec.resolve import resolve
-from sweeper.spec.samplers import GRACE_CONFIGS
+from sweeper.spec.search import GRACE_CONFIGS
 from sweeper.trainer import Report
 from tests.support import opened, run_in_process, tiny_spec, toy_arm
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from sweeper.spec.notes import search_notes
 from sweeper.spec.resolve import resolve
-from sweeper.spec.search_notes import search_notes
 from tests.support import opened, run_in_process, tiny_spec, toy_arm
 
 RATES = {"min": 1e-6, "max": 1e-2, "log": True}

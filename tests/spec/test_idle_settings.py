@@ -1,7 +1,7 @@
 import pytest
 
 from sweeper.spec.document import read_written
-from sweeper.spec.idle_settings import idle_settings
+from sweeper.spec.notes import idle_settings
 from sweeper.spec.resolve import resolve
 
 CAPSULES = {"model": "capsnet", "depth": 2}

@@ -4,9 +4,8 @@ import pytest
 from mlflow import MlflowClient
 
 import sweeper
-from sweeper.tracking import description
+from sweeper.tracking import front_page
 from sweeper.tracking.sync import sync
-from sweeper.verdict.mlflow_headline import headline
 from tests.analysis.builders import Study, arm, sweep
 from tests.support import opened, run_in_process, tiny_spec, toy_arm, trial_runs
 
@@ -28,7 +27,7 @@ def test_the_verdict_and_the_marks_follow_a_sweep_that_is_extended(tmp_path):
     for trials in (1, 3):
         with opened(tmp_path, spec(trials)) as workspace:
             workspace.update_header(state="running")
-            sync(workspace, uri, print, False, headline)
+            sync(workspace, uri, print, False)
             experiment = client.get_experiment_by_name("tiny")
             assert "is not finished" in experiment.tags[NOTE]
             assert "Verdict" not in experiment.tags[NOTE]
@@ -36,7 +35,7 @@ def test_the_verdict_and_the_marks_follow_a_sweep_that_is_extended(tmp_path):
             mine = f"Mine, {trials}.\n\n{experiment.tags[NOTE]}"
             client.set_experiment_tag(experiment.experiment_id, NOTE, mine)
             run_in_process(workspace)
-            sync(workspace, uri, print, False, headline)
+            sync(workspace, uri, print, False)
         results, wanted = sweeper.load("tiny", home=tmp_path), {}
         for best in (results.best(arm=name) for name in "ab"):
             wanted |= dict.fromkeys(best.run_ids, "confirmation") | {best.run_id: "best"}
@@ -70,10 +69,10 @@ def test_a_description_fits_keeps_text_as_text_and_never_drops_a_warning(arms):
     for at in range(arms):
         study.confirm(f"a{at}", [0.1 + at / 50, 0.11 + at / 50, 0.12 + at / 50], {"note": note})
     snapshot = study.snapshot(run_ids={trial.key: "0" * 32 for trial in study.trials})
-    found = headline(snapshot)
+    found = front_page.headline(snapshot)
     for warnings in (["short"], ["long " * 2000]):
-        said = description.Headline(found.sentences, warnings, found.scores)
-        text = description.with_verdict(snapshot, said, "#/runs", description.LIMIT)
-        assert len(text) <= description.LIMIT
+        said = front_page.Headline(found.sentences, warnings, found.scores)
+        text = front_page.with_verdict(snapshot, said, "#/runs", front_page.LIMIT)
+        assert len(text) <= front_page.LIMIT
         assert "<img" not in text
         assert ("Warning:" in text) == (found.sentences[0] in text) == (warnings == ["short"])

@@ -12,7 +12,7 @@ from mlflow.store import db_migrations
 
 import sweeper
 from sweeper.errors import InputError, SweeperError
-from sweeper.record.damage import Damage
+from sweeper.record.journal import Damage
 from sweeper.record.locations import redact, tracking_location
 from sweeper.record.trials import FORMAT, WEIGHTS
 from sweeper.record.workspace import open_stored, read_stored

@@ -9,7 +9,7 @@ from mlflow.store.artifact import s3_artifact_repo
 from sweeper.errors import InputError
 from sweeper.record.locations import sqlite_uri
 from sweeper.tracking import mlflow_client as mlflow
-from sweeper.tracking.background import BackgroundMirror
+from sweeper.tracking.sync import BackgroundMirror
 from tests.support import opened, tiny_spec
 
 

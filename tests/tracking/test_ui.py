@@ -8,7 +8,6 @@ import pytest
 
 import sweeper
 from sweeper.tracking.sync import sync
-from sweeper.verdict.mlflow_headline import headline
 from tests.browser import started
 from tests.faults.rig import Rig, free_port
 from tests.support import SWEEPER, opened, run_in_process, sweeper_command, tiny_spec, wait_until
@@ -22,7 +21,7 @@ RUN_LINKS = "[role=row] a[href*='/runs/']"
 def swept(home, uri):
     with opened(home, tiny_spec(search={"trials": 3, "confirm": 2, "sampler": "qmc"})) as workspace:
         run_in_process(workspace)
-        sync(workspace, uri, print, thorough=False, conclude=headline)
+        sync(workspace, uri, print, thorough=False)
     results = sweeper.load("tiny", home=home, tracking_uri=uri)
     results.report()
     results.export(home / "export", register="digits")

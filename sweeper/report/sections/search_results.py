@@ -14,7 +14,7 @@ from sweeper.report.labels import of_change
 from sweeper.report.option_charts import against_option, frame_of, parallel_coordinates
 from sweeper.report.theme import arm_colours
 from sweeper.spec.metrics import Metric
-from sweeper.spec.samplers import SAMPLERS
+from sweeper.spec.search import SAMPLERS
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording

@@ -15,10 +15,10 @@ import ray
 from ray.tune.experiment import Trial as TuneTrial
 
 from sweeper.errors import SweeperError
-from sweeper.runtime.build import build_id
+from sweeper.runtime.process import build_id
 from sweeper.runtime.ray import heartbeats, internals
-from sweeper.runtime.ray.capacity import Capacity
-from sweeper.runtime.ray.crashes import CrashReporter, summarise
+from sweeper.runtime.ray.heartbeats import CrashReporter, summarise
+from sweeper.runtime.ray.nodes import Capacity
 from sweeper.runtime.watchdog import Heartbeat, Watchdog
 from sweeper.search.scheduler import Scheduler
 from sweeper.trainer import Assignment, Report

@@ -13,7 +13,7 @@ import ray
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.locations import redact
-from sweeper.runtime.machine import allowed_cores
+from sweeper.runtime.process import allowed_cores
 from sweeper.runtime.ray import internals
 from sweeper.runtime.ray.cleanup import cleaning_up
 from sweeper.spec.sweep import Sweep

@@ -10,8 +10,7 @@ import ray
 from ray import tune
 
 from sweeper.runtime import heartbeat
-from sweeper.runtime.build import build_id
-from sweeper.runtime.gc_tuning import defer_full_collections
+from sweeper.runtime.process import build_id, defer_full_collections
 from sweeper.runtime.ray import heartbeats
 from sweeper.runtime.running import failure, run_assignment
 from sweeper.trainer import Assignment, Host, Report, Trainer

@@ -11,7 +11,7 @@ from statistics import fmean, median
 import torch
 
 from sweeper.errors import InputError
-from sweeper.runtime.machine import allowed_cores
+from sweeper.runtime.process import allowed_cores
 from sweeper.spec.configs import Configs
 from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep

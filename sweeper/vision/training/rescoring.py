@@ -42,8 +42,6 @@ def score_kept_models(
 ) -> list[str]:
     """Returns the new accuracies' names. Test is scored only where the sweep itself scored it."""
     header, sweep = workspace.header, workspace.snapshot({}).sweep
-    if not sweep.data:
-        raise InputError(f"{sweep.name!r} has no `data`, so it kept no models to score.")
     added = read_added(entry).model_dump(mode="json")
     name = added["name"]
     _check_name_is_free(sweep, added)
