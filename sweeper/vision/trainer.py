@@ -166,15 +166,9 @@ class ImageTrainer(Trainer):
             yield f"{sweep.name!r} keeps the fast kernels {'on' if was_on else 'off'}, as it began."
 
     def rehearse(self, sweep: Sweep, begun: Iterable[str], thorough: bool) -> Rehearsal:
-        from sweeper.vision.training import rehearsal
-        from sweeper.vision.training.rehearsal.apart import review_models
+        from sweeper.vision.training.rehearsal import rehearse
 
-        sweep = self._own_arms(sweep)
-        rehearsal.refuse_spoilt_arms(sweep, set(begun))
-        if not thorough:
-            return Rehearsal(warnings=review_models(sweep))
-        notes, failures = rehearsal.rehearse_trials(sweep)
-        return Rehearsal(notes, [*failures, *rehearsal.model_warnings(sweep)])
+        return rehearse(self._own_arms(sweep), set(begun), thorough)
 
     def describe(self, sweep: Sweep, folder: Path | None) -> Rehearsal:
         from sweeper.vision.data_summary import describe_data

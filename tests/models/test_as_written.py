@@ -12,14 +12,13 @@ from sweeper.errors import InputError, UnbuildableError
 from sweeper.record.trials import WEIGHTS, Trial
 from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
-from sweeper.trainer import Assignment, Host
+from sweeper.trainer import Assignment, Host, Rehearsal
 from sweeper.vision import data
 from sweeper.vision.models import registry
 from sweeper.vision.models.costs import measure
 from sweeper.vision.task import Task
-from sweeper.vision.training.rehearsal import model_warnings, refuse_spoilt_arms, rehearse_trials
-from sweeper.vision.training.rehearsal.apart import review_models
-from sweeper.vision.training.rehearsal.stage import Staged
+from sweeper.vision.training.rehearsal import rehearse
+from sweeper.vision.training.rehearsal.configs import Arm, Config
 from sweeper.vision.training.scoring import score
 from sweeper.vision.training.weights import load_model
 from tests.models import as_written
@@ -37,8 +36,12 @@ def sweep_of(model, **options):
     return resolve(tiny_spec(arms={"mine": {"model": named(model), **options}}))
 
 
+def checked(sweep, begun=()):
+    return rehearse(sweep, begun, thorough=True)
+
+
 def staged(model, **values):
-    return Staged(sweep_of("Plain").with_facts(task=TASK), named(model), values)
+    return Config(sweep_of("Plain").with_facts(task=TASK), named(model), values)
 
 
 @pytest.mark.parametrize(
@@ -70,9 +73,8 @@ def test_it_trains_and_scores_at_any_batch_size(name):
 
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
 def test_a_normalised_weight_can_be_averaged():
-    assert rehearse_trials(sweep_of("weight_normed", training={"weight_averaging": 0.9})) == (
-        [],
-        [],
+    assert checked(sweep_of("weight_normed", training={"weight_averaging": 0.9})) == Rehearsal(
+        [], []
     )
 
 
@@ -147,7 +149,7 @@ def test_logits_are_not_taken_for_lengths():
     ],
 )
 def test_what_would_spoil_a_contest_is_named(name, options, warning):
-    [given] = model_warnings(sweep_of(name, **options))
+    [given] = checked(sweep_of(name, **options), begun=["mine"]).warnings
     assert re.search(f"^mine: .*{warning}", given)
 
 
@@ -163,9 +165,9 @@ def test_what_would_spoil_a_contest_is_named(name, options, warning):
 )
 def test_what_is_wrong_for_certain_is_refused_unless_the_arm_has_begun(name, reason, harmless):
     with pytest.raises(InputError, match=f"^arms.mine: .*{reason}"):
-        refuse_spoilt_arms(sweep_of(name))
-    refuse_spoilt_arms(sweep_of(name), begun=["mine"])
-    refuse_spoilt_arms(sweep_of(name, **harmless))
+        rehearse(sweep_of(name))
+    rehearse(sweep_of(name), begun=["mine"])
+    checked(sweep_of(name, **harmless))
 
 
 @pytest.mark.parametrize(
@@ -179,32 +181,33 @@ def test_what_is_wrong_for_certain_is_refused_unless_the_arm_has_begun(name, rea
 )
 def test_a_sound_model_draws_no_warning(name, options):
     sweep = sweep_of(name, **options)
-    assert model_warnings(sweep) == rehearse_trials(sweep)[1] == []
+    assert checked(sweep).warnings == []
 
 
 @pytest.mark.cluster
 def test_before_a_run_the_training_is_done_where_a_crash_does_no_harm():
-    assert "training.lr" in review_models(sweep_of("Keyworded", lr=[0.1, 0.2]))[0]
-    assert review_models(sweep_of("Keyworded", fault=[False, "crash"])) == []
+    assert "training.lr" in rehearse(sweep_of("Keyworded", lr=[0.1, 0.2])).warnings[0]
+    assert rehearse(sweep_of("Keyworded", fault=[False, "crash"])).warnings == []
 
 
 def test_dropout_is_seen_to_matter_without_training():
-    unsettled = []
-    assert model_warnings(sweep_of("Keyworded", dropout=[0.1, 0.2], lr=[1, 2]), unsettled) == []
-    assert unsettled == ["lr"]
+    sweep = sweep_of("Keyworded", dropout=[0.1, 0.2], lr=[1, 2])
+    assert list(Arm(sweep, "mine").suspect_keywords) == ["lr"]
+    [warning] = checked(sweep).warnings
+    assert warning.startswith("mine: lr changed nothing")
 
 
 def test_the_rehearsal_finds_what_fails_only_in_training():
     place = r"KeyError: 'only in training' \(as_written.py, line \d+: raise"
     with pytest.raises(InputError, match=f"arms.mine: every trial would fail with {place}"):
-        rehearse_trials(sweep_of("Keyworded", fault=True))
-    [warning] = rehearse_trials(sweep_of("Keyworded", fault=[False, True]))[1]
+        checked(sweep_of("Keyworded", fault=True))
+    [warning] = checked(sweep_of("Keyworded", fault=[False, True])).warnings
     assert re.search(f"1 of 2 configs failed.*fault=on.*{place}", warning)
 
 
 def test_the_rehearsal_says_how_outputs_are_read():
-    assert "only the first is trained on" in rehearse_trials(sweep_of("TwoHeads"))[0][0]
-    assert "returns probabilities" in rehearse_trials(sweep_of("Softmax"))[0][0]
+    assert "only the first is trained on" in checked(sweep_of("TwoHeads")).notes[0]
+    assert "returns probabilities" in checked(sweep_of("Softmax")).notes[0]
 
 
 @pytest.mark.parametrize(

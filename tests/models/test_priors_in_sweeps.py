@@ -17,7 +17,7 @@ from sweeper.vision.models import registry
 from sweeper.vision.models.with_priors import WithPriors, without_priors
 from sweeper.vision.problem import problem_of
 from sweeper.vision.spec import split_training
-from sweeper.vision.training.rehearsal import model_warnings, rehearse_trials
+from sweeper.vision.training.rehearsal import rehearse
 from sweeper.vision.training.weights import load_model
 from tests.analysis.builders import warnings_of
 from tests.support import opened, run_in_process, tiny_spec
@@ -131,10 +131,11 @@ def test_pooling_in_training_has_seen_rotations():
 def test_a_users_model_is_rehearsed_behind_its_priors():
     priors = POSED | {"pooling": ["max", "mean"]}
     sweep = one_arm(f"{OWN}:Plain", priors=priors, ends_in_softmax=True)
-    [note], failures = rehearse_trials(sweep)
-    assert "returns probabilities" in note and not failures and not model_warnings(sweep)
+    found = rehearse(sweep, thorough=True)
+    [note] = found.notes
+    assert "returns probabilities" in note and not found.warnings
     sweep = one_arm(f"{OWN}:Plain", priors=priors, ends_in_softmax=True, scores_are="logits")
-    [warning] = model_warnings(sweep)
+    [warning] = rehearse(sweep, thorough=True).warnings
     assert "read as logits" in warning
 
 

@@ -20,7 +20,7 @@ from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.task import Task
 from sweeper.vision.training.checkpoints import save_state
 from sweeper.vision.training.learner import Learner
-from sweeper.vision.training.rehearsal import refuse_spoilt_arms
+from sweeper.vision.training.rehearsal import rehearse
 from sweeper.vision.training.training_loss import FullBinaryLoss
 from sweeper.vision.training.weights import build
 from tests.models.support import needs_gpu, random_batch
@@ -224,7 +224,7 @@ def test_an_attack_gets_its_gradient_through_a_body_that_is_cut_off(cut):
 @pytest.mark.parametrize("cut", ["round", "numpy"])
 def test_adversarial_training_without_a_gradient_is_refused(cut):
     with pytest.raises(InputError, match=r"arms\.a: training\.loss: .* no gradient"):
-        refuse_spoilt_arms(sweep_of({"loss": ATTACK}, a=arm(cut=["none", cut])))
+        rehearse(sweep_of({"loss": ATTACK}, a=arm(cut=["none", cut])))
     assert "no gradient" in reports(job(arm(cut=cut), loss=ATTACK))[-1].reason
 
 
@@ -244,7 +244,7 @@ def test_adversarial_training_without_a_gradient_is_refused(cut):
 )
 def test_an_epsilon_in_grey_levels_is_refused(keywords, complaint):
     with pytest.raises(InputError, match=complaint):
-        refuse_spoilt_arms(sweep_of({"loss": ATTACK | keywords}))
+        rehearse(sweep_of({"loss": ATTACK | keywords}))
 
 
 def test_cudnn_is_off_only_for_a_gradient_through_a_recurrent_layer_in_eval_mode():

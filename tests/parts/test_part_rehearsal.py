@@ -3,11 +3,16 @@
 import pytest
 
 from sweeper.errors import InputError
-from sweeper.vision.training.rehearsal import model_warnings, rehearse_trials
+from sweeper.trainer import Rehearsal
+from sweeper.vision.training.rehearsal import rehearse
 from tests.parts.support import OWN, sweep_of
 from tests.parts.test_part_specs import WAYS_TO_WRITE
 
 FLIP = "torchvision.transforms.v2:RandomHorizontalFlip"
+
+
+def checked(training):
+    return rehearse(sweep_of(training), thorough=True)
 
 
 @pytest.mark.parametrize(
@@ -20,15 +25,13 @@ FLIP = "torchvision.transforms.v2:RandomHorizontalFlip"
     ],
 )
 def test_sound_parts_pass_quietly(training):
-    sweep = sweep_of(training)
-    assert rehearse_trials(sweep) == ([], [])
-    assert model_warnings(sweep) == []
+    assert checked(training) == Rehearsal([], [])
 
 
 def test_a_part_that_cannot_take_a_step_is_caught():
     with pytest.raises(InputError, match=r"every trial would fail.*shape \[2\]"):
-        rehearse_trials(sweep_of({"loss": f"{OWN}:for_each_image"}))
-    [warning] = rehearse_trials(sweep_of({"loss": {"vary": ["mixup", f"{OWN}:a_number"]}}))[1]
+        checked({"loss": f"{OWN}:for_each_image"})
+    [warning] = checked({"loss": {"vary": ["mixup", f"{OWN}:a_number"]}}).warnings
     assert "returned a float" in warning
 
 
@@ -43,5 +46,5 @@ def test_a_part_that_cannot_take_a_step_is_caught():
     ],
 )
 def test_a_part_that_spoils_the_contest_is_named(training, said):
-    [warning] = model_warnings(sweep_of(training))
+    [warning] = checked(training).warnings
     assert said in warning

@@ -20,6 +20,7 @@ from sweeper.runtime.resuming import check_resumable
 from sweeper.spec.resolve import resolve
 from sweeper.verdict.verdict import compare
 from sweeper.vision.spec.weight_files import load_into, starting_weights, state_dicts_in
+from sweeper.vision.training.rehearsal import rehearse
 from tests.parts.support import CAPSULES, CNN, DATA, digits, job, reports, sweep_of
 from tests.support import opened, run_in_process, tiny_spec
 
@@ -179,14 +180,14 @@ def test_a_file_that_does_not_fit_is_refused_by_name(saved, complaint):
     if saved is not None:
         torch.save(saved, "saved")
     with pytest.raises(InputError, match=r"arms\.a\.training\.weights") as raised:
-        sweep_of({"weights": ["none", "saved"]}, a=OWN_MODEL)
+        rehearse(sweep_of({"weights": ["none", "saved"]}, a=OWN_MODEL))
     assert complaint in str(raised.value)
 
 
 def test_the_file_must_fit_every_searched_shape():
     torch.save(STATE, "saved")
     with pytest.raises(InputError, match="Shapes differ"):
-        sweep_of({"weights": "saved"}, a=OWN_MODEL | {"width": [4, 8]})
+        rehearse(sweep_of({"weights": "saved"}, a=OWN_MODEL | {"width": [4, 8]}), begun=["a"])
 
 
 def test_a_changed_file_is_noticed_between_runs_and_during_one(tmp_path):

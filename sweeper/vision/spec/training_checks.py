@@ -1,26 +1,17 @@
-"""Whether an arm's training options go together, and its weights fit its models."""
+"""Whether an arm's training options go together."""
 
 from collections.abc import Iterator
-from itertools import islice, product
+from itertools import product
 
-import torch
-
-from sweeper.errors import InputError, UnbuildableError
+from sweeper.errors import InputError
 from sweeper.spec.components import component_of
-from sweeper.spec.configs import Configs
-from sweeper.spec.space import Point, Space
+from sweeper.spec.space import Space
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code import is_reference
-from sweeper.user_code.isolation import quietly
-from sweeper.vision.models import registry
-from sweeper.vision.problem import problem_of
-from sweeper.vision.spec import split_training, weight_files
+from sweeper.vision.spec import weight_files
 from sweeper.vision.spec.components import LOSS_HELPERS, loss_keywords, optimizer_keywords
 from sweeper.vision.spec.shipped_losses import Adversarial
 from sweeper.vision.spec.training_options import OPTIMIZERS, TrainingOptions
-
-_MODELS_FITTED = 8
-"""Of each arm, before the sweep starts. Each trial fits its own again."""
 
 
 def with_training_checked(sweep: Sweep) -> Sweep:
@@ -38,7 +29,7 @@ def with_training_checked(sweep: Sweep) -> Sweep:
                 raise InputError(clash)
             _check_attack(space)
             for path in filter(None, space.listed("training.weights")):
-                digests[path] = _check_fit(sweep, name, path)
+                digests[path] = weight_files.digest_of(weight_files.read_file(path))
         except InputError as error:
             raise InputError(f"arms.{name}.{error}") from error.__cause__
     return sweep.with_facts(weight_files=digests, loss_requests=requests)
@@ -82,34 +73,3 @@ def _check_attack(space: Space) -> None:
     keys = ("norm", "epsilon", "step_size")
     for values in product(*(space.listed(f"training.loss.{key}") for key in keys)):
         Adversarial.parse(dict(zip(keys, values, strict=True)), "training.loss")
-
-
-def _check_fit(sweep: Sweep, name: str, path: str) -> str:
-    """Returns the file's digest."""
-    space, content = sweep.contestants[name], weight_files.read_file(path)
-    state_dicts = weight_files.state_dicts_in(content, path)
-    for point in islice(_distinct_models(sweep, name), _MODELS_FITTED):
-        with torch.random.fork_rng(devices=[]), quietly():
-            model = registry.build(
-                space.target, split_training(space.values(point))[0], problem_of(sweep).task
-            )
-        weight_files.load_into(model, state_dicts, path)
-    return weight_files.digest_of(content)
-
-
-def _distinct_models(sweep: Sweep, name: str) -> Iterator[Point]:
-    """The first value of each of the model's options, and then each other value in turn."""
-    space, configs = sweep.contestants[name], Configs(sweep, name)
-    base = {key: space.listed(key)[0] for key in space.searched}
-    changes = [
-        {key: value}
-        for key in space.searched
-        if not key.startswith("training.")
-        for value in space.listed(key)[1:]
-    ]
-    for change in ({}, *changes):
-        try:
-            configs.costs(base | change)
-        except UnbuildableError:
-            continue
-        yield base | change
