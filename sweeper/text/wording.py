@@ -1,13 +1,15 @@
 """Numbers and option values as people read them. Shares are in %, their gaps in points."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sweeper.spec.components import component_of
-from sweeper.spec.metrics import Metric
-from sweeper.spec.space import Choice, Range, arm_of
+if TYPE_CHECKING:
+    from sweeper.spec.metrics import Metric
+    from sweeper.spec.space import Choice, Range
 
 MISSING = "–"
 TIE_RULE = "Of configs that tie, the smallest wins, and then the earliest."
@@ -93,8 +95,8 @@ def option_value(value: Any) -> str:
         # A sampled value is cut short; a typed one, such as 0.9999, is not.
         return f"{value:g}" if float(f"{value:g}") == value else f"{value:.3g}"
     if isinstance(value, dict) and "use" in value:
-        name, keywords = component_of(value)
-        return f"{name}({', '.join(f'{k}={_keyword(v)}' for k, v in keywords.items())})"
+        keywords = (f"{key}={_written(each)}" for key, each in value.items() if key != "use")
+        return f"{value['use']}({', '.join(keywords)})"
     return value if isinstance(value, str) else json.dumps(_whole(value), ensure_ascii=False)
 
 
@@ -105,20 +107,21 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _keyword(written: Any) -> str:
-    if isinstance(written, list):
-        return axis_values(Choice(values=written))
-    if isinstance(written, dict):
-        is_fixed = "value" in written
-        return option_value(written["value"]) if is_fixed else axis_values(Range(**written))
-    return option_value(written)
-
-
 def axis_values(axis: Choice | Range) -> str:
-    if isinstance(axis, Choice):
-        return listed(map(option_value, axis.values), "or")
-    manner = " (log)" if axis.log else f" in steps of {axis.step}" if axis.step else ""
-    return f"{_whole(axis.min)} to {_whole(axis.max)}{manner}"
+    return _written(axis.as_spec())
+
+
+def _written(axis: Any) -> str:
+    """An option's values, as a spec writes them."""
+    match axis:
+        case {"vary": [*values]} | [*values]:
+            return listed(map(option_value, values), "or")
+        case {"min": low, "max": high}:
+            steps = f" in steps of {axis['step']}" if axis.get("step") else ""
+            return f"{_whole(low)} to {_whole(high)}{' (log)' if axis.get('log') else steps}"
+        case {"value": value}:
+            return option_value(value)
+    return option_value(axis)
 
 
 def settings(point: Mapping[str, Any]) -> str:
@@ -127,7 +130,8 @@ def settings(point: Mapping[str, Any]) -> str:
 
 def described(contestant: str, point: Mapping[str, Any]) -> str:
     """A config by its varied values and its searched ones."""
-    return f"{contestant.removeprefix(arm_of(contestant))} {settings(point)}".strip()
+    _, bracket, varied = contestant.partition("[")
+    return f"{bracket}{varied} {settings(point)}".strip()
 
 
 def counted(count: int, noun: str) -> str:
