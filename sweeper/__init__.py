@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sweeper.errors import InputError, SweeperError
+from sweeper.programs.current import current
 
 if TYPE_CHECKING:
     from sweeper.api import compare, debug, load, run
@@ -34,6 +35,7 @@ __all__ = [
     "SweeperError",
     "build_model",
     "compare",
+    "current",
     "debug",
     "load",
     "run",

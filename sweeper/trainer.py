@@ -24,12 +24,15 @@ if TYPE_CHECKING:
     from sweeper.spec.metrics import Metric
     from sweeper.spec.space import Point, Space
     from sweeper.spec.sweep import Sweep
+    from sweeper.user_code.packaging import CodePackage
     from sweeper.verdict.findings import Rule
     from sweeper.verdict.intervals import Interval
     from sweeper.verdict.judge import Judge
 
 TRAINERS = {
     "model": "sweeper.vision.trainer:ImageTrainer",
+    "function": "sweeper.programs.function:FunctionTrainer",
+    "command": "sweeper.programs.command:CommandTrainer",
 }
 """By the key that marks an arm as theirs."""
 
@@ -67,24 +70,31 @@ class Host:
     """That of the sweep's `Inputs`."""
     is_debugged: bool = False
     """Whether prints, breakpoints and errors must reach the user's terminal."""
+    code: CodePackage | None = None
+    """The user's code as the sweep recorded it, for any process that a worker starts."""
 
 
 @dataclass(frozen=True)
 class Report:
-    """What an assignment tells the driver. The last one has a state other than `running`."""
+    """What an assignment tells the driver. The last one has a state other than `running`.
+
+    A trial that reports `interrupted` was killed from outside, and is tried again.
+    """
 
     state: State = "running"
     reason: str = ""
     evaluation: Evaluation | None = None
     checkpoint: bytes | None = None
-    """From which training goes on just after `evaluation`."""
+    """From which training goes on after the evaluations so far."""
     files: dict[str, bytes] = field(default_factory=dict)
     """To keep with the trial."""
     metrics: dict[str, float] = field(default_factory=dict)
-    """To add to those of a trial that is over."""
+    """To add to the trial's, without a point on a curve. One that is not finite is removed."""
     environment: dict[str, str] = field(default_factory=dict)
     notice: str = ""
     """To tell the user once, however many reports carry it."""
+    stops_sweep: bool = False
+    """Whether the fault lies in the spec. A failure doesn't stop an arm that has had a success."""
 
 
 @dataclass(frozen=True)
@@ -173,6 +183,10 @@ class Trainer(ABC):
     def checked(self, sweep: Sweep) -> Sweep:
         """After a last look at the whole sweep, with any further `facts`."""
         return sweep
+
+    def scripts(self, space: Space) -> set[str]:
+        """Files that the arm runs without importing them, as `./train.py`. They count as code."""
+        return set()
 
     def local_paths(self, spec: Mapping[str, Any]) -> dict[Path, str]:
         """Files that a submitted job needs besides imported code, with the key that names each."""

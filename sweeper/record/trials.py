@@ -14,6 +14,12 @@ WEIGHTS = "weights.safetensors"
 PREDICTIONS = "predictions.npz"
 PROBES = "probes.npz"
 TRACEBACK, OUTPUT = "traceback.txt", "output.txt"
+FOLDER = "folder.tar"
+"""What a program left in its trial's folder. It is kept for as long as weights would be."""
+PRINTED = "printed_metrics"
+"""In a trial's environment, those that patterns read from its output."""
+RESTARTS = "train/restarts"
+"""Marks the reports of a program that resumed and gives no steps, so can't say how far it is."""
 
 State = Literal["running", "complete", "pruned", "diverged", "failed", "interrupted"]
 UNFINISHED = ("running", "interrupted")
@@ -33,10 +39,15 @@ class Evaluation(NamedTuple):
 
     step: int
     """How far training has come, in the trainer's own count."""
-    percent: int
-    """Of the planned training."""
+    percent: int | None
+    """Of the planned training, if its length is known."""
     time: float
     metrics: dict[str, float]
+
+    @property
+    def place(self) -> str:
+        """How far training had come, for a message."""
+        return f"step {self.step:,}" if self.percent is None else f"{self.percent}%"
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,8 @@ def _debug(sweep: Sweep, data_folder: Path | None, notify: Callable[[str], None]
                         f"{name} {wording.level(v, sweep.metric(name))}"
                         for name, v in known.items()
                     )
-                    notify(f"{contestant} at {evaluation.percent}%: {', '.join(figures)}")
+                    if known:
+                        notify(f"{contestant} at {evaluation.place}: {', '.join(figures)}")
                 if report.state in ("failed", "diverged"):
                     raise SweeperError(f"{contestant} {report.state}: {report.reason}")
         except Diverged as error:

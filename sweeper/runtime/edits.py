@@ -6,7 +6,8 @@ from typing import Any, Literal
 from sweeper.errors import InputError
 from sweeper.record.code import Replacement, describe_definitions, differences
 from sweeper.record.snapshot import Header, Snapshot
-from sweeper.record.trials import Trial
+from sweeper.record.trials import PRINTED, Trial
+from sweeper.spec.metrics import Declaration
 from sweeper.spec.space import Space, arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
@@ -73,6 +74,15 @@ def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **data: Any) ->
             arms[name] = (
                 undone.space if undone else _with_new_model(arms[name], sweep.contestants[name])
             )
+    declared = _mended_metrics(stored, sweep)
+    for name in trials.keys() & sweep.contestants.keys() - measured - {*outdated}:
+        present = sweep.contestants[name]
+        # A program's first trials often fail by a slip in the spec, which costs it no budget.
+        if present.kind != "model" and (arms[name], before.sweep.declared) != (present, declared):
+            if keys := [trial.key for trial in trials[name]]:
+                data = {"fingerprint": before.fingerprint, "traces": before.traces}
+                replaced.append(Replacement(contestant=name, keys=keys, space=arms[name], **data))
+            arms[name] = present
     same = {name for name in arms if arms[name] == before.sweep.contestants[name]}
     earlier = [
         {k: v for k, v in each.items() if k in same} for each in before.sweep.earlier_contestants
@@ -80,7 +90,7 @@ def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **data: Any) ->
     note = [f"{_arms(outdated)} trained again after a change to {cause}"] if outdated else []
     changes: dict[str, Any] = {
         "sweep": before.sweep.model_copy(
-            update={"contestants": arms, "earlier_contestants": earlier}
+            update={"contestants": arms, "earlier_contestants": earlier, "declared": declared}
         ),
         "replaced": replaced,
         "extensions": [*before.extensions, *note],
@@ -90,6 +100,19 @@ def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **data: Any) ->
     else:
         changes["digests"] = {}
     return stored.under(header.model_copy(update=changes))
+
+
+def _mended_metrics(stored: Snapshot, sweep: Sweep) -> dict[str, Declaration]:
+    """A metric may be declared anew until it is measured, and its pattern until that is used."""
+    measured = list(filter(_has_measured, stored.trials))
+    declared = dict(stored.header.sweep.declared)
+    for name, old in stored.header.sweep.declared.items():
+        new = sweep.declared.get(name)
+        if not any(name in trial.metrics for trial in measured):
+            del declared[name]
+        elif new and not any(name in t.environment.get(PRINTED, "").split(", ") for t in measured):
+            declared[name] = old.model_copy(update={"pattern": new.pattern})
+    return sweep.declared | declared
 
 
 def _edits(header: Header, space: Space, trials: list[Trial], now: Definitions) -> set[str]:

@@ -82,9 +82,12 @@ class Progress:
             self.notify(f"{trial.key} resumes after {steps}.")
 
     def evaluated(self, trial: Trial, evaluation: Evaluation) -> None:
-        status = self._score(trial.metrics | evaluation.metrics)
+        if self._objective not in evaluation.metrics:
+            return
+        status = self._score(evaluation.metrics)
         task = self._tasks[trial.key]
-        self._bars.update(task, total=100, completed=evaluation.percent, status=status)
+        total = None if evaluation.percent is None else 100
+        self._bars.update(task, total=total, completed=evaluation.percent, status=status)
 
     def ended(self, trial: Trial) -> None:
         self.dismiss(trial)

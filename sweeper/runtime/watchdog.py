@@ -56,7 +56,7 @@ class Watchdog:
 
     def add(self, job: Assignment, listen: Callable[[], Heartbeat]) -> None:
         allowance = None if job.trial.is_over else self._search.trial_timeout
-        if allowance and job.trial.curve:  # Being interrupted wins a trial no time.
+        if allowance and job.trial.checkpoint:  # Being interrupted wins a trial no time.
             allowance -= sum(value for name, value in job.trial.metrics.items() if name in _CLOCKS)
         self._jobs[job.trial.key] = _Watched(listen, self._now, allowance, self._now, self._now)
 

@@ -6,12 +6,13 @@ from sweeper.record.snapshot import Snapshot
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code.packaging import CodePackage
 from sweeper.user_code.references import references_in, user_modules
+from sweeper.user_code.scripts import is_script
 
 
 def code_for_workers(sweep: Sweep) -> CodePackage:
     """Without the user's data sets, which the driver reads into images."""
     data_sets = references_in(sweep.data) - references_in(
-        [{"set": s["set"]} for s in sweep.data["score"]]
+        [{"set": s["set"]} for s in sweep.data.get("score", [])]
     )
     package = CodePackage.of(sweep.user_code - data_sets)
     folders = {str(module.parent) for module in user_modules(package.modules)}
@@ -21,7 +22,12 @@ def code_for_workers(sweep: Sweep) -> CodePackage:
 def as_recorded(package: CodePackage, stored: Snapshot) -> CodePackage:
     """So that a worker which starts after an edit still trains the code that the sweep kept."""
     code = stored.header.code.get(stored.header.code_id)
-    return replace(package, kept=stored.sources(code, code.imports)) if code else package
+    if code is None:
+        return package
+    scripts = {name: stored.sources(code, [name]) for name in filter(is_script, code.imports)}
+    return replace(
+        package, kept=stored.sources(code, code.imports.keys() - scripts), scripts=scripts
+    )
 
 
 def with_sources(package: CodePackage) -> CodePackage:

@@ -4,16 +4,19 @@ The rules decide as Optuna's SuccessiveHalvingPruner and MedianPruner do. Those 
 trials for each decision, so these keep the rivals' scores sorted instead.
 """
 
+import math
 from bisect import insort
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from sweeper.record.selection import Candidate
-from sweeper.record.trials import Evaluation
+from sweeper.record.trials import RESTARTS, Evaluation
 from sweeper.spec.search import GRACE_CONFIGS
 from sweeper.spec.sweep import Sweep
 
 _FEWEST_FOR_MEDIAN = 2
+_MOST_UNEQUAL = 2
+"""Where lengths differ by more than this factor, a step is not the same progress for all."""
 
 
 @dataclass
@@ -22,8 +25,11 @@ class _Course:
 
     ordinal: int
     scores: dict[int, float] = field(default_factory=dict)
-    """By percent of training."""
+    """By percent of training, and signed so that higher is better."""
+    by_step: dict[int, float] = field(default_factory=dict)
+    """The same, where the length of training is not known."""
     rungs: int = 0
+    is_finished: bool = False
 
 
 class _Halving:
@@ -68,30 +74,73 @@ class _Median:
 
 
 class Pruner:
+    """Progress is a share of training, so that batch sizes and epochs may differ.
+
+    A program doesn't say how long it will train. Its steps are taken as shares of the longest
+    finished trial, so none is pruned before one has finished.
+    """
+
     def __init__(self, sweep: Sweep) -> None:
-        search = sweep.search
-        self._objective, self._is_on = sweep.objective, search.pruner != "none"
-        percent = round(100 * search.prune_after)
-        self._rule = _Median(percent) if search.pruner == "median" else _Halving(percent)
+        self._search, self._objective = sweep.search, sweep.objective
+        self._rule = self._new_rule()
         self._open: dict[str, _Course] = {}
-        self._begun = 0
+        self._ended: list[_Course] = []
+        """Those of unknown length."""
+        self._begun, self._shortest, self._longest = 0, math.inf, 0
 
     def begin(self, config_id: str) -> None:
-        if self._is_on:
+        if self._search.pruner != "none":
             self._open[config_id] = _Course(self._begun)
             self._begun += 1
 
     def should_prune(self, config_id: str, evaluation: Evaluation) -> bool:
-        """Progress is a share of training, so that batch sizes and epochs may differ."""
+        if RESTARTS in evaluation.metrics:
+            self._open.pop(config_id, None)
         course = self._open.get(config_id)
-        if course is None or evaluation.percent <= max(course.scores, default=-1):
+        if course is None or self._objective not in evaluation.metrics:
             return False
-        course.scores[evaluation.percent] = evaluation.metrics[self._objective]
-        # Asked even within the grace, as that is what enters a trial in the rungs.
-        return self._rule.is_behind(course, evaluation.percent) and course.ordinal >= GRACE_CONFIGS
+        score = evaluation.metrics[self._objective] * (-1 if self._objective.is_minimised else 1)
+        if evaluation.percent is not None:
+            return self._is_behind(course, evaluation.percent, score)
+        course.by_step[evaluation.step] = score
+        if not self._longest:
+            return False
+        is_behind = self._is_behind(course, 100 * evaluation.step // self._longest, score)
+        is_alike = self._longest <= _MOST_UNEQUAL * self._shortest
+        return is_behind and is_alike and evaluation.step < self._shortest
 
     def end(self, config: Candidate) -> None:
-        course = self._open.pop(config.first.config_id, None)
+        if (course := self._open.pop(config.first.config_id, None)) is None:
+            return
+        is_complete = config.is_complete(repeats=1)
         # A diverged trial's early scores count towards the median.
-        if course and (config.is_complete(repeats=1) or config.first.state == "diverged"):
+        course.is_finished = is_complete or config.first.state == "diverged"
+        if course.is_finished:
             self._rule.finished(course)
+        if course.by_step:
+            self._ended.append(course)
+        if course.by_step and is_complete:
+            self._learn_length(max(course.by_step))
+
+    def _new_rule(self) -> _Median | _Halving:
+        percent = round(100 * self._search.prune_after)
+        return _Median(percent) if self._search.pruner == "median" else _Halving(percent)
+
+    def _is_behind(self, course: _Course, percent: int, score: float) -> bool:
+        if percent <= max(course.scores, default=-1):
+            return False
+        course.scores[percent] = score
+        # Asked even within the grace, as that is what enters a trial in the rungs.
+        return self._rule.is_behind(course, percent) and course.ordinal >= GRACE_CONFIGS
+
+    def _learn_length(self, steps: int) -> None:
+        self._shortest = min(self._shortest, steps)
+        if steps <= self._longest:
+            return
+        self._longest, self._rule = steps, self._new_rule()
+        for course in (*self._ended, *self._open.values()):
+            course.scores, course.rungs = {}, 0
+            for step, score in course.by_step.items():
+                self._is_behind(course, 100 * step // steps, score)
+            if course.is_finished:
+                self._rule.finished(course)

@@ -1,15 +1,15 @@
 """What to run next, and what becomes of each report. Knows nothing of where jobs run."""
 
 from collections import Counter, deque
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import count, product
-from math import inf
-from time import monotonic, time
+from math import inf, isfinite
+from time import monotonic, time, time_ns
 from typing import Any, Protocol
 
 from sweeper.errors import SweeperError
 from sweeper.record.precision import plan_for_margin
-from sweeper.record.trials import OUTPUT, TRACEBACK, Evaluation, State, Trial
+from sweeper.record.trials import OUTPUT, RESTARTS, TRACEBACK, Evaluation, State, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.search.search import ContestantSearch
 from sweeper.spec.space import arm_of
@@ -41,6 +41,24 @@ _GRACE_S = 10
 """Past the time limit, a trial has this long to reach the end of its epoch."""
 
 
+@dataclass
+class _Unsaved:
+    """What a trial has reported since its checkpoint: if it resumed, it would report that again."""
+
+    curve: list[Evaluation] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+
+    def add(self, report: Report) -> None:
+        if report.evaluation:
+            self.curve.append(report.evaluation)
+            self.metrics |= report.evaluation.metrics
+        self.metrics |= report.metrics
+        self.files |= report.files
+        self.environment |= report.environment
+
+
 class Scheduler:
     def __init__(self, workspace: Workspace, progress: Observer) -> None:
         self._workspace, self._progress = workspace, progress
@@ -55,8 +73,7 @@ class Scheduler:
         """The contestants whose follow-ups are yet to be planned. None stands for them all."""
         self._follow_ups: deque[Assignment] = deque()
         self._running: dict[str, Assignment] = {}
-        self._unsaved: dict[str, list[Evaluation]] = {}
-        """Evaluations since each trial's checkpoint: a resumed trial would make them again."""
+        self._unsaved: dict[str, _Unsaved] = {}
         self._deaths: Counter[str] = Counter()
         self._failures = 0
         self._notices = {""}
@@ -107,25 +124,24 @@ class Scheduler:
         if job.trial.is_over:
             self._end_follow_up(trial, report)
             return False
-        trial = replace(trial, environment=trial.environment | report.environment)
-        if report.evaluation:
-            self._unsaved[trial.key].append(report.evaluation)
+        unsaved, evaluation = self._unsaved[trial.key], report.evaluation
+        unsaved.add(report)
         if report.state != "running":
-            self._end(trial, report.state, report.reason, report.files)
+            self._conclude(job, report)
             return False
-        assert report.evaluation
         searching = trial.stage == "search"
         study = self._searches[_search_of(trial)].study
-        if searching and study.should_prune(trial.config_id, report.evaluation):
-            reason = f"behind its rivals at {report.evaluation.percent}%"
-            self._end(trial, "pruned", reason, report.files)
+        if searching and evaluation and study.should_prune(trial.config_id, evaluation):
+            self._end(trial, "pruned", f"behind its rivals at {evaluation.place}")
             return False
         if report.checkpoint is not None:
-            name = f"checkpoint-{report.evaluation.step}.safetensors"
+            if unsaved.curve and RESTARTS not in unsaved.metrics:
+                self._deaths.pop(trial.key, None)
+            name = f"checkpoint-{time_ns()}"
             trial = self._caught_up(trial, files={}, checkpoint=name)
-            trial = self._workspace.save(trial, {name: report.checkpoint, **report.files})
-            self._deaths.pop(trial.key, None)
-        self._progress.evaluated(trial, report.evaluation)
+            trial = self._workspace.save(trial, {name: report.checkpoint, **unsaved.files})
+        if evaluation:
+            self._progress.evaluated(trial, evaluation)
         if searching and report.checkpoint is not None and self._check_time():
             self._set_aside(trial)
             return False
@@ -160,6 +176,22 @@ class Scheduler:
         )
         self._set_aside(self._workspace.trials[job.trial.key])
         self._check_time()
+
+    def _conclude(self, job: Assignment, report: Report) -> None:
+        trials, key = self._workspace.trials, job.trial.key
+        if report.state != "interrupted":
+            self._end(trials[key], report.state, report.reason)
+        elif report.stops_sweep:
+            self._set_aside(trials[key])
+            raise SweeperError(f"Stopped: {report.reason}")
+        else:
+            self.lost(job, report.reason)
+        arm = arm_of(job.trial.contestant)
+        own = (trial for trial in trials.values() if arm_of(trial.contestant) == arm)
+        if report.stops_sweep and not any(trial.state == "complete" for trial in own):
+            raise SweeperError(
+                f"Stopped, since other trials of {arm} would fail as {key} did. {report.reason}"
+            )
 
     def _open_searches(self, searches: int) -> None:
         for index, name in product(range(searches), self._sweep.contestants):
@@ -236,7 +268,7 @@ class Scheduler:
             )
             trial = replace(trial, curve=(), files={}, checkpoint=None, started=time())
         trial = self._workspace.save(replace(trial, state="running"), durable=False)
-        self._unsaved[trial.key] = []
+        self._unsaved[trial.key] = _Unsaved()
         trainer = self._sweep.contestants[trial.contestant].trainer
         files = {} if checkpoint else trainer.attachments(self._sweep, trial)
         if output := OUTPUT in trial.files and self._workspace.read(trial, OUTPUT):
@@ -247,17 +279,17 @@ class Scheduler:
         )
 
     def _caught_up(self, trial: Trial, **changes: Any) -> Trial:
-        fresh, self._unsaved[trial.key] = self._unsaved[trial.key], []
-        metrics = trial.metrics | (fresh[-1].metrics if fresh else {})
-        return replace(trial, curve=(*trial.curve, *fresh), metrics=metrics, **changes)
+        fresh, self._unsaved[trial.key] = self._unsaved[trial.key], _Unsaved()
+        metrics = {k: v for k, v in (trial.metrics | fresh.metrics).items() if isfinite(v)}
+        curve, environment = (*trial.curve, *fresh.curve), trial.environment | fresh.environment
+        return replace(trial, curve=curve, metrics=metrics, environment=environment, **changes)
 
     def _set_aside(self, trial: Trial) -> None:
         del self._running[trial.key], self._unsaved[trial.key]
         self._progress.ended(self._workspace.save(replace(trial, state="interrupted")))
 
-    def _end(
-        self, trial: Trial, state: State, reason: str, files: dict[str, bytes] | None = None
-    ) -> None:
+    def _end(self, trial: Trial, state: State, reason: str) -> None:
+        files = self._unsaved[trial.key].files
         kept = {name: crc for name, crc in trial.files.items() if name == OUTPUT}
         trial = self._caught_up(trial, files=kept, checkpoint=None, ended=time())
         trial = self._workspace.save(replace(trial, state=state, reason=reason), files)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from sweeper.record.selection import Candidate, candidates, pareto_front, ranked
-from sweeper.record.trials import PREDICTIONS, WEIGHTS, Stage, Trial
+from sweeper.record.trials import FOLDER, PREDICTIONS, WEIGHTS, Stage, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.search.study import Proposal, Study
 from sweeper.spec.metrics import SECONDS, split_of
@@ -132,7 +132,7 @@ class ContestantSearch:
             return False
         self._undecided.discard(config.first.config_id)
         self.study.tell(config)
-        if any(trial.has_weights for trial in config.search):
+        if any(trial.has_weights or FOLDER in trial.files for trial in config.search):
             self._with_weights.add(config.first.config_id)
         return True
 
@@ -184,7 +184,7 @@ class ContestantSearch:
         for config in configs:
             if config.first.config_id not in self._with_weights:
                 for trial in config.search:
-                    gone = {WEIGHTS} if trial.is_tested else {WEIGHTS, PREDICTIONS}
+                    gone = {WEIGHTS, FOLDER} | (set() if trial.is_tested else {PREDICTIONS})
                     files = {name: crc for name, crc in trial.files.items() if name not in gone}
                     self._workspace.save(replace(trial, files=files), durable=False)
 

@@ -93,13 +93,10 @@ def _gives(body: Any, key: str) -> bool:
 
 def mentions(spec: Any, key: str) -> bool:
     """Whether the spec gives a dotted key, or a word such as `none` for its whole group."""
-    for name in key.split("."):
-        if not isinstance(spec, dict):
-            return spec is not None
-        if name not in spec:
-            return False
-        spec = spec[name]
-    return True
+    if not isinstance(spec, dict):
+        return spec is not None
+    groups = (name for name in spec if key.startswith(f"{name}."))
+    return key in spec or any(mentions(spec[name], key[len(name) + 1 :]) for name in groups)
 
 
 def parse_yaml(text: bytes, origin: str) -> Any:

@@ -159,7 +159,8 @@ class Space(BaseModel, frozen=True):
 
     def body(self, point: Point | None = None) -> dict[str, Any]:
         """The arm as a spec writes it: fixed at `point`, or else with its whole space."""
-        return {self.kind: self.target, **nest(self.as_written(point))}
+        flat = self.as_written(point)
+        return {self.kind: self.target, **(nest(flat) if self.trainer.components else flat)}
 
     def as_written(self, point: Point | None = None) -> dict[str, Any]:
         """The same under flat keys."""
@@ -171,8 +172,9 @@ class Space(BaseModel, frozen=True):
 
     @property
     def user_code(self) -> set[str]:
-        """The `package.module:Name` of its target and of its components, where they have one."""
-        return set(filter(is_well_formed, [self.target, *(name for _, name in self.components)]))
+        """The `package.module:Name` of its target and of its components, and its scripts."""
+        names = filter(is_well_formed, [self.target, *(name for _, name in self.components)])
+        return {*names, *self.trainer.scripts(self)}
 
     @property
     def is_users_own(self) -> bool:
@@ -205,7 +207,7 @@ def spelled_out(values: Mapping[str, Any], components: Iterable[str]) -> dict[st
 def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
     """A key that has others below it is a component's, and its value goes under `use`."""
     nested: dict[str, Any] = {}
-    branches = {key.rpartition(".")[0] for key in flat}
+    branches = {key[:end] for key in flat for end, letter in enumerate(key) if letter == "."}
     for key, value in flat.items():
         *groups, name = (f"{key}.use" if key in branches else key).split(".")
         place = nested

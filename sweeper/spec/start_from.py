@@ -5,7 +5,7 @@ from typing import Any
 
 from sweeper.errors import InputError, suggest
 from sweeper.spec.document import mentions
-from sweeper.spec.space import Point, Space, arm_of, nest, spelled_out
+from sweeper.spec.space import Point, Space, arm_of, spelled_out
 from sweeper.text import wording
 
 
@@ -40,8 +40,7 @@ def _values(space: Space, body: dict[str, Any], path: str) -> Point:
     if str(given.pop(space.kind, space.target)).lower() != space.target.lower():
         raise InputError(f"{path}.{space.kind}: the arm's {space.kind} is {space.target}.")
     # The arm supplies the rest, as a user's model may require some of its keywords.
-    rest = space.as_written({key: axis.at(0) for key, axis in space.searched.items()})
-    whole = {space.kind: space.target} | _merged(nest(rest), given)
+    whole = _merged(space.body({key: axis.at(0) for key, axis in space.searched.items()}), given)
     read = space.trainer.read_arm(whole, {}, path)
     for key in read.searched:
         raise InputError(f"{path}.{key}: give one value. A list is fixed by `{{value: [...]}}`.")

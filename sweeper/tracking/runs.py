@@ -11,7 +11,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_GIT_COMMIT
 
 from sweeper.record.locations import redact
 from sweeper.record.snapshot import Header, Snapshot
-from sweeper.record.trials import PREDICTIONS, PROBES, WEIGHTS, Trial
+from sweeper.record.trials import FOLDER, PREDICTIONS, PROBES, WEIGHTS, Trial
 from sweeper.spec.space import arm_of
 from sweeper.tracking.mlflow_client import ROLE, TRIAL_KEY
 
@@ -34,7 +34,7 @@ def digest(trial: Trial) -> str:
 
 def is_trial_file(name: str) -> bool:
     """Whether an artifact is the mirror's to remove; users may attach their own to a run."""
-    return name in (WEIGHTS, PREDICTIONS, PROBES)
+    return name in (WEIGHTS, PREDICTIONS, PROBES, FOLDER)
 
 
 def milliseconds(seconds: float) -> int:

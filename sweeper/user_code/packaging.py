@@ -7,6 +7,7 @@ sent, by the user's own process; it is never stored with a sweep.
 import io
 import linecache
 import marshal
+import os
 import pickle
 import sys
 import tempfile
@@ -21,6 +22,7 @@ import cloudpickle
 
 from sweeper.errors import InputError
 from sweeper.user_code.importing import HELD, SESSION, import_reference, run_contained
+from sweeper.user_code.scripts import is_script
 from sweeper.user_code.stored_modules import pin
 
 
@@ -38,11 +40,15 @@ class CodePackage:
     """Their files, for a machine that lacks those folders."""
     kept: dict[str, bytes] = field(default_factory=dict)
     """By file, the texts to import in place of whatever those files hold by now."""
+    scripts: dict[str, dict[str, bytes]] = field(default_factory=dict)
+    """By reference, the files that commands run, as they were recorded."""
+    working_folder: str = field(default_factory=os.getcwd)
+    """The sender's."""
 
     @classmethod
     def of(cls, references: Iterable[str]) -> Self:
         package = cls(lines=defaultdict(dict))
-        for reference in sorted(references):
+        for reference in sorted(name for name in references if not is_script(name)):
             target, module = import_reference(reference), reference.partition(":")[0]
             package.modules.add(module)
             if module == SESSION:

@@ -17,13 +17,14 @@ from pathlib import Path
 import psutil
 
 from sweeper.errors import InputError
+from sweeper.user_code import scripts
 from sweeper.user_code.importing import (
     SESSION,
     import_reference,
     run_contained,
     search_current_folder,
 )
-from sweeper.user_code.reach import LocalModule, Reach
+from sweeper.user_code.reach import CONTENTS, LocalModule, Reach
 from sweeper.user_code.session_code import SESSION_FILE, SessionWalk, codes_in, instructions
 from sweeper.user_code.syntax import ParsedFile
 
@@ -44,8 +45,12 @@ class PresentCode:
         self.modules: dict[str, LocalModule] = {}
         self._libraries: set[str] = set()
         self._texts: dict[str, str] = {}
+        self._scripts: dict[str, bytes] = {}
         search_current_folder()
         for reference in sorted(references):
+            if scripts.is_script(reference):
+                self._add_script(reference)
+                continue
             target, reach = None, Reach()
             with suppress(InputError):  # What it lacks then shows among its definitions.
                 target = import_reference(reference)
@@ -63,6 +68,13 @@ class PresentCode:
         self.stale = [module.file for module in self.modules.values() if _is_stale(module)]
         """The files that this process imported before they were edited."""
 
+    def _add_script(self, reference: str) -> None:
+        """A script may be in any language, so each of its files counts whole."""
+        files = scripts.files_of(reference)
+        self.definitions[reference] = {f"{f}:{CONTENTS}": scripts.digest(files[f]) for f in files}
+        self.imports[reference] = sorted(files)
+        self._scripts |= files
+
     @functools.cached_property
     def files(self) -> dict[str, bytes]:
         """All that is kept: the modules, the session's definitions, and the packages' versions."""
@@ -73,7 +85,7 @@ class PresentCode:
         }
         files = {module.file: module.source for module in self.modules.values() if module.path}
         files |= {file: text.encode() for file, text in texts.items() if text}
-        return dict(sorted(files.items()))
+        return dict(sorted((files | self._scripts).items()))
 
     def packages(self) -> dict[str, str]:
         """The versions of those that the code itself imports."""
@@ -86,6 +98,7 @@ class PresentCode:
             return os.environ[SUBMITTED_COMMIT]
         paths = [module.path for module in self.modules.values() if module.path]
         folder = paths[-1].parent if paths else Path.cwd()
+        paths += [scripts.path_of(file, Path.cwd()) for file in self._scripts]
         with suppress(OSError, subprocess.CalledProcessError):
             root, commit = _git(folder, "rev-parse", "--show-toplevel", "HEAD").splitlines()
             inside = [str(path) for path in map(Path.resolve, paths) if path.is_relative_to(root)]

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeper.errors import InputError
-from sweeper.trainer import TRAINERS, all_trainers
+from sweeper.trainer import TRAINERS, all_trainers, trainer_for
 from sweeper.user_code.importing import HELD, SESSION, is_well_formed
 from sweeper.user_code.tracebacks import is_users_file
 
@@ -48,12 +48,20 @@ def _is_code(value: Any) -> bool:
 
 def references_in(written: Any, key: object = None) -> set[str]:
     """Those in a spec or a part of one, found without importing any."""
+    if isinstance(written, dict) and key == "arms":
+        return set().union(*(references_in(_without_program_options(a)) for a in written.values()))
     if isinstance(written, dict) and key != "options":
         inner = ((value, _place(name, key)) for name, value in written.items())
         return set().union(*(references_in(*each) for each in inner))
     if isinstance(written, list):
         return set().union(*(references_in(value, key) for value in written))
     return {written} if key in _code_keys() and is_well_formed(written) else set()
+
+
+def _without_program_options(arm: Any) -> Any:
+    """Where a trainer has no components, no option names code, whatever it is called."""
+    kind = next((key for key in arm if key in TRAINERS), None) if isinstance(arm, dict) else None
+    return arm if kind is None or trainer_for(kind).components else {kind: arm[kind]}
 
 
 def _place(name: object, outer: object) -> object:

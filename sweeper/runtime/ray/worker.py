@@ -51,7 +51,8 @@ class Worker(tune.Trainable):
             if not self._trainers:
                 for trainer in job.sweep.trainers:
                     trainer.start(self._host)
-                ray.get(code).open()
+                self._host.code = package = ray.get(code)
+                package.open()
                 self._host.data, self._trainers = ray.get(data), job.sweep.trainers
         except Exception as error:
             yield failure(error)

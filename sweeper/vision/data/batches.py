@@ -103,6 +103,10 @@ class TrainingSet:
         for step in range(len(sizes)):
             yield {name: piece[step] for name, piece in pieces.items()}
 
+    def batch_of(self, rows: Tensor, generator: torch.Generator) -> Batch:
+        """Those images, placed on the canvas at random as in any epoch."""
+        return self.assemble(self._plan(generator, False, rows), Augment())
+
     def assemble(self, step: Plan, augment: Augment) -> Batch:
         """Depends on the plan's tensors alone, so it can be part of a CUDA graph."""
         draws = {name: step[name].flatten(0, 1) for name in DRAWS if name in step}
@@ -125,16 +129,17 @@ class TrainingSet:
         full = max(0, math.ceil((len(self) - 1) / batch_size) - 1)
         return [batch_size] * full + [len(self) - full * batch_size]
 
-    def _plan(self, generator: torch.Generator, other_view: bool) -> dict[str, Tensor]:
-        shape = (len(self), self.labels_per_image, 2)
-        reach = self._crop_reach
-        order = torch.randperm(len(self), generator=generator)
+    def _plan(
+        self, generator: torch.Generator, other_view: bool, rows: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        order = torch.randperm(len(self), generator=generator) if rows is None else rows
+        shape, reach = (len(order), self.labels_per_image, 2), self._crop_reach
         plan = {
             "rows": order[:, None],
             "offsets": torch.randint(-self.shift, self.shift + 1, shape, generator=generator),
             "crops": torch.randint(-reach, reach + 1, shape, generator=generator),
         }
-        draws = torch.rand(len(self), dtype=torch.float64, generator=generator)
+        draws = torch.rand(len(order), dtype=torch.float64, generator=generator)
         if self.labels_per_image == 2:
             partners = rows_of_other_classes(self.labels, self.labels[order], draws)
             plan["rows"] = torch.stack([order, partners], dim=1)

@@ -1,0 +1,1 @@
+"""The trainers of arms with a `function` or a `command`: the user's own training program."""
