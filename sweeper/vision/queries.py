@@ -66,7 +66,7 @@ def images(
             else f"run_id: {metric} attacks each model with other images, so name the run."
         )
 
-    from sweeper.vision.training.scored_images import scored_images
+    from sweeper.vision.training.sweep_data import scored_images
 
     model = load_model(snapshot, attacked, trust_code) if attacked else None
     return scored_images(snapshot, single, folder, trust_code, model)

@@ -202,7 +202,7 @@ class ImageTrainer(Trainer):
         return probings(workspace, contestant) if is_due else ()
 
     def can_use_gpu(self) -> bool:
-        from sweeper.vision.training.machine import has_usable_gpu
+        from sweeper.vision.training.process import has_usable_gpu
 
         return has_usable_gpu()
 
@@ -217,8 +217,7 @@ class ImageTrainer(Trainer):
         return train(assignment, host)
 
     def release(self, host: Host) -> None:
-        from sweeper.vision.training.assignment import device_of
-        from sweeper.vision.training.process import free_memory
+        from sweeper.vision.training.process import device_of, free_memory
 
         free_memory(device_of(host))
 

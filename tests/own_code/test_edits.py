@@ -213,7 +213,7 @@ def test_a_loader_is_kept_and_judged_by_its_images():
 @pytest.mark.parametrize(("gpu", "is_usable"), [(0, True), ("auto", False)])
 def test_further_scores_take_no_gpu_that_is_unwanted_or_unusable(monkeypatch, gpu, is_usable):
     run(spec() | {"resources": {"gpu": gpu}})
-    monkeypatch.setattr("sweeper.vision.training.rescoring.has_usable_gpu", lambda: is_usable)
+    monkeypatch.setattr("sweeper.vision.training.process.has_usable_gpu", lambda: is_usable)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     with open_stored(Path("runs"), "s", print) as workspace:
         assert "val/rotated" in score_kept_models(workspace, "rotated", None, True, print)

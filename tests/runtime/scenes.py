@@ -15,7 +15,7 @@ from sweeper.runtime.ray import nodes
 from sweeper.runtime.ray.dispatcher import Dispatcher
 from sweeper.spec.sweep import Resources
 from sweeper.vision.trainer import ImageTrainer
-from sweeper.vision.training import machine
+from sweeper.vision.training import process
 from tests.support import tiny_spec, toy_arm
 
 
@@ -31,7 +31,7 @@ def autoscaling():
 
 
 def _a_gpu_node_joins(cluster):
-    machine.has_usable_gpu = lambda: True  # The node only claims a card.
+    process.has_usable_gpu = lambda: True  # The node only claims a card.
     opening = Dispatcher.open_slot
 
     def open_slot(self, trial_id):
@@ -48,7 +48,7 @@ def _a_gpu_node_joins(cluster):
 
 
 def _the_autoscaler_lists_gpu_nodes():
-    machine.has_usable_gpu = lambda: False
+    process.has_usable_gpu = lambda: False
     assert nodes.Capacity(Resources(wait=True), [ImageTrainer()], print).request == {"CPU": 1}
     group = NodeGroupConfig(name="cards", resources={"CPU": 8, "GPU": 1}, max_count=4)
     internal_kv._internal_kv_put(

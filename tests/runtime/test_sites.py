@@ -14,7 +14,7 @@ from sweeper.cli import main
 from sweeper.runtime.process import allowed_cores, build_id
 from sweeper.runtime.ray.worker import Worker
 from sweeper.spec.document import to_yaml
-from sweeper.vision.training import machine
+from sweeper.vision.training import process
 from tests.cluster.containers import private_network
 from tests.support import ROOT, SWEEPER, tiny_spec, toy_arm
 
@@ -38,7 +38,7 @@ def test_a_card_older_than_torchs_kernels_is_not_usable(monkeypatch, card, usabl
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: card)
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "compute_120"])
-    assert machine.has_usable_gpu() == usable
+    assert process.has_usable_gpu() == usable
 
 
 @pytest.mark.cluster
@@ -58,7 +58,7 @@ def test_one_allowed_core_a_useless_gpu_and_a_long_scratch_folder(tmp_path):
         timeout=300,
     )
     assert done.returncode == 0, done.stderr
-    gpus = int(machine.has_usable_gpu())
+    gpus = int(process.has_usable_gpu())
     assert f"Each trial takes 1 CPU, {gpus} GPU, and 1 can run at a time." in done.stderr
     cards = {line.split()[2] for line in (tmp_path / "steps").read_text().splitlines()}
     assert cards == {"0" if gpus else "-"}

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sweeper.vision.training.calibration import Calibration, measure
+from sweeper.vision.training.scoring import Calibration, measure
 
 
 def calibrated(count=4000):

@@ -26,7 +26,6 @@ from sweeper.vision.training import process
 from sweeper.vision.training.capture.replaying import CALLS_TO_SETTLE
 from sweeper.vision.training.capture.stepping import Stepper
 from sweeper.vision.training.learner import Learner
-from sweeper.vision.training.machine import has_usable_gpu
 from sweeper.vision.training.scoring import score
 
 _CONFIGS, _TIMED_STEPS, _SCORED_IMAGES = 6, 3, 256
@@ -45,8 +44,8 @@ def estimate(
 ) -> Estimate:
     """`samples` are buildable points of each arm."""
     resources, search = sweep.resources, sweep.search
-    on_gpu = has_usable_gpu() and resources.gpu not in (0, "none")
-    device = torch.device("cuda" if on_gpu else "cpu")
+    device = process.local_device(sweep)
+    on_gpu = device.type == "cuda"
     # Trials that share a GPU slow each other down, so each GPU counts once.
     slots = max(1, torch.cuda.device_count() if on_gpu else int(allowed_cores() / resources.cpu))
     process.configure(max(1, int(resources.cpu)))
@@ -87,9 +86,9 @@ def _trial_seconds(
     step = _time(lambda: stepper.step(next(plans)).item(), _TIMED_STEPS) if options.epochs else 0
 
     def scoring(name: str) -> float:
-        part = data.scored[name].take(slice(_SCORED_IMAGES))
-        taken = timeit.timeit(partial(score, model, {name: part}, "val"), number=1)
-        return taken * len(data.scored[name]) / len(part)
+        sample = data.scored[name].take(slice(_SCORED_IMAGES))
+        taken = timeit.timeit(partial(score, model, {name: sample}, "val"), number=1)
+        return taken * len(data.scored[name]) / len(sample)
 
     scoring("val/clean")  # to warm up
     # The levels of a set cost about the same, so one is timed for all.

@@ -12,10 +12,8 @@ from sweeper.user_code.isolation import kept_apart
 from sweeper.vision.data import Data
 from sweeper.vision.metrics import GRADIENTS
 from sweeper.vision.models.model import Model
-from sweeper.vision.training.assignment import run_on
-from sweeper.vision.training.gradient_checks import check_transfer
-from sweeper.vision.training.process import place
-from sweeper.vision.training.scoring import pack_arrays
+from sweeper.vision.training.process import place, run_on
+from sweeper.vision.training.scoring import check_transfer, pack_arrays
 from sweeper.vision.training.weights import load_model
 
 MAX_RIVALS = 2

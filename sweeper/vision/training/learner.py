@@ -31,7 +31,8 @@ class Learner:
         self, model: Model, options: TrainingOptions, steps_per_epoch: int, device: torch.device
     ) -> None:
         own_loss, own_optimizer = (
-            is_reference(component_of(part)[0]) for part in (options.loss, options.optimizer)
+            is_reference(component_of(component)[0])
+            for component in (options.loss, options.optimizer)
         )
         if own_loss or own_optimizer:
             # They may flatten a weight or its gradient with `view`, as torch's own LBFGS does.
@@ -56,7 +57,7 @@ class Learner:
         self._loss = TrainingLoss(model, options, device)
         owners: dict[str, object] = {}
         if own_loss or isinstance(own, CustomModel):
-            owners |= dict(model.named_modules(prefix="model")) | self._loss.stateful_parts
+            owners |= dict(model.named_modules(prefix="model")) | self._loss.stateful_objects
         if own_optimizer:
             owners |= {f"optimizer.{n}": each for n, each in enumerate(nested(self._optimizer))}
         self._attributes = Attributes(owners, self._stored_tensors() if owners else {})
@@ -123,7 +124,7 @@ class Learner:
             undo.callback(model.train)
             yield model.eval()
 
-    def parts(self) -> dict[str, object]:
+    def graph_roots(self) -> dict[str, object]:
         """All that `update` reads or changes."""
         models = {"model": self.model, "average": self._average}
         others = {"optimizer": self._optimizer, "clipped": self._clipped_steps}

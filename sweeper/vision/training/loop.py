@@ -21,12 +21,17 @@ from sweeper.vision.spec.shipped_losses import shipped_loss
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.spec.weight_files import load_into, state_dicts_in
 from sweeper.vision.task import Batch
-from sweeper.vision.training.assignment import run_on
 from sweeper.vision.training.capture.stepping import Stepper
-from sweeper.vision.training.gradient_checks import check_attacks
 from sweeper.vision.training.learner import Learner
-from sweeper.vision.training.machine import has_compiler
-from sweeper.vision.training.scoring import Diverged, Scored, figures, pack_predictions, score
+from sweeper.vision.training.process import has_compiler, run_on
+from sweeper.vision.training.scoring import (
+    Diverged,
+    Scored,
+    check_attacks,
+    figures,
+    pack_predictions,
+    score,
+)
 from sweeper.vision.training.weights import build, serialise
 
 _STEPS_BETWEEN_NAN_CHECKS = 100

@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trained_code import as_it_trained
@@ -24,10 +22,16 @@ from sweeper.vision.metrics import set_of, subject_of
 from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import Entry, Suite
 from sweeper.vision.training.follow_ups import transfers
-from sweeper.vision.training.gradient_checks import check_attacks, check_transfer
-from sweeper.vision.training.machine import has_usable_gpu
-from sweeper.vision.training.process import place, switches_of
-from sweeper.vision.training.scoring import CLEAN, Diverged, figures, pack_predictions, score
+from sweeper.vision.training.process import local_device, place, switches_of
+from sweeper.vision.training.scoring import (
+    CLEAN,
+    Diverged,
+    check_attacks,
+    check_transfer,
+    figures,
+    pack_predictions,
+    score,
+)
 from sweeper.vision.training.sweep_data import load_for
 from sweeper.vision.training.weights import load_model
 
@@ -68,8 +72,7 @@ def score_kept_models(
         loaded, scored={m: s for m, s in loaded.scored.items() if subject_of(m) in names}
     )
 
-    on_gpu = sweep.resources.gpu not in (0, "none") and has_usable_gpu()
-    device = torch.device("cuda" if on_gpu else "cpu")
+    device = local_device(sweep)
     digests, sets = image_digests(loaded), loaded.to(device).scored
     check_unrecorded_models(workspace.snapshot({}), sets[CLEAN])
     traces = shift_traces(loaded.scored)

@@ -1,25 +1,99 @@
-"""A model's accuracy, calibration and per-image predictions on scored sets."""
+"""A model's accuracy, calibration and predictions on scored sets, and checks of the attacks."""
 
 import io
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
+import scipy
 import torch
 from torch import Tensor
 
 from sweeper.errors import Diverged
 from sweeper.runtime import heartbeat
 from sweeper.vision.data import ScoredSet
+from sweeper.vision.data.adversary import Attack, log_odds, margin, slope
+from sweeper.vision.metrics import CALIBRATION, CLEAN, GRADIENTS
 from sweeper.vision.models.model import Model
 from sweeper.vision.suite import Suite
-from sweeper.vision.training.calibration import Calibration, measure
 
-CLEAN = "val/clean"
+BINS = 15
+_LEAST_PROBABILITY = 1e-12
+"""A model that rules the right class out altogether still gets a finite loss."""
+_LOWEST_LOGIT = math.log(1e-37)
 _BATCH = {"cpu": 128, "cuda": 256}
 _T = TypeVar("_T")
+TRANSFERRED_IMAGES = 200
+
+
+def _as_they_are(scores: Tensor) -> Tensor:
+    return scores.nan_to_num(neginf=_LOWEST_LOGIT)
+
+
+def _logarithm(scores: Tensor) -> Tensor:
+    return scores.clamp(min=0).log().clamp(min=_LOWEST_LOGIT)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Probabilities from any model's scores.
+
+    Capsule lengths are not probabilities, and logits are on whatever scale training left them. So
+    one temperature is fitted on clean validation data, and then held fixed under every shift.
+    """
+
+    to_logits: Callable[[Tensor], Tensor]
+    temperature: float
+
+    @classmethod
+    def fitted(cls, scores: Tensor, labels: Tensor) -> Self:
+        """With the least log loss on these scores [N, classes] and labels [N, K].
+
+        Probabilities are read through their logarithm. Other scores that can't be negative might
+        be lengths, sigmoids or logits, so they get the reading that fits best.
+        """
+        scores, labels = scores.cpu().double(), labels.cpu()
+        readings: list[Callable[[Tensor], Tensor]] = [_as_they_are]
+        if scores.min() >= 0:
+            readings.append(log_odds if scores.max() <= 1 else _logarithm)
+            if (scores.sum(1) - 1).abs().max() < 1e-3:
+                readings = [_logarithm]
+        fits = {reading: _fit(reading(scores), labels) for reading in readings}
+        best = min(fits, key=fits.__getitem__)
+        return cls(best, fits[best][1])
+
+    def probabilities(self, scores: Tensor) -> Tensor:
+        return (self.to_logits(scores.double()) / self.temperature).softmax(1)
+
+
+def _fit(logits: Tensor, labels: Tensor) -> tuple[float, float]:
+    """The least loss, and the temperature that gives it."""
+    logits = logits - logits.amax(1, keepdim=True)
+    scale = -float(logits.mean()) or 1.0
+    right = float(logits.gather(1, labels).mean())
+    if right == 0:
+        # With no mistake the best temperature is zero. As in Platt scaling, one is allowed for.
+        right = float(logits.mean()) / (len(logits) + 2)
+
+    def loss(log_temperature: float) -> float:
+        temperature = scale * math.exp(log_temperature)
+        return float((logits / temperature).logsumexp(1).mean()) - right / temperature
+
+    best = scipy.optimize.minimize_scalar(loss, bounds=(-12, 6), options={"xatol": 1e-4})
+    return float(best.fun), scale * math.exp(best.x)
+
+
+def measure(probabilities: Tensor, predicted: Tensor, labels: Tensor) -> dict[str, float]:
+    """Log loss in nats, and the expected calibration error. Classes are [N, 1]."""
+    probabilities, predicted, labels = probabilities.cpu(), predicted.cpu(), labels.cpu()
+    log_loss = -probabilities.gather(1, labels).clamp(min=_LEAST_PROBABILITY).log().mean()
+    confidence, is_right = probabilities.amax(1), (predicted == labels)[:, 0]
+    bins = (confidence * BINS).long().clamp(max=BINS - 1)
+    error = bins.bincount(confidence - is_right.double()).abs().sum() / len(bins)
+    return dict(zip(CALIBRATION, (float(log_loss), float(error)), strict=True))
 
 
 @dataclass(frozen=True)
@@ -145,3 +219,78 @@ def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
     file = io.BytesIO()
     np.savez_compressed(file, allow_pickle=False, **arrays)
     return file.getvalue()
+
+
+def check_attacks(model: Model, results: Mapping[str, Scored]) -> dict[str, float]:
+    """Signs that an attack failed for want of good gradients, not because the model is robust.
+
+    They are shares of the validation images. `unmoved` ones withstood it and have no gradient.
+    `noise_lead` is how many more fall to noise of the same size than to the attack.
+    """
+    found = {}
+    for name, attacked in _attacks({name: each.scored_set for name, each in results.items()}):
+        scored = results[f"val/{name}"]
+        is_flat = attacked.each(
+            lambda x, y, _: slope(model, x, y, margin)[1].flatten(1).any(1) == 0
+        )
+        is_unmoved = is_flat & is_right(scored.predicted, scored.scored_set.labels)
+        found[f"{GRADIENTS}/{name}/unmoved"] = _share(is_unmoved)
+        under_noise = attacked.accuracy(model, attacked.with_noise)
+        found[f"{GRADIENTS}/{name}/noise_lead"] = scored.accuracy - under_noise
+    return found
+
+
+def check_transfer(
+    model: Model, rivals: Sequence[Model], sets: Mapping[str, ScoredSet]
+) -> dict[str, float]:
+    """`transfer_lead`: how many more images fall when made for a rival than for the model."""
+    found = {}
+    for name, whole in _attacks(sets):
+        # Evenly spaced, as a user's images may be sorted by class.
+        rows = slice(None, None, -(-len(whole.scored_set) // TRANSFERRED_IMAGES))
+        attacked = _Target(whole.scored_set.take(rows), whole.attack)
+        own = attacked.accuracy(model, partial(whole.attack, model))
+        others = [attacked.accuracy(model, partial(attacked.made_for, each)) for each in rivals]
+        found[f"{GRADIENTS}/{name}/transfer_lead"] = own - min(others)
+    return found
+
+
+_PerImage = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""From a batch's images, labels and sources."""
+
+
+@dataclass(frozen=True)
+class _Target:
+    scored_set: ScoredSet
+    attack: Attack
+
+    @torch.no_grad()
+    def each(self, work: _PerImage) -> Tensor:
+        def in_batches(size: int) -> Tensor:
+            starts = range(0, len(self.scored_set), size)
+            batches = (self.scored_set.take(slice(start, start + size)) for start in starts)
+            return torch.cat([work(b.cut(slice(None)), b.labels, b.source) for b in batches])
+
+        return in_batches_that_fit(in_batches, self.scored_set.labels.device)
+
+    def accuracy(self, model: Model, change: _PerImage) -> float:
+        return _share(
+            self.each(lambda x, y, keys: is_right(top_classes(model(change(x, y, keys)), y), y))
+        )
+
+    def with_noise(self, images: Tensor, labels: Tensor, keys: Tensor) -> Tensor:
+        return self.attack.strongest_noise(images, keys)
+
+    def made_for(self, rival: Model, images: Tensor, labels: Tensor, keys: Tensor) -> Tensor:
+        """Climbed to the end, since an image that only just fools one model fools no other."""
+        return self.attack.ascend(rival, images, labels)
+
+
+def _attacks(sets: Mapping[str, ScoredSet]) -> Iterator[tuple[str, _Target]]:
+    for metric, each in sets.items():
+        if metric.startswith("val/") and isinstance(each.attack, Attack) and each.attack.epsilon:
+            yield metric.removeprefix("val/"), _Target(each, each.attack)
+
+
+def _share(flags: Tensor) -> float:
+    return int(flags.sum()) / len(flags)

@@ -32,21 +32,21 @@ class TrainingLoss:
         self._name, given = component_of(options.loss)
         self._shipped = shipped_loss(options.loss)
         self._loss: Callable[[Batch], Tensor] = self._own_loss
-        self.stateful_parts: dict[str, object] = {}
+        self.stateful_objects: dict[str, object] = {}
         """The objects whose attributes a checkpoint holds."""
         if is_reference(self._name):
             keywords = loss_keywords(self._name)
             # Copied, so that a loss object brings nothing along from a worker's earlier trials.
             function = copy.deepcopy(import_reference(self._name))
             if isinstance(function, torch.nn.Module):
-                self.stateful_parts |= function.to(device).named_modules(prefix="loss")
+                self.stateful_objects |= function.to(device).named_modules(prefix="loss")
             else:
-                self.stateful_parts["loss"] = function
+                self.stateful_objects["loss"] = function
             self._recurrent = recurrent_layers(model)
             bound = partial(function, **keywords.arguments(given))
             self._loss = partial(self._users_loss, bound, keywords.names)
         if options.compile:
-            # Earlier trials of this worker would use up torch's allowance of recompilations.
+            # Earlier trials of this worker would use up torch's limit on recompilations.
             torch.compiler.reset()
             self._loss = torch.compile(self._loss)
 

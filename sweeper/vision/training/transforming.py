@@ -38,9 +38,9 @@ _FORMS: dict[str, Callable[[Tensor], Any]] = {
 
 
 class BatchTransform:
-    def __init__(self, part: Any) -> None:
-        self._name = component_of(part)[0]
-        self._transform: Callable[[Any], Any] = make_transform(part)
+    def __init__(self, component: Any) -> None:
+        self._name = component_of(component)[0]
+        self._transform: Callable[[Any], Any] = make_transform(component)
         self._form = _FLOATS
 
     def __call__(self, batch: Batch) -> Batch:

@@ -45,7 +45,7 @@ class Stepper:
         if options.epochs:
             self._obstacle = _obstacle(learner, options)
             if not self._obstacle:
-                self._training = Replayer(update, learner.parts(), device)
+                self._training = Replayer(update, learner.graph_roots(), device)
 
     def step(self, plan: Plan) -> Tensor:
         """Assembles a batch and learns from it. Returns the loss, without waiting for it."""
