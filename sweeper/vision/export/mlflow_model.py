@@ -33,9 +33,11 @@ from sweeper.vision.spec import split_training
 from sweeper.vision.task import Task
 from sweeper.vision.training.weights import load_apart
 
+_USER_CODE = ("__init__", "importing", "isolation", "keywords", "stored_modules", "tracebacks")
 _MODEL_CODE = (
-    *("errors.py", "spec/__init__.py", "spec/components.py", "spec/options.py", "user_code/*.py"),
-    *("vision/*.py", "vision/layers/**/*.py", "vision/models/**/*.py"),
+    *("errors.py", "spec/__init__.py", "spec/components.py", "spec/options.py"),
+    *(f"user_code/{name}.py" for name in _USER_CODE),
+    *("vision/__init__.py", "vision/task.py", "vision/layers/**/*.py", "vision/models/**/*.py"),
     *("vision/export/__init__.py", "vision/export/predictor.py"),
 )
 _REQUIREMENTS = ("numpy", "pydantic", "safetensors", "torch", "torchvision")
