@@ -84,11 +84,12 @@ def check(
     retrain_changed: RetrainChanged = False,
     home: Home = None,
     data: DataFolder = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Validate a spec, and show each arm's space, its sizes and whether the contest is fair."""
-    from sweeper.spec.document import read_written
+    from sweeper.record.stored_spec import read_given_or_stored
 
-    written = read_written(spec, overrides or ())
+    written = read_given_or_stored(spec, overrides or (), workspace_path(home), trust_code)
 
     from sweeper.cli.preview import print_duration, print_preview
     from sweeper.runtime.resuming import preflight

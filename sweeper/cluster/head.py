@@ -31,12 +31,15 @@ def run_request(notify: Callable[[str], None], started: Callable[[], None]) -> "
     data = request.data or os.environ.get("SWEEPER_DATA")
     notify(f"On the head node, the workspace is {home} and MLflow is at {uri}.")
 
+    from sweeper.record.stored_spec import read_given_or_stored
     from sweeper.runtime.driver import run_sweep
     from sweeper.spec.document import Written
 
     if Path(OBJECTS_FILE).exists():  # Uploaded with this very job, as its modules were.
         pickle.loads(Path(OBJECTS_FILE).read_bytes()).open()
-    written = Written(request.spec, request.overrides, request.shipped)
+    written = Written(request.spec, request.overrides)
+    if request.shipped:
+        written = read_given_or_stored(request.shipped, request.overrides, home, trust_code=False)
     data_folder = _lasting(data) if data else None
     again = request.retry_failed, request.retrain_changed
     return run_sweep(written, home, uri, data_folder, None, started, *again)

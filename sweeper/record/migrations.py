@@ -1,130 +1,144 @@
-"""The options that release 1 lacked, and the value that each has in a sweep stored without it.
+"""Stored records, brought to today's format as they are read. No other code knows of older ones.
 
-A stored sweep has every option of its own release written out. It is completed from this table as
-it is read, so it keeps its behaviour whatever the new option's default is. The tests refuse a new
-option that has no line here.
+Each step takes plain JSON from one released format to the next. It writes out all that the older
+format left unsaid, so that a stored sweep never takes a value from one of today's defaults.
 """
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-ADDED: dict[str, dict[str, Any]] = {
-    "model.capsnet": {"vote_gain": None, "vote_std": None},
-    "model.matrix_capsnet": {"norm": "none", "transform_init": "random"},
-    "model.own": {"scores_are": "logits"},
-    "priors": {
-        "normalise": "none",
-        "width_exponent": 0.4,
-        "size": None,
-        "poses": 1,
-        "degrees": 14.0,
-        "pooling": "max",
-        "pool_in_training": False,
+from sweeper.errors import SweeperError
+
+Json = dict[str, Any]
+
+FORMAT = 3
+"""The version of everything stored: journals, checkpoints, MLflow runs and their artifacts."""
+
+ADDED_OPTIONS: dict[int, dict[str, Json]] = {
+    2: {
+        "search": {
+            "parallel": None,
+            "learn_from": None,
+            "prune_after": 0.25,
+            "design": "full",
+            "margin": None,
+            "max_confirm": 20,
+            "start_from": [],
+            "trial_timeout": None,
+            "stall_timeout": None,
+        },
+        "data": {"curves": "all"},
+        "train.own": {"black": 0.0, "white": None, "merge_sub_folders": True},
+        "score.own": {"black": 0.0, "white": None, "merge_sub_folders": True},
+        "score.fgsm": {"norm": "linf", "climbs": "training_loss"},
+        "score.bim": {"norm": "linf", "climbs": "training_loss"},
+        "model.capsnet": {"vote_gain": None, "vote_std": None},
+        "model.matrix_capsnet": {"norm": "none", "transform_init": "random"},
+        "model.transforming_autoencoder": {"both_ways": False},
+        "model.own": {"scores_are": "logits"},
+        "training": {
+            "loss": None,
+            "transform": None,
+            "weights": None,
+            "label_smoothing": 0.0,
+            "max_grad_norm": None,
+            "capture": False,
+        },
+        "training.augment": {"corruption": None, "severity": 3.0},
+        "priors": {
+            "normalise": "none",
+            "width_exponent": 0.4,
+            "size": None,
+            "poses": 1,
+            "degrees": 14.0,
+            "pooling": "max",
+            "pool_in_training": False,
+        },
     },
-    "model.transforming_autoencoder": {"both_ways": False},
-    "training": {
-        "loss": None,
-        "transform": None,
-        "weights": None,
-        "label_smoothing": 0.0,
-        "max_grad_norm": None,
-        "capture": False,
-    },
-    "search": {
-        "parallel": None,
-        "learn_from": None,
-        "prune_after": 0.25,
-        "design": "full",
-        "margin": None,
-        "max_confirm": 20,
-        "searches": 1,
-        "max_searches": 1,
-        "start_from": [],
-        "trial_timeout": None,
-        "stall_timeout": None,
-    },
-    "training.augment": {"corruption": None, "severity": 3.0},
-    "data": {"curves": "all"},
-    "train.own": {"black": 0.0, "white": None, "merge_sub_folders": True},
-    "score.own": {"black": 0.0, "white": None, "merge_sub_folders": True},
-    "score.fgsm": {"norm": "linf", "climbs": "training_loss"},
-    "score.bim": {"norm": "linf", "climbs": "training_loss"},
+    3: {"search": {"searches": 1, "max_searches": 1}},
 }
-"""By part of the spec: `search`, `resources`, `data`, `training`, `training.augment`, `priors`,
-`model.FAMILY` (`model.own` for users' models), `train.SET` or `score.SET`."""
+"""By format and group: the options that it added, each with the value that behaves as before."""
 
 
-def header(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored header's JSON in today's format."""
-    found = {**stored, "sweep": completed(stored["sweep"])}
-    if "extra_sets" in found:
-        later = [completed_set(entry) for entry in found.pop("extra_sets").values()]
-        scored = [entry["name"] for entry in (*found["sweep"]["data"]["score"], *later)]
-        found["sweep"]["facts"] |= {
-            "later_sets": later,
-            "later_zero_shot": found.pop("extra_zero_shot", []),
-            "unchecked_sets": ["clean", *scored],
-        }
-        found["digests"] = found.pop("image_digests", {})
+def check_format(version: int, where: str) -> None:
+    if version > FORMAT:
+        raise SweeperError(
+            f"{where} was written in format {version} by a newer Sweeper; this one reads up to "
+            f"format {FORMAT}. Upgrade Sweeper."
+        )
+
+
+def header(stored: Mapping[str, Any]) -> Json:
+    steps, found = {2: _header_1_to_2, 3: _header_2_to_3}, copy.deepcopy(dict(stored))
+    for version in range(stored["format"] + 1, FORMAT + 1):
+        steps[version](found)
+    return found | {"format": FORMAT}
+
+
+def trial(stored: Mapping[str, Any]) -> Json:
+    """Each trial says its format, since a journal mixes them. Formats 1 and 2 were alike."""
+    found = dict(stored)
+    if found.pop("format", 2) < 3:
+        found["contestant"] = found.pop("arm")
+        found |= {"search": 0, "code": "", "replaced": False}
     return found
 
 
-def completed(stored: dict[str, Any]) -> dict[str, Any]:
-    """A stored sweep's JSON, with the options that were added since it was written."""
-    sweep = copy.deepcopy(stored)
-    for part in ("search", "resources"):
-        sweep[part] = ADDED.get(part, {}) | sweep[part]
-    if sweep["data"]:
-        for part, options in _data_parts(sweep["data"]):
-            options |= ADDED.get(part, {}) | options
-        _shorten(sweep["data"])
-    if "arms" in sweep:
-        sweep["contestants"] = sweep.pop("arms")
-        sweep["earlier_contestants"] = sweep.pop("earlier_arms", [])
-        for spaces in (sweep["contestants"], *sweep["earlier_contestants"]):
-            for space in spaces.values():
-                space["target"] = space.pop("model")
-        names = ("task", "zero_shot", "weight_files", "loss_requests", "fast_kernels")
-        sweep["facts"] = {name: sweep.pop(name) for name in names if name in sweep}
-        sweep["facts"]["accuracies"] = sweep.pop("metrics")
-    for arm in (
-        each for each in sweep["contestants"].values() if each.get("kind", "model") == "model"
-    ):
-        added = ADDED.get(f"model.{'own' if ':' in arm['target'] else arm['family']}", {}).copy()
-        present = arm["fixed"].keys() | arm["searched"].keys()
-        # A user's model may have a keyword of the same name as the block.
-        for part in ("training", "training.augment", *({"priors"} - present)):
-            added |= {f"{part}.{key}": value for key, value in ADDED.get(part, {}).items()}
-        arm["fixed"] |= {key: value for key, value in added.items() if key not in present}
-    return sweep
+def _header_1_to_2(header: Json) -> None:
+    sweep = header["sweep"]
+    header |= {"extensions": [], "written": {}, "image_digests": {}}
+    header |= {"model_warnings": [], "data_warnings": []}
+    sweep |= {"varied": {}, "earlier_arms": [], "weight_files": {}, "loss_requests": {}}
+    for space in sweep["arms"].values():
+        space["first_points"] = []
+    _add_options(ADDED_OPTIONS[2], sweep, sweep["arms"].values(), header["extra_sets"].values())
 
 
-def completed_set(entry: dict[str, Any]) -> dict[str, Any]:
-    """The same for one scored set."""
-    return ADDED.get(f"score.{entry['set']}", {}) | entry
+def _header_2_to_3(header: Json) -> None:
+    sweep, later_sets = header["sweep"], list(header.pop("extra_sets").values())
+    header["digests"] = header.pop("image_digests")
+    header |= {"traces": {}, "code": {}, "code_id": "", "replaced": []}
+
+    sweep["contestants"] = sweep.pop("arms")
+    sweep["earlier_contestants"] = sweep.pop("earlier_arms")
+    versions = sweep["contestants"], *sweep["earlier_contestants"]
+    spaces = [space for contestants in versions for space in contestants.values()]
+    for space in spaces:
+        space |= {"kind": "model", "target": space.pop("model")}
+        # Where the count of FLOPs has changed, running the sweep again notices and refuses.
+        space.pop("counts_every_product", None)
+
+    facts = {key: sweep.pop(key) for key in ("task", "zero_shot", "weight_files", "loss_requests")}
+    scored = [entry["name"] for entry in (*sweep["data"]["score"], *later_sets)]
+    sweep["declared"] = {}
+    sweep["facts"] = facts | {
+        "accuracies": sweep.pop("metrics"),
+        "later_sets": later_sets,
+        "later_zero_shot": header.pop("extra_zero_shot"),
+        "unchecked_sets": ["clean", *scored],  # Nothing left copies out of them.
+    }
+    _add_options(ADDED_OPTIONS[3], sweep, spaces, later_sets)
 
 
-def without_idle_additions(data: dict[str, Any]) -> dict[str, Any]:
-    """A `data` block as the earliest release that could mean the same would have stored it."""
-    data = copy.deepcopy(data)
-    for part, options in _data_parts(data):
-        for key, before in ADDED.get(part, {}).items():
-            if key in options and options[key] == before:
-                del options[key]
-    _shorten(data)
-    return data
+def _add_options(
+    added: Mapping[str, Json], sweep: Json, spaces: Iterable[Json], later_sets: Iterable[Json]
+) -> None:
+    data = sweep["data"]
+    train = data["train"] if isinstance(data["train"], dict) else {"set": data["train"]}
+    groups = [(name, sweep[name]) for name in ("search", "resources", "data")]
+    groups += [(f"train.{train['set']}", train)]
+    groups += [(f"score.{entry['set']}", entry) for entry in (*data["score"], *later_sets)]
+    for group, options in groups:
+        options |= copy.deepcopy(added.get(group, {})) | options
+    data["train"] = train if len(train) > 1 else train["set"]
 
-
-def _data_parts(data: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    if isinstance(data["train"], str):
-        data["train"] = {"set": data["train"]}
-    yield "data", data
-    yield f"train.{data['train']['set']}", data["train"]
-    for entry in data["score"]:
-        yield f"score.{entry['set']}", entry
-
-
-def _shorten(data: dict[str, Any]) -> None:
-    if data["train"].keys() == {"set"}:
-        data["train"] = data["train"]["set"]
+    for space in spaces:
+        options = dict(
+            added.get(f"model.{'own' if ':' in space['family'] else space['family']}", {})
+        )
+        present = space["fixed"].keys() | space["searched"].keys()
+        # A user's model may have a keyword that is called `priors`.
+        for group in ("training", "training.augment", *({"priors"} - present)):
+            options |= {f"{group}.{key}": value for key, value in added.get(group, {}).items()}
+        space["fixed"] |= {key: value for key, value in options.items() if key not in present}

@@ -16,7 +16,7 @@ from sweeper.record import migrations
 from sweeper.record.code import Code, Replacement, code_path
 from sweeper.record.evidence import Evidence, gather
 from sweeper.record.selection import Candidate, candidates, first_of_each_search, ranked
-from sweeper.record.trials import FORMAT, Trial
+from sweeper.record.trials import Trial
 from sweeper.spec.metrics import Metric, in_split, split_of
 from sweeper.spec.sweep import Sweep
 
@@ -26,7 +26,7 @@ SweepState = Literal["running", "finished", "interrupted", "out of time", "faile
 class Header(BaseModel, frozen=True):
     """What is stored of a sweep besides its trials."""
 
-    format: int = FORMAT
+    format: int = migrations.FORMAT
     id: str
     """Tells this sweep from another of the same name."""
     sweep: Sweep
@@ -39,20 +39,20 @@ class Header(BaseModel, frozen=True):
     digests: dict[str, str] = {}
     """These and `traces` are those of the sweep's `Inputs`."""
     written: dict[str, Any] = {}
-    """The spec as it was last given. Release 1 did not keep it."""
+    """The spec as it was last given. It may be empty."""
     model_warnings: list[str] = []
     """About the user's own models, which queries may not import."""
     data_warnings: list[str] = []
     """What reading the data gave reason to doubt."""
     traces: dict[str, str] = {}
     code: dict[str, Code] = {}
-    """Each version of the user's code, by its id and oldest first. Format 2 kept none."""
+    """Each version of the user's code, by its id and oldest first."""
     code_id: str = ""
     """That of the latest run."""
     replaced: list[Replacement] = []
 
     def code_of(self, trial: Trial, reference: str) -> Code | None:
-        """For a trial from before code was kept, it is the first that was."""
+        """For a trial that names none, it is the oldest that the sweep has."""
         versions = [self.code[trial.code]] if trial.code else self.code.values()
         return next((code for code in versions if reference in code.definitions), None)
 
@@ -82,7 +82,6 @@ class Header(BaseModel, frozen=True):
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        """From any release up to this one."""
         return cls.model_validate(migrations.header(stored))
 
 

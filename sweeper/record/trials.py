@@ -4,11 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
-from sweeper.errors import SweeperError
+from sweeper.record import migrations
 from sweeper.spec.space import arm_of
-
-FORMAT = 3
-"""The version of everything stored: journals, checkpoints, MLflow runs and their artifacts."""
 
 WEIGHTS = "weights.safetensors"
 PREDICTIONS = "predictions.npz"
@@ -24,14 +21,6 @@ RESTARTS = "train/restarts"
 State = Literal["running", "complete", "pruned", "diverged", "failed", "interrupted"]
 UNFINISHED = ("running", "interrupted")
 Stage = Literal["search", "confirm"]
-
-
-def check_format(version: int, where: str) -> None:
-    if version > FORMAT:
-        raise SweeperError(
-            f"{where} was written in format {version} by a newer Sweeper; this one reads up to "
-            f"format {FORMAT}. Upgrade Sweeper."
-        )
 
 
 class Evaluation(NamedTuple):
@@ -99,13 +88,12 @@ class Trial:
         return any(name.startswith("test/") for name in self.metrics)
 
     def to_json(self) -> dict[str, Any]:
-        return {"arm" if key == "contestant" else key: value for key, value in vars(self).items()}
+        return vars(self) | {"format": migrations.FORMAT}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        curve = tuple(Evaluation(*evaluation) for evaluation in stored["curve"])
-        fields = {**stored, "curve": curve}
-        return cls(fields.pop("arm"), **fields)
+        fields = migrations.trial(stored)
+        return cls(**fields | {"curve": tuple(Evaluation(*each) for each in fields["curve"])})
 
 
 def predictions_file(scored_set: str) -> str:

@@ -20,8 +20,9 @@ from sweeper.errors import InputError, SweeperError, suggest
 from sweeper.record import journal
 from sweeper.record.code import Code, code_path
 from sweeper.record.journal import Damage
+from sweeper.record.migrations import FORMAT, check_format
 from sweeper.record.snapshot import Header, Snapshot
-from sweeper.record.trials import FORMAT, Trial, check_format
+from sweeper.record.trials import Trial
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import check_name
 from sweeper.user_code.provenance import PresentCode
@@ -103,7 +104,7 @@ class Workspace:
         """With the replaced ones. No record is ever changed, so another thread may read a copy."""
         self.saved: list[str] = []
         """The key of each trial as it is saved, for another thread to follow."""
-        self._journal = folder / "journal"
+        self._journal, self._format = folder / "journal", FORMAT
         if self._journal.exists():
             self._replay(notify)
 
@@ -116,7 +117,6 @@ class Workspace:
         return Damage(self._journal.with_suffix(".damaged"))
 
     def save_header(self, header: Header) -> None:
-        header = header.model_copy(update={"format": FORMAT})
         entry = {"header": header.model_dump(mode="json")}
         with _writing(self.folder):
             if self.is_new:
@@ -126,7 +126,7 @@ class Workspace:
                 journal.append_entry(self._journal, entry)
         if not self.is_new and header.replaced != self.header.replaced:
             self._sort_trials(header)
-        self.header = header
+        self.header, self._format = header, FORMAT
 
     def keep_code(self, references: set[str]) -> dict[str, Any]:
         """Write the user's code as it is now. Returns the header's fields that vouch for it."""
@@ -150,6 +150,8 @@ class Workspace:
         self, trial: Trial, files: Mapping[str, bytes] | None = None, durable: bool = True
     ) -> Trial:
         """Record the trial with further files. Files that it no longer lists are removed."""
+        if self._format != FORMAT:  # An older Sweeper must meet a header that it refuses first.
+            self.save_header(self.header)
         files, before = files or {}, self.all_trials.get(trial.key)
         trial = replace(trial, files=trial.files | {n: zlib.crc32(c) for n, c in files.items()})
         if trial.state == "running":
@@ -222,7 +224,8 @@ class Workspace:
         entries, damaged = journal.read_journal(self._journal)
         for entry in entries:
             if "header" in entry:
-                check_format(entry["header"]["format"], str(self.folder))
+                self._format = entry["header"]["format"]
+                check_format(self._format, str(self.folder))
                 self.header = Header.from_json(entry["header"])
                 continue
             trial = Trial.from_json(entry["trial"])

@@ -128,5 +128,6 @@ def _check_same_shape(sweep: Sweep, contestant: str, trials: list[Trial]) -> Non
             raise InputError(
                 f"arms.{contestant}.model: {sweep.contestants[contestant].target} is not the "
                 f"network that {trial.key} trained ({changes[0]}). Undo the edit, or start a new "
-                "sweep with `--set name=NEW`."
+                "sweep with `--set name=NEW`. If you made no edit, its size is now counted "
+                "differently, so it needs a new sweep."
             )

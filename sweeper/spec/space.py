@@ -104,8 +104,6 @@ class Space(BaseModel, frozen=True):
     searched: dict[str, Choice | Range]
     first_points: list[Point] = []
     """To try before any other. Each may leave some of the searched options to the sampler."""
-    counts_every_product: bool = False
-    """Whether `cost/flops` includes fused layers. A stored arm keeps its way of counting."""
 
     @property
     def trainer(self) -> Trainer:

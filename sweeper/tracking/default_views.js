@@ -27,7 +27,7 @@
     const key = `MLflowLocalStorage-1.1-ExperimentPage-${ids}-ReactComponentState`;
     // Another workspace, served on this port before, has used the same experiment ids.
     const kept = given.sweep && given.sweep !== sweep ? {} : read(key);
-    // Until it is synced, a sweep of release 1 has the bare state.
+    // The tag holds the state, either bare or under `state`.
     const state = JSON.parse(JSON.parse(view).state ?? view);
     write(key, { ...kept, ...state });
     write(givenKey, { sweep, view });

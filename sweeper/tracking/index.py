@@ -83,9 +83,9 @@ class IndexReader:
     ) -> tuple[Header, list[Trial], dict[str, str]]:
         """The header, the trials and the id of each one's run."""
         root = _unpack(download(store, root_name))
-        # The last pages are the next to change. In format 1, the root held all the trials.
+        # The last pages are the next to change.
         pages = [self._page(store, page) for page in reversed(root.get("pages", []))][::-1]
-        pages = pages if "pages" in root else [root]
+        pages = pages if "pages" in root else [root]  # A root may be its own only page.
         trials = [Trial.from_json(trial) for page in pages for trial in page["trials"]]
         run_ids = {key: run_id for page in pages for key, run_id in page["run_ids"].items()}
         return Header.from_json(root["header"]), trials, run_ids

@@ -17,8 +17,9 @@ from mlflow.entities import Experiment, Run
 
 from sweeper.errors import InputError
 from sweeper.record.code import code_path
+from sweeper.record.migrations import FORMAT, check_format
 from sweeper.record.snapshot import Header, Snapshot
-from sweeper.record.trials import FORMAT, UNFINISHED, Trial, check_format
+from sweeper.record.trials import UNFINISHED, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.spec.document import to_yaml
 from sweeper.tracking import mlflow_client as mlflow

@@ -8,8 +8,9 @@ from mlflow.entities import Experiment
 
 from sweeper.errors import InputError, SweeperError, suggest
 from sweeper.record.locations import redact
+from sweeper.record.migrations import check_format
 from sweeper.record.snapshot import Snapshot
-from sweeper.record.trials import Trial, check_format
+from sweeper.record.trials import Trial
 from sweeper.spec.sweep import check_name
 from sweeper.tracking import mlflow_client as mlflow
 from sweeper.tracking.index import IndexReader

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from sweeper.errors import InputError
 from sweeper.spec.metrics import SPLITS, Metric
 from sweeper.spec.sweep import Sweep
+from sweeper.vision.layers import kernels
 from sweeper.vision.metrics import (
     CALIBRATION,
     CLEAN,
@@ -33,13 +34,13 @@ class Problem(BaseModel, frozen=True):
     """The SHA-256 of each file that `training.weights` names."""
     loss_requests: dict[str, list[str]] = {}
     """For each of the user's losses, which of `own_loss` and `to_logits` it asks for."""
-    fast_kernels: bool = True
-    """Whether its trials use them, on every worker and in every later run."""
+    fast_kernels: bool = Field(default_factory=kernels.are_wanted)
+    """Whether its trials use them, on every worker. If none is stored, the next run chooses."""
     later_sets: list[dict[str, Any]] = []
     """Those that kept models were scored on afterwards."""
     later_zero_shot: list[str] = []
     unchecked_sets: list[str] = []
-    """Those that were first scored before copies were left out, and so keep their images."""
+    """Those whose stored scores count copies of training images, and which so keep them."""
 
     @cached_property
     def suite(self) -> Suite:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from statistics import fmean
 from typing import Any
 
+from sweeper.errors import InputError
 from sweeper.spec.metrics import SPLITS, is_scored
 from sweeper.vision.metrics import CALIBRATION, WORST, is_worst, set_of, subject_of
 
@@ -12,7 +13,7 @@ Entry = Mapping[str, Any]
 GROUP, SHIPPED_GROUP = "group", "corruptions"
 ATTACKS = ("fgsm", "bim", "pgd")
 FLAWED = "training_loss"
-"""What release 1's attacks climbed."""
+"""As an attack's `climbs`, it marks stored scores that are too high. It is never run."""
 
 
 def listed_options(entry: Entry) -> list[str]:
@@ -149,3 +150,17 @@ class Suite:
             return is_whole and self.listed_as.get(name, name) == name
 
         return [metric for metric in metrics if is_scored(metric) and is_shown(metric)]
+
+
+def refuse_flawed_attacks(suite: Suite, sweep: str) -> None:
+    for name in suite.flawed_sets():
+        raise flawed_attack_error(name, sweep)
+
+
+def flawed_attack_error(name: str, sweep: str = "NAME") -> InputError:
+    return InputError(
+        f"data.score: {name} is the flawed attack (`climbs: {FLAWED}`), which can't be run. Its "
+        "stored scores still open. To attack the kept models properly, run "
+        f"`sweeper score {sweep} '{{set: pgd, epsilon: 0.1}}'`. To train further, start a new "
+        "sweep with `--set name=NEW`, from a spec without `climbs`."
+    )

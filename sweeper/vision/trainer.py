@@ -21,6 +21,7 @@ from sweeper.trainer import Assignment, Guessing, Host, Inputs, Rehearsal, Repor
 from sweeper.vision.metrics import CLEAN, OF_TRAINING, SIZES
 from sweeper.vision.problem import problem_of
 from sweeper.vision.spec import COMPONENTS, split_training
+from sweeper.vision.suite import refuse_flawed_attacks
 
 if TYPE_CHECKING:
     from sweeper.verdict.findings import Rule
@@ -104,12 +105,13 @@ class ImageTrainer(Trainer):
 
         space, task = sweep.contestants[contestant], problem_of(sweep).task
         options, limit = split_training(space.values(point))[0], sweep.search.max_params
-        costs = measure(space.target, options, task, limit, space.counts_every_product)
+        costs = measure(space.target, options, task, limit)
         return {str(size): getattr(costs, size.removeprefix("cost/")) for size in SIZES}
 
     def checked(self, sweep: Sweep) -> Sweep:
         from sweeper.vision.spec.training_checks import with_training_checked
 
+        refuse_flawed_attacks(problem_of(sweep).suite, sweep.name)
         has_models = any(space.trainer is self for space in sweep.contestants.values())
         if has_models and isinstance(gpu := sweep.resources.gpu, float) and gpu > 1:
             raise InputError("resources.gpu: an arm with a `model` trains on one card at most.")

@@ -1,7 +1,5 @@
 """No image that was trained on, or that winners are chosen on, counts towards a score."""
 
-import json
-
 import numpy as np
 import pytest
 import torch
@@ -184,11 +182,9 @@ def test_a_sweep_that_began_with_copies_goes_on_with_the_same_images(block):
     given = block(test=np.r_[:4, TEST], a=np.r_[:4, A])
     sweep = sweep_of(given | {"score": []})
     began = load(DataOptions.parse(sweep.data), unchecked=["clean"])
-    stored = json.loads(
-        Header(id="0", sweep=sweep, fingerprint=began.fingerprint).model_dump_json()
-    )
-    stored["extra_sets"] = {}
-    data = load_for(sweep, Header.from_json(stored), None, given["score"])
+    stored = sweep.with_facts(unchecked_sets=["clean"])
+    header = Header(id="0", sweep=stored, fingerprint=began.fingerprint)
+    data = load_for(sweep, header, None, given["score"])
     assert data.fingerprint == began.fingerprint != load_for(sweep, None, None).fingerprint
     assert (len(data.scored["test/clean"]), len(data.scored["test/a"])) == (19, 15)
     assert "began by scoring them" in data.warnings[0]

@@ -228,8 +228,8 @@ def test_what_cannot_fit_is_refused_before_it_is_decoded(
             loaded(train=path)
 
 
-def test_what_release_1_read_rightly_is_read_as_it_was(npz, loaded, tmp_path):
-    """The fingerprints and the pixels' checksums are release 1's."""
+def test_what_format_1_read_rightly_is_read_as_it_was(npz, loaded, tmp_path):
+    """The fingerprints and the pixels' checksums are those of format 1."""
     random, labels = np.random.RandomState(0), np.arange(24) % 3
     for split, shapes in {
         "train": [(9, 12), (15, 10, 3), (11, 11)],

@@ -1,12 +1,9 @@
 """Priors in a spec, in the audit, and through a real sweep."""
 
-import json
-
 import pytest
 import torch
 
 from sweeper.errors import InputError
-from sweeper.record import migrations
 from sweeper.record.trials import PROBES, WEIGHTS
 from sweeper.spec.configs import Configs
 from sweeper.spec.document import Written
@@ -75,7 +72,7 @@ def test_a_misspelt_prior_is_named(model):
 def test_a_constructors_own_keyword_still_reaches_it(model, value):
     sweep = one_arm(model, priors={"value": value})
     assert model_of(sweep).module.priors == value
-    stored = Sweep.model_validate(migrations.completed(json.loads(sweep.model_dump_json())))
+    stored = Sweep.model_validate_json(sweep.model_dump_json())
     assert resolve(stored.as_spec()).contestants == stored.contestants == sweep.contestants
 
 

@@ -238,7 +238,7 @@ def test_a_resumed_trial_ends_as_one_that_ran_straight(training):
     assert clipped[0] == clipped[1]
 
 
-def test_a_checkpoint_of_release_1_which_held_only_tensors_resumes_exactly():
+def test_a_checkpoint_of_format_1_which_held_only_tensors_resumes_exactly():
     first = job()
     saved, straight = reports(first)
     tensors = safetensors.torch.load(saved.checkpoint)

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.record import journal
-from sweeper.record.trials import FORMAT, WEIGHTS
+from sweeper.record.migrations import FORMAT
+from sweeper.record.trials import WEIGHTS
 from sweeper.record.workspace import open_stored, open_workspace
 from tests.support import opened, run_in_process, tiny_spec, toy_arm
 

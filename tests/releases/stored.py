@@ -15,6 +15,9 @@ import lzma
 import shutil
 from pathlib import Path
 
+from sweeper.record.journal import read_journal
+from sweeper.record.snapshot import Header
+
 HERE = Path(__file__).parent
 FORMATS = sorted(int(folder.name.removeprefix("format_")) for folder in HERE.glob("format_*"))
 
@@ -36,3 +39,18 @@ def cases(file, *keys):
 def unpacked(version, archive, folder):
     shutil.unpack_archive(HERE / f"format_{version}" / f"{archive}.tar.xz", folder, filter="data")
     return folder
+
+
+def raw_entries(version, folder):
+    """For each sweep of `sweeps.tar.xz`, its last header and its first trial, as plain JSON."""
+    for journal in unpacked(version, "sweeps", folder).glob("sweeps/*/journal"):
+        entries = read_journal(journal)[0]
+        headers, trials = ([e[kind] for e in entries if kind in e] for kind in ("header", "trial"))
+        yield headers[-1], trials[0]
+
+
+def stored_sweep(version, sweep):
+    """As it is read from a header of that format."""
+    header = {"format": version, "id": "", "fingerprint": "", "sweep": sweep}
+    empty = {"extra_sets": {}, "extra_zero_shot": [], "image_digests": {}}
+    return Header.from_json(header | empty).sweep

@@ -3,7 +3,9 @@
 import pytest
 
 import sweeper
-from sweeper.record.workspace import read_stored
+from sweeper.record.journal import read_journal
+from sweeper.record.migrations import FORMAT
+from sweeper.record.workspace import open_workspace, read_stored
 from sweeper.tracking.reader import read_sweep
 from tests.releases.stored import cases, recorded, unpacked
 from tests.releases.test_curves import TOLERANCE
@@ -45,3 +47,12 @@ def test_an_interrupted_sweep_ends_as_it_would_have(version, name, users_folder,
     uri = f"sqlite:///{home}/mlflow.db"
     assert_mirrored_exactly(uri, name, len(after.trials))
     assert read_sweep(name, uri).trials == after.trials == read_stored(home, name).trials
+
+
+def test_a_release_meets_a_header_that_it_refuses_before_any_trial_that_it_cant_read(tmp_path):
+    journal = unpacked(2, "sweeps", tmp_path) / "sweeps/frozen/journal"
+    released = len(read_journal(journal)[0])
+    with open_workspace(tmp_path, "frozen", print) as workspace:
+        workspace.save(workspace.trials["own-0"])
+    header, trial = read_journal(journal)[0][released:]
+    assert header["header"]["format"] == trial["trial"]["format"] == FORMAT

@@ -9,7 +9,6 @@ from optuna.trial import TrialState
 
 from benchmarks import driver
 from benchmarks.harness import Settings
-from sweeper.record import migrations
 from sweeper.record.selection import Candidate
 from sweeper.record.trials import Evaluation, Trial
 from sweeper.search import study
@@ -17,8 +16,8 @@ from sweeper.search.pruning import Pruner
 from sweeper.search.suggestion import History, Outcome, suggest_point
 from sweeper.spec.resolve import resolve
 from sweeper.spec.search import GRACE_CONFIGS
-from sweeper.spec.sweep import Sweep
 from sweeper.tracking.reader import read_sweep
+from tests.releases.stored import recorded, stored_sweep
 from tests.search.test_samplers import peaked, search, sweep_of
 from tests.support import tiny_spec, toy_arm
 
@@ -88,9 +87,9 @@ def test_a_sampler_still_learns_from_part_of_a_long_search(monkeypatch):
 def test_only_a_new_and_long_search_forgets():
     short, long = (sweep_of(sampler="tpe", trials=trials) for trials in (500, 501))
     assert (short.search.learn_from, long.search.learn_from) == (None, 500)
-    stored = long.model_dump(mode="json")
-    del stored["search"]["learn_from"]
-    assert Sweep.model_validate(migrations.completed(stored)).search.learn_from is None
+    stored = recorded(1, "specs.json.xz")["quick"]["sweep"]
+    stored["search"]["trials"] = 501
+    assert stored_sweep(1, stored).search.learn_from is None
 
 
 @pytest.mark.cluster

@@ -207,7 +207,7 @@ def test_gp_takes_several_objectives_and_a_diverged_trial():
         ("tpe", [0.2342, 0.007115, 0.1299, 0.0001017, 0.001628, 0.0001223]),
     ],
 )
-def test_the_samplers_of_release_1_propose_what_they_did(sampler, rates):
+def test_the_samplers_of_format_1_propose_what_they_did(sampler, rates):
     written = tiny_spec(arms={"a": toy_arm()}, training={"lr": RATES, "epochs": [1, 2, 3]})
     sweep = resolve(written | {"search": {"sampler": sampler, "trials": 9}})
     assert [trial.point[LR] for trial in search(sweep, 6)] == pytest.approx(rates, rel=1e-3)

@@ -125,8 +125,9 @@ def test_images_on_which_the_training_loss_is_flat_are_attacked():
 
     model = Through(trained("tests.shifts.own_shifts:Pixels"), lengths)
     model.score_loss = margin_loss
-    before = attacked(model, set="bim", epsilon=0.3, climbs="training_loss")
-    assert accuracy(model, before) > 0.5
+    images, labels = digits()[1].clone().requires_grad_(), digits()[2]
+    [gradient] = torch.autograd.grad(model.score_loss(model(images), labels), images)
+    assert (gradient.flatten(1) == 0).all(1).float().mean() > 0.5
     assert accuracy(model, attacked(model, set="bim", epsilon=0.3)) == 0
 
 

@@ -79,10 +79,6 @@ def test_a_set_with_levels_counts_in_a_group_by_its_mean():
         ([{"name": "g", "of": []}], "data.score.0.of"),
         ([{"name": "a", "of": ["b"]}, {"name": "b", "of": ["a"]}], "contains itself"),
         ([{"name": "g", "of": ["fog"], "severity": 2}], "data.score.0.severity: unknown key"),
-        (
-            [{"set": "bim", "climbs": "training_loss"}, {"name": "g", "of": ["bim", "pgd"]}],
-            "joins an attack of release 1",
-        ),
         ([{"set": f"{OWN}:speckle", "amuont": 1}], "data.score.0.amuont: unknown key. Did you"),
         ([f"{OWN}:faulty"], "data.score.0.fault: this key is required"),
         ([f"{OWN}:speckel"], "Did you mean 'speckle'?"),

@@ -8,13 +8,10 @@ import pytest
 
 from sweeper.cli.leaderboard import print_conclusion
 from sweeper.errors import InputError
-from sweeper.record.workspace import open_stored, read_stored
+from sweeper.record.workspace import open_stored
 from sweeper.report.page import write_report
 from sweeper.results import Results
-from sweeper.runtime.resuming import resolve_in
-from sweeper.spec.document import read_written
 from sweeper.spec.resolve import resolve
-from sweeper.verdict.across_sweeps import combine
 from sweeper.vision import data
 from sweeper.vision.analysis.predictions import read_predictions
 from sweeper.vision.problem import problem_of
@@ -187,38 +184,3 @@ def test_a_stored_function_is_imported_only_with_consent(tmp_path):
         pytest.raises(InputError, match="trust"),
     ):
         score_kept_models(workspace, "fog", None, False, print)
-
-
-def test_release_1_attacks_stay_flagged_and_apart(tmp_path, capsys):
-    def as_release_1_stored_it(header):
-        stored = header.model_dump(mode="json")
-        for key in ("climbs", "norm"):
-            del stored["sweep"]["data"]["score"][0][key]
-        return type(header).from_json(stored | {"written": {}})
-
-    written = spec(["fgsm"], None, arms={"a": ARMS["honest"]})
-    corrected = run(tmp_path / "new", written | {"name": "new"})
-    run(tmp_path, spec([{"set": "fgsm", "climbs": "training_loss"}], None, arms=written["arms"]))
-    with open_stored(tmp_path, "tiny", print) as workspace:
-        workspace.save_header(as_release_1_stored_it(workspace.header))
-
-    extended = resolve_in(tmp_path, read_written(written | {"arms": ARMS}, ()), print)
-    assert extended.metric("test/fgsm").label == "test/fgsm (flawed attack)"
-    with open_stored(tmp_path, "tiny", print) as workspace:
-        with pytest.raises(InputError, match="flawed attack of release 1"):
-            score_kept_models(workspace, "fgsm", None, True, print)
-        with pytest.raises(InputError, match="joins an attack of release 1"):
-            score_kept_models(workspace, {"name": "g", "of": ["fgsm", "bim"]}, None, True, print)
-        score_kept_models(workspace, {"name": "sound", "set": "fgsm"}, None, True, print)
-    old = read_stored(tmp_path, "tiny")
-    capsys.readouterr()
-    results = Results(old)
-    assert "flawed attack" in capsys.readouterr().err
-    assert "(flawed attack)" in results.compare("test/fgsm").sentences[0]
-    assert "flawed" not in results.compare("test/sound").sentences[0]
-    assert old.trials[-1].metrics["test/sound"] == corrected.trials[-1].metrics["test/fgsm"]
-    with pytest.raises(InputError, match="flawed attack"):
-        combine([corrected, old], "test/fgsm")
-    with open_stored(tmp_path / "new", "new", print) as workspace:
-        score_kept_models(workspace, {"name": "sound", "set": "fgsm"}, None, True, print)
-        assert combine([workspace.snapshot({}), old], "test/sound")[1] == "test/sound"

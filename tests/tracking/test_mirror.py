@@ -14,7 +14,8 @@ import sweeper
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.journal import Damage
 from sweeper.record.locations import redact, tracking_location
-from sweeper.record.trials import FORMAT, WEIGHTS
+from sweeper.record.migrations import FORMAT
+from sweeper.record.trials import WEIGHTS
 from sweeper.record.workspace import open_stored, read_stored
 from sweeper.tracking.mirror import Mirror
 from sweeper.tracking.mlflow_client import connect

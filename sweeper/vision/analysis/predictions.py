@@ -30,7 +30,7 @@ class Predictions:
     """[N]: the object that each image was made from."""
     groups: dict[str, np.ndarray]
     confidence: np.ndarray
-    """[N]: the calibrated probability of the top class; NaN where release 1 did not keep it."""
+    """[N]: the calibrated probability of the top class; NaN where none was stored."""
     sets: dict[str, slice]
     """The rows of each single set, such as `noise/3`."""
     combine: Callable[[Mapping[str, np.ndarray]], np.ndarray]

@@ -134,8 +134,8 @@ def _check_same_images(one: Snapshot, other: Snapshot, metric: Metric) -> None:
     digests = [_digests(each, metric) for each in (one, other)]
     if suites[0].is_flawed(metric) != suites[1].is_flawed(metric):
         raise InputError(
-            f"{both} can't be compared on {metric}, as one has it from the flawed attack of "
-            "release 1. Add the same new attack to both with `sweeper score`, and compare on that."
+            f"{both} can't be compared on {metric}, as one has it from the flawed attack. "
+            "Add the same new attack to both with `sweeper score`, and compare on that."
         )
     if not all(digests) and entries[0] == entries[1]:
         if one.header.fingerprint == other.header.fingerprint:

@@ -115,7 +115,7 @@ def _augmentations(space: Space) -> list[str]:
 def flawed_attacks(sweep: Sweep) -> Found:
     if names := problem_of(sweep).suite.flawed_sets():
         message = (
-            f"The scores on {wording.listed(names)} come from the flawed attack of release 1. It "
+            f"The scores on {wording.listed(names)} come from a flawed attack. It "
             "left confident predictions alone, so capsules can look tens of points more robust "
             "than they are. Draw no conclusion from them. To attack the kept models properly, run "
             f"`sweeper score {sweep.name} '{{set: pgd, epsilon: 0.1}}'`."

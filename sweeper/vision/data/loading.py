@@ -11,7 +11,6 @@ from typing import Self
 import torch
 
 from sweeper.errors import InputError
-from sweeper.record.migrations import without_idle_additions
 from sweeper.spec.metrics import SPLITS, split_of
 from sweeper.vision.data.batches import TrainingSet, Views
 from sweeper.vision.data.copies import Copies
@@ -22,9 +21,15 @@ from sweeper.vision.data.options import DataOptions
 from sweeper.vision.data.shifts.shift import Scene, ScoredSet
 from sweeper.vision.data.sources.source import Source, Traits
 from sweeper.vision.metrics import set_of
-from sweeper.vision.suite import Entry
+from sweeper.vision.suite import FLAWED, Entry
 from sweeper.vision.task import Task
 
+_LEFT_OUT: dict[str, Entry] = {
+    "own": {"black": 0.0, "white": None, "merge_sub_folders": True},
+    "fgsm": {"norm": "linf", "climbs": FLAWED},
+    "bim": {"norm": "linf", "climbs": FLAWED},
+}
+"""By set, the values that fingerprints leave out. A new option's neutral value belongs here."""
 _ORIGINALS = 1000
 _RANDOM = (
     "its training images change from one reading to the next, and Sweeper reads each once, so "
@@ -160,13 +165,24 @@ def _training_set(options: DataOptions, objects: Objects, size: int) -> Training
 
 
 def _fingerprint(options: DataOptions, digests: list[object]) -> str:
-    values = without_idle_additions(options.model_dump(mode="json"))
-    values.pop("curves", None)
-    for entry in (values["train"], *values["score"]):
-        if isinstance(entry, dict):
-            entry.pop("path", None)
-            entry.pop("val_path", None)
+    values = fingerprinted(options.model_dump(mode="json"))
     return hashlib.sha256(json.dumps([values, digests], sort_keys=True).encode()).hexdigest()
+
+
+def fingerprinted(data: Entry) -> Entry:
+    """The part of a written-out `data` block that its fingerprint covers."""
+
+    def covered(entry: Entry) -> Entry:
+        left_out = _LEFT_OUT.get(entry["set"], {}).items()
+        return {
+            key: value
+            for key, value in entry.items()
+            if key not in ("path", "val_path") and (key, value) not in left_out
+        }
+
+    train = data["train"] if isinstance(data["train"], str) else covered(data["train"])
+    others = {key: value for key, value in data.items() if key != "curves"}
+    return others | {"train": train, "score": [covered(entry) for entry in data["score"]]}
 
 
 def image_digests(data: Data) -> dict[str, str]:

@@ -10,7 +10,7 @@ from sweeper.spec.options import Options
 from sweeper.vision.data.catalog import SCORED_SETS, read_set
 from sweeper.vision.data.shifts.groups import Group, Levels
 from sweeper.vision.data.shifts.shift import Shift
-from sweeper.vision.suite import ATTACKS, GROUP, SHIPPED_GROUP, Suite, listed_options
+from sweeper.vision.suite import GROUP, SHIPPED_GROUP, Suite, listed_options
 
 
 def read_entry(entry: Any) -> Shift:
@@ -72,9 +72,3 @@ def _check(suite: Suite) -> None:
 
     for name in suite.members:
         descend(name, ())
-    for name in suite.flawed_sets():
-        attacks = [each for each in suite.singles_of(name) if suite.singles[each]["set"] in ATTACKS]
-        if not all(suite.is_flawed(f"val/{each}") for each in attacks):
-            raise ValueError(
-                f"{name!r} joins an attack of release 1, which is too weak, with a corrected one."
-            )

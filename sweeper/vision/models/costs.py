@@ -45,26 +45,22 @@ def measure(
     options: Mapping[str, Any],
     task: Task,
     max_params: int | None = None,
-    every_product: bool = True,
 ) -> Costs:
-    """Raises UnbuildableError where the options make no model for the task, or too large a one.
-
-    `every_product` is off for a stored sweep whose FLOPs were counted without it.
-    """
+    """Raises UnbuildableError where the options make no model for the task, or too large a one."""
     options, priors = split_priors(registry.resolve(name)[0], options)
-    costs = _without_priors(name, options, priors.inner_task(task), max_params, every_product)
+    costs = _without_priors(name, options, priors.inner_task(task), max_params)
     return replace(costs, flops=priors.flops(costs.flops, task))
 
 
 def _without_priors(
-    name: str, options: Mapping[str, Any], task: Task, max_params: int | None, every_product: bool
+    name: str, options: Mapping[str, Any], task: Task, max_params: int | None
 ) -> Costs:
     with forked_generators(seed=0), quietly():
         try:
             # A user's module may read values, which the meta device lacks.
             if is_reference(name):
                 model = _own_model(name, options, task, max_params)
-                images = sample_images(task, 2) * every_product  # The other count is on blanks.
+                images = sample_images(task, 2)
             else:
                 with torch.device("meta"), _WithoutInitialValues():
                     model = registry.build(name, options, task)
@@ -74,7 +70,7 @@ def _without_priors(
             if (flops := model.flops_for_an_image()) is None:
                 with images.device, torch.no_grad():
                     # The built-in families' layers state their own counts.
-                    total = count_flops(model.eval(), images, every_product and is_reference(name))
+                    total = count_flops(model.eval(), images, is_reference(name))
                 flops = total // len(images)
         except InputError:
             raise

@@ -61,7 +61,6 @@ def resolve_arm(body: dict[str, Any], shared_training: Axes, path: str) -> Space
     return Space(
         target=model,
         family=family.name,
-        counts_every_product=is_reference(model),
         fixed=fixed,
         searched=searched,
     )

@@ -56,7 +56,7 @@ def restore_state(optimizer: Optimizer, tensors: Mapping[str, Tensor]) -> None:
     if DESCRIPTION in tensors:
         known = _by_place(parameters)
         whole = unpacked(description_in(tensors), tensors, known, parameters[0].device)
-    else:  # as format 1 has it, with tensors only
+    else:  # Its tensors are all that was stored.
         whole = optimizer.state_dict()
     states: dict[Any, Any] = defaultdict(dict, whole["state"])
     for key, tensor in tensors.items():
@@ -209,7 +209,7 @@ def unpacked(
     match description:
         case ["known", name]:
             return known[name]
-        case ["tensor", key]:  # as format 2 has it
+        case ["tensor", key]:  # stored without its place and layout
             return tensors[key].to(device, copy=True)
         case ["tensor", key, is_cpu, order]:
             stored, place = tensors[key], "cpu" if is_cpu else device

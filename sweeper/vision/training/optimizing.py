@@ -67,7 +67,7 @@ class Optimizing:
                 each.train()
 
     def restore(self, tensors: Mapping[str, Tensor], had_frozen_weights: bool) -> None:
-        """Up to format 2, an optimiser had only the weights that were free at first."""
+        """A stored optimiser that lacked the frozen weights had those that were free at first."""
         if had_frozen_weights or len(self._free_at_first) == len(self.weights):
             return restore_state(self.optimizer, tensors)
         restore_state(stored := self._made(self._free_at_first), tensors)

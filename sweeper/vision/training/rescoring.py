@@ -20,7 +20,7 @@ from sweeper.vision.data.score_list import read_added
 from sweeper.vision.data.shifts.own import shift_traces
 from sweeper.vision.metrics import set_of, subject_of
 from sweeper.vision.problem import problem_of
-from sweeper.vision.suite import Entry, Suite
+from sweeper.vision.suite import Entry, Suite, refuse_flawed_attacks
 from sweeper.vision.training.follow_ups import transfers
 from sweeper.vision.training.process import local_device, place, switches_of
 from sweeper.vision.training.scoring import (
@@ -61,6 +61,7 @@ def score_kept_models(
     )
     trained = as_it_trained(workspace.snapshot({}), kept, trust_code, as_trained)
     options = datasets.DataOptions.parse(sweep.data | {"score": needed, "curves": []}, "data")
+    refuse_flawed_attacks(options.suite(), sweep.name)
     later = [e for e in options.model_dump(mode="json")["score"] if e not in sweep.data["score"]]
     for each in later:
         _check_name_is_free(sweep, each)
@@ -112,7 +113,7 @@ def score_kept_models(
 
 
 def check_unrecorded_models(stored: Snapshot, clean: datasets.ScoredSet) -> None:
-    """A sweep from before code was kept has only its scores to tell of an edit to a model."""
+    """A trial whose code was not kept has only its scores to tell of an edit to a model."""
     for name, space in stored.sweep.contestants.items():
         if not (space.is_users_own and (winner := stored.winner(name))):
             continue
@@ -179,7 +180,7 @@ def _check_name_is_free(sweep: Sweep, entry: Entry) -> None:
         return
     for name in Suite([*sweep.data["score"], *problem_of(sweep).later_sets, entry]).repeated:
         is_flawed = name in map(str.lower, suite.flawed_sets())
-        why = " It holds scores from the flawed attack of release 1." if is_flawed else ""
+        why = " It holds scores from the flawed attack." if is_flawed else ""
         raise InputError(
             f"{sweep.name!r} has another set called {name!r}.{why} Give this its own name, as in "
             f"'{{set: {entry['set']}, name: NEW}}'."

@@ -1,16 +1,14 @@
 """White-box attacks on the clean set. They are made for each model, while it is scored."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from dataclasses import replace
+from typing import Literal, NoReturn, Self
 
-import torch
 from pydantic import Field, model_validator
-from torch import Tensor
 
 from sweeper.spec.options import complaint
 from sweeper.vision.data.adversary import Attack, Norm, beyond_pixels
 from sweeper.vision.data.shifts.shift import Scene, ScoredSet, Shift
-from sweeper.vision.suite import FLAWED
+from sweeper.vision.suite import FLAWED, flawed_attack_error
 
 
 class _Attacked(Shift):
@@ -25,7 +23,7 @@ class _Attacked(Shift):
             raise complaint("epsilon", hint)
         return self
 
-    def attack(self) -> "Attack | LossAscent":
+    def attack(self) -> Attack:
         raise NotImplementedError
 
     def build(self, scene: Scene) -> ScoredSet:
@@ -36,21 +34,17 @@ class Fgsm(_Attacked):
     """The fast gradient sign method: one step of `epsilon`."""
 
     climbs: Literal["margin", "training_loss"] = "margin"
-    """Release 1 climbed the training loss, and a sweep that it began goes on doing so."""
 
-    @model_validator(mode="after")
-    def _only_as_release_1_had_it(self) -> Self:
-        if self.climbs == FLAWED and self.norm != "linf":
-            raise ValueError("`climbs: training_loss` is only for sweeps that release 1 stored.")
-        return self
+    def attack(self) -> Attack:
+        return Attack(self.epsilon, 1, self.epsilon, self.norm)
 
-    def attack(self) -> "Attack | LossAscent":
-        return self._in_steps(1, self.epsilon)
+    def build(self, scene: Scene) -> ScoredSet:
+        """A flawed set is still made, as the fingerprint of its sweep's data covers it."""
+        scored = super().build(scene)
+        return replace(scored, attack=self._refuse) if self.climbs == FLAWED else scored
 
-    def _in_steps(self, steps: int, step_size: float) -> "Attack | LossAscent":
-        if self.climbs == FLAWED:
-            return LossAscent(self.epsilon, steps, step_size)
-        return Attack(self.epsilon, steps, step_size, self.norm)
+    def _refuse(self, *_: object) -> NoReturn:
+        raise flawed_attack_error(self.name)
 
 
 class Bim(Fgsm):
@@ -62,8 +56,8 @@ class Bim(Fgsm):
     )
     """By default enough to cross from one side of the allowed range to the other."""
 
-    def attack(self) -> "Attack | LossAscent":
-        return self._in_steps(self.steps, self.step_size)
+    def attack(self) -> Attack:
+        return Attack(self.epsilon, self.steps, self.step_size, self.norm)
 
 
 class Pgd(_Attacked):
@@ -77,21 +71,3 @@ class Pgd(_Attacked):
 
     def attack(self) -> Attack:
         return Attack(self.epsilon, self.steps, self.step_size, self.norm, self.restarts)
-
-
-@dataclass(frozen=True)
-class LossAscent:
-    """Release 1's attack. It can't move an image on which the training loss is flat."""
-
-    epsilon: float
-    steps: int
-    step_size: float
-
-    def __call__(self, model: Any, images: Tensor, labels: Tensor, keys: Tensor) -> Tensor:
-        low, high = (images - self.epsilon).clamp(min=0), (images + self.epsilon).clamp(max=1)
-        for _ in range(self.steps):
-            with torch.enable_grad(), torch.autocast(images.device.type, enabled=False):
-                moved = images.detach().requires_grad_()
-                [gradient] = torch.autograd.grad(model.score_loss(model(moved), labels), moved)
-            images = (images + self.step_size * gradient.sign()).clamp(low, high)
-        return images
