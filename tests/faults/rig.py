@@ -90,7 +90,7 @@ class Rig:
 
     def recorded_states(self):
         trials = [entry["trial"] for entry in read_journal(self.journal)[0] if "trial" in entry]
-        return {(trial["arm"], trial["number"]): trial["state"] for trial in trials}
+        return {(trial["contestant"], trial["number"]): trial["state"] for trial in trials}
 
     def assert_as_if_undisturbed(self):
         assert_mirrored_exactly(self.uri, "tiny", TRIALS)

@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 import sweeper
 from sweeper.cli import build_app
+from sweeper.spec.metrics import Declaration
 from sweeper.spec.options import Options
 from sweeper.spec.search import Search
 from sweeper.spec.space import Range
@@ -98,7 +99,7 @@ def option_groups():
     groups |= {f"model.{family.name}": family.options for family in registry.FAMILIES}
     groups |= {f"train.{name}": source for name, source in TRAINING_SETS.items()}
     groups |= {f"score.{name}": shift for name, shift in SCORED_SETS.items()}
-    return groups | {"model.own": CustomOptions, "score.group": Group}
+    return groups | {"model.own": CustomOptions, "score.group": Group, "metrics": Declaration}
 
 
 def options():

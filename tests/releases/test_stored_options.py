@@ -29,9 +29,7 @@ from tests.releases.stored import FORMATS, cases, raw_entries, recorded, stored_
 LATEST = FORMATS[-1]
 CHANGED_DEFAULTS = {"training": {"capture"}}
 """Since the latest release. Each must be stored whole, and have no part in a config's id."""
-HOLD_NO_OPTIONS = {"_Spec", "_Added", "_Keywords", "OwnDataset", "OwnFunction", "Levels"}
-"""These read a spec, or carry keys that are another group's or the user's."""
-NEVER_RELEASED = {"Declaration"}
+NEVER_STORED = {"_Spec", "_Added"}
 
 
 def is_stored_in_part(group):
@@ -67,11 +65,12 @@ def test_every_class_of_options_is_watched():
     unwatched = {
         each.__name__
         for each in subclasses(Options)
-        if each.model_fields and each not in watched and each.__module__.startswith("sweeper.")
+        if each not in watched and each.__module__.startswith("sweeper.")
+        if each.model_fields.keys() - {"set", "name", "options"}
         # Those that are made for an arm join watched classes and the user's keywords.
         if getattr(importlib.import_module(each.__module__), each.__name__, None) is each
     }
-    assert unwatched <= HOLD_NO_OPTIONS | NEVER_RELEASED | {"OpenShift"}
+    assert unwatched <= NEVER_STORED
 
 
 @pytest.mark.parametrize("version", FORMATS)
