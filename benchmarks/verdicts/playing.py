@@ -15,9 +15,10 @@ from sweeper.search.scheduler import Scheduler
 from sweeper.spec.configs import Configs
 from sweeper.spec.metrics import SECONDS
 from sweeper.spec.resolve import resolve
+from sweeper.spec.sweep import Sweep
 from sweeper.tracking.environment import silenced
 from sweeper.trainer import Assignment, Report
-from sweeper.vision.metrics import SIZES, Sweep
+from sweeper.vision.metrics import SIZES
 
 SLOTS = 2
 # The configs of a table are distinct and can be built. Checking that would take most of the time.

@@ -1,15 +1,19 @@
 """What the trainers of functions and of commands share: reading and checking an arm."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sweeper.errors import InputError
 from sweeper.spec.axes import as_axes, fixed_and_searched, read_axis, settle_axis
 from sweeper.spec.space import Range, Space
 from sweeper.spec.sweep import Sweep
 from sweeper.trainer import Rehearsal, Trainer
+
+if TYPE_CHECKING:
+    from sweeper.verdict.findings import Rule
+    from sweeper.verdict.judge import Judge
 
 _OF_AN_AXIS = {*Range.model_fields, "vary", "value"}
 _NAME = re.compile(r"[\w-]+([./][\w-]+)*")
@@ -37,6 +41,16 @@ class ProgramTrainer(Trainer):
             [note for name, space in own.items() for note in self.notes(name, space)],
             [text for name, space in own.items() for text in self.warnings(f"arms.{name}", space)],
         )
+
+    def audit_rules(self) -> Sequence["Rule"]:
+        from sweeper.programs.audit import RULES
+
+        return RULES
+
+    def verdict_notes(self, judge: "Judge") -> Iterable[str]:
+        from sweeper.programs.audit import notes
+
+        return notes(judge)
 
     def notes(self, arm: str, space: Space) -> Iterable[str]:
         return ()

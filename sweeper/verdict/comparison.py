@@ -1,6 +1,7 @@
 """What `compare` returns, as frames, text, Markdown, LaTeX and JSON."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
@@ -170,7 +171,7 @@ class Comparison:
                     wording.span(pair[low], pair[high], self.metric, "+")
                     for low, high in spans.values()
                 ),
-                _yes_or_no(pair["significant"], pair["equal"]),
+                _yes_or_no(pair["low"], pair["significant"], pair["equal"]),
             ]
             for pair in leader_first(self.pairs, self.metric).to_dict("records")
         ]
@@ -184,7 +185,7 @@ class Comparison:
                 f"{wording.option_value(row.value)} − {wording.option_value(row.base)}",
                 wording.score(row.difference, self.metric, "+"),
                 wording.span(row.low, row.high, self.metric, "+"),
-                _yes_or_no(row.significant, row.equal),
+                _yes_or_no(row.low, row.significant, row.equal),
                 ", ".join(row.depends_on) or wording.MISSING,
             ]
             for row in self.effects.itertuples()
@@ -269,7 +270,9 @@ def leader_first(pairs: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     return pairs.mask((pairs["difference"] < 0) != metric.is_minimised, turned, axis=0)
 
 
-def _yes_or_no(significant: bool, equal: bool) -> str:
+def _yes_or_no(low: float, significant: bool, equal: bool) -> str:
+    if math.isnan(low):
+        return "no verdict"
     return ("yes" if significant else "no") + (", within the margin" if equal else "")
 
 
