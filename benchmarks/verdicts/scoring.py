@@ -20,11 +20,11 @@ def truths(table: Table, sweeps: Sequence[Snapshot]) -> dict[str, float]:
     """For each arm, the mean true score of the configs that its searches picked."""
     return {
         name: fmean(
-            table.truth(arm.values(winner.first.point))
+            table.truth(space.values(winner.first.point))
             for each in sweeps
             for winner in each.winners(name)
         )
-        for name, arm in sweeps[0].sweep.contestants.items()
+        for name, space in sweeps[0].sweep.contestants.items()
     }
 
 

@@ -85,8 +85,8 @@ class Contest:
             known = [key for each in self._snapshots.values() for key in option_names(each.sweep)]
             if what not in known:
                 raise InputError(f"columns: no option {what!r}. {suggest(what, known)}")
-            arm = snapshot.sweep.contestants[contestant.name]
-            values = arm.values(evidence.winner.first.point) if evidence.winner else {}
+            space = snapshot.sweep.contestants[contestant.name]
+            values = space.values(evidence.winner.first.point) if evidence.winner else {}
             return wording.option_value(values[what]) if what in values else wording.MISSING
         if not any(what in t.metrics for each in self._snapshots.values() for t in each.trials):
             choose_metric(snapshot, what)

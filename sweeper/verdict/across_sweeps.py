@@ -41,7 +41,6 @@ def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot
         update={
             "sweep": sweep,
             "state": states[0] if states else "finished",
-            "model_warnings": [f"{n}/{w}" for n, h in headers.items() for w in h.model_warnings],
             "extensions": [f"{n}: {e}" for n, h in headers.items() for e in h.extensions],
         }
     )

@@ -88,16 +88,20 @@ def extended(snapshot: Snapshot) -> Found:
 
 
 def rehearsal_warnings(snapshot: Snapshot) -> Found:
-    """Each was stored with its arm's name in front."""
-    for warning in snapshot.header.model_warnings:
-        if (arm := warning.partition(": ")[0]) in snapshot.sweep.arm_names:
-            yield snapshot.sweep.contestants_of(arm), warning
+    """Each was stored with its arm in front, as `cnn: ...` or `arms.cnn.lr ...`."""
+    for origin, contestants in snapshot.by_origin():
+        prefix = f"{origin.sweep.name}/" if snapshot.origins else ""
+        for arm in dict.fromkeys(map(arm_of, contestants)):
+            own = arm.removeprefix(prefix)
+            for warning in origin.header.model_warnings:
+                if warning.startswith((f"{own}: ", f"arms.{own}.", f"arms.{own}: ")):
+                    yield snapshot.sweep.contestants_of(arm), prefix + warning
 
 
 def data_warnings(snapshot: Snapshot) -> Found:
-    for source, contestants in snapshot.by_origin():
-        prefix = f"{source.sweep.name}: " if snapshot.origins else ""
-        for warning in source.header.data_warnings:
+    for origin, contestants in snapshot.by_origin():
+        prefix = f"{origin.sweep.name}: " if snapshot.origins else ""
+        for warning in origin.header.data_warnings:
             yield contestants, prefix + warning
 
 
@@ -302,12 +306,17 @@ def unequal_sizes(snapshot: Snapshot) -> Found:
 
 
 def unequal_devices(snapshot: Snapshot) -> Found:
-    devices = {}
-    for name, evidence in snapshot.evidence.items():
-        if used := {
-            t.environment["device"] for t in evidence.complete() if "device" in t.environment
-        }:
-            devices[name] = wording.listed(sorted(used))
+    used = {
+        name: {trial.environment.get("device", "") for trial in evidence.complete()} - {""}
+        for name, evidence in snapshot.evidence.items()
+    }
+    # Not every trainer knows which card it had, and `cuda` may well be `cuda (H100)`.
+    unnamed = {device for own in used.values() for device in own if "(" not in device}
+    devices = {
+        name: wording.listed(sorted({_kind_if_unnamed(device, unnamed) for device in own}))
+        for name, own in used.items()
+        if own
+    }
     if len(set(devices.values())) > 1:
         message = (
             f"The contestants ran on different devices: {by_arm(devices)}. Devices round "
@@ -316,11 +325,17 @@ def unequal_devices(snapshot: Snapshot) -> Found:
         yield devices, message
 
 
+def _kind_if_unnamed(device: str, unnamed: set[str]) -> str:
+    kind = device.partition(" (")[0]
+    return kind if kind in unnamed else device
+
+
 # The user's code, and sweeps that are compared with each other.
 
 
 def upgraded_packages(snapshot: Snapshot) -> Found:
-    code, versions = snapshot.header.code, defaultdict(set)
+    code = {k: v for origin, _ in snapshot.by_origin() for k, v in origin.header.code.items()}
+    versions = defaultdict(set)
     for name in {trial.code for trial in snapshot.trials} & code.keys():
         for package, version in code[name].packages.items():
             versions[package].add(version)
@@ -336,12 +351,12 @@ def upgraded_packages(snapshot: Snapshot) -> Found:
 def edits_between_sweeps(snapshot: Snapshot) -> Found:
     """Within one sweep there are none, since an edit replaces every trial that it touches."""
     ran = []
-    for source, contestants in snapshot.by_origin():
+    for origin, contestants in snapshot.by_origin():
         definitions: dict[str, str] = {}
         for name in contestants:
             for reference in snapshot.sweep.contestants[name].user_code:
-                definitions |= source.sweep.definitions.get(reference, {})
-        ran.append((source.sweep.name, contestants, definitions))
+                definitions |= origin.sweep.definitions.get(reference, {})
+        ran.append((origin.sweep.name, contestants, definitions))
     for (one, its, before), (other, others, after) in combinations(ran, 2):
         if edited := rewritten(before, after):
             message = (
@@ -353,7 +368,7 @@ def edits_between_sweeps(snapshot: Snapshot) -> Found:
 
 
 def unequal_rules(snapshot: Snapshot) -> Found:
-    sweeps = [source.sweep for source, _ in snapshot.by_origin()]
+    sweeps = [origin.sweep for origin, _ in snapshot.by_origin()]
     yield from unequal_setting(snapshot, "objective", {s.name: s.objective for s in sweeps})
     # Not `searches`: each has the same budget, so more of them only narrow an interval.
     for key in ("sampler", "pruner", "repeats", "max_params"):

@@ -73,7 +73,7 @@ def compare(
         ],
         command=step.command if step else None,
         findings=[*audit(snapshot), *_unconfirmed(judge, where)],
-        notes=list(sentences.notes(judge)),
+        notes=list(dict.fromkeys(sentences.notes(judge))),
         _changes=[] if snapshot.origins else changes_from_base(snapshot, metric),
         _examples=judge.examples,
     )

@@ -10,6 +10,7 @@ from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation, Trial
 from sweeper.spec.contestants import expand, varied_axes
 from sweeper.spec.search import Search
+from sweeper.spec.metrics import Declaration
 from sweeper.spec.space import Choice, Range, Space, Varied, arm_of
 from sweeper.spec.sweep import Resources, Sweep
 from sweeper.verdict.audit import audit
@@ -59,6 +60,19 @@ def varying(arms, **search):
     return sweep(contestants, **search).model_copy(update={"varied": varied})
 
 
+def program(command="python train.py", **options):
+    return arm(command, **options).model_copy(update={"kind": "command"})
+
+
+def programs(arms=("a", "b"), objective="val/loss", metrics=None, **search):
+    """A sweep without data. `metrics` are declared as in a spec."""
+    arms = arms if isinstance(arms, dict) else {name: program() for name in arms}
+    metrics = metrics or {objective: {"goal": "min"}}
+    declared = {name: Declaration(**each) for name, each in metrics.items()}
+    changes = {"data": {}, "facts": {}, "declared": declared, "objectives": [objective]}
+    return varying(arms, **search).model_copy(update=changes)
+
+
 def vary(*values):
     return Varied(values=list(values))
 
@@ -94,11 +108,11 @@ class Study:
         self.sweep, self.trials, self.stored = sweep, [], {}
 
     def add(self, arm, score, point=None, *, stage="search", metrics=None, files=None, **fields):
-        """A trial that scores `score` on every accuracy that its stage is scored on."""
+        """A trial that scores `score` on every metric that its stage is scored on."""
         is_tested = stage == "confirm" or not self.sweep.search.confirm
-        scores = {
-            m: score for m in problem_of(self.sweep).accuracies if is_tested or m.startswith("val/")
-        }
+        sweep, costs = self.sweep, COSTS if self.sweep.data else {"cost/seconds": 9.0}
+        names = problem_of(sweep).accuracies if sweep.data else sweep.declared
+        scores = {m: score for m in names if is_tested or not m.startswith("test/")}
         number = sum(arm_of(trial.contestant) == arm_of(arm) for trial in self.trials)
         trial = Trial(
             **{"state": "complete", "repeat": 0, "seed": number, **fields},
@@ -107,7 +121,7 @@ class Study:
             stage=stage,
             config_id=f"{zlib.crc32(repr(point or {}).encode()):08x}",
             point=point or {},
-            metrics=COSTS | scores | (metrics or {}),
+            metrics=costs | scores | (metrics or {}),
             files={name: zlib.crc32(content) for name, content in (files or {}).items()},
         )
         self.trials.append(trial)
@@ -116,7 +130,8 @@ class Study:
 
     def confirm(self, arm, scores, point=None, **fields):
         """A search trial that wins by luck, and its confirmations."""
-        self.add(arm, 0.999, point, metrics=fields.get("metrics"))
+        lucky = 0.001 if self.sweep.objective.is_minimised and not self.sweep.data else 0.999
+        self.add(arm, lucky, point, metrics=fields.get("metrics"))
         for repeat, score in enumerate(scores):
             self.add(arm, score, point, stage="confirm", repeat=repeat, **fields)
         return self

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeper.vision.analysis.matched import matched_accuracy, shifted_at
+from sweeper.vision.analysis.robustness import matched_accuracy, shifted_at
 from tests.analysis.builders import Study, curve, sweep
 
 shares = st.integers(0, 100).map(lambda percent: percent / 100)

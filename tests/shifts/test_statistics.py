@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 
-from sweeper.vision.analysis.effective_robustness import trend
 from sweeper.vision.analysis.predictions import read_predictions
+from sweeper.vision.analysis.robustness import trend
 from sweeper.vision.analysis.sampling_error import bootstrap_interval, gap_over_images
 from sweeper.vision.audit.images import poor_gradients
 from tests.analysis.builders import Study, predictions, sweep

@@ -22,7 +22,7 @@ class Agreement:
     """source, label, wrong (how many runs miss it) and mistaken_for (their commonest answer).
     The label of a pair is a tuple."""
     by_arm: pd.DataFrame
-    """For each arm, the share of its runs that get the image right."""
+    """For each contestant, the share of its runs that get the image right."""
     runs: dict[str, int]
 
     @property
@@ -30,7 +30,7 @@ class Agreement:
         return self.images[self.images["wrong"] == sum(self.runs.values())]
 
     def summary(self) -> pd.DataFrame:
-        """For each arm, the shares of images that all, some and none of its runs get right."""
+        """By contestant, the shares of images that all, some and none of its runs get right."""
         always, never = self.by_arm == 1, self.by_arm == 0
         shares = {"all": always.mean(), "some": (~always & ~never).mean(), "none": never.mean()}
         return pd.DataFrame({"runs": self.runs, **shares}).rename_axis("arm").reset_index()
@@ -38,9 +38,9 @@ class Agreement:
 
 def agreement(runs: list[Predictions]) -> Agreement:
     """Of one or more runs on the same scored set."""
-    arms: dict[str, list[Predictions]] = {}
+    by_contestant: dict[str, list[Predictions]] = {}
     for run in runs:
-        arms.setdefault(run.trial.contestant, []).append(run)
+        by_contestant.setdefault(run.trial.contestant, []).append(run)
     is_wrong = ~np.stack([run.is_right for run in runs], axis=1)
     answers = np.sort(np.stack([run.predicted for run in runs], axis=1))  # [N, runs, K]
     mistaken_for: list[object] = [None] * len(is_wrong)
@@ -55,8 +55,8 @@ def agreement(runs: list[Predictions]) -> Agreement:
     }
     return Agreement(
         pd.DataFrame(images),
-        pd.DataFrame({arm: share_right(own) for arm, own in arms.items()}),
-        {arm: len(own) for arm, own in arms.items()},
+        pd.DataFrame({name: share_right(own) for name, own in by_contestant.items()}),
+        {name: len(own) for name, own in by_contestant.items()},
     )
 
 

@@ -42,8 +42,8 @@ class Ensemble:
 
     def table(self) -> Table:
         rows = [
-            [arm, str(runs), *(wording.score(share, self.metric) for share in shares)]
-            for arm, runs, *shares in self.agreement.summary().itertuples(index=False)
+            [contestant, str(runs), *(wording.score(share, self.metric) for share in shares)]
+            for contestant, runs, *shares in self.agreement.summary().itertuples(index=False)
         ]
         columns = ["Arm", "Runs", "All right", "Some right", "None right"]
         caption = f"Agreement among each arm's runs, in % of the images of {self.metric}."

@@ -97,19 +97,21 @@ def _joined(
     sets: dict[str, dict[str, np.ndarray]],
     combine: Callable[[Mapping[str, np.ndarray]], np.ndarray],
 ) -> Predictions:
-    parts = list(sets.values())
-    most = max(part["labels"].shape[1] for part in parts)
+    members = list(sets.values())
+    most = max(member["labels"].shape[1] for member in members)
 
     def classes(key: str) -> np.ndarray:
-        margins = [((0, 0), (0, most - part[key].shape[1])) for part in parts]
-        padded = map(partial(np.pad, constant_values=_NO_CLASS), (p[key] for p in parts), margins)
+        margins = [((0, 0), (0, most - member[key].shape[1])) for member in members]
+        padded = map(partial(np.pad, constant_values=_NO_CLASS), (p[key] for p in members), margins)
         return np.concatenate(list(padded))
 
     def column(key: str) -> np.ndarray:
-        return np.concatenate([p.get(key, np.full(len(p["source"]), np.nan)) for p in parts])
+        return np.concatenate([p.get(key, np.full(len(p["source"]), np.nan)) for p in members])
 
-    shared = [key for key in parts[0] if key.startswith("group/") and all(key in p for p in parts)]
-    ends = np.cumsum([len(part["source"]) for part in parts]).tolist()
+    shared = [
+        key for key in members[0] if key.startswith("group/") and all(key in p for p in members)
+    ]
+    ends = np.cumsum([len(member["source"]) for member in members]).tolist()
     return Predictions(
         trial,
         classes("predicted"),

@@ -14,8 +14,7 @@ from sweeper.spec.metrics import split_of
 from sweeper.text import wording
 from sweeper.text.tables import Table
 from sweeper.verdict.intervals import Interval, own_intervals
-from sweeper.vision.analysis.effective_robustness import Trend, trend
-from sweeper.vision.analysis.matched import CLEAN
+from sweeper.vision.analysis.robustness import CLEAN, Trend, trend
 from sweeper.vision.metrics import is_worst
 
 _LINE: Mark = {"linestyle": "--", "linewidth": 1}

@@ -15,7 +15,7 @@ from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.text.tables import Table
 from sweeper.verdict.intervals import Interval
-from sweeper.vision.analysis.matched import CLEAN, matched_accuracy, track
+from sweeper.vision.analysis.robustness import CLEAN, matched_accuracy, track
 from sweeper.vision.metrics import is_worst
 from sweeper.vision.problem import problem_of
 
