@@ -144,16 +144,19 @@ class Comparison:
         metric = self.metric
         sizes = {"Parameters": "params", "FLOPs": "flops"}
         sizes = {title: key for title, key in sizes.items() if self.arms[key].notna().any()}
+        # A mean gets the digits of its interval or, if it has none, enough to tell the arms apart.
+        means, widths = self.arms["mean"], self.arms["high"] - self.arms["low"]
+        arms = self.arms.assign(spread=widths.fillna(means.max() - means.min()))
         rows = [
             [
                 row["contestant"],
-                wording.score(row["mean"], metric, spread=row["high"] - row["low"]),
+                wording.score(row["mean"], metric, spread=row["spread"]),
                 wording.span(row["low"], row["high"], metric),
                 wording.seeds(row["seeds"], row["diverged"]),
                 *(wording.size(row[key]) for key in sizes.values()),
                 wording.duration(row["seconds"]),
             ]
-            for row in self.arms.to_dict("records")
+            for row in arms.to_dict("records")
         ]
         columns = ["Arm", wording.heading(metric), "95% interval", "Seeds", *sizes, "Training"]
         caption = f"Each arm's winner{self._scope}{wording.trained_on(self.training_set)}."

@@ -9,8 +9,8 @@ import numpy as np
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation, Trial
 from sweeper.spec.contestants import expand, varied_axes
-from sweeper.spec.search import Search
 from sweeper.spec.metrics import Declaration
+from sweeper.spec.search import Search
 from sweeper.spec.space import Choice, Range, Space, Varied, arm_of
 from sweeper.spec.sweep import Resources, Sweep
 from sweeper.verdict.audit import audit

@@ -1,7 +1,11 @@
 """Verdicts on scripts that really ran."""
 
+import pytest
+
 from sweeper.verdict.verdict import compare
 from tests.programs.support import run, spec_of, stored, write
+
+pytestmark = pytest.mark.usefixtures("own_folder")
 
 SCRIPT = """
 import random, sys, time
