@@ -25,7 +25,7 @@ from sweeper.vision.models.own.adapter import CustomModel
 from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import Suite
 from sweeper.vision.training import scoring
-from sweeper.vision.training.gradient_checks import check_attacks
+from sweeper.vision.training.scoring import check_attacks
 from sweeper.vision.training.weights import serialise
 
 
