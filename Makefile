@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A process for each core. Each takes a gigabyte or two, and some tests start a dozen more.
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4
 
 .PHONY: demo test test-docs test-cluster lint pretrained carried
 
@@ -8,17 +10,17 @@ demo: .venv/installed
 	@echo 'First put sweeper on your PATH with: . $(BIN)/activate'
 
 test: .venv/installed
-	$(BIN)/pytest -m 'not cluster and not docs'
+	$(PYTEST) --dist=loadfile -m 'not cluster and not docs'
 
 test-docs: .venv/installed
-	$(BIN)/pytest -m docs
+	$(PYTEST) --maxschedchunk=1 -m docs tests/docs
 
 # Without this download, test-docs skips the recipe that fine-tunes the model.
 pretrained: .venv/installed
 	$(BIN)/hf download timm/resnet18.a1_in1k model.safetensors
 
 test-cluster: .venv/installed
-	$(BIN)/pytest -m cluster
+	$(PYTEST) --dist=loadgroup -m cluster
 
 # What `python -m benchmarks.gpu` needs on a machine that has PyTorch but no network.
 GPU_PYTHON ?= 3.12

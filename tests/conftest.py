@@ -8,6 +8,8 @@ from hypothesis import settings
 os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true", RAY_USAGE_STATS_ENABLED="0", SWEEPER_MIRROR="off"
 )
+# Tests run side by side, where a library's own threads would only spin against each other.
+os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "SWEEPER_HOME", "SWEEPER_DATA"):
     os.environ.pop(name, None)
 

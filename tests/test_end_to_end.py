@@ -63,7 +63,8 @@ def swept(tmp_path_factory):
     (folder / "sitecustomize.py").write_text(WATCHER)
     (contacts := folder / "contacts").touch()
     # Without the switches that the test session has, so that the product's own are what is tested.
-    settings = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "MLFLOW_"))}
+    switches = ("RAY_", "MLFLOW_", "OMP_NUM_")
+    settings = {k: v for k, v in os.environ.items() if not k.startswith(switches)}
     settings |= {"HOME": str(folder), "PYTHONPATH": str(folder), "SWEEPER_TEST_MARK": mark}
     settings |= {"SWEEPER_TEST_CONTACTS": str(contacts)}
     with (folder / "out").open("w") as out, (folder / "err").open("w") as err:

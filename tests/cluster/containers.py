@@ -16,6 +16,7 @@ _ISOLATED = [
     *("--mount", "--propagation=private", "--mount-proc"),
 ]
 _AS_USER = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
+_RAY_TIMED_OUT = "timed out during startup"
 
 
 @contextmanager
@@ -53,14 +54,24 @@ class Container:
         steps += [["hostname", self.name], ["cd", environment["HOME"]]]
         script = " && ".join(shlex.join(map(str, step)) for step in [*steps, [*_AS_USER, *command]])
         # The shell stays as process 1 and reaps orphans; when it is killed, so is all else.
-        with (disk / "output").open("w") as output:
+        self._command = [*_ISOLATED, "bash", "-c", f"{script}; exit $?"]
+        self._boot()
+
+    def _boot(self):
+        with (self.disk / "output").open("w") as output:
             self._process = subprocess.Popen(
-                [*_ISOLATED, "bash", "-c", f"{script}; exit $?"],
+                self._command,
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
             )
+
+    def restart_if_ray_timed_out(self):
+        """As `restart: unless-stopped` would. On a busy machine, Ray's agent may need longer to
+        start than the 15 seconds that it is given."""
+        if not self.is_alive and _RAY_TIMED_OUT in (self.disk / "output").read_text():
+            self._boot()
 
     def start(self, *command, **options):
         """As `docker exec` does."""

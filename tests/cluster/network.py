@@ -100,6 +100,8 @@ class Machine:
 
     def await_output(self, text):
         def has_said():
+            with self._entered():
+                self._container.restart_if_ray_timed_out()
             self._container.check_alive()
             return text in (self._disk / "output").read_text()
 

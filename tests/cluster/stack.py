@@ -127,6 +127,7 @@ class Stack:
     def _await(self, name):
         def is_healthy():
             time.sleep(0.5)
+            self.containers[name].restart_if_ray_timed_out()
             return self.containers[name].run(*self._health_checks[name])[0] == 0
 
         wait_until(is_healthy, f"{name} is healthy", timeout=300)

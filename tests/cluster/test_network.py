@@ -11,7 +11,7 @@ from tests.cluster.network import RAY, SWEEPER, bridged, obstacle
 from tests.cluster.users import EPOCHS, STEPS_PER_EPOCH
 from tests.support import assert_mirrored_exactly, wait_until
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("network")]
 
 EVERY_STEP = list(range(1, EPOCHS * STEPS_PER_EPOCH + 1))
 # Left to themselves, Ray and Sweeper take over a minute to give a machine up.

@@ -11,7 +11,7 @@ from sweeper.cluster.request import Request
 from tests.cluster.stack import DASHBOARD, MLFLOW
 from tests.support import tiny_spec
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("stack")]
 
 NOTHING_LISTENS = "http://127.0.0.1:9"
 SECOND_TRY = """

@@ -10,7 +10,7 @@ import pytest
 from tests.cluster.stack import DASHBOARD, MLFLOW
 from tests.support import ROOT, assert_mirrored_exactly, tiny_spec, trial_runs
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("stack")]
 
 QUERY = """
 import json, sweeper, torch

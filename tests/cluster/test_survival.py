@@ -11,7 +11,7 @@ from tests.cluster.stack import MLFLOW
 from tests.cluster.users import EPOCHS, STEPS_PER_EPOCH
 from tests.support import assert_mirrored_exactly, trial_runs
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("stack")]
 
 UP_TO_THE_GATE = list(range(1, HELD_AT + 1))
 FROM_THE_CHECKPOINT = list(range(STEPS_PER_EPOCH + 1, EPOCHS * STEPS_PER_EPOCH + 1))

@@ -76,8 +76,11 @@ def follow(page, folder):
 
 @pytest.mark.docs
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=title)
-def test_the_examples_run_as_typed(page, tmp_path):
+def test_the_examples_run_as_typed(page, tmp_path, monkeypatch):
     skip_unless_needs_are_met(page)
+    if page.parent.name == "recipes":
+        # One core each, as they run side by side, and every further worker imports torch again.
+        monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     assert follow(page, tmp_path), "the page has nothing to run"
 
 

@@ -26,7 +26,7 @@ from tests.support import (
     wait_until,
 )
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("proxy")]
 
 HTML, JSON = {"Content-Type": "text/html"}, {"Content-Type": "application/json"}
 RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"

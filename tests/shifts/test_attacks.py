@@ -18,6 +18,8 @@ from tests.models.support import narrowed
 with warnings.catch_warnings(action="ignore"):
     import foolbox
 
+pytestmark = pytest.mark.xdist_group("attacks")
+
 THIN = {
     "capsnet": {"width": 8, "primary_types": 2},
     "cnn": {"width": 8},
