@@ -1,6 +1,7 @@
 """Installed as users install it, Sweeper has all that `quick` needs."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -18,18 +19,42 @@ def python(*arguments, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_runs_quick_from_another_folder(tmp_path, source):
-    requirement, site = f"git+{ROOT.as_uri()}", tmp_path / "site"
-    if source == "wheel":
-        python("-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)
-        (requirement,) = tmp_path.glob("*.whl")
-    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+def built_wheel(folder):
+    """From a copy, since a build rewrites metadata in the checkout, which other tests read."""
+    ignored = (ROOT / ".gitignore").read_text().replace("/", "").split()
+    shutil.copytree(ROOT, folder, symlinks=True, ignore=shutil.ignore_patterns(".git", *ignored))
+    python("-m", "build", "--no-isolation", folder)
+    [wheel] = folder.glob("dist/*.whl")
+    return wheel
+
+
+def installed(requirement, site):
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
     python("-m", "pip", "install", *offline, "--target", site, requirement)
-    elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    return site
+
+
+def contents(site):
+    """Without pip's notes on where it came from."""
+    files = (path for path in site.rglob("*") if path.is_file())
+    notes = ("RECORD", "direct_url.json")
+    return {path.relative_to(site): path.read_bytes() for path in files if path.name not in notes}
+
+
+def assert_runs_quick(site, folder):
+    elsewhere = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(site)}}
     places = python("-c", "import sweeper.search_spaces as s; print(s.__file__)", **elsewhere)
     assert places.startswith(str(site))
     overrides = [f"--set={change}" for change in SMALL]
     said = python(site / "bin" / "sweeper", "run", "quick", "--report", *overrides, **elsewhere)
     assert "Leaderboard of quick, trained on mnist-sample" in said
-    assert (tmp_path / "sweeper-runs" / "reports" / "quick.html").exists()
+    assert (folder / "sweeper-runs" / "reports" / "quick.html").exists()
+
+
+def test_an_install_from_a_wheel_or_from_git_runs_quick_in_another_folder(tmp_path_factory):
+    new = tmp_path_factory.mktemp
+    from_wheel = installed(built_wheel(new("build") / "source"), new("wheel"))
+    from_git = installed(f"git+{ROOT.as_uri()}", new("git"))
+    are_the_same = contents(from_wheel) == contents(from_git)
+    for site in [from_wheel] if are_the_same else [from_wheel, from_git]:
+        assert_runs_quick(site, new("run"))

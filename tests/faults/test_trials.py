@@ -5,7 +5,14 @@ import pytest
 from mlflow import MlflowClient
 
 import sweeper
-from tests.support import assert_mirrored_exactly, tiny_spec, toy_arm, trial_runs, wait_until
+from tests.support import (
+    assert_mirrored_exactly,
+    run_without_ray,
+    tiny_spec,
+    toy_arm,
+    trial_runs,
+    wait_until,
+)
 
 pytestmark = pytest.mark.cluster
 
@@ -87,7 +94,7 @@ def test_past_the_failure_budget_it_stops_with_the_reason(rig):
 
 def test_a_deleted_experiment_stops_it_before_training(rig):
     rig.spec = faulty("none")
-    rig.finish()
+    run_without_ray(rig.spec, rig.home, mirrored=True)
     client = MlflowClient(rig.uri)
     client.delete_experiment(client.get_experiment_by_name("tiny").experiment_id)
     status, said = rig.command("run", "spec.yaml", "--set", "arms.b={model: cnn}")
