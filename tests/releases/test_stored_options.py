@@ -70,14 +70,16 @@ def test_every_class_of_options_is_watched():
         # Those that are made for an arm join watched classes and the user's keywords.
         if getattr(importlib.import_module(each.__module__), each.__name__, None) is each
     }
-    assert unwatched <= NEVER_STORED
+    assert unwatched <= NEVER_STORED, "Add the class to `surface.option_groups`."
 
 
 @pytest.mark.parametrize("version", FORMATS)
 def test_each_later_option_says_what_stored_sweeps_had(version):
     present, added = surface.options(), added_since(version)
     for group, released in recorded(version, "surface.json")["options"].items():
-        assert set(present[group]) - set(released) == set(added.get(group, ())), group
+        assert set(present[group]) - set(released) == set(added.get(group, ())), (
+            f"{group}: in `migrations.ADDED_OPTIONS`, give the value that behaves as before."
+        )
 
 
 def test_a_new_option_of_what_is_stored_in_part_does_nothing_by_default():
@@ -90,7 +92,7 @@ def test_defaults_and_presets_are_those_of_the_latest_release():
     released, present = recorded(LATEST, "surface.json"), surface.options()
     for group, defaults in released["options"].items():
         changed = {key for key, default in defaults.items() if present[group][key] != default}
-        assert changed == CHANGED_DEFAULTS.get(group, set()), group
+        assert changed == CHANGED_DEFAULTS.get(group, set()), f"{group}: see CHANGED_DEFAULTS."
         assert not (changed and is_stored_in_part(group)), group
     for family, presets in released["presets"].items():
         assert {name: surface.presets()[family][name] for name in presets} == presets
@@ -101,11 +103,13 @@ def test_a_stored_sweep_means_what_it_did(version, name, users_folder):
     case = recorded(version, "options.json.xz")[name]
     stored = stored_sweep(version, case["sweep"])
     # Reading it again would write out any option that its migration had missed.
-    assert resolve(stored.as_spec()).as_spec() == stored.as_spec()
-    assert fingerprinted(stored.data) == fingerprinted(case["sweep"]["data"])
+    assert resolve(stored.as_spec()).as_spec() == stored.as_spec(), "See `migrations._add_options`."
+    assert fingerprinted(stored.data) == fingerprinted(case["sweep"]["data"]), "See `_LEFT_OUT`."
     configs = cache(lambda contestant: Configs(stored, contestant))
     for contestant, point, config_id in case["config_ids"]:
-        assert configs(contestant).identify(point) == config_id, contestant
+        assert configs(contestant).identify(point) == config_id, (
+            f"{contestant}: ids leave defaults out, so these must stay as they were."
+        )
 
     # Some defaults follow other options, as a step's size does, and are not always stored.
     today = resolve(parse_yaml(case["text"].encode(), name))
@@ -117,7 +121,9 @@ def test_a_stored_sweep_means_what_it_did(version, name, users_folder):
 def test_a_migrated_record_leaves_no_field_to_its_default(version, tmp_path):
     for stored_header, stored_trial in raw_entries(version, tmp_path):
         header = migrations.header(stored_header)
-        assert Header.model_validate(header).model_dump(mode="json") == header
+        assert Header.model_validate(header).model_dump(mode="json") == header, (
+            "Write the field out in the latest step of `migrations`."
+        )
         facts = header["sweep"]["facts"]
         # The choice of kernels was the environment's, and is stored at the next run.
         assert {*facts, "data", "objectives", "fast_kernels"} == set(Problem.model_fields)
