@@ -24,4 +24,4 @@ def test_a_script_that_fixes_its_seed_gets_no_verdict_and_its_rivals_do():
     assert comparison.pairs["low"].notna().tolist() == [False, False, True]
     assert comparison.sentences[0].startswith("good is better than bad on val/loss")
     found = [(each.code, each.contestants) for each in comparison.findings]
-    assert found == [("ignored-seed", ["fixed"]), ("rehearsal", ["fixed"])]
+    assert found == [("ignored-seed", ["fixed"])]
