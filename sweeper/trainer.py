@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from sweeper.record.snapshot import Snapshot
     from sweeper.record.trials import Evaluation, State, Trial
     from sweeper.record.workspace import Workspace
+    from sweeper.report.blocks import Section
     from sweeper.spec.metrics import Metric
     from sweeper.spec.space import Point, Space
     from sweeper.spec.sweep import Sweep
@@ -295,6 +296,13 @@ class Trainer(ABC):
     def combine(self, snapshots: Sequence[Snapshot], metric: Metric) -> dict[str, Any]:
         """The `data` and `facts` of several sweeps as one. Raises if they can't be compared."""
         return {}
+
+    def sections(self, snapshot: Snapshot, metric: Metric) -> Iterable[Section]:
+        """What it adds to the report, whose verdict is on `metric`. Empty ones are left out.
+
+        One with the title `Learning curves` replaces the usual curves of this trainer's arms.
+        """
+        return ()
 
     def tags(self, sweep: Sweep) -> dict[str, str]:
         """For every MLflow run of the sweep."""

@@ -1,5 +1,6 @@
 """What a report is made of. Every string here is plain text, which the template escapes."""
 
+import base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +20,7 @@ class Chart:
 
     axes: Axes
     frame: pd.DataFrame
-    """What is drawn, with accuracies from 0 to 1."""
+    """What is drawn, with shares from 0 to 1."""
     legend: Mapping[str, str] = field(default_factory=dict)
     """The colour of each name."""
     marks: Mapping[str, Mark] = field(default_factory=dict)
@@ -63,6 +64,8 @@ class Section:
     panels: list[Panel] = field(default_factory=list)
     sheets: list[Sheet] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    is_early: bool = False
+    """Whether a trainer's section follows the winners' scores, ahead of the one on the search."""
 
     @property
     def anchor(self) -> str:
@@ -71,3 +74,7 @@ class Section:
     @property
     def is_empty(self) -> bool:
         return not (self.panels or self.sheets)
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

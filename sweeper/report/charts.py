@@ -1,37 +1,33 @@
 """The kinds of chart that several sections draw."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure, SubplotParams
-from matplotlib.patches import Rectangle
-from matplotlib.ticker import FixedLocator
+from matplotlib.ticker import FixedLocator, LogLocator, NullFormatter
 from scipy.special import expit, logit
 
 from sweeper.report.blocks import Chart, Mark
-from sweeper.report.labels import extent, fitted, wrapped
-from sweeper.report.theme import CHARACTER, INK, LINE, PAPER
+from sweeper.report.theme import CHARACTER, INK, LINE, PAPER, extent, fitted, wrapped
 from sweeper.spec.metrics import Metric
+from sweeper.text import wording
 from sweeper.verdict.intervals import Interval
 
 WIDTH, HEIGHT = 5.0, 2.6
 """In inches. At this width a chart fits a phone, and a column of a paper."""
 FILLED: Mark = {"marker": "o", "markersize": 6, "linestyle": ""}
 HOLLOW: Mark = FILLED | {"markerfacecolor": "none"}
+JOINED: Mark = {"marker": "o"}
 DOTTED: Mark = {"linestyle": ":", "linewidth": 1}
 # The roundest first, as later ones are left out where they would crowd.
 _LOGIT_TICKS = (50, 90, 99, 100, 0, 10, 95, 80, 98, 70, 30, 1, 99.5, 97, 85, 60, 20, 5, 99.8)
-_FRAME: Mark = {"color": "#f0a500", "linewidth": 1.5}
-# On a cell, text keeps its colour in the dark.
-_ON_PALE, _ON_DEEP = "#101010", "#fefefe"
-_ROW_LABEL = 29
-_SHADES = 25
+ROW_LABEL = 29
+"""In characters."""
 
 
 class Row(NamedTuple):
@@ -49,9 +45,40 @@ def new(xlabel: str = "", ylabel: str = "", width: float = WIDTH, height: float 
     return figure.add_subplot(xlabel=xlabel, ylabel=ylabel)
 
 
+def figure_of(axes: Axes) -> Figure:
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    return figure
+
+
 def shown(values: Any, metric: Metric) -> np.ndarray:
     """In the units that axes are labelled in."""
     return np.asarray(values, dtype=float) * (100 if metric.is_share else 1)
+
+
+def written(number: float) -> str:
+    return f"{number:.10g}".replace("-", "−")
+
+
+def change_label(option: str, value: Any, base: Any) -> str:
+    values = " − ".join(map(wording.option_value, (value, base)))
+    return f"{option.removeprefix('training.')}: {values}"
+
+
+def spans_decades(low: float, high: float, decades: int = 2) -> bool:
+    return high > 10**decades * low > 0
+
+
+def log_scale_if_wide(axes: Axes, which: str, decades: int = 2) -> None:
+    """Otherwise one large loss would flatten all the others."""
+    low, high = getattr(axes.dataLim, f"interval{which}")
+    if spans_decades(low, high, decades):
+        getattr(axes, f"set_{which}scale")("log")
+        axis = getattr(axes, f"{which}axis")
+        axis.set_major_locator(LogLocator(subs=(1, 3) if high < 1000 * low else (1,)))
+        axis.set_major_formatter(lambda value, _: written(value))
+        axis.set_minor_formatter(NullFormatter())
+        axis.set_label_text(f"{axis.get_label_text()}, log scale")
 
 
 def spread_out_the_top(axes: Axes, which: str = "xy") -> None:
@@ -73,11 +100,10 @@ def spread_out_the_top(axes: Axes, which: str = "xy") -> None:
 
 def name_the_columns(axes: Axes, places: Sequence[float], names: Sequence[str]) -> None:
     """Label the x axis with words: level where they fit, and otherwise upright."""
-    figure = axes.get_figure(root=True)
-    assert figure is not None
+    figure = figure_of(axes)
     room = int((figure.get_figwidth() - 1.4) / CHARACTER / len(names))
     is_level = room >= min(8, extent(names)[0])
-    labels = fitted(names, room if is_level else _ROW_LABEL)
+    labels = fitted(names, room if is_level else ROW_LABEL)
     axes.set_xticks(places, labels, rotation=0 if is_level else 90)
     across, down = extent(labels)
     added = (down - 1) * LINE if is_level else across * CHARACTER
@@ -87,17 +113,27 @@ def name_the_columns(axes: Axes, places: Sequence[float], names: Sequence[str]) 
 
 
 def colour_bar(axes: Axes, colours: ScalarMappable, label: str, left: float = 1.02) -> Colorbar:
-    figure = axes.get_figure(root=True)
-    assert figure is not None
+    figure = figure_of(axes)
     bar = figure.colorbar(colours, axes.inset_axes((left, 0, 0.15 / figure.get_figwidth(), 1)))
     bar.set_label(wrapped(label, int(figure.get_figheight() / CHARACTER) - 6))
     bar.ax.spines[:].set_visible(False)
     return bar
 
 
+def by_contestant(
+    axes: Axes, frame: pd.DataFrame, x: Metric, y: Metric, colours: Mapping[str, str], mark: Mark
+) -> Chart:
+    """The rows of each contestant in the column `arm`, in its colour. `x` and `y` are columns."""
+    present = set(frame["arm"])
+    legend = {name: colour for name, colour in colours.items() if name in present}
+    for name, own in frame.groupby("arm", sort=False):
+        axes.plot(shown(own[x], x), shown(own[y], y), color=legend[str(name)], **mark)
+    return Chart(axes, frame, legend)
+
+
 def intervals(rows: Sequence[Row], metric: Metric, xlabel: str, dot: str = "seed") -> Chart:
     """`dot` is what a small dot stands for."""
-    axes = _by_row([row.label for row in rows], xlabel)
+    axes = by_row([row.label for row in rows], xlabel)
     for place, row in enumerate(rows):
         estimate, low, high = shown(row.interval, metric)
         axes.plot([low, high], [place, place], color=row.colour, linewidth=2.5)
@@ -125,71 +161,14 @@ def differences(rows: Sequence[Row], metric: Metric, xlabel: str, dot: str = "se
 
 
 def bars(shares: dict[str, float], colour: str, xlabel: str, if_zero: str) -> Chart:
-    axes = _by_row(list(shares), xlabel)
+    axes = by_row(list(shares), xlabel)
     drawn = axes.barh(range(len(shares)), [100 * s for s in shares.values()], 0.6, color=colour)
     axes.bar_label(drawn, ["" if share else if_zero for share in shares.values()], padding=4)
     return Chart(axes, pd.DataFrame({"label": list(shares), "share": list(shares.values())}))
 
 
-def heat_map(
-    accuracy: pd.DataFrame,
-    xlabel: str,
-    ylabel: str,
-    width: float = WIDTH,
-    framed: pd.DataFrame | None = None,
-) -> Chart:
-    """Each cell shows its percentage, on one scale of colour for all maps.
-
-    `framed` marks the cells that were in training.
-    """
-    percent = 100 * accuracy.to_numpy(dtype=float)
-    rows, columns = (
-        [v if isinstance(v, str) else f"{v:g}".replace("-", "−") for v in values]
-        for values in accuracy.axes
-    )
-    rows = fitted(rows, _ROW_LABEL if width > WIDTH else _ROW_LABEL - 8)
-    beside, lines = extent(rows)
-    width = max(width, (beside + 3.6 * len(columns)) * CHARACTER + 1.1)
-    axes = new(xlabel, ylabel, width, max(1.8, 0.8 + (0.1 + lines * LINE) * len(rows)))
-    cells = axes.pcolormesh(
-        percent, cmap=_shades("Blues"), vmin=0, vmax=100, edgecolors=PAPER, linewidth=0.6
-    )
-    for (row, column), value in np.ndenumerate(percent):
-        if not np.isnan(value):
-            ink = _ON_DEEP if value >= 64 else _ON_PALE
-            text: dict[str, Any] = {"ha": "center", "va": "center", "in_layout": False}
-            axes.text(column + 0.5, row + 0.5, f"{value:.0f}", color=ink, **text)
-    axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
-    name_the_columns(axes, list(np.arange(len(columns)) + 0.5), columns)
-    colour_bar(axes, cells, "accuracy (%)").set_ticks([0, 50, 100])
-    unframe(axes)
-    names = [ylabel or "arm", xlabel or "part"]
-    frame = accuracy.stack().rename_axis(names).reset_index(name="accuracy")
-    if framed is None:
-        return Chart(axes, frame)
-    for row, column in np.argwhere(framed.to_numpy()):
-        axes.add_patch(Rectangle((column, row), 1, 1, fill=False, clip_on=False, **_FRAME))
-    frame["in training"] = framed.stack().to_numpy()
-    return Chart(axes, frame, marks={"in training": HOLLOW | _FRAME | {"marker": "s"}})
-
-
-def stripes(shares: pd.DataFrame, xlabel: str, meaning: str) -> Chart:
-    """A stripe for each column of `shares`, darker where the share is larger."""
-    axes = _by_row(list(shares.columns), xlabel, width=2 * WIDTH)
-    placed: dict[str, Any] = {"extent": (0, len(shares), shares.shape[1] - 0.5, -0.5)}
-    image = axes.imshow(
-        100 * shares.T, _shades("Reds"), aspect="auto", interpolation="none", **placed
-    )
-    image.set_clim(0, 100)
-    axes.hlines(np.arange(1, shares.shape[1]) - 0.5, 0, len(shares), PAPER, linewidth=3)
-    axes.locator_params("x", integer=True)
-    colour_bar(axes, image, meaning, 1.01).set_ticks([0, 50, 100])
-    unframe(axes)
-    return Chart(axes, shares.reset_index(names="image", allow_duplicates=True))
-
-
-def _by_row(names: list[str], xlabel: str, width: float = WIDTH) -> Axes:
-    labels = fitted(names, _ROW_LABEL)
+def by_row(names: list[str], xlabel: str, width: float = WIDTH) -> Axes:
+    labels = fitted(names, ROW_LABEL)
     height = max(1.6, 0.8 + (0.12 + LINE * extent(labels)[1]) * len(labels))
     axes = new(xlabel, width=width, height=height)
     axes.set_yticks(range(len(labels)), labels)
@@ -198,11 +177,6 @@ def _by_row(names: list[str], xlabel: str, width: float = WIDTH) -> Axes:
     axes.spines["left"].set_visible(False)
     axes.tick_params("y", length=0)
     return axes
-
-
-def _shades(name: str) -> Any:
-    """With so few, a colour bar is drawn as shapes and not as pixels."""
-    return matplotlib.colormaps[name].resampled(_SHADES)
 
 
 def unframe(axes: Axes) -> None:

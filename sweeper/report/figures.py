@@ -9,11 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.lines import Line2D
 
-from sweeper.report.blocks import Chart
-from sweeper.report.labels import extent, fitted, wrapped
-from sweeper.report.theme import CHARACTER, GREY, IN_THE_DARK, LINE
+from sweeper.report.blocks import Chart, data_uri
+from sweeper.report.charts import FILLED, figure_of
+from sweeper.report.theme import CHARACTER, GREY, IN_THE_DARK, LINE, extent, fitted, wrapped
 from sweeper.text.tables import to_csv
-from sweeper.vision.sections.pictures import data_uri
 
 _POINTS = 72
 _SIZE = re.compile(r'height="[\d.]+pt" viewBox="0 0 [\d.]+ [\d.]+"')
@@ -32,8 +31,7 @@ class Rendered(NamedTuple):
 
 
 def render(chart: Chart, title: str) -> Rendered:
-    figure = chart.axes.get_figure(root=True)
-    assert figure is not None
+    figure = figure_of(chart.axes)
     title_height = _lay_out(figure, chart, title)
     svg = _saved(figure, "svg", dict.fromkeys(("Date", "Creator", "Format", "Type")))
     pdf = _saved(figure, "pdf", {"CreationDate": None})
@@ -71,8 +69,7 @@ def _wrap_axis_labels(axes: Axes, width: float, height: float) -> None:
 
 
 def _handles(chart: Chart) -> list[Line2D]:
-    dot: dict[str, Any] = {"marker": "o", "markersize": 6, "linestyle": ""}
-    styles = [dot | {"color": colour} for colour in chart.legend.values()]
+    styles = [FILLED | {"color": colour} for colour in chart.legend.values()]
     return [Line2D([], [], **{"color": GREY, **each}) for each in (*styles, *chart.marks.values())]
 
 

@@ -2,8 +2,10 @@
 
 import base64
 import hashlib
+import json
 import re
 import zlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,26 +15,16 @@ from sweeper.errors import InputError
 from sweeper.record.locations import PathLike, redact
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
+from sweeper.report import sections
 from sweeper.report.blocks import Chart, Section, Sheet
 from sweeper.report.figures import Rendered, render
-from sweeper.report.sections import run_record
-from sweeper.report.sections.headline import verdict
-from sweeper.report.sections.learning_curves import curves
-from sweeper.report.sections.search_results import search_results
-from sweeper.report.sections.winners import calibration, winners
-from sweeper.report.theme import arm_colours, style
+from sweeper.report.search_section import what_mattered
+from sweeper.report.theme import contestant_colours, style
 from sweeper.spec.document import to_yaml
+from sweeper.spec.metrics import Metric
 from sweeper.text import wording
-from sweeper.text.tables import to_csv
+from sweeper.text.tables import to_csv, with_code
 from sweeper.verdict.verdict import compare
-from sweeper.vision.analysis.probe_results import read_probes
-from sweeper.vision.sections.above_the_line import effective_robustness
-from sweeper.vision.sections.breaking_points import where_it_breaks
-from sweeper.vision.sections.inside_winners import inside
-from sweeper.vision.sections.matched_accuracy import matched
-from sweeper.vision.sections.mistakes import image_by_image
-from sweeper.vision.sections.severity import levels_and_groups
-from sweeper.vision.sections.vote import voting
 
 _OTHER_FORMATS = re.compile(
     r"\.(pdf|e?ps|svg|png|jpe?g|gif|tiff?|webp|md|markdown|rst|tex|txt|csv|tsv|json|ya?ml|xml"
@@ -40,6 +32,7 @@ _OTHER_FORMATS = re.compile(
     re.IGNORECASE,
 )
 _LONGEST_FILE_NAME = 100
+_FILE_LIST = re.compile(rb"<meta name=\"sweeper-files\" content='([^']*)'>")
 # MLflow shows the page from a blob, in a sandbox that may not load it again. A link to `#part`
 # counts as loading it.
 _SCRIPT = """
@@ -55,13 +48,17 @@ def write_report(snapshot: Snapshot, path: PathLike) -> Path:
     """Write the page to `path`, or to `report.html` in it unless it ends in `.html`.
 
     Beside it, the folder `STEM-tables` gets its tables as Markdown, LaTeX and CSV, and
-    `STEM-figures` its charts as PDF, SVG and CSV.
+    `STEM-figures` its charts as PDF, SVG and CSV. Those of the page that it replaces are removed.
     """
     page = _page_at(Path(path).expanduser())
     html, folders = _compose(_fetching_once(snapshot))
     try:
+        earlier = _listed_files(page)
         for kind, files in folders.items():
             (folder := page.with_name(f"{page.stem}-{kind}")).mkdir(parents=True, exist_ok=True)
+            for file in list(folder.iterdir()):
+                if file.name in earlier.get(kind, ()) and file.name not in files:
+                    file.unlink()
             for name, content in files.items():
                 (folder / name).write_bytes(content)
         page.write_text(html, encoding="utf-8")
@@ -82,26 +79,28 @@ def _page_at(path: Path) -> Path:
     return path / "report.html"
 
 
+def _listed_files(page: Path) -> dict[str, list[str]]:
+    """What a report that is already there wrote into each folder. Other files are the user's."""
+    with suppress(FileNotFoundError, ValueError):
+        if found := _FILE_LIST.search(page.read_bytes()):
+            return json.loads(found[1])
+    return {}
+
+
 def _compose(snapshot: Snapshot) -> tuple[str, dict[str, dict[str, bytes]]]:
     """The page, and the files of each folder beside it."""
-    comparison, probes = compare(snapshot), read_probes(snapshot)
+    comparison = compare(snapshot)
     with style():
-        top = verdict(snapshot, comparison)
-        sections = [
-            winners(snapshot),
-            levels_and_groups(snapshot, probes),
-            matched(snapshot),
-            effective_robustness(snapshot),
-            calibration(snapshot),
-            search_results(snapshot, comparison.metric),
-            where_it_breaks(snapshot, probes),
-            image_by_image(snapshot, probes),
-            voting(snapshot, comparison.metric),
-            inside(snapshot, probes),
-            curves(snapshot),
-        ]
-        figures = _figures([top, *sections])
-    trials = run_record.trial_counts(snapshot)
+        top, middle = sections.verdict(snapshot, comparison), _sections(snapshot, comparison.metric)
+        figures = _figures([top, *middle])
+    trials = sections.trial_counts(snapshot)
+    sheets = [*(sheet for section in (top, *middle) for sheet in section.sheets), trials]
+    drawings = {
+        f"{name}.{suffix}": content
+        for name, rendered in figures.values()
+        for suffix, content in rendered.files.items()
+    }
+    folders = {"tables": _table_files(sheets), "figures": drawings}
     templates = Environment(
         loader=PackageLoader("sweeper.report", ""),
         autoescape=True,
@@ -109,54 +108,76 @@ def _compose(snapshot: Snapshot) -> tuple[str, dict[str, dict[str, bytes]]]:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["with_code"] = with_code
     html = templates.get_template("page.html.jinja").render(
         counted=wording.counted,
         script=_SCRIPT,
         script_hash=base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode(),
         figures=figures,
+        files={kind: list(files) for kind, files in folders.items()},
         snapshot=snapshot,
         sweep=snapshot.sweep,
         reason=redact(snapshot.header.reason),
-        colours=arm_colours(snapshot.sweep),
+        colours=contestant_colours(snapshot.sweep),
         comparison=comparison,
         verdict=top,
-        sections=[section for section in sections if not section.is_empty],
+        sections=middle,
         trials=trials,
-        losses=run_record.losses(snapshot),
-        environment=run_record.environment(snapshot),
+        lost=sections.lost_trials(snapshot),
+        environment=sections.environment(snapshot),
         spec=redact(to_yaml(snapshot.sweep.as_spec())),
     )
-    sheets = [*(sheet for section in (top, *sections) for sheet in section.sheets), trials]
-    drawings = {
-        f"{name}.{suffix}": content
-        for name, rendered in figures.values()
-        for suffix, content in rendered.files.items()
-    }
-    return html, {"tables": _table_files(sheets), "figures": drawings}
+    return html, folders
+
+
+def _sections(snapshot: Snapshot, metric: Metric) -> list[Section]:
+    """Those between the verdict and the record that have anything to show."""
+    early, late, own_curves, drawn = [], [], [], set[str]()
+    for trainer in snapshot.sweep.trainers:
+        for section in trainer.sections(snapshot, metric):
+            if section.title == sections.LEARNING_CURVES:
+                own_curves += section.panels
+                drawn |= {n for n, s in snapshot.sweep.contestants.items() if s.trainer is trainer}
+            else:
+                (early if section.is_early else late).append(section)
+    curves = sections.learning_curves(snapshot, drawn)
+    curves.panels[:0] = own_curves
+    in_order = [sections.winners(snapshot), *early, what_mattered(snapshot, metric), *late, curves]
+    return [section for section in in_order if not section.is_empty]
 
 
 def _table_files(sheets: list[Sheet]) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
     for sheet in sheets:
-        table = sheet.table
+        table, name = sheet.table, sheet.name
+        # A contestant's name holds its varied values, which may be paths or whole sentences.
+        if "/" in name or len(name.encode()) > 2 * _LONGEST_FILE_NAME:
+            name = f"{_plain(name)}-{_checksum(name)}"
         texts = {"md": table.to_markdown(), "tex": table.to_latex(), "csv": to_csv(sheet.frame)}
-        files |= {f"{sheet.name}.{suffix}": text.encode() for suffix, text in texts.items()}
+        files |= {f"{name}.{suffix}": text.encode() for suffix, text in texts.items()}
     return files
 
 
-def _figures(sections: list[Section]) -> dict[Chart, tuple[str, Rendered]]:
+def _figures(shown: list[Section]) -> dict[Chart, tuple[str, Rendered]]:
     """Each chart with a file name of its own, which LaTeX and every file system can take."""
     figures, names = {}, set()
-    for section in sections:
+    for section in shown:
         for panel in section.panels:
             if panel.chart:
-                words = re.findall(r"[a-z0-9]+", panel.title.lower().replace("'", ""))
-                name = "-".join([section.anchor, *words])[:_LONGEST_FILE_NAME]
+                name = _plain(f"{section.title} {panel.title}")
                 if name in names or len(name) == _LONGEST_FILE_NAME:
-                    name = f"{name}-{zlib.crc32(panel.title.encode()):08x}"
+                    name = f"{name}-{_checksum(panel.title)}"
                 names.add(name)
                 figures[panel.chart] = name, render(panel.chart, panel.title)
     return figures
+
+
+def _plain(title: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", title.lower().replace("'", "")))[:_LONGEST_FILE_NAME]
+
+
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode()):08x}"
 
 
 def _fetching_once(snapshot: Snapshot) -> Snapshot:

@@ -1,8 +1,10 @@
-"""How charts look, in light and in dark. Matplotlib's global state is left as it was."""
+"""How charts look: their colours, in light and in dark, and how their labels are wrapped."""
 
 import colorsys
+import re
 import warnings
-from collections.abc import Container, Iterator
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, count
 from typing import Any
@@ -62,11 +64,14 @@ _STYLE: dict[Any, Any] = {
     "legend.columnspacing": 0.9,
     "lines.markersize": 3.5,
 }
+_LONGEST_LABEL = 200
+# Where to break a line, from the best place to the worst.
+_BREAKS = (r"(?<= )(?=− )", r"(?<= )(?!− )|(?=\[)", r"(?<=,)", r"(?<==)", r"(?<=[/_.:-])", r"")
 
 
 @contextmanager
 def style() -> Iterator[None]:
-    """Charts are made and rendered inside this."""
+    """Charts are made and rendered inside this. Matplotlib's global state is left as it was."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
@@ -75,8 +80,43 @@ def style() -> Iterator[None]:
         yield
 
 
-def arm_colours(sweep: Sweep, only: Container[str] | None = None) -> dict[str, str]:
+def contestant_colours(sweep: Sweep, only: Container[str] | None = None) -> dict[str, str]:
     """A colour of its own for each contestant, however many there are."""
     further = (to_hex(colorsys.hls_to_rgb(0.382 * n % 1, 0.45 + n % 2 / 6, 0.6)) for n in count())
     colours = zip(sweep.contestants, chain(_PALETTE, further), strict=False)
-    return {arm: colour for arm, colour in colours if only is None or arm in only}
+    return {name: colour for name, colour in colours if only is None or name in only}
+
+
+def wrapped(text: str, width: int) -> str:
+    """A long name is wrapped rather than cut, so that what tells it from others stays."""
+    # A control character would make the SVG invalid.
+    text = "".join(char if char.isprintable() else " " for char in text)
+    if len(text) > _LONGEST_LABEL:
+        text = f"{text[: _LONGEST_LABEL // 2]}…{text[-_LONGEST_LABEL // 2 :]}"
+    lines = [""]
+    for piece in _pieces(text, width, 0):
+        if lines[-1] and len((lines[-1] + piece).rstrip()) > width:
+            lines.append("")
+        lines[-1] += piece
+    return "\n".join(line.strip() for line in lines)
+
+
+def fitted(names: Iterable[str], width: int) -> list[str]:
+    """Each wrapped, and numbered where two would look the same."""
+    labels = [wrapped(name, width) for name in names]
+    counts = Counter(labels)
+    return [text if counts[text] == 1 else f"{text} #{at}" for at, text in enumerate(labels, 1)]
+
+
+def extent(labels: Iterable[str]) -> tuple[int, int]:
+    """The most characters in a line, and the most lines in a label."""
+    lines = [label.split("\n") for label in labels] or [[""]]
+    return max(len(line) for own in lines for line in own), max(map(len, lines))
+
+
+def _pieces(text: str, width: int, level: int) -> Iterator[str]:
+    if len(text.rstrip()) <= max(1, width):
+        yield text
+    else:
+        for piece in re.split(_BREAKS[level], text):
+            yield from _pieces(piece, width, level + 1)

@@ -96,11 +96,21 @@ class Table:
 
 def to_csv(frame: pd.DataFrame) -> str:
     """Numbers in full. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    return frame.map(_defuse).rename(columns=_defuse).to_csv(index=False, lineterminator="\n")
+    # A gap turns a column of whole numbers into floats, as `frame.map` would again.
+    columns = [each.convert_dtypes() if each.dtype == float else each for _, each in frame.items()]
+    rows = [list(map(_defuse, row)) for row in zip(*columns, strict=True)]
+    written = pd.DataFrame(rows, columns=list(map(_defuse, frame.columns)), dtype=object)
+    return written.to_csv(index=False, lineterminator="\n")
 
 
 def html_paragraphs(texts: Iterable[str], tag: str = "p") -> str:
-    return "".join(f"<{tag}>{_in_html(text)}</{tag}>" for text in texts)
+    escape = _in_html if tag == "pre" else with_code
+    return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
+
+
+def with_code(sentence: str) -> str:
+    """As HTML, with what stands between backticks as code."""
+    return re.sub("`([^`]+)`", r"<code>\1</code>", _in_html(sentence))
 
 
 def in_notebook(*parts: str) -> str:

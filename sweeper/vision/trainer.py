@@ -24,6 +24,7 @@ from sweeper.vision.spec import COMPONENTS, split_training
 from sweeper.vision.suite import refuse_flawed_attacks
 
 if TYPE_CHECKING:
+    from sweeper.report.blocks import Section
     from sweeper.verdict.findings import Rule
     from sweeper.verdict.intervals import Interval
     from sweeper.verdict.judge import Judge
@@ -259,6 +260,11 @@ class ImageTrainer(Trainer):
         from sweeper.vision.analysis import verdict
 
         return verdict.combine(snapshots, metric)
+
+    def sections(self, snapshot: Snapshot, metric: Metric) -> Iterable[Section]:
+        from sweeper.vision.sections import image_sections
+
+        return image_sections(snapshot, metric)
 
     def tags(self, sweep: Sweep) -> dict[str, str]:
         problem = problem_of(sweep)

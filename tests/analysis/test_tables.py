@@ -6,7 +6,7 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeper.text.tables import Table, to_csv
+from sweeper.text.tables import Table, to_csv, with_code
 
 awkward = st.text("ab &%$#_{}\\~^|<>[]*`\n", max_size=12)
 
@@ -46,3 +46,12 @@ def test_greek_letters_become_latex_commands():
     assert r"$\alpha$=1 $\lambda$ $\pi$ $\Omega$ $\mu$s & " in table("α=1 λ π Ω µs").to_latex()  # noqa: RUF001
     alphabet = map(chr, [*range(0x391, 0x3A2), *range(0x3A3, 0x3AA), *range(0x3B1, 0x3CA)])
     assert table("".join(alphabet)).to_latex().isascii()
+
+
+def test_csv_writes_whole_numbers_whole_beside_gaps_and_fractions():
+    frame = pd.DataFrame({"size": [3, None], "value": pd.Series([3, 0.5], dtype=object)})
+    assert to_csv(frame) == "size,value\n3,3\n,0.5\n"
+
+
+def test_backticks_become_code_and_nothing_else_becomes_markup():
+    assert with_code("Set `a<b>` & `c") == "Set <code>a&lt;b&gt;</code> &amp; `c"

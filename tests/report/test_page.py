@@ -52,9 +52,10 @@ def test_the_page_stands_alone_with_the_verdict_first(browser, page, trained_hom
     (copy := tmp_path / "alone.html").write_bytes(page.read_bytes())
     show(browser, copy)
     comparison = sweeper.load("tiny", home=trained_home).compare()
-    shown = browser.each("main > :first-child .verdict :is(p, li)", "e.textContent")
+    with_backticks = "e.innerHTML.replaceAll(/<.?code>/g, '`')"
+    shown = browser.each("main > :first-child .verdict :is(p, li)", with_backticks)
     assert shown == comparison.sentences
-    assert browser.each(".audit li") == comparison.warnings
+    assert browser.each(".audit li", with_backticks) == comparison.warnings
     assert browser.each(".verdict", "e.getBoundingClientRect().bottom < innerHeight") == [True]
     assert all(browser.each("nav a", "document.querySelector(e.hash) != null"))
     assert "2 trials of own failed: ValueError: the model tripped" in browser.each("#record li")[0]
@@ -68,6 +69,11 @@ def test_every_finding_is_drawn(browser, page):
         *("Rotation × scale: own", "test/affnist", "Most often missed", "Polarisation of routing"),
         *("Reconstructions: capsules", "Nudged dimensions: capsules"),
     }
+    assert browser.each("nav a") == [
+        *("Verdict", "Winners", "Matched accuracy", "Effective robustness", "Calibration"),
+        *("What mattered", "Where it breaks", "Image by image", "Ensemble", "Inside the winners"),
+        *("Learning curves", "Record"),
+    ]
     assert "Of 6 kept models" in browser.each("#ensemble .lead")[0]
     assert browser.each("#inside-the-winners td")[0] == "capsules"
 

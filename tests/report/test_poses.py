@@ -5,7 +5,7 @@ from sweeper.report.theme import style
 from sweeper.vision import data
 from sweeper.vision.models.registry import build
 from sweeper.vision.probes import run_probes
-from sweeper.vision.sections.inside_winners import inside
+from sweeper.vision.sections.probes import inside_the_winners
 
 
 def test_an_autoencoders_probes_become_a_chart_with_a_line_for_each_capsule_and_direction():
@@ -15,7 +15,7 @@ def test_an_autoencoders_probes_become_a_chart_with_a_line_for_each_capsule_and_
     model = build("transforming_autoencoder", {"capsules": 3}, digits.task).eval()
     arrays = run_probes(model, digits, 0)
     with style():
-        (panel,) = inside(None, {"poses": arrays}).panels
+        (panel,) = inside_the_winners(None, {"poses": arrays}).panels
         render(panel.chart, panel.title)
     assert panel.title == "Pose against shift: poses"
     assert len(panel.chart.axes.lines) == 2 * 3 + 1

@@ -1,6 +1,8 @@
 """What the report says of sweeps in each state, without a browser."""
 
 import math
+import re
+from pathlib import Path
 
 import matplotlib
 import pandas as pd
@@ -8,12 +10,12 @@ import pytest
 
 from sweeper.errors import InputError
 from sweeper.report import charts
-from sweeper.report.labels import fitted
 from sweeper.report.page import write_report
+from sweeper.report.theme import fitted
 from sweeper.results import Results
 from sweeper.verdict.comparison import answer
 from sweeper.verdict.verdict import compare
-from tests.analysis.builders import Study, arm, confirmed, sweep
+from tests.analysis.builders import Study, arm, confirmed, sweep, vary, varying
 
 HIGH, LOW = [0.90, 0.91, 0.92], [0.70, 0.72, 0.71]
 
@@ -129,3 +131,53 @@ def test_an_undecided_verdict_shows_its_command_whole(tmp_path):
     snapshot = confirmed(a=HIGH, b=[0.89, 0.90, 0.91])
     page = Results(snapshot).report(tmp_path / "page.html").read_text(encoding="utf-8")
     assert f"<pre>{compare(snapshot).command}</pre>" in page
+
+
+def test_a_warning_shows_its_code_as_code(tmp_path):
+    study = Study(sweep({name: arm(training__lr=0.1) for name in "ab"}))
+    snapshot = study.confirm("a", HIGH).confirm("b", LOW).snapshot()
+    comparison = compare(snapshot)
+    code = re.search("`(.+?)`", " ".join(comparison.warnings))[1]
+    for html in (write_report(snapshot, tmp_path).read_text(), comparison._repr_html_()):
+        assert f"<code>{code}</code>" in html
+        assert "`" not in html
+
+
+def test_whole_numbers_have_no_decimal_point(tmp_path):
+    space = arm(k=vary(1, 3), rate=vary(0.5, 0.25), scale={"min": 1.0, "max": 3.0})
+    study = Study(varying({"a": space, "b": arm(depth=[2, 3])}, design="one_at_a_time"))
+    for name in study.sweep.contestants:
+        study.confirm(name, HIGH, {"depth": 3} if name == "b" else {"scale": 3.0})
+    page = write_report(study.snapshot(), tmp_path).read_text()
+    shown = page[page.index("<main>") : page.index("The spec, with every default")]
+    assert "k: 3 − 1" in (tmp_path / "report-figures/verdict-effects.csv").read_text()
+    assert re.findall(r".{30}\b[123]\.0\b", shown) == []
+    tables = {path.stem: path.read_text() for path in tmp_path.glob("*-tables/*.csv")}
+    assert "\ndepth,,,,3\n" in tables["winners"]
+    assert ",k,3,1," in tables["effects"]
+    assert ",50000," in tables["arms"]
+
+
+def test_a_reused_folder_loses_the_earlier_reports_files_and_keeps_the_users(tmp_path):
+    def files(folder):
+        return {path.relative_to(folder) for path in folder.glob("*/*")}
+
+    write_report(confirmed(a=HIGH, b=LOW), reused := tmp_path / "reused")
+    before = files(reused)
+    own = {Path("report-tables/notes.md"), Path("report-figures/verdict-differences-mine.pdf")}
+    for path in own:
+        (reused / path).touch()
+    for folder in (reused, tmp_path / "new"):
+        write_report(confirmed(a=HIGH), folder)
+    assert files(reused) == files(tmp_path / "new") | own
+    assert {"pairs.tex", "verdict-differences.pdf"} <= {p.name for p in before - files(reused)}
+
+
+def test_a_varied_path_makes_no_folder_among_the_tables(tmp_path):
+    space = arm(file=vary("in/a", "in/" + "b" * 300), k=[1, 2])
+    study = Study(varying({"a": space}, sampler="grid", confirm=0))
+    for name in study.sweep.contestants:
+        for k in (1, 2):
+            study.add(name, k / 10, {"k": k})
+    write_report(study.snapshot(), tmp_path)
+    assert len(list(tmp_path.glob("report-tables/changes-a-file-in-*.tex"))) == 2

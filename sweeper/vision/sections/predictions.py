@@ -1,14 +1,18 @@
-"""The section on single images: examples, and those most often missed."""
+"""What the kept predictions show: the images that are missed, and whether a vote helps."""
+
+from contextlib import suppress
 
 from sweeper.record.snapshot import Snapshot
-from sweeper.report import charts
-from sweeper.report.blocks import Panel, Section
+from sweeper.report.blocks import Panel, Section, Sheet
+from sweeper.spec.metrics import Metric
 from sweeper.text import wording
 from sweeper.vision.analysis.by_image import Agreement, agreement
+from sweeper.vision.analysis.ensemble import NoModelsError, ensemble
 from sweeper.vision.analysis.predictions import read_predictions
-from sweeper.vision.analysis.probe_results import Probes
+from sweeper.vision.metrics import is_accuracy
 from sweeper.vision.problem import problem_of
-from sweeper.vision.sections.pictures import picture
+from sweeper.vision.sections.pictures import picture, stripes
+from sweeper.vision.sections.probes import Probes
 
 _CLEAN = "test/clean"
 _MOST_MISSED = 28
@@ -36,7 +40,7 @@ def _missed(found: Agreement, probes: Probes) -> list[Panel]:
         f"{len(missed):,} are missed at least once, and {len(found.always_wrong):,} by every one "
         f"of {wording.counted(runs, 'run')}."
     )
-    chart = charts.stripes(
+    chart = stripes(
         1 - found.by_arm.loc[missed.index], f"{_CLEAN} images, most missed first", "seeds wrong (%)"
     )
     panels = [Panel("Do the winners miss the same images?", caption, chart, style="wide")]
@@ -63,3 +67,18 @@ def _missed(found: Agreement, probes: Probes) -> list[Panel]:
     ]
     caption = "The label, the commonest wrong answer, and how many runs miss it."
     return [*panels, Panel("Most often missed", caption, None, pictures, "wide")]
+
+
+def majority_vote(snapshot: Snapshot, metric: Metric) -> Section:
+    section = Section("Ensemble", "")
+    with suppress(NoModelsError):
+        suite = problem_of(snapshot.sweep).suite
+        # A row for each image of a whole group would make a table of millions.
+        is_plain = is_accuracy(metric) and len(suite.behind(metric)) == 1
+        vote = ensemble(snapshot, metric if is_plain and not suite.is_attack(metric) else _CLEAN)
+        if sum(vote.agreement.runs.values()) == 1:
+            return section
+        by_image = vote.agreement.images.join(vote.agreement.by_arm.add_prefix("right in "))
+        section.sheets.append(Sheet("agreement", vote.table(), by_image))
+        section.lead = vote.sentence
+    return section

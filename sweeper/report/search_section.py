@@ -5,15 +5,14 @@ from collections import defaultdict
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import EngFormatter
 
 from sweeper.record.snapshot import Snapshot
 from sweeper.report import charts
-from sweeper.report.blocks import Chart, Panel, Section, Sheet
-from sweeper.report.labels import of_change
+from sweeper.report.blocks import Panel, Section, Sheet
 from sweeper.report.option_charts import against_option, frame_of, parallel_coordinates
-from sweeper.report.theme import arm_colours
-from sweeper.spec.metrics import Metric
+from sweeper.report.theme import contestant_colours
+from sweeper.spec.metrics import PARAMS, Metric
 from sweeper.spec.search import SAMPLERS
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
@@ -34,9 +33,10 @@ from sweeper.verdict.searches import (
 _MAX_CHANGES_DRAWN = 20
 _MAX_CONFIGS_LISTED = 50
 _LONGEST_OPEN_TABLE = 15
+_CONFIGS = Metric("configs")
 
 
-def search_results(snapshot: Snapshot, metric: Metric) -> Section:
+def what_mattered(snapshot: Snapshot, metric: Metric) -> Section:
     sweep, tried = snapshot.sweep, configs_tried(snapshot)
     section = Section(
         "What mattered", "What the search tried, and how each option moved the score."
@@ -56,18 +56,20 @@ def search_results(snapshot: Snapshot, metric: Metric) -> Section:
     section.panels += [*_by_option(sweep, ended), *_all_options(sweep, ended)]
     if not sweep.search.runs_in_full and any(config.is_winner for config in tried):
         _add_importance(section, sweep, tried)
-        section.panels += [_budget(snapshot), _sizes(snapshot)]
+        section.panels += [_budget(snapshot), *_sizes(snapshot)]
     return section
 
 
 def _configs(sweep: Sweep, tried: list[Tried]) -> Sheet:
     sign = 1 if sweep.objective.is_minimised else -1
+    scores = [config.score for config in tried if math.isfinite(config.score)]
+    spread = np.ptp(np.percentile(scores, [25, 75])) if scores else math.nan
 
     def standing(config: Tried) -> tuple[bool, bool, float]:
         loss = math.inf if math.isnan(config.score) else sign * config.score
         return not config.is_winner, config.state != "complete", loss
 
-    by_arm = [
+    by_contestant = [
         sorted((c for c in tried if c.contestant == contestant), key=standing)
         for contestant in sweep.contestants
     ]
@@ -75,17 +77,17 @@ def _configs(sweep: Sweep, tried: list[Tried]) -> Sheet:
         [
             *(config.contestant, wording.settings(config.point) or wording.MISSING),
             "winner" if config.is_winner else config.state,
-            wording.score(config.score, sweep.objective),
+            wording.score(config.score, sweep.objective, spread=spread),
         ]
-        for own in by_arm
+        for own in by_contestant
         for config in own[:_MAX_CONFIGS_LISTED]
     ]
-    caption = f"The configs that were tried, best first, trained on {sweep.training_set}."
+    caption = f"The configs that were tried, best first{wording.trained_on(sweep.training_set)}."
     if len(rows) < len(tried):
         caption += f" Each arm's first {_MAX_CONFIGS_LISTED} are here, and all are in configs.csv."
     score = wording.heading(sweep.objective)
     table = Table(caption, ["Arm", "Config", "Outcome", score], rows, 3)
-    frame = frame_of(sweep, [config for own in by_arm for config in own], _options(tried))
+    frame = frame_of(sweep, [config for own in by_contestant for config in own], _options(tried))
     return Sheet("configs", table, frame, is_folded=len(rows) > _LONGEST_OPEN_TABLE)
 
 
@@ -127,7 +129,7 @@ def _add_importance(section: Section, sweep: Sweep, tried: list[Tried]) -> None:
     if is_association(sweep):
         caption += " An association, not an effect: the search adapted or pruned as it went."
     without = defaultdict(list)
-    for contestant, colour in arm_colours(sweep).items():
+    for contestant, colour in contestant_colours(sweep).items():
         if len(sweep.contestants[contestant].searched) < 2:
             continue
         try:
@@ -135,19 +137,21 @@ def _add_importance(section: Section, sweep: Sweep, tried: list[Tried]) -> None:
         except NoImportanceError as reason:
             without[str(reason)].append(contestant)
         else:
-            xlabel = f"importance for {sweep.objective.label} (%)"
+            xlabel = f"importance (%) for {sweep.objective.label}"
             chart = charts.bars(shares, colour, xlabel, "not detected")
             section.panels.append(Panel(f"Options of {contestant}", caption, chart))
     section.notes += [
-        f"Importance is not shown for {wording.listed(arms, 'or')}, because {reason}."
-        for reason, arms in without.items()
+        f"Importance is not shown for {wording.listed(names, 'or')}, because {reason}."
+        for reason, names in without.items()
     ]
 
 
 def _effects(sweep: Sweep, changes: Changes, effects: list[GridEffect]) -> Panel:
-    colour = arm_colours(sweep)[changes.arm]
+    colour = contestant_colours(sweep)[changes.arm]
     rows = [
-        charts.Row(of_change(e.option, e.value, e.base), e.interval, colour, e.differences)
+        charts.Row(
+            charts.change_label(e.option, e.value, e.base), e.interval, colour, e.differences
+        )
         for e in effects
     ]
     caption = (
@@ -163,7 +167,7 @@ def _effects(sweep: Sweep, changes: Changes, effects: list[GridEffect]) -> Panel
 
 
 def _changes(sweep: Sweep, changes: Changes) -> Panel:
-    colour = arm_colours(sweep)[changes.arm]
+    colour = contestant_colours(sweep)[changes.arm]
     known = changes.frame.dropna(subset="change")
     largest = known.loc[known["change"].abs().nlargest(_MAX_CHANGES_DRAWN).index].sort_index()
     rows = [
@@ -178,18 +182,21 @@ def _changes(sweep: Sweep, changes: Changes) -> Panel:
 
 
 def _budget(snapshot: Snapshot) -> Panel:
-    objective = snapshot.sweep.objective
-    label = wording.heading(objective)
-    learns = SAMPLERS[snapshot.sweep.search.sampler].learns
-    axes = charts.new("configs tried", f"best {label}", height=2.4)
-    colours, lines = arm_colours(snapshot.sweep), []
-    for arm, colour in colours.items():
-        best = (best_so_far if learns else expected_best)(snapshot, arm)
-        spent = np.arange(1, len(best) + 1)
-        style = "steps-post" if learns else "default"
-        axes.plot(spent, charts.shown(best, objective), ".-", color=colour, drawstyle=style)
-        lines.append(pd.DataFrame({"arm": arm, "configs": spent, objective: np.array(best)}))
+    sweep, objective = snapshot.sweep, snapshot.sweep.objective
+    learns = SAMPLERS[sweep.search.sampler].learns
+    frame = pd.DataFrame(
+        {"arm": contestant, _CONFIGS: spent, objective: best}
+        for contestant in sweep.contestants
+        for spent, best in enumerate(
+            (best_so_far if learns else expected_best)(snapshot, contestant), 1
+        )
+    )
+    axes = charts.new("configs tried", f"best {wording.heading(objective)}", height=2.4)
+    line = {"marker": ".", "drawstyle": "steps-post" if learns else "default"}
+    chart = charts.by_contestant(axes, frame, _CONFIGS, objective, contestant_colours(sweep), line)
     axes.locator_params("x", integer=True, min_n_ticks=1)
+    if not objective.is_share:
+        charts.log_scale_if_wide(axes, "y")
     caption = (
         "The best score so far, since what this sampler tries depends on what came before."
         if learns
@@ -199,29 +206,23 @@ def _budget(snapshot: Snapshot) -> Panel:
         "end, more trials may find a better config."
     )
     title = f"{'Best' if learns else 'Expected best'} score against budget"
-    return Panel(title, caption, Chart(axes, pd.concat(lines), colours))
+    return Panel(title, caption, chart)
 
 
-def _sizes(snapshot: Snapshot) -> Panel:
-    sweep, metric = snapshot.sweep, snapshot.sweep.score
-    axes = charts.new("parameters", wording.heading(metric), height=2.4)
+def _sizes(snapshot: Snapshot) -> list[Panel]:
+    sweep, score = snapshot.sweep, snapshot.sweep.score
     frame = pd.DataFrame(
         {"arm": contestant, "config_id": config.first.config_id}
-        | {name: config.mean(name) for name in ("cost/params", metric)}
+        | {metric: config.mean(metric) for metric in (PARAMS, score)}
         for contestant in sweep.contestants
         for config in snapshot.ranking(contestant)
+        if config.has(PARAMS) and config.has(score)
     )
-    colours = arm_colours(sweep, set(frame["arm"]))
-    for contestant, own in frame.groupby("arm", sort=False):
-        scores = charts.shown(own[metric], metric)
-        axes.plot(
-            own["cost/params"], scores, color=colours[str(contestant)], alpha=0.75, **charts.FILLED
-        )
-    low, high = axes.dataLim.intervalx
-    if high > 10 * low > 0:
-        axes.set(xscale="log", xlabel="parameters, log scale")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 1000 * low else (1,)))
-        axes.xaxis.set_minor_formatter(NullFormatter())
+    if frame.empty:
+        return []
+    axes = charts.new("parameters", wording.heading(score), height=2.4)
+    dots = charts.FILLED | {"alpha": 0.75}
+    chart = charts.by_contestant(axes, frame, PARAMS, score, contestant_colours(sweep), dots)
+    charts.log_scale_if_wide(axes, "x", decades=1)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    caption = "Each dot is a config that trained to the end."
-    return Panel("Score against size", caption, Chart(axes, frame, colours))
+    return [Panel("Score against size", "Each dot is a config that trained to the end.", chart)]

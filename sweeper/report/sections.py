@@ -1,0 +1,234 @@
+"""What the report says of any sweep: its verdict, winners, learning curves and record."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+from typing import get_args
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
+
+from sweeper.record.locations import redact
+from sweeper.record.snapshot import Snapshot
+from sweeper.record.trials import State, Trial
+from sweeper.report import charts
+from sweeper.report.blocks import Chart, Mark, Panel, Section, Sheet
+from sweeper.report.theme import INK, contestant_colours
+from sweeper.spec.metrics import Metric, is_scored, split_of
+from sweeper.spec.sweep import Sweep
+from sweeper.text import wording
+from sweeper.text.tables import Table
+from sweeper.verdict.comparison import Comparison, answer, leader_first
+from sweeper.verdict.intervals import Interval, average, standard_deviation
+
+LEARNING_CURVES = "Learning curves"
+_UNSURE = "#98a1ab"
+_MAX_CURVES = 12
+_MAX_DOTS_ON_A_CURVE = 50
+_MAX_REASONS = 8
+
+
+def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
+    metric, colours = comparison.metric, contestant_colours(snapshot.sweep)
+    pairs = leader_first(comparison.pairs, metric)
+    frames = {"arms": comparison.arms, "pairs": pairs, "effects": comparison.effects}
+    tables = comparison.tables()
+    sheets = [Sheet(name, tables[name], frame) for name, frame in frames.items() if name in tables]
+    section = Section("Verdict", answer(comparison), sheets=sheets, notes=comparison.notes)
+    seeds = {each.contestant: each.scores(metric) for each in snapshot.evidence.values()}
+    rows = [
+        charts.Row(name, Interval(row.mean, row.low, row.high), colours[name], seeds[name])
+        for row in comparison.arms.itertuples()
+        if seeds[name := row.contestant]
+    ]
+    if rows:
+        chart = charts.intervals(rows, metric, wording.heading(metric))
+        section.panels.append(Panel("Each arm's winner", "", chart))
+    if len(pairs):
+        labels = [f"{pair.a} − {pair.b}" for pair in pairs.itertuples()]
+        caption = "The leader's score minus the other's."
+        section.panels.append(_gaps("Differences", caption, labels, pairs, comparison))
+    if len(effects := comparison.effects.dropna(subset="difference")):
+        several_arms = effects["arm"].nunique() > 1
+        labels = [
+            f"{row.arm}, " * several_arms + charts.change_label(row.option, row.value, row.base)
+            for row in effects.itertuples()
+        ]
+        caption = "Each varied value minus the first value of its option, with both sides tuned."
+        section.panels.append(_gaps("Effects", caption, labels, effects, comparison))
+    return section
+
+
+def _gaps(
+    title: str, caption: str, labels: list[str], gaps: pd.DataFrame, comparison: Comparison
+) -> Panel:
+    rows = [
+        charts.Row(
+            label, Interval(gap.difference, gap.low, gap.high), INK if gap.significant else _UNSURE
+        )
+        for label, gap in zip(labels, gaps.itertuples(), strict=True)
+    ]
+    kinds = {INK: "95% interval, excludes zero", _UNSURE: "95% interval, includes zero"}
+    marks: dict[str, Mark] = {
+        kinds[row.colour]: {"color": row.colour, "linewidth": 2.5}
+        for row in rows
+        if row.interval.is_known
+    }
+    chart = charts.differences(rows, comparison.metric, f"difference in {comparison.label}")
+    return Panel(title, caption, replace(chart, marks=marks))
+
+
+def winners(snapshot: Snapshot) -> Section:
+    sweep = snapshot.sweep
+    lead = f"Each arm's best config by {sweep.objective.label}, with its scores."
+    found = [each for each in snapshot.evidence.values() if each.winner]
+    if any(each.searches[1:] for each in found):
+        lead += " Scores are over the winners of all its searches, and options are the best one's."
+    section = Section("Winners", lead)
+    shown = [
+        m
+        for m in snapshot.metrics
+        if _is_main(m) and any(e.scores(m) for e in found if e.complete())
+    ]
+    if shown:
+        shown.sort(key=lambda metric: split_of(metric) != "test")
+        section.sheets.append(score_sheet("scores", snapshot, shown))
+    spaces = {each.contestant: sweep.contestants[each.contestant] for each in found}
+    if keys := dict.fromkeys(key for space in spaces.values() for key in space.searched):
+        values = [spaces[e.contestant].values(e.winner.first.point) for e in found if e.winner]
+        rows = [
+            [key, *(wording.option_value(own.get(key, wording.MISSING)) for own in values)]
+            for key in keys
+        ]
+        in_full = [[key, *(own.get(key) for own in values)] for key in keys]
+        table = Table("The winners' values of the searched options.", ["Option", *spaces], rows)
+        frame = pd.DataFrame(in_full, columns=table.columns, dtype=object)
+        section.sheets.append(Sheet("winners", table, frame))
+    return section
+
+
+def _is_main(metric: Metric) -> bool:
+    """Whether it belongs in a short table, or is a score that a program reported unasked."""
+    return metric.is_brief or (metric.goal is None and is_scored(metric))
+
+
+def score_sheet(
+    name: str, snapshot: Snapshot, metrics: Collection[Metric], subject: str = "Scores"
+) -> Sheet:
+    """A row for each metric, and a column for each winner that has any of them."""
+    found = [each for each in snapshot.evidence.values() if any(map(each.scores, metrics))]
+    are_shares = all(metric.is_share for metric in metrics)
+    rows, records = [], []
+    for metric in metrics:
+        cells = [metric.label if are_shares else wording.heading(metric)]
+        for each in found:
+            scores = each.scores(metric)
+            mean, sd = average(scores), standard_deviation(scores)
+            cells.append(wording.mean_and_sd(mean, sd, metric))
+            records.append((metric.label, each.contestant, mean, sd, len(scores)))
+        rows.append(cells)
+    trained_on = wording.trained_on(snapshot.sweep.training_set)
+    caption = f"{subject}{' in %' * are_shares}, mean ± sd over seeds{trained_on}."
+    table = Table(caption, ["Metric", *(each.contestant for each in found)], rows)
+    frame = pd.DataFrame(records, columns=["metric", "arm", "mean", "sd", "seeds"])
+    return Sheet(name, table, frame)
+
+
+def learning_curves(snapshot: Snapshot, drawn: Collection[str]) -> Section:
+    """Of the contestants that are not `drawn` by their trainers."""
+    sweep = snapshot.sweep
+    section = Section(LEARNING_CURVES, "Each line is one seed of an arm's winner.")
+    by_step: dict[str, list[Trial]] = {}
+    for name, space in sweep.contestants.items():
+        if name not in drawn:
+            by_step.setdefault(space.trainer.step_label, []).extend(winning_seeds(snapshot, name))
+    for steps, trials in by_step.items():
+        metrics = _reported_repeatedly(snapshot, trials)
+        for metric in metrics[:_MAX_CURVES]:
+            chart = curves(sweep, trials, metric, steps)
+            section.panels.append(Panel(f"{metric.label} against {steps}", "", chart))
+        if left_out := metrics[_MAX_CURVES:]:
+            section.notes.append(f"MLflow also has the curves of {wording.listed(left_out)}.")
+    return section
+
+
+def winning_seeds(snapshot: Snapshot, contestant: str) -> list[Trial]:
+    """Until its winner has confirmations, these are the trials of the search."""
+    evidence = snapshot.evidence[contestant]
+    return evidence.seeds or (evidence.winner.search if evidence.winner else [])
+
+
+def _reported_repeatedly(snapshot: Snapshot, trials: list[Trial]) -> list[Metric]:
+    """The sweep's score first, then the other main ones. A single value makes no curve."""
+    sweep = snapshot.sweep
+    counts = Counter((t.key, name) for t in trials for point in t.curve for name in point.metrics)
+    names = sorted({name for (_, name), count in counts.items() if count > 1})
+    wanted = [
+        metric
+        for metric in map(sweep.metric, names)
+        if metric == sweep.score or _is_main(metric) or split_of(metric) not in ("val", "cost")
+    ]
+    return sorted(wanted, key=lambda metric: (metric != sweep.score, not _is_main(metric)))
+
+
+def curves(sweep: Sweep, trials: list[Trial], metric: Metric, xlabel: str) -> Chart:
+    """Of those of the trials that reported the metric, in their contestants' colours."""
+    axes, colours = against_steps(xlabel, wording.heading(metric)), contestant_colours(sweep)
+    frames = [draw_curve(axes, sweep, t, metric, colours[t.contestant]) for t in trials]
+    frame = pd.concat([each for each in frames if len(each)])
+    if not metric.is_share:
+        charts.log_scale_if_wide(axes, "y")
+    return Chart(axes, frame, contestant_colours(sweep, set(frame["arm"])))
+
+
+def against_steps(xlabel: str, ylabel: str) -> Axes:
+    axes = charts.new(xlabel, ylabel, height=2.4)
+    axes.locator_params("x", integer=True, min_n_ticks=1)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return axes
+
+
+def draw_curve(axes: Axes, sweep: Sweep, trial: Trial, metric: Metric, colour: str) -> pd.DataFrame:
+    """Returns the points that it drew."""
+    points = {each.step: each.metrics[metric] for each in trial.curve if metric in each.metrics}
+    steps, values = list(points), list(points.values())
+    line = ".-" if len(points) <= _MAX_DOTS_ON_A_CURVE else "-"
+    axes.plot(steps, charts.shown(values, metric), line, color=colour, linewidth=1.1)
+    unit = sweep.contestants[trial.contestant].trainer.step_label
+    return pd.DataFrame(
+        {"arm": trial.contestant, "trial": trial.number, unit: steps}
+        | {"metric": str(metric), "value": values}
+    )
+
+
+def trial_counts(snapshot: Snapshot) -> Sheet:
+    counts = Counter((trial.contestant, trial.state) for trial in snapshot.trials)
+    states, spaces = get_args(State), snapshot.sweep.contestants
+    rows = [
+        [name, redact(space.target), *(counts[name, state] for state in states)]
+        for name, space in spaces.items()
+    ]
+    kinds = wording.listed(dict.fromkeys(space.kind for space in spaces.values()), "or")
+    frame = pd.DataFrame(rows, columns=["arm", kinds, *states])
+    columns, cells = [*map(str.capitalize, frame.columns)], [[*map(str, row)] for row in rows]
+    return Sheet("trials", Table("Trials, confirmations included.", columns, cells, 2), frame)
+
+
+def lost_trials(snapshot: Snapshot) -> list[str]:
+    """The commonest reasons why trials diverged or failed."""
+    lost = (trial for trial in snapshot.trials if trial.state in ("diverged", "failed"))
+    reasons = Counter((trial.contestant, trial.state, redact(trial.reason)) for trial in lost)
+    return [
+        f"{wording.counted(count, 'trial')} of {contestant} {state}: {reason}"
+        for (contestant, state, reason), count in reasons.most_common(_MAX_REASONS)
+    ]
+
+
+def environment(snapshot: Snapshot) -> dict[str, str]:
+    """Every value that any trial recorded."""
+    seen: dict[str, set[str]] = {}
+    for trial in snapshot.trials:
+        for key, value in trial.environment.items():
+            seen.setdefault(key, set()).add(redact(value))
+    return {key: ", ".join(sorted(values)) for key, values in seen.items()}
