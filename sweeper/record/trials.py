@@ -93,7 +93,8 @@ class Trial:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         fields = migrations.trial(stored)
-        return cls(**fields | {"curve": tuple(Evaluation(*each) for each in fields["curve"])})
+        fields["curve"] = tuple(Evaluation(*each) for each in fields["curve"])
+        return cls(**fields)
 
 
 def predictions_file(scored_set: str) -> str:
