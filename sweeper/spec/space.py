@@ -146,8 +146,7 @@ class Space(BaseModel, frozen=True):
         return [
             (key.rpartition(".")[2], name)
             for key in self.trainer.components
-            for name, _ in map(component_of, self.listed(key))
-            if name
+            for name in _names(self.listed(key))
         ]
 
     def listed(self, key: str) -> list[Any]:
@@ -200,6 +199,16 @@ def spelled_out(values: Mapping[str, Any], components: Iterable[str]) -> dict[st
                     first = written.get("value", written.get("min"))
                 flat.setdefault(f"{key}.{name}", first)
     return flat
+
+
+def _names(written: Any) -> Iterator[str]:
+    """Wherever reading a spec would find the name of a component, however oddly it was stored."""
+    if isinstance(written, dict):
+        written = [written.get(key) for key in ("use", "vary", "value")]
+    if isinstance(written, list):
+        yield from (name for each in written for name in _names(each))
+    elif isinstance(written, str):
+        yield written
 
 
 def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
