@@ -56,7 +56,10 @@ ADDED_OPTIONS: dict[int, dict[str, Json]] = {
             "pool_in_training": False,
         },
     },
-    3: {"search": {"searches": 1, "max_searches": 1}},
+    3: {
+        "search": {"searches": 1, "max_searches": 1},
+        "data": {"folds": None, "fold": None, "hold_out": None},
+    },
 }
 """By format and group: the options that it added, each with the value that behaves as before."""
 

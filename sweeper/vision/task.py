@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+TAGS = GROUP, DOMAIN = "group", "domain"
+"""What the user's images may have beside a label, such as a patient and a hospital."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Batch:
     soft_labels: Tensor | None = None
     """float32 [B, classes]: how far each class is present, after mixing or smoothing. Rows sum
     to K. `labels` and `parts` remain what a decoder should draw."""
+    tags: Mapping[str, Tensor] = field(default_factory=dict)
+    """int64 [B], for those of `TAGS` that the images have. Training's are numbered from 0."""
 
     @property
     def targets(self) -> Tensor:

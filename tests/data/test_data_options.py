@@ -25,6 +25,9 @@ def test_the_defaults_are_the_affnist_benchmark():
         "train": "mnist",
         "canvas": 40,
         "shift": 6,
+        "folds": None,
+        "fold": None,
+        "hold_out": None,
         "score": [
             {"set": "affnist", "name": "affnist"},
             {"set": "multimnist", "name": "multimnist", "shift": 4, "partners": 1},

@@ -17,6 +17,8 @@ from sweeper.spec.space import Range
 from sweeper.spec.sweep import Resources
 from sweeper.vision.data import Augment, DataOptions
 from sweeper.vision.data.catalog import SCORED_SETS, TRAINING_SETS
+from sweeper.vision.data.own.folders import Folders
+from sweeper.vision.data.own.table import Columns
 from sweeper.vision.data.shifts.groups import Group
 from sweeper.vision.models import registry
 from sweeper.vision.models.own.options import CustomOptions
@@ -99,6 +101,7 @@ def option_groups():
     groups |= {f"model.{family.name}": family.options for family in registry.FAMILIES}
     groups |= {f"train.{name}": source for name, source in TRAINING_SETS.items()}
     groups |= {f"score.{name}": shift for name, shift in SCORED_SETS.items()}
+    groups |= {"train.own.table": Columns, "train.own.folders": Folders}
     return groups | {"model.own": CustomOptions, "score.group": Group, "metrics": Declaration}
 
 

@@ -13,6 +13,7 @@ from sweeper.spec.metrics import split_of
 from sweeper.vision.metrics import is_accuracy, set_of
 from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import Suite
+from sweeper.vision.task import GROUP
 
 _NO_CLASS = -1
 
@@ -35,6 +36,13 @@ class Predictions:
     """The rows of each single set, such as `noise/3`."""
     combine: Callable[[Mapping[str, np.ndarray]], np.ndarray]
     """The metric, from the accuracies on `sets`."""
+    group: np.ndarray | None = None
+    """[N]: each image's group, such as its patient, or its source in a set without groups."""
+
+    @property
+    def unit(self) -> np.ndarray:
+        """[N]: images with the same number are not independent, and are resampled together."""
+        return self.source if self.group is None else self.group
 
     @property
     def is_right(self) -> np.ndarray:
@@ -121,4 +129,5 @@ def _joined(
         column("confidence").astype(np.float32),
         dict(zip(sets, map(slice, [0, *ends], ends), strict=False)),
         combine,
+        np.concatenate([p.get(f"group/{GROUP}", p["source"]) for p in members]),
     )

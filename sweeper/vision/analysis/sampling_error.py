@@ -24,13 +24,13 @@ def gap_in_answers(
 ) -> Interval:
     """The same for any answers [N] on these images, which say whether each is right.
 
-    A source object is drawn with all its copies, in every level and set. Drawn one by one, 75
-    copies of a digit would count as 75 digits. Where unrelated sets number their objects alike,
+    An object is drawn with all its copies, and a patient with all their images. Drawn one by one,
+    75 copies of a digit would count as 75 digits. Where unrelated sets number their objects alike,
     those are drawn together too, which is still a valid bootstrap.
     """
     if len(images.sets) == 1:
-        return bootstrap_interval(np.mean(a, axis=0) - np.mean(b, axis=0), images.source)
-    objects = np.unique(images.source, return_inverse=True)[1]
+        return bootstrap_interval(np.mean(a, axis=0) - np.mean(b, axis=0), images.unit)
+    objects = np.unique(images.unit, return_inverse=True)[1]
     count = objects.max() + 1
     # [objects, 1 + runs, sets]: how many copies an object has, then how many each run gets right.
     totals = np.empty((count, 1 + len(a) + len(b), len(images.sets)), np.float32)

@@ -51,7 +51,7 @@ def guessing(snapshot: Snapshot, trials: Sequence[Trial], metric: Metric) -> Gue
         for name, rows in run.sets.items()
     }
     share = float(run.combine(shares))
-    luck = _LUCKY * math.sqrt(share * (1 - share) / len(np.unique(run.source)))
+    luck = _LUCKY * math.sqrt(share * (1 - share) / len(np.unique(run.unit)))
     manner = "always naming the commonest class" if share > _UNEVEN * even else "chance"
     return Guessing(share, share + luck, manner)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
@@ -73,6 +73,8 @@ class TrainingSet:
     shift: int
     labels_per_image: int = 1
     views: Views | None = None
+    tags: Mapping[str, Tensor] = field(default_factory=dict)
+    """int64 [N]: each image's group and domain, where it has them."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -115,7 +117,7 @@ class TrainingSet:
         if self.labels_per_image == 2:
             return Batch(to_float(overlay(*objects.unbind(1))), step["labels"], parts)
         if "other_rows" not in step:
-            return Batch(parts[:, 0], step["labels"], parts)
+            return Batch(parts[:, 0], step["labels"], parts, tags={t: step[t] for t in self.tags})
         # Both views get the same crop and augmentation, so only the viewpoint differs.
         other = to_float(self._on_canvas(step["other_rows"], step, augment, draws))[:, 0]
         azimuth, elevation = step["view_change"].unbind(1)
@@ -149,6 +151,7 @@ class TrainingSet:
                     "This model needs a training set with viewpoints: smallnorb."
                 )
             plan["other_rows"], plan["view_change"] = self.views.choose(order, draws)
+        plan |= {tag: values[order] for tag, values in self.tags.items()}
         return plan | {"labels": self.labels[plan["rows"]]}
 
     @property

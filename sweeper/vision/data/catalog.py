@@ -11,7 +11,7 @@ from sweeper.vision.data.downloads import data_folder
 from sweeper.vision.data.operations import CORRUPTIONS
 from sweeper.vision.data.own.source import OwnDataset, OwnImages
 from sweeper.vision.data.shifts import attacks, generated, groups, published
-from sweeper.vision.data.shifts.own import OwnFunction, OwnShift
+from sweeper.vision.data.shifts.own import OwnFunction, OwnShift, Unseen
 from sweeper.vision.data.shifts.shift import Shift
 from sweeper.vision.data.sources import cifar, mnist, smallnorb, usps
 from sweeper.vision.data.sources.source import Source
@@ -43,6 +43,7 @@ _SCORED_SETS: dict[str, type[Shift]] = {
     "novel-azimuths": generated.NovelViewpoints,
     "novel-elevations": generated.NovelViewpoints,
     "own": OwnShift,
+    "unseen": Unseen,
     **published.OTHER_SOURCES,
 }
 SCORED_SETS = Registry("set", _SCORED_SETS, own=lambda _: OwnFunction)
@@ -53,7 +54,11 @@ def read_set(entry: Any, sets: Registry) -> Any:
     if isinstance(entry, Options):
         return entry
     if isinstance(entry, str | Path):
-        is_path = isinstance(entry, Path) or "/" in entry or entry.lower().endswith(".npz")
+        is_path = (
+            isinstance(entry, Path)
+            or "/" in entry
+            or entry.lower().endswith((".npz", ".csv", ".tsv"))
+        )
         entry = {"path": str(entry)} if is_path and not is_well_formed(entry) else {"set": entry}
     if not isinstance(entry, Mapping):
         raise ValueError("should be the name of a set, or a mapping with `set`")
@@ -79,7 +84,7 @@ def inventory(folder: Path | None = None) -> list[dict[str, str | None]]:
             files = entry.published
             if files:
                 status = "ready" if files.is_ready(folder) else "missing"
-            elif "path" in entry.model_fields:
+            elif "path" in entry.model_fields or entry is Unseen:
                 status = "your files"
             else:
                 status = "shipped" if kind == "training" else "generated"

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from sweeper.errors import InputError
-from sweeper.vision.data.objects import Objects, Splits
+from sweeper.vision.data.objects import Objects, Splits, class_list
 from sweeper.vision.data.own.pixels import chunks, with_channels
+from sweeper.vision.task import GROUP
 
 _BLANK = 0
-_NAMED_CLASSES = 6
 
 
 @dataclass
@@ -83,6 +83,34 @@ class Copies:
         )
         return kept
 
+    def check_groups(self, split: str, name: str, groups: Collection[str]) -> None:
+        """Raises a ValueError if a scored set shares a group with a set of another split."""
+        for their_split, their_name, theirs in self._groups:
+            if their_split != split and (shared := sorted(theirs.intersection(groups))):
+                where = (
+                    "training images"
+                    if their_split == "train"
+                    else f"images in {their_split}/{their_name}"
+                )
+                raise ValueError(
+                    f"{len(shared):,} of its groups, such as {shared[0]!r}, also have {where}. "
+                    "Keep each group in one split, and give different groups different names"
+                )
+        self._groups.append((split, name, set(groups)))
+
+    @cached_property
+    def _groups(self) -> list[tuple[str, str, set[str]]]:
+        """The split, name and groups of each set so far."""
+        names, splits = self.splits.tag_names.get(GROUP), self.splits
+        if not names:
+            return []
+        sets = [(split, "clean", getattr(splits, split)) for split in ("train", "val", "test")]
+        sets += [("test", "unseen", splits.unseen)] if splits.unseen else []
+        return [
+            (split, name, {names[at] for at in each.groups[GROUP].tolist()})
+            for split, name, each in sets
+        ]
+
     @cached_property
     def _seen(self) -> list[tuple[str, str, np.ndarray]]:
         """The split, name and hashes of each set so far."""
@@ -101,8 +129,7 @@ class Copies:
 
     def _lost_classes(self, objects: Objects, kept: Objects) -> str:
         lost = np.setdiff1d(objects.labels.numpy(), kept.labels.numpy())
-        names = [repr(self.splits.class_names[label]) for label in lost[:_NAMED_CLASSES]]
-        return ", ".join(names) + ", ..." * (len(lost) > _NAMED_CLASSES)
+        return class_list(lost, self.splits.class_names)
 
 
 def holds_all(train: Tensor, others: Collection[Tensor]) -> bool:

@@ -18,11 +18,12 @@ from sweeper.vision.data.downloads import data_folder
 from sweeper.vision.data.geometry import centre
 from sweeper.vision.data.objects import Objects, Splits
 from sweeper.vision.data.options import DataOptions
+from sweeper.vision.data.own.table import is_table
 from sweeper.vision.data.shifts.shift import Scene, ScoredSet
 from sweeper.vision.data.sources.source import Source, Traits
 from sweeper.vision.metrics import set_of
 from sweeper.vision.suite import FLAWED, Entry
-from sweeper.vision.task import Task
+from sweeper.vision.task import TAGS, Task
 
 _LEFT_OUT: dict[str, Entry] = {
     "own": {"black": 0.0, "white": None, "merge_sub_folders": True},
@@ -64,8 +65,8 @@ class Data:
 
 def describe(options: DataOptions) -> Task:
     """The problem that models are built for. Only the user's own images are read to find it."""
-    source = options.train
-    return _task(options, source.known_traits() or Traits.measured(source.read(data_folder())))
+    traits = options.train.known_traits()
+    return _task(options, traits or Traits.measured(options.splits(data_folder())))
 
 
 def load(
@@ -83,7 +84,7 @@ def load(
     if later:
         values = options.model_dump(mode="json")
         options = DataOptions.parse(values | {"score": [*values["score"], *later]}, "data")
-    splits = source.read(folder)
+    splits = options.splits(folder)
     if splits.is_random and "clean" not in unchecked:
         raise InputError(f"data.train: {_RANDOM}")
     traits = traits_of(source, splits)
@@ -161,6 +162,11 @@ def _training_set(options: DataOptions, objects: Objects, size: int) -> Training
         options.shift,
         options.train.labels_per_image,
         Views.of(objects) if options.train.has_viewpoints else None,
+        {
+            tag: objects.groups[tag].unique(return_inverse=True)[1]
+            for tag in TAGS
+            if tag in objects.groups
+        },
     )
 
 
@@ -174,14 +180,17 @@ def fingerprinted(data: Entry) -> Entry:
 
     def covered(entry: Entry) -> Entry:
         left_out = _LEFT_OUT.get(entry["set"], {}).items()
+        is_own_table = entry["set"] == "own" and is_table(entry["path"])
+        places = ("path", "val_path", "root") if is_own_table else ("path", "val_path")
         return {
             key: value
             for key, value in entry.items()
-            if key not in ("path", "val_path") and (key, value) not in left_out
+            if key not in places and (key, value) not in left_out
         }
 
     train = data["train"] if isinstance(data["train"], str) else covered(data["train"])
-    others = {key: value for key, value in data.items() if key != "curves"}
+    unset = [key for key in ("folds", "fold", "hold_out") if data.get(key) is None]
+    others = {key: value for key, value in data.items() if key not in ("curves", *unset)}
     return others | {"train": train, "score": [covered(entry) for entry in data["score"]]}
 
 

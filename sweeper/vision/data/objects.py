@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from sweeper.errors import InputError
+
+_NAMED_CLASSES = 6
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Objects:
     index: Tensor
     """int64 [N]: each object's position in its file."""
     groups: Mapping[str, Tensor] = field(default_factory=dict)
+    """Attributes [N] of each object, such as its azimuth or its `TAGS`."""
 
     @classmethod
     def from_arrays(cls, images: np.ndarray, labels: np.ndarray) -> Self:
@@ -31,6 +34,15 @@ class Objects:
             torch.from_numpy(labels.astype(np.int64)),
             torch.arange(len(labels)),
         )
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self]) -> Self:
+        if len(pieces) == 1:
+            return pieces[0]
+        labels = torch.cat([each.labels for each in pieces])
+        groups = {key: torch.cat([each.groups[key] for each in pieces]) for key in pieces[0].groups}
+        images = torch.cat([each.images for each in pieces])
+        return cls(images, labels, torch.arange(len(labels)), groups)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -82,10 +94,19 @@ class Splits:
     """True where the files' checksums vouch that no image is in two splits."""
     is_random: bool = False
     """Whether the training images are one draw of a Dataset that changes at each reading."""
+    tag_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """What the numbers of the objects' groups and domains stand for."""
+    unseen: Objects | None = None
+    """The held-out domain."""
 
     def was_held_out(self, split: str) -> bool:
         """Whether Sweeper took it from the user's training images."""
         return bool(self.saved_as) and split not in self.saved_as
+
+
+def class_list(labels: np.ndarray, names: Sequence[str]) -> str:
+    shown = [repr(names[label]) for label in labels[:_NAMED_CLASSES]]
+    return ", ".join(shown) + ", ..." * (len(labels) > _NAMED_CLASSES)
 
 
 def sample_rows(labels: Tensor, count: int) -> Tensor:

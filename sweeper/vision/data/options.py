@@ -8,20 +8,24 @@ from pydantic import (
     BeforeValidator,
     Field,
     SerializeAsAny,
+    ValidationInfo,
     field_serializer,
     field_validator,
     model_validator,
 )
 
-from sweeper.errors import suggest
+from sweeper.errors import InputError, suggest
 from sweeper.spec.metrics import SPLITS
 from sweeper.spec.options import Options, complaint
 from sweeper.vision.data.catalog import TRAINING_SETS, read_set
 from sweeper.vision.data.downloads import Published
+from sweeper.vision.data.objects import Splits
 from sweeper.vision.data.score_list import read_entry, read_single, suite_of, with_members
+from sweeper.vision.data.shifts.own import Unseen
 from sweeper.vision.data.shifts.published import OtherSource
 from sweeper.vision.data.shifts.shift import Shift
 from sweeper.vision.data.sources.source import MAX_SIZE, Source, Traits
+from sweeper.vision.data.splitting import Division, Name
 from sweeper.vision.suite import Suite
 
 
@@ -49,8 +53,13 @@ class DataOptions(Options):
         default_factory=lambda given: given["train"].default_canvas(), ge=1, le=MAX_SIZE
     )
     shift: int = Field(default_factory=_default_shift, ge=0)
+    folds: Annotated[int, Field(ge=2)] | None = None
+    fold: Annotated[int, Field(ge=0)] | None = None
+    """The one of the `folds` that is the test split, counted from 0."""
+    hold_out: Name = None
+    """The domain that is kept out of the three splits, and scored as `test/unseen`."""
     score: tuple[Annotated[SerializeAsAny[Shift], BeforeValidator(read_entry)], ...] = Field(
-        default_factory=_default_score
+        default_factory=_default_score, validate_default=True
     )
     train_size: Annotated[int, Field(ge=2)] | Literal["all"] = "all"
     score_size: Annotated[int, Field(ge=1)] | Literal["all"] = "all"
@@ -59,6 +68,18 @@ class DataOptions(Options):
 
     def suite(self) -> Suite:
         return suite_of(self.score)
+
+    def splits(self, folder: Path) -> Splits:
+        """The training set, in this fold and without the held-out domain."""
+        if self.folds and self.fold is None:
+            raise InputError(
+                f"data.fold: say which of the folds to load, from 0 to {self.folds - 1}."
+            )
+        if self.hold_out is not None and self.hold_out not in (known := self.train.domain_names()):
+            hint = "Give the training set `domains: true`, or a table with a `domain` column."
+            hint = suggest(self.hold_out, known) if known else hint
+            raise InputError(f"data.hold_out: no domain is called {self.hold_out!r}. {hint}")
+        return self.train.divided(folder, Division(self.folds, self.fold or 0, self.hold_out))
 
     def singles(self) -> dict[str, Shift]:
         """Each plain set and each level, by its name in a metric. `clean` is not among them."""
@@ -92,8 +113,8 @@ class DataOptions(Options):
 
     def local_paths(self) -> list[Path]:
         """The user's own files and folders, as the spec spells them."""
-        entries: tuple[Source | Shift, ...] = (self.train, *self.singles().values())
-        return list(dict.fromkeys(path for entry in entries for path in entry.local_paths()))
+        scored = (path for each in self.singles().values() for path in each.local_paths(self.train))
+        return list(dict.fromkeys([*self.train.local_paths(), *scored]))
 
     def misfits(self, traits: Traits | None) -> Iterator[tuple[str, str]]:
         """Each key that doesn't suit training objects with these traits, and why."""
@@ -126,8 +147,23 @@ class DataOptions(Options):
 
     @field_validator("score")
     @classmethod
-    def _groups_have_their_members(cls, score: tuple[Shift, ...]) -> tuple[Shift, ...]:
+    def _groups_have_their_members(
+        cls, score: tuple[Shift, ...], info: ValidationInfo
+    ) -> tuple[Shift, ...]:
+        is_listed = any(isinstance(entry, Unseen) for entry in score)
+        if info.data.get("hold_out") is not None and not is_listed:
+            score += (read_single("unseen"),)
         return with_members(score)
+
+    @model_validator(mode="after")
+    def _can_be_divided(self) -> Self:
+        if self.fold is not None and self.fold >= (self.folds or 0):
+            raise complaint("fold", "needs `folds`, and runs from 0 to one less than that.")
+        if self.folds and self.train.has_viewpoints:
+            raise complaint("folds", f"{self.train.set} would have views of one toy in every fold.")
+        if self.hold_out is None and any(isinstance(entry, Unseen) for entry in self.score):
+            raise complaint("score", "`unseen` is the held-out domain, so it needs `hold_out`.")
+        return self
 
     @model_validator(mode="after")
     def _sets_fit(self) -> Self:

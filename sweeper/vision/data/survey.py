@@ -39,7 +39,7 @@ def survey(options: DataOptions, folder: Path | None = None) -> Survey:
     folder, source = data_folder(folder), options.train
     if (traits := source.known_traits()) and not _is_ready(source, folder):
         return Survey(traits, [], [source.set], [])
-    splits = source.read(folder)
+    splits = options.splits(folder)
     traits = traits_of(source, splits)
     copies = Copies(splits)
     scenes = scenes_of(options, copies, traits.size, folder).values()

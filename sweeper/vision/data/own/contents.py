@@ -1,7 +1,7 @@
 """What the readers of users' images are asked for, what they return, and what may be amiss."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Self
@@ -72,6 +72,24 @@ class Labelled:
     """Where the labels were numbers."""
     is_random: bool = False
     """Whether another reading would give other images."""
+    tags: Mapping[str, list[str]] = field(default_factory=dict)
+    """Each image's group and domain, where it has them."""
+
+
+@dataclass
+class Listing:
+    """What a table or a tree of folders says of its images, before any is opened."""
+
+    files: dict[str, list[tuple[str, Path]]] = field(default_factory=dict)
+    """By split: each image's class and file."""
+    tags: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """By split, as in `Labelled`."""
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, split: str, label: str, file: Path, tags: Mapping[str, str]) -> None:
+        self.files.setdefault(split, []).append((label, file))
+        for tag, name in tags.items():
+            self.tags.setdefault(split, {}).setdefault(tag, []).append(name)
 
 
 @dataclass(frozen=True)

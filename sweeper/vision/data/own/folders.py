@@ -8,14 +8,21 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from sweeper.spec.options import Options
 from sweeper.vision.data.downloads import reading
-from sweeper.vision.data.own.contents import SPLIT_NAMES, UNSPLIT, Contents, Labelled, Reading
+from sweeper.vision.data.own.contents import (
+    SPLIT_NAMES,
+    UNSPLIT,
+    Contents,
+    Labelled,
+    Listing,
+    Reading,
+)
 from sweeper.vision.data.own.pixels import (
     ImageStack,
     SeenPixels,
@@ -23,18 +30,13 @@ from sweeper.vision.data.own.pixels import (
     from_picture,
     resized_shape,
 )
+from sweeper.vision.task import DOMAIN
 
 
-def read_folders(path: Path, options: Reading) -> Contents:
-    layout = find_layout(path, options.merge_sub_folders)
-    sides, warnings = _look_over(layout.files, options.size)
-    if layout.outside:
-        warnings.append(
-            f"{len(layout.outside):,} of its images, such as {layout.outside[0].relative_to(path)},"
-            " lie in no class's folder and were skipped. Move them into one, or out of the set."
-        )
+def read_files(files_by_split: dict[str, list[tuple[str, Path]]], options: Reading) -> Contents:
+    sides, warnings = _look_over(files_by_split, options.size)
     splits, digest = {}, hashlib.sha256()
-    for split, files in layout.files.items():
+    for split, files in files_by_split.items():
         stack, seen = ImageStack(len(files), options.size, sides[split]), SeenPixels()
         for label, file in files:
             with _decoding(file):
@@ -86,27 +88,43 @@ _NOT_CLASSES = {"images", "imgs", "masks", "labels", "annotations"}
 _WAY_OUT = "If the top folders really are the classes, give the set `merge_sub_folders: true`"
 
 
-@dataclass
-class Layout:
-    files: dict[str, list[tuple[str, Path]]] = field(default_factory=dict)
-    """By split: each image's class and file."""
-    outside: list[Path] = field(default_factory=list)
-    """Files that may be images, and lie in no class's folder."""
+class Folders(Options):
+    """The options of a set whose `path` is a folder."""
+
+    domains: bool = False
+    """Whether each top folder is a domain, which holds the classes."""
 
 
-def find_layout(path: Path, merge_sub_folders: bool) -> Layout:
-    layout = Layout()
-    splits = _split_folders(path, merge_sub_folders)
-    for split, folder in sorted(splits.items()):
+def list_folders(path: Path, options: Folders, merge_sub_folders: bool) -> Listing:
+    tops = _domains(path) if options.domains else [path]
+    splits = [
+        (top, *each) for top in tops for each in _split_folders(top, merge_sub_folders).items()
+    ]
+    is_split = any(split != UNSPLIT for _, split, _ in splits)
+    listing = Listing()
+    for top, split, folder in sorted(splits, key=lambda each: each[1]):
         classes = _folders(folder)
         if not classes:
             raise ValueError(f"{folder} needs a folder of images for each class")
         if not merge_sub_folders:
             _check_are_classes(classes)
-        layout.files[split] = list(_labelled_files(classes))
-    for folder in dict.fromkeys([path, *splits.values()]):
-        layout.outside += _files(folder)
-    return layout
+        tags = {DOMAIN: _name(top)} if options.domains else {}
+        for label, file in _labelled_files(classes):
+            listing.add("train" if is_split and split == UNSPLIT else split, label, file, tags)
+    above = dict.fromkeys([path, *tops, *(folder for *_, folder in splits)])
+    if outside := [file for folder in above for file in _files(folder)]:
+        listing.warnings.append(
+            f"{len(outside):,} of its images, such as {outside[0].relative_to(path)},"
+            " lie in no class's folder and were skipped. Move them into one, or out of the set."
+        )
+    return listing
+
+
+def _domains(path: Path) -> list[Path]:
+    folders = _folders(path)
+    if all(_name(folder).lower() in SPLIT_NAMES for folder in folders):
+        raise ValueError("`domains` needs folders such as DOMAIN/CLASS or DOMAIN/train/CLASS")
+    return folders
 
 
 def _split_folders(path: Path, merge_sub_folders: bool) -> dict[str, Path]:
@@ -144,7 +162,8 @@ def _check_are_classes(classes: list[Path]) -> None:
         raise ValueError(
             f"its folders ({_listed(classes)}) hold folders of the same names "
             f"({', '.join(shared[:6])}), so either could be the classes. Name the top ones train, "
-            f"val and test, or give the path of one of them. {_WAY_OUT}"
+            f"val and test, or give the path of one of them. If the top ones are domains, give "
+            f"the set `domains: true`. {_WAY_OUT}"
         )
     if len(classes) > 1 and any(_name(each).lower() in _NOT_CLASSES for each in classes):
         raise ValueError(f"its folders ({_listed(classes)}) don't look like classes. {_WAY_OUT}")

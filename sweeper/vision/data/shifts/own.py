@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +18,21 @@ from sweeper.user_code import Keywords, describe_error, import_reference, is_wel
 from sweeper.user_code.isolation import forked_generators, kept_apart
 from sweeper.vision.data.downloads import reading
 from sweeper.vision.data.own.classes import check_numbers
-from sweeper.vision.data.own.contents import UNSPLIT, PathAsTyped, Reading, unequal_objects
+from sweeper.vision.data.own.contents import UNSPLIT, PathAsTyped, unequal_objects
 from sweeper.vision.data.own.datasets import open_datasets
-from sweeper.vision.data.own.source import as_objects, local_paths, read_contents
+from sweeper.vision.data.own.source import OwnFiles, as_objects, read_contents
 from sweeper.vision.data.shifts.shift import Scene, ScoredSet, Shift
+from sweeper.vision.data.sources.source import Source
 from sweeper.vision.suite import Entry
+from sweeper.vision.task import GROUP
 
 
-class OwnShift(Shift, Reading):
+class OwnShift(Shift, OwnFiles):
     """Scored as the files hold them, in the middle of the canvas.
 
-    `size` is by default that of the user's own training set.
+    `path` has the test images. `size` is by default that of the user's own training set.
     """
 
-    path: PathAsTyped
-    """The test images."""
     val_path: PathAsTyped | None = None
     """Validation images, without which a search can't aim at this set."""
 
@@ -40,20 +41,26 @@ class OwnShift(Shift, Reading):
     def _datasets_may_bring_validation(cls, given: Any) -> Any:
         # A stored sweep has `val_path` written out, so reading it imports nothing.
         is_code = isinstance(given, Mapping) and is_well_formed(given.get("path"))
-        if is_code and "val_path" not in given and "val" in open_datasets(given["path"], {}):
-            return {**given, "val_path": given["path"]}
+        if is_code and "val_path" not in given:
+            keywords = {key: value for key, value in given.items() if key not in cls.model_fields}
+            if "val" in open_datasets(given["path"], keywords, given["path"]):
+                return {**given, "val_path": given["path"]}
         return given
 
     def splits(self) -> tuple[str, ...]:
         return ("val", "test") if self.val_path else ("test",)
 
-    def local_paths(self) -> list[Path]:
-        return local_paths(self.path, self.val_path)
+    def local_paths(self, train: Source) -> list[Path]:
+        paths = (self.path, self.val_path)
+        return [each for path in paths for each in self.paths_at(path, train.columns())]
 
     def build(self, scene: Scene) -> ScoredSet:
         path = self.val_path if scene.split == "val" and self.val_path else self.path
         options = self.model_copy(update={"size": self.size or scene.train.resized_to()})
-        contents = read_contents(path, options, split=scene.split)
+        read = partial(
+            read_contents, keywords=self.keywords, split=scene.split, like=scene.train.columns()
+        )
+        contents = read(path, options)
         with reading(path, way_out=""):
             labelled = as_trained = contents.scored(scene.split)
             if UNSPLIT in contents.splits and self._has_one_path():
@@ -64,14 +71,15 @@ class OwnShift(Shift, Reading):
                     f"its images are {side} pixels and the canvas is {scene.canvas}; "
                     "raise data.canvas, or give the set a `size`"
                 )
-            channels, numbers = scene.pool.images.shape[1], scene.copies.splits.class_numbers
-            objects = as_objects(labelled, scene.class_names, numbers, scene.canvas, channels)
+            channels, splits = scene.pool.images.shape[1], scene.copies.splits
+            names, numbers = scene.class_names, splits.class_numbers
+            objects = as_objects(labelled, names, numbers, scene.canvas, channels, splits.tag_names)
+            scene.copies.check_groups(scene.split, self.name, labelled.tags.get(GROUP, []))
             if self.name not in scene.copies.unchecked:
-                train = scene.copies.splits.train
-                check_numbers(labelled.numbering, objects, train, scene.class_names)
+                check_numbers(labelled.numbering, objects, splits.train, names)
         if options.size not in (None, scene.copies.side):
             options = options.model_copy(update={"size": scene.copies.side})
-            as_trained = read_contents(path, options, split=scene.split).scored(scene.split)
+            as_trained = read(path, options).scored(scene.split)
         objects = scene.copies.without(scene.split, self.name, objects, as_trained.images)
         objects = objects.sample(scene.cap)
         warnings = [*contents.warnings]
@@ -83,6 +91,19 @@ class OwnShift(Shift, Reading):
     def _has_one_path(self) -> bool:
         paths = [Path(path).expanduser().resolve() for path in (self.path, self.val_path) if path]
         return len(set(paths)) < len(paths)
+
+
+class Unseen(Shift):
+    """The domain that `data.hold_out` names. It has no validation images, so no search sees it."""
+
+    def splits(self) -> tuple[str, ...]:
+        return ("test",)
+
+    def build(self, scene: Scene) -> ScoredSet:
+        objects = scene.copies.splits.unseen
+        assert objects
+        objects = scene.copies.without("test", self.name, objects, objects.images).sample(scene.cap)
+        return ScoredSet.of(objects, scene.placed(objects))
 
 
 _BATCH = 128

@@ -171,7 +171,7 @@ class Shift(Options):
     def build(self, scene: Scene) -> ScoredSet:
         raise NotImplementedError
 
-    def local_paths(self) -> list[Path]:
+    def local_paths(self, train: Source) -> list[Path]:
         return []
 
 
@@ -184,4 +184,5 @@ def overlapping_pairs(scene: Scene, partners: int = 1) -> ScoredSet:
     others = pool.take(rows_of_other_classes(pool.labels, bases.labels, draws[:, 0]))
     offsets = whole_numbers(draws[:, 1:], -scene.shift, scene.shift)
     images = overlay(scene.placed(bases), place(others.images, scene.canvas, offsets, scene.shift))
-    return ScoredSet(images, torch.stack([bases.labels, others.labels], dim=1), bases.index)
+    labels = torch.stack([bases.labels, others.labels], dim=1)
+    return ScoredSet(images, labels, bases.index, dict(bases.groups))

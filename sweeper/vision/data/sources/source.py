@@ -1,14 +1,16 @@
 """What every training set provides. Each is a class of its own options."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 
 from sweeper.spec.options import Options
-from sweeper.vision.data.downloads import Published
+from sweeper.vision.data.downloads import Published, reading
 from sweeper.vision.data.objects import Objects, Splits
+from sweeper.vision.data.splitting import Division
+from sweeper.vision.task import DOMAIN
 
 DEFAULT_CANVAS = 40
 MAX_SIZE = 512
@@ -57,6 +59,22 @@ class Source(Options):
         """Images larger than `Traits.size` are cropped: at random to train, centrally to score."""
         raise NotImplementedError
 
+    def divided(self, folder: Path, division: Division) -> Splits:
+        """A fold of the training images takes the place of the test split."""
+        splits = self.read(folder)
+        if not division.folds:
+            return splits
+        with reading(self.set, way_out=""):
+            test, train = map(splits.train.take, division.fold_rows(splits.train))
+        return replace(splits, train=train, test=test, lack_copies=False)
+
+    def tag_names(self) -> dict[str, tuple[str, ...]]:
+        """Its groups and domains, where it has them. No image is opened."""
+        return {}
+
+    def domain_names(self) -> tuple[str, ...]:
+        return self.tag_names().get(DOMAIN, ())
+
     def familiar(self, objects: Objects) -> Objects:
         """Those of the objects that are of the kind trained on."""
         return objects
@@ -67,6 +85,10 @@ class Source(Options):
     def resized_to(self) -> int | None:
         """The side that the user's own images are given, and their scored sets with them."""
         return None
+
+    def columns(self) -> dict[str, Any]:
+        """The options of the user's table, which their scored tables follow."""
+        return {}
 
     def default_score(self) -> tuple[str, ...]:
         return ()
