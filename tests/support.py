@@ -102,10 +102,10 @@ def run_in_process(workspace, stop_after=None):
     from sweeper.search.scheduler import Scheduler
     from sweeper.trainer import Host
 
-    loaded = load_inputs(workspace.header.sweep, None, None).data
+    host = Host(1, 0, load_inputs(workspace.header.sweep, None, None).data)
     scheduler, reports = Scheduler(workspace, Progress()), 0
     while job := scheduler.next_job():
-        for report in run_assignment(job, Host(1, 0, loaded)):
+        for report in run_assignment(job, host):
             goes_on, reports = scheduler.report(job, report), reports + 1
             if reports == stop_after:
                 return

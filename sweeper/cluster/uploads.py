@@ -65,9 +65,10 @@ def pack(files: dict[Path, Path | bytes], folder: Path) -> None:
     for place, source in files.items():
         (folder / place).parent.mkdir(parents=True, exist_ok=True)
         try:
-            (folder / place).write_bytes(
-                source if isinstance(source, bytes) else source.read_bytes()
-            )
+            if isinstance(source, bytes):
+                (folder / place).write_bytes(source)
+            else:
+                shutil.copy(source, folder / place)  # with its mode, since it may be a program
         except OSError as error:
             raise InputError(f"Can't send {place} with the job: {error.strerror}.") from None
 

@@ -100,7 +100,7 @@ class _CommandRun(Run):
 
 def arguments(command: str, options: Mapping[str, Any], **supplied: Any) -> list[str]:
     """The command is split before any value goes in, so a value stays one argument."""
-    values, words = {**options, **supplied}, []
+    values, words = {**options, **supplied}, list[str]()
     for word in _words(command):
         if (whole := _PLACEHOLDER.fullmatch(word)) and isinstance(values.get(whole[2]), list):
             words += map(_as_text, values[whole[2]])

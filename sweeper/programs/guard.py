@@ -31,7 +31,7 @@ def find(mark: str, sessions: Collection[int], older: Collection[int] = ()) -> s
 
 def end(mark: str, sessions: Collection[int], older: Collection[int] = ()) -> None:
     """Each is first asked to end, so that it can pass that on to a container or a remote job."""
-    began, asked = time.monotonic(), set()
+    began, asked = time.monotonic(), set[psutil.Process]()
     while (found := find(mark, sessions, older)) and time.monotonic() - began < _GIVE_UP_S:
         for process in found - asked:
             with suppress(psutil.Error):

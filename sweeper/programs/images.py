@@ -25,7 +25,6 @@ from sweeper.vision.models.own.adapter import CustomModel
 from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import Suite
 from sweeper.vision.training import scoring
-from sweeper.vision.training.scoring import check_attacks
 from sweeper.vision.training.weights import serialise
 
 
@@ -72,7 +71,7 @@ def score(trial: CurrentTrial, module: nn.Module) -> tuple[dict[str, float], dic
         model = _as_model(module, sample)
         for split in SPLITS:
             results = scoring.score(model, images.scored, split, results)
-        metrics = scoring.figures(results, images.suite) | check_attacks(model, results)
+        metrics = scoring.figures(results, images.suite) | scoring.check_attacks(model, results)
         params = sum(parameter.numel() for parameter in module.parameters())
         metrics |= {"cost/params": params, "cost/inference_params": params}
         # A compiled or scripted module may refuse the counter's hooks.

@@ -18,7 +18,6 @@ MOST_METRICS = 100
 POINTS_PER_DOUBLING = 100
 """A curve keeps twice this many points, and then this many more each time its length doubles."""
 _NAME = re.compile(r"[\w-][\w. -]*(/[\w-][\w. -]*)*")
-"""What MLflow takes."""
 _LONGEST_NAME = 200
 _SPLIT_WORDS = [{"train", "training"}, {"val", "valid", "validation", "dev"}, {"test", "testing"}]
 
@@ -27,11 +26,18 @@ class Misread(SweeperError):
     """The spec's metrics don't fit what the program reports, so other trials would fail too."""
 
 
+def misnamed(metric: str) -> str | None:
+    if _NAME.fullmatch(metric) and len(metric) <= _LONGEST_NAME:
+        return None
+    return f"{metric!r:.80} can't be a metric's name in MLflow. Use letters, digits and '_-./'."
+
+
 @dataclass
 class _Series:
     points: int = 0
     last_kept: int = -1
     """The step."""
+    value_kept: float = math.nan
     left_out: int | None = None
     """The step of the latest value, if the curve lacks that value."""
 
@@ -57,7 +63,8 @@ class Readings:
         for point in job.trial.curve:
             for name in point.metrics:
                 series = self._series.setdefault(name, _Series())
-                series.points, series.last_kept = series.points + 1, point.step
+                series.points += 1
+                series.last_kept, series.value_kept = point.step, point.metrics[name]
         self._earlier = {name: series.last_kept for name, series in self._series.items()}
         self._counts: Counter[tuple[str, bool]] = Counter()
         """Of each metric's reports, logged and printed apart, since a program may do both."""
@@ -150,7 +157,7 @@ class Readings:
             if name in self._earlier and name == self._sweep.objective:
                 self.latest[RESTARTS] = self._restarts
         series = self._series.setdefault(name, _Series())
-        series.left_out = step
+        series.left_out = None if (step, value) == (series.last_kept, series.value_kept) else step
         if is_point and step > series.last_kept and math.isfinite(value):
             series.points += 1
             stride = 2 ** ((series.points - 1) // (2 * POINTS_PER_DOUBLING)).bit_length()
@@ -163,14 +170,12 @@ class Readings:
         self.unsent[-1].metrics[name] = self.latest[name]
         if name == self._sweep.objective and RESTARTS in self.latest:
             self.unsent[-1].metrics[RESTARTS] = self._restarts
-        self._series[name].last_kept, self._series[name].left_out = step, None
+        series = self._series[name]
+        series.last_kept, series.value_kept, series.left_out = step, self.latest[name], None
 
     def _check_name(self, name: str) -> None:
-        if not _NAME.fullmatch(name) or len(name) > _LONGEST_NAME:
-            raise Misread(
-                f"{name!r:.80} can't be a metric's name. Use letters, digits and '_-./', as in "
-                "'val/loss'."
-            )
+        if complaint := misnamed(name):
+            raise Misread(complaint)
         sweep = self._sweep
         is_declared = name in sweep.declared or in_split(name, "val") in sweep.declared
         if name == SECONDS or (is_scored(name) and name in sweep.metrics and not is_declared):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sweeper.errors import InputError
+from sweeper.programs.readings import misnamed
 from sweeper.spec.axes import as_axes, fixed_and_searched, read_axis, settle_axis
 from sweeper.spec.space import Range, Space
 from sweeper.spec.sweep import Sweep
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from sweeper.verdict.judge import Judge
 
 _OF_AN_AXIS = {*Range.model_fields, "vary", "value"}
-_NAME = re.compile(r"[\w-]+([./][\w-]+)*")
+_NAME = re.compile(r"(?=.{1,200}$)[\w-]+([./][\w-]+)*")
 _OF_LENGTH = re.compile(r"epoch|steps|iter|rounds", re.IGNORECASE)
 
 
@@ -29,6 +30,8 @@ class ProgramTrainer(Trainer):
 
     def checked(self, sweep: Sweep) -> Sweep:
         for name, declared in sweep.declared.items():
+            if complaint := misnamed(name):
+                raise InputError(f"metrics: {complaint}")
             if declared.pattern is not None:
                 _check_pattern(declared.pattern, f"metrics.{name}.pattern")
         return sweep

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from sweeper.errors import InputError
 from sweeper.spec.document import (
     Source,
     Written,
@@ -34,6 +35,12 @@ def read_given_or_stored(
         return read_written(source, overrides)
     spec = stored.header.written or stored.sweep.as_spec()
     check_trusted(references_in(spec) - references_in(shipped.spec if shipped else {}), trust_code)
+    arms = map(stored.sweep.arm, stored.sweep.arm_names)
+    if not trust_code and (commands := {arm.target for arm in arms if arm.kind == "command"}):
+        raise InputError(
+            f"This would run {', '.join(map(repr, sorted(commands)))}, which the stored sweep "
+            "names. If you trust that command, pass trust_code=True (or --trust-code)."
+        )
     if shipped is None:
         return read_written(spec, overrides)
     today = read_spec(source)

@@ -168,7 +168,11 @@ def _changes(search: Search, plan: Effort, margin: float | None) -> list[str]:
 
 def _command(changes: Mapping[str, list[str]], whole: Snapshot, flags: str) -> str:
     """For the shell or, where a notebook holds the code, for Python."""
-    code = {sweep.name: sweep.user_code for sweep in map(whole.rules, whole.sweep.contestants)}
+    code = {
+        sweep.name: sweep.user_code
+        | {space.target for space in sweep.contestants.values() if space.kind == "command"}
+        for sweep in map(whole.rules, whole.sweep.contestants)
+    }
     if any(name.startswith(f"{SESSION}:") for sweep in changes for name in code[sweep]):
         words = shlex.split(flags)
         places = zip(words[::2], words[1::2], strict=True)

@@ -16,9 +16,10 @@ from sweeper import InputError, SweeperError
 from sweeper.cluster import uploads
 from sweeper.programs import folder
 from sweeper.programs.command import arguments
+from sweeper.record.stored_spec import read_given_or_stored
 from sweeper.spec.resolve import resolve
 from sweeper.user_code import scripts
-from tests.programs.support import X, curve_of, output_of, run, spec_of, stored, write
+from tests.programs.support import HOME, X, curve_of, output_of, run, spec_of, stored, write
 from tests.support import processes_marked
 
 pytestmark = pytest.mark.usefixtures("own_folder")
@@ -85,6 +86,11 @@ def test_a_mistake_in_the_command_is_named(arm, message):
 def test_a_pattern_needs_one_group(pattern):
     with pytest.raises(InputError, match=r"metrics\.val/loss\.pattern: "):
         resolve(spec_of({"command": "t"}, pattern))
+
+
+def test_a_name_that_mlflow_would_refuse_is_refused_at_once():
+    with pytest.raises(InputError, match="'val/acc@1' can't be a metric's name"):
+        resolve(spec_of({"command": "t"}, metrics={"val/acc@1": {"goal": "max"}}))
 
 
 def test_any_names_survive_being_stored_and_widened():
@@ -290,6 +296,13 @@ def test_an_edited_script_never_shares_a_contest_with_the_old_one():
     snapshot = stored()
     kept = {snapshot.read_code(code, "train.sh") for code in snapshot.header.code.values()}
     assert {b"echo loss 1", b"echo loss 2"} <= kept
+
+
+def test_a_stored_command_is_run_by_the_sweeps_name_only_with_consent():
+    run(spec_of({"command": "echo loss 1"}, LOSS))
+    with pytest.raises(InputError, match="This would run 'echo loss 1'"):
+        read_given_or_stored("own", [], HOME, trust_code=False)
+    assert read_given_or_stored("own", [], HOME, trust_code=True).spec["name"] == "own"
 
 
 def test_the_whole_folder_travels_with_a_job_but_no_secret_environment_or_workspace():

@@ -3,23 +3,19 @@
 The arm must search an option that matters, and its result must depend on the seed.
 """
 
-import random
-
 from tests.support import tiny_spec
 
 _RATE = {"min": 0.01, "max": 0.1, "log": True}
+_BOWL = 'BEGIN { print "loss 1"; print "loss", (ARGV[1] - 0.03) ^ 2 + ARGV[2] % 997 / 1e6 }'
 
 
-def _plain(arm):
-    metrics = {"val/loss": {"goal": "min"}}
+def _plain(arm, pattern=None):
+    metrics = {"val/loss": {"goal": "min", "pattern": pattern}}
     return {"name": "plain", "objective": "val/loss", "metrics": metrics, "arms": {"a": arm}}
-
-
-def noisy_bowl(lr: float):
-    return {"val/loss": (lr - 0.03) ** 2 + random.random() / 1000}
 
 
 EXAMPLES = {
     "model": tiny_spec(arms={"a": {"model": "cnn", "depth": 2, "width": 4}}),
-    "function": _plain({"function": "tests.trainers.examples:noisy_bowl", "lr": _RATE}),
+    "function": _plain({"function": "tests.trainers.bowl:noisy_bowl", "lr": _RATE}),
+    "command": _plain({"command": ["awk", _BOWL, "{lr}", "{seed}"], "lr": _RATE}, r"loss (\S+)"),
 }

@@ -75,7 +75,10 @@ def run(job, host):
 
 
 def measured(reports):
-    return {k: v for each in reports if each.evaluation for k, v in each.evaluation.metrics.items()}
+    found = {}
+    for each in reports:
+        found |= (each.evaluation.metrics if each.evaluation else {}) | each.metrics
+    return found
 
 
 def score(job, host):
@@ -112,7 +115,7 @@ def test_each_config_has_one_id_of_its_own(sweep):
 
 def test_a_trial_is_a_stream_of_evaluations_that_ends_once(reports):
     *running, _ = reports
-    assert all(each.state == "running" and each.evaluation for each in running)
+    assert all(each.state == "running" for each in running)
     steps = [each.evaluation.step for each in reports if each.evaluation]
     assert steps == sorted(steps)
     json.dumps([each.evaluation for each in reports], allow_nan=False)
