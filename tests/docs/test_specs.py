@@ -29,7 +29,7 @@ def test_a_spec_resolves(text):
 
 
 def test_the_readme_shows_the_tutorials_spec_and_verdict():
-    shown = {block.language: block.text for block in blocks(ROOT / "README.md")}
+    shown = {block.language: block.text for block in reversed(blocks(ROOT / "README.md"))}
     tutorial = read(DOCS / "tutorial.md")
     assert shown["yaml"] in tutorial
     assert re.sub(r"(?m)^\$ .*\n", "", shown["console"]) in tutorial
