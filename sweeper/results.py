@@ -188,9 +188,14 @@ class Results:
         """A vote of the `size` best kept models; by default, as many as do best on validation."""
         return ensemble(self._snapshot, metric, arm=arm, size=size)
 
-    def predictions(self, metric: str | None = None) -> pd.DataFrame:
-        """A row for each image of `metric` and each run that kept its answers."""
-        return queries.predictions(self._snapshot, metric)
+    def predictions(
+        self, metric: str | None = None, *, probabilities: bool = False
+    ) -> pd.DataFrame:
+        """A row for each image of `metric` and each run that kept its answers.
+
+        With `probabilities`, only of the runs that kept those, with a column for each class.
+        """
+        return queries.predictions(self._snapshot, metric, probabilities)
 
     def images(
         self,

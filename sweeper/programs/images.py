@@ -22,8 +22,7 @@ from sweeper.vision.data.batches import TrainingSet
 from sweeper.vision.metrics import CLEAN
 from sweeper.vision.models.costs import count_flops
 from sweeper.vision.models.own.adapter import CustomModel
-from sweeper.vision.problem import problem_of
-from sweeper.vision.suite import Suite
+from sweeper.vision.problem import Problem, problem_of
 from sweeper.vision.training import scoring
 from sweeper.vision.training.weights import serialise
 
@@ -32,7 +31,7 @@ from sweeper.vision.training.weights import serialise
 class _Images:
     train: TrainingSet
     scored: dict[str, ScoredSet]
-    suite: Suite
+    problem: Problem
 
     def to(self, device: torch.device) -> "_Images":
         moved: dict[int, Tensor] = {}
@@ -47,7 +46,7 @@ def for_program(job: Assignment, host: Host) -> bytes:
     """In the worker. No test image reaches the process of a search trial."""
     data = host.data.to("cpu")
     scored = {k: v for k, v in data.scored.items() if job.scores_test or split_of(k) != "test"}
-    return cloudpickle.dumps(_Images(data.train, scored, problem_of(job.sweep).suite))
+    return cloudpickle.dumps(_Images(data.train, scored, problem_of(job.sweep)))
 
 
 def dataset(trial: CurrentTrial, split: str) -> Dataset[Any]:
@@ -70,15 +69,18 @@ def score(trial: CurrentTrial, module: nn.Module) -> tuple[dict[str, float], dic
         sample = images.scored[CLEAN].cut(slice(2))
         model = _as_model(module, sample)
         for split in SPLITS:
-            results = scoring.score(model, images.scored, split, results)
-        metrics = scoring.figures(results, images.suite) | scoring.check_attacks(model, results)
+            results = scoring.score(model, images.scored, split, results, problem=images.problem)
+        metrics = scoring.figures(results, images.problem.suite) | scoring.check_attacks(
+            model, results
+        )
         params = sum(parameter.numel() for parameter in module.parameters())
         metrics |= {"cost/params": params, "cost/inference_params": params}
         # A compiled or scripted module may refuse the counter's hooks.
         with suppress(RuntimeError), torch.no_grad():
             metrics["cost/flops"] = count_flops(model, sample, True) // len(sample)
+        predictions = scoring.pack_predictions(results, images.problem)
     metrics["cost/scoring_seconds"] = time.perf_counter() - began
-    return metrics, {PREDICTIONS: scoring.pack_predictions(results)}
+    return metrics, {PREDICTIONS: predictions}
 
 
 def keep_weights(module: nn.Module, folder: Path) -> None:

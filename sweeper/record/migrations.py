@@ -58,7 +58,14 @@ ADDED_OPTIONS: dict[int, dict[str, Json]] = {
     },
     3: {
         "search": {"searches": 1, "max_searches": 1},
-        "data": {"folds": None, "fold": None, "hold_out": None},
+        "data": {
+            "folds": None,
+            "fold": None,
+            "hold_out": None,
+            "metrics": [],
+            "probabilities": "auto",
+        },
+        "training": {"balance": None},
     },
 }
 """By format and group: the options that it added, each with the value that behaves as before."""
@@ -117,6 +124,8 @@ def _header_2_to_3(header: Json) -> None:
     sweep["declared"] = {}
     sweep["facts"] = facts | {
         "accuracies": sweep.pop("metrics"),
+        "has_uneven_classes": False,
+        "own_metrics": {},
         "later_sets": later_sets,
         "later_zero_shot": header.pop("extra_zero_shot"),
         "unchecked_sets": ["clean", *scored],  # Nothing left copies out of them.

@@ -1,7 +1,7 @@
 """The metrics of image classifiers: how they are named, and what is declared of each.
 
 `val/noise` is the accuracy on a scored set, and `val/noise/3` on one of its levels.
-`val/noise/worst` is its lowest part, and `val/noise/log_loss` a figure of its calibration.
+`val/noise/worst` is its lowest part, and `val/noise/log_loss` or `val/noise/f1` a figure of it.
 """
 
 import math
@@ -12,6 +12,9 @@ CLEAN = "val/clean"
 WORST = "worst"
 CALIBRATION = {"log_loss": -math.log(1e-12), "calibration_error": 1.0}
 """With the worst that each can be. Scoring gives no label a probability below 1e-12."""
+BALANCED = "balanced_accuracy"
+OVER_CLASSES = (BALANCED, "f1", "auroc")
+"""The figures that are measured only if the spec names them, as the user's own are."""
 GRADIENTS = "gradients"
 """The first word of the metrics that check an attack, such as `gradients/pgd/unmoved`."""
 GRADIENT_CHECKS = ("unmoved", "noise_lead", "transfer_lead")
@@ -35,8 +38,9 @@ def is_calibration(metric: str) -> bool:
     return is_scored(metric) and metric.split("/", 2)[2:] in ([name] for name in CALIBRATION)
 
 
-def is_accuracy(metric: str) -> bool:
-    return is_scored(metric) and not is_calibration(metric)
+def figure_name(entry: str) -> str:
+    """Of an entry of `data.metrics`: `recall` for `mine:recall`."""
+    return entry.rpartition(":")[2].rpartition(".")[2]
 
 
 def is_worst(metric: str) -> bool:
@@ -46,9 +50,3 @@ def is_worst(metric: str) -> bool:
 def set_of(metric: str) -> str:
     """`noise` for all the names above; nothing for a metric of no scored set."""
     return metric.split("/")[1] if is_scored(metric) else ""
-
-
-def subject_of(metric: str) -> str:
-    """Like `set_of`, but `noise/3` for a level."""
-    is_whole = not is_scored(metric) or is_worst(metric) or is_calibration(metric)
-    return set_of(metric) if is_whole else metric.partition("/")[2]

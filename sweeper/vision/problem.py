@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from sweeper.errors import InputError
-from sweeper.spec.metrics import SPLITS, Metric
+from sweeper.spec.metrics import SPLITS, Declaration, Metric, is_scored
 from sweeper.spec.sweep import Sweep
 from sweeper.vision.layers import kernels
 from sweeper.vision.metrics import (
@@ -15,7 +15,9 @@ from sweeper.vision.metrics import (
     CLEAN,
     GRADIENT_CHECKS,
     GRADIENTS,
-    is_accuracy,
+    OVER_CLASSES,
+    figure_name,
+    is_calibration,
     set_of,
 )
 from sweeper.vision.suite import Suite
@@ -41,19 +43,39 @@ class Problem(BaseModel, frozen=True):
     later_zero_shot: list[str] = []
     unchecked_sets: list[str] = []
     """Those whose stored scores count copies of training images, and which so keep them."""
+    has_uneven_classes: bool = False
+    own_metrics: dict[str, Declaration] = {}
+    """What the spec declares of each function in `data.metrics`, by its name."""
+
+    @cached_property
+    def measured(self) -> dict[str, str]:
+        """The entries of `data.metrics` and the objective's, by the last word of their metrics."""
+        # Until the objective is read, it may be any of them.
+        chosen = [
+            figure
+            for figure in OVER_CLASSES
+            if not self.objectives
+            or any(m.endswith(f"/{figure}") and m not in self.accuracies for m in self.objectives)
+        ]
+        return {figure_name(entry): entry for entry in (*self.data.get("metrics", ()), *chosen)}
 
     @cached_property
     def suite(self) -> Suite:
-        return Suite([*self.data["score"], *self.later_sets])
+        return Suite([*self.data["score"], *self.later_sets], self.measured)
 
     @property
     def zero_shot_sets(self) -> list[str]:
         return [*self.zero_shot, *self.later_zero_shot]
 
     @property
+    def score(self) -> str:
+        """What the search looks at, or the clean accuracy if that is a cost or a calibration."""
+        return next((m for m in self.objectives if is_scored(m) and not is_calibration(m)), CLEAN)
+
+    @property
     def validation_metric(self) -> str:
-        """The accuracy that the search looks at, or the clean one if it looks at none."""
-        return next(filter(is_accuracy, self.objectives), CLEAN)
+        """The accuracy on the images that the search looks at."""
+        return self.suite.accuracy_of(self.score)
 
     @property
     def tested_accuracy(self) -> str:
@@ -84,13 +106,13 @@ class Problem(BaseModel, frozen=True):
     def scores(self) -> Iterator[Metric]:
         return map(self._accuracy, self.accuracies)
 
-    def calibrations(self) -> Iterator[Metric]:
+    def figures(self) -> Iterator[Metric]:
         """Attacks and pairs have none."""
         for metric in self.accuracies if self.task.labels_per_image == 1 else ():
             name = metric.partition("/")[2]
             is_whole = name in self.suite.entries and name not in self.zero_shot
             if is_whole and not self.suite.is_attack(metric):
-                yield from (self._calibration(f"{metric}/{figure}") for figure in CALIBRATION)
+                yield from (self._figure(metric, figure) for figure in self.suite.figures)
 
     def further_metrics(self) -> Iterator[Metric]:
         """Those that some trials may have: of later sets, and the checks of attacks."""
@@ -98,7 +120,7 @@ class Problem(BaseModel, frozen=True):
         for name in suite.entries:
             for split in SPLITS:
                 yield from map(self._accuracy, suite.accuracies(name, split))
-                yield from (self._calibration(f"{split}/{name}/{figure}") for figure in CALIBRATION)
+                yield from (self._figure(f"{split}/{name}", figure) for figure in suite.figures)
         for name in (name for name in suite.singles if suite.is_attack(f"val/{name}")):
             yield from (Metric(f"{GRADIENTS}/{name}/{check}", "min") for check in GRADIENT_CHECKS)
 
@@ -106,9 +128,13 @@ class Problem(BaseModel, frozen=True):
         is_brief = bool(self.suite.overview([name]))
         return Metric(name, "max", "share", note=self._note(name), is_brief=is_brief)
 
-    def _calibration(self, name: str) -> Metric:
-        worst = CALIBRATION[name.rpartition("/")[2]]
-        return Metric(name, "min", least=0, worst=worst, note=self._note(name))
+    def _figure(self, accuracy: str, figure: str) -> Metric:
+        name, note = f"{accuracy}/{figure}", self._note(accuracy)
+        if figure in CALIBRATION:
+            return Metric(name, "min", least=0, worst=CALIBRATION[figure], note=note)
+        declared = self.own_metrics.get(figure, Declaration(goal="max", unit="share"))
+        is_brief = bool(self.suite.overview([accuracy]))
+        return Metric(name, declared.goal, declared.unit, note=note, is_brief=is_brief)
 
     def _note(self, name: str) -> str:
         if self.suite.is_flawed(name):

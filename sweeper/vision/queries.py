@@ -18,7 +18,6 @@ from sweeper.verdict.query import choose_metric
 from sweeper.vision.analysis.by_image import prediction_frame
 from sweeper.vision.analysis.predictions import read_predictions
 from sweeper.vision.audit.images import flawed_attacks
-from sweeper.vision.metrics import is_accuracy
 from sweeper.vision.problem import problem_of
 
 if TYPE_CHECKING:
@@ -32,12 +31,17 @@ def warnings(sweep: Sweep) -> list[str]:
     return [warning for _, warning in flawed_attacks(sweep)] if sweep.data else []
 
 
-def predictions(snapshot: Snapshot, name: str | None) -> pd.DataFrame:
+def predictions(snapshot: Snapshot, name: str | None, probabilities: bool) -> pd.DataFrame:
     metric = _accuracy(snapshot, name)
-    runs = read_predictions(snapshot, snapshot.trials, metric)
+    runs = read_predictions(snapshot, snapshot.trials, metric, probabilities)
     if not runs:
         raise SweeperError(
             f"No run of {snapshot.sweep.name!r} has kept predictions for {metric} yet."
+        )
+    if probabilities and not (runs := [run for run in runs if run.log_odds is not None]):
+        raise SweeperError(
+            f"No run has kept every class's probability for {metric}. Attacks and pairs have "
+            "none. For a large set or for levels, start a sweep with `data.probabilities: all`."
         )
     frame = prediction_frame(snapshot, runs, split_of(metric))
     if unsure := frame["run_id"][frame["confidence"].isna()].nunique(dropna=False):
@@ -95,8 +99,8 @@ def load_model(snapshot: Snapshot, trial: Trial, trust_code: bool) -> Model:
 
 
 def _accuracy(snapshot: Snapshot, name: str | None) -> Metric:
-    default = problem_of(snapshot.sweep).tested_accuracy
-    metric = choose_metric(snapshot, name or default)
-    if not is_accuracy(metric):
+    problem = problem_of(snapshot.sweep)
+    metric = choose_metric(snapshot, name or problem.tested_accuracy)
+    if not problem.suite.is_accuracy(metric):
         raise InputError(f"metric: {metric} is no accuracy. Name one such as test/clean.")
     return metric

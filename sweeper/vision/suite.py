@@ -6,7 +6,7 @@ from typing import Any
 
 from sweeper.errors import InputError
 from sweeper.spec.metrics import SPLITS, is_scored
-from sweeper.vision.metrics import CALIBRATION, WORST, is_worst, set_of, subject_of
+from sweeper.vision.metrics import CALIBRATION, WORST, is_worst, set_of
 
 Entry = Mapping[str, Any]
 
@@ -32,7 +32,9 @@ def level_name(value: Any) -> str:
 class Suite:
     """A single set has images of its own: it is a plain set, or one level such as `noise/3`."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Iterable[Entry], figures: Iterable[str] = ()) -> None:
+        self.figures = (*CALIBRATION, *figures)
+        """The last words of the metrics that are no accuracies."""
         self.entries: dict[str, Entry] = {}
         """Every set and group by name, with `clean` and the members of the shipped group."""
         self.singles: dict[str, Entry] = {}
@@ -80,9 +82,26 @@ class Suite:
             dict.fromkeys(s for member in self.members[name] for s in self.singles_of(member))
         )
 
+    def figure_of(self, metric: str) -> str:
+        """`f1` for `val/noise/f1`, and nothing for an accuracy."""
+        ending = "".join(metric.split("/", 2)[2:])
+        return ending if is_scored(metric) and ending in self.figures else ""
+
+    def is_accuracy(self, metric: str) -> bool:
+        return is_scored(metric) and not self.figure_of(metric)
+
+    def accuracy_of(self, metric: str) -> str:
+        """That on the same images."""
+        return metric.rpartition("/")[0] if self.figure_of(metric) else metric
+
+    def subject_of(self, metric: str) -> str:
+        """Like `set_of`, but `noise/3` for a level."""
+        is_whole = is_worst(metric) or not self.is_accuracy(metric)
+        return set_of(metric) if is_whole else metric.partition("/")[2]
+
     def behind(self, metric: str) -> list[str]:
         """The single sets that a metric is measured on."""
-        return self.singles_of(subject_of(metric))
+        return self.singles_of(self.subject_of(metric))
 
     def is_attack(self, metric: str) -> bool:
         """Whether any of its images are made for the model that is scored."""
@@ -113,7 +132,7 @@ class Suite:
                 return of_single(name)
             return sum(map(mean, self.members[name])) / len(self.members[name])
 
-        name = subject_of(metric)
+        name = self.subject_of(metric)
         return (
             lowest([mean(member) for member in self.members[name]])
             if is_worst(metric)
@@ -137,12 +156,12 @@ class Suite:
 
         for name in self.members:
             for split in SPLITS:
-                for ending in ("", *(f"/{figure}" for figure in CALIBRATION)):
+                for ending in ("", *(f"/{figure}" for figure in self.figures)):
                     mean(name, f"{split}/{{}}{ending}")
         return found
 
     def overview(self, metrics: Iterable[str]) -> list[str]:
-        """Those that fit in a short table: no level, calibration or member of the shipped group."""
+        """Those that fit in a short table: no level, figure or member of the shipped group."""
 
         def is_shown(metric: str) -> bool:
             name = set_of(metric)

@@ -43,6 +43,8 @@ class Batch:
     soft_labels: Tensor | None = None
     """float32 [B, classes]: how far each class is present, after mixing or smoothing. Rows sum
     to K. `labels` and `parts` remain what a decoder should draw."""
+    weights: Tensor | None = None
+    """float32 [B]: how much each image counts in the classification loss."""
     tags: Mapping[str, Tensor] = field(default_factory=dict)
     """int64 [B], for those of `TAGS` that the images have. Training's are numbered from 0."""
 

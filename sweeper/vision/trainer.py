@@ -18,7 +18,7 @@ from sweeper.spec.options import Options
 from sweeper.spec.space import Point, Space
 from sweeper.spec.sweep import Sweep
 from sweeper.trainer import Assignment, Guessing, Host, Inputs, Rehearsal, Report, Trainer
-from sweeper.vision.metrics import CLEAN, OF_TRAINING, SIZES
+from sweeper.vision.metrics import BALANCED, CLEAN, OF_TRAINING, SIZES
 from sweeper.vision.problem import problem_of
 from sweeper.vision.spec import COMPONENTS, split_training
 from sweeper.vision.suite import refuse_flawed_attacks
@@ -36,7 +36,7 @@ _PRUNE_ONE_CYCLE_AFTER = 0.5
 class ImageTrainer(Trainer):
     blocks = ("data", "training")
     components = COMPONENTS
-    code_keys = ("train", "score", "set", "path", "val_path")
+    code_keys = ("train", "score", "set", "path", "val_path", "metrics")
     libraries = ("torch", "torch._dynamo", "scipy.optimize")
     inert_options = ("training.capture", "training.compile", "training.eval_every")
     lasting_facts = ("fast_kernels", "later_sets", "later_zero_shot", "unchecked_sets")
@@ -51,14 +51,18 @@ class ImageTrainer(Trainer):
 
     def read_blocks(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         from sweeper.vision import data
+        from sweeper.vision.data.loading import has_uneven_classes
         from sweeper.vision.layers import kernels
         from sweeper.vision.spec.arms import LIMITS
+        from sweeper.vision.training.metric_checks import own_declarations
 
         check_limits(spec.get("data"), LIMITS, "data", named_by="set")
         options = data.DataOptions.parse(spec.get("data"), "data")
         facts = {
             "task": asdict(data.describe(options)),
-            "accuracies": options.metrics(),
+            "accuracies": options.accuracies(),
+            "has_uneven_classes": has_uneven_classes(options),
+            "own_metrics": own_declarations(options.metrics, spec.get("metrics") or {}),
             "zero_shot": options.zero_shot(),
             "fast_kernels": kernels.are_wanted(),
         }
@@ -66,16 +70,19 @@ class ImageTrainer(Trainer):
 
     def metrics(self, sweep: Sweep) -> Iterable[Metric]:
         problem = problem_of(sweep)
-        return *problem.scores(), *SIZES, *problem.calibrations()
+        return *problem.scores(), *SIZES, *problem.figures()
 
     def further_metrics(self, sweep: Sweep) -> Iterable[Metric]:
         return *problem_of(sweep).further_metrics(), *OF_TRAINING
 
     def default_objective(self, sweep: Sweep) -> str:
-        return "val/affnist" if "val/affnist" in problem_of(sweep).accuracies else CLEAN
+        problem = problem_of(sweep)
+        accuracy = "val/affnist" if "val/affnist" in problem.accuracies else CLEAN
+        is_misleading = problem.has_uneven_classes and accuracy not in sweep.declared
+        return f"{accuracy}/{BALANCED}" if is_misleading else accuracy
 
     def score(self, sweep: Sweep) -> str | None:
-        return None if sweep.objective in sweep.declared else problem_of(sweep).validation_metric
+        return None if sweep.objective in sweep.declared else problem_of(sweep).score
 
     def pruning_defaults(self, sweep: Sweep) -> dict[str, Any]:
         schedules = (space.listed("training.schedule") for space in sweep.contestants.values())
@@ -112,7 +119,12 @@ class ImageTrainer(Trainer):
     def checked(self, sweep: Sweep) -> Sweep:
         from sweeper.vision.spec.training_checks import with_training_checked
 
-        refuse_flawed_attacks(problem_of(sweep).suite, sweep.name)
+        problem = problem_of(sweep)
+        refuse_flawed_attacks(problem.suite, sweep.name)
+        if problem.data["metrics"] and problem.task.labels_per_image > 1:
+            raise InputError(
+                "data.metrics: these need one label for each image, and pairs have two."
+            )
         has_models = any(space.trainer is self for space in sweep.contestants.values())
         if has_models and isinstance(gpu := sweep.resources.gpu, float) and gpu > 1:
             raise InputError("resources.gpu: an arm with a `model` trains on one card at most.")
@@ -138,16 +150,18 @@ class ImageTrainer(Trainer):
     def load(self, sweep: Sweep, stored: Snapshot | None, folder: Path | None) -> Inputs:
         from sweeper.vision.data.loading import image_digests
         from sweeper.vision.data.shifts.own import shift_traces
+        from sweeper.vision.training.metric_checks import metric_traces, try_metrics
         from sweeper.vision.training.rescoring import check_unrecorded_models
         from sweeper.vision.training.sweep_data import load_for
 
         data = load_for(sweep, stored.header if stored else None, folder)
-        warnings = list(data.warnings)
+        warnings = [*data.warnings, *try_metrics(problem_of(sweep), data)]
         if stored and data.fingerprint == stored.header.fingerprint:
             check_unrecorded_models(stored, data.scored[CLEAN])
         if stored and problem_of(stored.sweep).later_sets:
             warnings = list(dict.fromkeys([*stored.header.data_warnings, *warnings]))
         digests, traces = image_digests(data), shift_traces(data.scored)
+        traces |= metric_traces(problem_of(sweep))
         return Inputs(data, data.fingerprint, digests, traces, warnings)
 
     def can_load(self, sweep: Sweep, folder: Path | None) -> bool:

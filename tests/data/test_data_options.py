@@ -35,6 +35,8 @@ def test_the_defaults_are_the_affnist_benchmark():
         "train_size": "all",
         "score_size": "all",
         "curves": "auto",
+        "metrics": [],
+        "probabilities": "auto",
     }
 
 
@@ -63,7 +65,7 @@ def test_defaults_follow_the_training_set_and_survive_json(block, task, shift, s
 
 def test_published_sets_are_test_only():
     options = parse(score=["affnist-official", {"name": "fgsm-0.1", "set": "fgsm"}, "mnist-c"])
-    assert options.metrics() == [
+    assert options.accuracies() == [
         *("val/clean", "val/fgsm-0.1"),
         *("test/clean", "test/affnist-official", "test/fgsm-0.1", "test/mnist-c"),
     ]
@@ -80,7 +82,7 @@ def test_paths_stand_for_own_sets_and_are_not_read_by_parsing():
     options = parse(train="./photos", score=[blurred])
     assert options.local_paths() == [Path("photos"), Path("b.npz"), Path("c")]
     assert options.model_dump(mode="json")["train"]["set"] == "own"
-    assert "val/blurred" in options.metrics()
+    assert "val/blurred" in options.accuracies()
     assert parse(**options.model_dump(mode="json")) == options
 
 

@@ -22,7 +22,7 @@ def parse(*score, **block):
 def test_the_names_of_levels_and_groups():
     group = {"name": "all", "of": ["noise", "affnist"]}
     options = parse(NOISE, {"set": "pgd", "epsilon": [0.05, 1.0]}, group)
-    assert [name for name in options.metrics() if name.startswith("val/")] == [
+    assert [name for name in options.accuracies() if name.startswith("val/")] == [
         *("val/clean", "val/noise", "val/noise/worst", "val/noise/1", "val/noise/5"),
         *("val/pgd", "val/pgd/worst", "val/pgd/0.05", "val/pgd/1.0"),
         *("val/all", "val/all/worst", "val/affnist"),
@@ -48,7 +48,7 @@ def test_the_shipped_group_has_75_levels_and_can_be_narrowed():
 
 def test_a_group_is_test_only_or_zero_shot_if_a_member_is():
     options = parse({"name": "a", "of": ["clean", "mnist-c"]}, {"name": "b", "of": ["multimnist"]})
-    assert "test/a" in options.metrics() and "val/a" not in options.metrics()
+    assert "test/a" in options.accuracies() and "val/a" not in options.accuracies()
     assert options.zero_shot() == ["b", "multimnist"]
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sweeper.vision.layers.losses import cross_entropy, presence
+from sweeper.vision.layers.losses import batch_loss, cross_entropy, presence
 from sweeper.vision.models import registry
 from sweeper.vision.task import Task
 from tests.models.support import narrowed, random_batch
@@ -47,6 +47,26 @@ def test_the_loss_of_a_mixture_is_the_mixture_of_the_losses(name, loss):
     pairs = random_batch(replace(TASK, labels_per_image=2), size=3)
     soft = presence(pairs.labels, 10)
     torch.testing.assert_close(loss_of(model, pairs, soft_labels=soft), loss_of(model, pairs))
+
+
+@pytest.mark.parametrize(("name", "loss"), EVERY_LOSS)
+def test_an_image_of_weight_two_counts_as_two(name, loss):
+    model, batch = build(name, loss=loss), random_batch(TASK, size=3)
+    scores = torch.rand(3, 10, requires_grad=True)
+    weighted = replace(batch, weights=torch.tensor([2.0, 0, 1]))
+    rows = [0, 0, 2]
+    losses = (
+        batch_loss(weighted, model.score_loss, scores),
+        model.score_loss(scores[rows], batch.labels[rows]),
+    )
+    torch.testing.assert_close(*losses)
+    torch.testing.assert_close(*(torch.autograd.grad(each, scores) for each in losses))
+
+    # The model's whole loss heeds the weights, and they change nothing else in it.
+    none, once, twice = (loss_of(model, batch, weights=torch.full([3], w)) for w in (0.0, 1.0, 2.0))
+    torch.testing.assert_close(once, loss_of(model, batch))
+    assert none < once
+    torch.testing.assert_close((none + twice) / 2, once)
 
 
 @pytest.mark.parametrize("name", [family.name for family in registry.FAMILIES])

@@ -43,8 +43,10 @@ def job(arm=CNN, seed=7, **training):
         {"schedule": "one_cycle", "augment": {"rotation": True, "erasure": True}},
         {"optimizer": "adamw", "weight_decay": 0.1, "weight_averaging": 0.9, "eval_every": 3},
         {"optimizer": "sgd", "schedule": "exponential", "lr": 0.05},
+        {"balance": "weights"},
+        {"balance": "sampling"},
     ],
-    ids=["adam", "adamw", "sgd"],
+    ids=["adam", "adamw", "sgd", "weighted", "sampled-evenly"],
 )
 def test_a_resumed_trial_ends_with_the_same_weights(digits, arm, training):
     first = job(arm, **training)

@@ -11,6 +11,7 @@ from sweeper.record.evidence import Evidence
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.space import arm_of
 from sweeper.vision.analysis.predictions import Predictions, read_predictions, share_right
+from sweeper.vision.measures import probabilities_of
 from sweeper.vision.problem import problem_of
 
 
@@ -77,11 +78,17 @@ def prediction_frame(snapshot: Snapshot, runs: list[Predictions], split: str) ->
                 "config_id": run.trial.config_id,
                 "stage": run.trial.stage,
             }
+            | _probability_columns(run, rows)
         )
         for run in runs
         for name, rows in run.sets.items()
     ]
     return pd.concat(frames, ignore_index=True)
+
+
+def _probability_columns(run: Predictions, rows: slice) -> dict[str, np.ndarray]:
+    by_class = () if run.log_odds is None else probabilities_of(run.log_odds[rows]).T
+    return {f"probability_{number}": column for number, column in enumerate(by_class)}
 
 
 def _as_labels(classes: np.ndarray) -> Any:

@@ -70,12 +70,13 @@ def ensemble(
     size: int | None = None,
 ) -> Ensemble:
     """The vote of the `size` best models on validation; by default, of as many as do best there."""
-    sweep, metric = snapshot.sweep, choose_metric(snapshot, metric)
-    if not metric.is_share:
+    sweep, problem = snapshot.sweep, problem_of(snapshot.sweep)
+    metric = choose_metric(snapshot, metric or problem.suite.accuracy_of(snapshot.verdict_metric))
+    if not metric.is_share or problem.suite.figure_of(metric):
         raise InputError(
             f"metric: a vote has an accuracy only, such as test/clean; got {metric!r}."
         )
-    if problem_of(sweep).suite.is_attack(metric):
+    if problem.suite.is_attack(metric):
         raise InputError(
             f"metric: each model was attacked with images of its own, so there is no vote on "
             f"{metric}. Choose another set, such as test/clean."
@@ -90,7 +91,7 @@ def ensemble(
     trials = [run.trial for run in scored.values()]
     chosen_on = sweep.metric(in_split(metric, "val"))
     if not any(chosen_on in trial.metrics for trial in trials):
-        chosen_on = sweep.score
+        chosen_on = sweep.metric(problem.validation_metric)
     pool = sorted(read_predictions(snapshot, trials, chosen_on), key=lambda r: -r.accuracy())
     if not pool:
         raise NoModelsError(

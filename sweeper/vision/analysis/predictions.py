@@ -9,8 +9,8 @@ import numpy as np
 
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import PREDICTIONS, Trial, predictions_file
-from sweeper.spec.metrics import split_of
-from sweeper.vision.metrics import is_accuracy, set_of
+from sweeper.spec.metrics import is_scored, split_of
+from sweeper.vision.metrics import is_calibration, set_of
 from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import Suite
 from sweeper.vision.task import GROUP
@@ -36,6 +36,12 @@ class Predictions:
     """The rows of each single set, such as `noise/3`."""
     combine: Callable[[Mapping[str, np.ndarray]], np.ndarray]
     """The metric, from the accuracies on `sets`."""
+    resampled: np.ndarray | None = None
+    """For a metric that is no accuracy, its values in a bootstrap that all runs share."""
+    guessed: np.ndarray | None = None
+    """For a metric of the user's, what `measures.guessed` gave."""
+    log_odds: np.ndarray | None = None
+    """[N, classes], if they were kept and asked for."""
     group: np.ndarray | None = None
     """[N]: each image's group, such as its patient, or its source in a set without groups."""
 
@@ -59,13 +65,18 @@ def matches(predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return (np.sort(predicted, axis=1) == np.sort(labels, axis=1)).all(axis=1)
 
 
-def read_predictions(snapshot: Snapshot, trials: Iterable[Trial], metric: str) -> list[Predictions]:
+def read_predictions(
+    snapshot: Snapshot, trials: Iterable[Trial], metric: str, with_probabilities: bool = False
+) -> list[Predictions]:
     """Of those of the trials that stored any for the metric."""
     suite, found = problem_of(snapshot.sweep).suite, []
-    names = suite.behind(metric) if is_accuracy(metric) else []
+    names = suite.behind(metric) if is_scored(metric) and not is_calibration(metric) else []
+    further = {"log_odds": ""} if with_probabilities else {}
+    if figure := suite.figure_of(metric):
+        further |= {"resampled": f"/{figure}", "guessed": f"/{figure}"}
     for trial in trials:
         if names and metric in trial.metrics:
-            sets = _read_sets(snapshot, suite, trial, split_of(metric), names)
+            sets = _read_sets(snapshot, suite, trial, split_of(metric), names, further)
             if len(sets) == len(names):
                 found.append(_joined(trial, sets, partial(_combine, suite, metric)))
     return found
@@ -81,8 +92,14 @@ def _combine(suite: Suite, metric: str, accuracies: Mapping[str, np.ndarray]) ->
 
 
 def _read_sets(
-    snapshot: Snapshot, suite: Suite, trial: Trial, split: str, names: list[str]
+    snapshot: Snapshot,
+    suite: Suite,
+    trial: Trial,
+    split: str,
+    names: list[str],
+    further: dict[str, str],
 ) -> dict[str, dict[str, np.ndarray]]:
+    """`further` arrays are stored as `KEY/SPLIT/NAME` and an ending, and are read only if named."""
     files: dict[str, Mapping[str, np.ndarray]] = {}
     sets = {}
     for name in names:
@@ -93,6 +110,9 @@ def _read_sets(
         if arrays := _below(files.get(file, {}), f"{split}/{name}/"):
             like = arrays.pop("like", None)
             sets[name] = ({} if like is None else _below(files[file], f"{like}/")) | arrays
+            for key, ending in further.items():
+                if (stored := f"{key}/{split}/{name}{ending}") in files[file]:
+                    sets[name][key] = files[file][stored]
     return sets
 
 
@@ -116,6 +136,10 @@ def _joined(
     def column(key: str) -> np.ndarray:
         return np.concatenate([p.get(key, np.full(len(p["source"]), np.nan)) for p in members])
 
+    def combined(key: str) -> np.ndarray | None:
+        is_kept = all(key in p for p in members)
+        return combine({name: p[key] for name, p in sets.items()}) if is_kept else None
+
     shared = [
         key for key in members[0] if key.startswith("group/") and all(key in p for p in members)
     ]
@@ -129,5 +153,8 @@ def _joined(
         column("confidence").astype(np.float32),
         dict(zip(sets, map(slice, [0, *ends], ends), strict=False)),
         combine,
+        combined("resampled"),
+        combined("guessed"),
+        column("log_odds") if all("log_odds" in p for p in members) else None,
         np.concatenate([p.get(f"group/{GROUP}", p["source"]) for p in members]),
     )

@@ -19,6 +19,20 @@ def gap_over_images(a: Sequence[Predictions] | None, b: Sequence[Predictions] | 
     return gap_in_answers(a[0], [run.is_right for run in a], [run.is_right for run in b])
 
 
+def gap_in_figure(a: Sequence[Predictions], b: Sequence[Predictions], metric: str) -> Interval:
+    """The same for a metric that is no mean over images, from the bootstraps that the runs kept."""
+    kept = [[run.resampled for run in runs if run.resampled is not None] for runs in (a, b)]
+    if not (a and b) or sum(map(len, kept)) < len(a) + len(b):
+        return Interval()
+    gaps = np.mean(kept[0], axis=0) - np.mean(kept[1], axis=0)
+    # Where most samples lack a class that the metric needs, the rest are no fair sample.
+    if np.isfinite(gaps).mean() < 0.5:
+        return Interval()
+    low, high = np.quantile(gaps[np.isfinite(gaps)], [ALPHA / 2, 1 - ALPHA / 2])
+    first, second = (np.mean([run.trial.metrics[metric] for run in runs]) for runs in (a, b))
+    return Interval(float(first - second), float(low), float(high))
+
+
 def gap_in_answers(
     images: Predictions, a: Sequence[np.ndarray], b: Sequence[np.ndarray]
 ) -> Interval:

@@ -19,8 +19,9 @@ from sweeper.trainer import Guessing
 from sweeper.verdict.intervals import Interval
 from sweeper.verdict.judge import Judge
 from sweeper.vision.analysis.predictions import Predictions, read_predictions
-from sweeper.vision.analysis.sampling_error import gap_over_images
-from sweeper.vision.metrics import set_of, subject_of
+from sweeper.vision.analysis.sampling_error import gap_in_figure, gap_over_images
+from sweeper.vision.measures import chance
+from sweeper.vision.metrics import BALANCED, OVER_CLASSES, set_of
 from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import Suite
 
@@ -32,17 +33,29 @@ _UNEVEN = 1.5
 
 def _is_of_images(sweep: Sweep, metric: str) -> bool:
     """As against a cost, or a metric that a program measures for itself."""
-    return bool(sweep.data) and is_scored(metric) and metric not in sweep.declared
+    if not (sweep.data and is_scored(metric)):
+        return False
+    return metric not in sweep.declared or bool(_asked_figure(sweep, metric))
+
+
+def _asked_figure(sweep: Sweep, metric: str) -> str:
+    """Such as `auroc`. Nothing for an accuracy or a calibration."""
+    figure = problem_of(sweep).suite.figure_of(metric)
+    return figure if figure in problem_of(sweep).measured else ""
 
 
 def guessing(snapshot: Snapshot, trials: Sequence[Trial], metric: Metric) -> Guessing | None:
     """From the labels that one of the trials was scored on, or else from the number of classes."""
-    if not (metric.is_share and _is_of_images(snapshot.sweep, metric)):
+    if not _is_of_images(snapshot.sweep, metric):
+        return None
+    runs = (run for trial in trials for run in read_predictions(snapshot, [trial], metric))
+    if figure := _asked_figure(snapshot.sweep, metric):
+        return next(filter(None, (_guessing_figure(run, figure, metric) for run in runs)), None)
+    if not metric.is_share:
         return None
     problem = problem_of(snapshot.sweep)
     objects = 2 if set_of(metric) in problem.zero_shot_sets else problem.task.labels_per_image
     even = 1 / max(1, math.comb(problem.task.classes, objects))
-    runs = (run for trial in trials for run in read_predictions(snapshot, [trial], metric))
     if (run := next(runs, None)) is None:
         return Guessing(even, even, "chance")
     labels = np.sort(run.labels, axis=1)
@@ -56,6 +69,25 @@ def guessing(snapshot: Snapshot, trials: Sequence[Trial], metric: Metric) -> Gue
     return Guessing(share, share + luck, manner)
 
 
+def _guessing_figure(run: Predictions, figure: str, metric: Metric) -> Guessing | None:
+    if figure in OVER_CLASSES:
+        by_set = {
+            name: np.array(chance(figure, run.labels[rows, 0], run.unit[rows]))
+            for name, rows in run.sets.items()
+        }
+        score, error = map(float, run.combine(by_set))
+        return Guessing(score, score + _LUCKY * error, "chance")
+    if run.guessed is None or not np.isfinite(run.guessed).all():
+        return None
+    sign = -1 if metric.is_minimised else 1
+    # Stored as float32, so a model that equals the steady answer may seem to pass it.
+    steady, random = float(run.guessed[0]), run.guessed[1:].astype(float)
+    lucky = max(sign * steady + 1e-6 * abs(steady), sign * random.mean() + _LUCKY * random.std())
+    if sign * steady > sign * random.mean():
+        return Guessing(steady, sign * lucky, "always naming the commonest class")
+    return Guessing(random.mean(), sign * lucky, "chance")
+
+
 def sampling_errors(
     judge: Judge, pairs: Sequence[tuple[str, str]]
 ) -> dict[tuple[str, str], Interval]:
@@ -67,11 +99,13 @@ def sampling_errors(
             return []
         return read_predictions(judge.snapshot, evidence.complete(), judge.metric)
 
+    if _asked_figure(judge.sweep, judge.metric):
+        return {(a, b): gap_in_figure(runs(a), runs(b), judge.metric) for a, b in pairs}
     return {(a, b): gap_over_images(runs(a), runs(b)) for a, b in pairs}
 
 
 def selection_note(sweep: Sweep, objective: Metric) -> str:
-    if objective in sweep.declared:
+    if objective in sweep.declared and not _is_of_images(sweep, objective):
         return ""
     if set_of(objective) == "clean":
         return ": on clean validation data, without a look at any shift"
@@ -86,7 +120,12 @@ def notes(judge: Judge) -> Iterator[str]:
         return
     if set_of(metric) in problem_of(sweep).zero_shot_sets:
         yield "Zero-shot: the models were trained on single objects and are scored on pairs."
-    if metric.is_share and any(map(judge.can_measure, rival_pairs(sweep))):
+    figure, is_uneven = _asked_figure(sweep, metric), problem_of(sweep).has_uneven_classes
+    if is_uneven and figure == BALANCED:
+        yield "The classes are uneven, and balanced accuracy counts each of them equally."
+    if is_uneven and judge.guessing:
+        yield "If a model only names the commonest class, try `training: {balance: sampling}`."
+    if (metric.is_share or figure) and any(map(judge.can_measure, rival_pairs(sweep))):
         yield (
             "The interval over images is a paired bootstrap over source objects, with the trained "
             "models held fixed. It shows what other test images might give, and plays no part in "
@@ -130,8 +169,13 @@ def _check_same_images(one: Snapshot, other: Snapshot, metric: Metric) -> None:
             "program return its model."
         )
     suites = [problem_of(each.sweep).suite for each in (one, other)]
-    entries = [list(_entries(suite, subject_of(metric))) for suite in suites]
+    entries = [list(_entries(suite, suite.subject_of(metric))) for suite in suites]
     digests = [_digests(each, metric) for each in (one, other)]
+    if f"metrics/{suites[0].figure_of(metric)}" in one.header.changed_data({}, other.header.traces):
+        raise InputError(
+            f"{both} measured {metric} with different code, so their scores can't be compared. "
+            "Give both the same function, and run the earlier one with `--retrain-changed`."
+        )
     if suites[0].is_flawed(metric) != suites[1].is_flawed(metric):
         raise InputError(
             f"{both} can't be compared on {metric}, as one has it from the flawed attack. "

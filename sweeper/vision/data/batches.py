@@ -82,23 +82,34 @@ class TrainingSet:
     def to(self, device: torch.device | str) -> Self:
         return replace(self, images=self.images.to(device))
 
+    @property
+    def class_weights(self) -> Tensor:
+        """Those under which each class weighs the same in all, and an image 1 on average."""
+        sizes = self.labels.bincount()
+        return (len(self) / (sizes.count_nonzero() * sizes)).where(sizes > 0, 0)
+
     def steps(self, batch_size: int) -> int:
         return len(self._batch_sizes(batch_size))
 
     def batches(
-        self, batch_size: int, seed: int, augment: Augment | None = None, other_view: bool = False
+        self,
+        batch_size: int,
+        seed: int,
+        augment: Augment | None = None,
+        other_view: bool = False,
+        evenly: bool = False,
     ) -> Iterator[Batch]:
         """One epoch, which depends on these arguments alone."""
         augment = augment or Augment()
-        for plan in self.plans(batch_size, seed, augment, other_view):
+        for plan in self.plans(batch_size, seed, augment, other_view, evenly):
             yield self.assemble(plan, augment)
 
     def plans(
-        self, batch_size: int, seed: int, augment: Augment, other_view: bool
+        self, batch_size: int, seed: int, augment: Augment, other_view: bool, evenly: bool = False
     ) -> Iterator[Plan]:
         """The random choices of each of those batches, on the device."""
         generator = torch.Generator().manual_seed(seed)
-        plan = self._plan(generator, other_view)
+        plan = self._plan(generator, other_view, self._even_rows(generator) if evenly else None)
         plan |= augment.draw((len(self), self.labels_per_image), generator)
         sizes, device = self._batch_sizes(batch_size), self.images.device
         pieces = {name: t.to(device, non_blocking=True).split(sizes) for name, t in plan.items()}
@@ -125,6 +136,11 @@ class TrainingSet:
             azimuth = torch.where(is_flipped(augment.flip, draws["flip"]), -azimuth, azimuth)
         change = torch.stack([azimuth, elevation], dim=1)
         return Batch(parts[:, 0], step["labels"], parts, other, change)
+
+    def _even_rows(self, generator: torch.Generator) -> Tensor:
+        """As many as in any epoch, with each class equally likely."""
+        weights = self.class_weights[self.labels].double()
+        return torch.multinomial(weights, len(self), replacement=True, generator=generator)
 
     def _batch_sizes(self, batch_size: int) -> list[int]:
         """A single image left over joins the batch before it, since batch norm needs two."""

@@ -31,6 +31,10 @@ _LEFT_OUT: dict[str, Entry] = {
     "bim": {"norm": "linf", "climbs": FLAWED},
 }
 """By set, the values that fingerprints leave out. A new option's neutral value belongs here."""
+_OF_REPORTING = ("curves", "metrics", "probabilities")
+"""These change no image, so fingerprints leave them out."""
+_UNEVEN = 1.5
+"""How many times the size of the smallest class the largest may have."""
 _ORIGINALS = 1000
 _RANDOM = (
     "its training images change from one reading to the next, and Sweeper reads each once, so "
@@ -67,6 +71,16 @@ def describe(options: DataOptions) -> Task:
     """The problem that models are built for. Only the user's own images are read to find it."""
     traits = options.train.known_traits()
     return _task(options, traits or Traits.measured(options.splits(data_folder())))
+
+
+def has_uneven_classes(options: DataOptions) -> bool:
+    """No test label has a say. No shipped set has a class that is common enough to matter."""
+    if options.train.known_traits():
+        return False
+    splits = options.splits(data_folder())
+    sizes = (each.labels.unique(return_counts=True)[1] for each in (splits.train, splits.val))
+    # One image more or less is only rounding.
+    return any(each.max() - 1 > _UNEVEN * each.min() for each in sizes)
 
 
 def load(
@@ -190,7 +204,7 @@ def fingerprinted(data: Entry) -> Entry:
 
     train = data["train"] if isinstance(data["train"], str) else covered(data["train"])
     unset = [key for key in ("folds", "fold", "hold_out") if data.get(key) is None]
-    others = {key: value for key, value in data.items() if key not in ("curves", *unset)}
+    others = {key: value for key, value in data.items() if key not in (*_OF_REPORTING, *unset)}
     return others | {"train": train, "score": [covered(entry) for entry in data["score"]]}
 
 

@@ -17,6 +17,7 @@ from pydantic import (
 from sweeper.errors import InputError, suggest
 from sweeper.spec.metrics import SPLITS
 from sweeper.spec.options import Options, complaint
+from sweeper.user_code import is_well_formed
 from sweeper.vision.data.catalog import TRAINING_SETS, read_set
 from sweeper.vision.data.downloads import Published
 from sweeper.vision.data.objects import Splits
@@ -26,6 +27,7 @@ from sweeper.vision.data.shifts.published import OtherSource
 from sweeper.vision.data.shifts.shift import Shift
 from sweeper.vision.data.sources.source import MAX_SIZE, Source, Traits
 from sweeper.vision.data.splitting import Division, Name
+from sweeper.vision.metrics import CALIBRATION, OVER_CLASSES, WORST, figure_name
 from sweeper.vision.suite import Suite
 
 
@@ -65,6 +67,10 @@ class DataOptions(Options):
     score_size: Annotated[int, Field(ge=1)] | Literal["all"] = "all"
     curves: tuple[str, ...] | Literal["auto", "all"] = "auto"
     """The sets that are scored at every evaluation, besides `clean` and the objective's."""
+    metrics: tuple[str, ...] = ()
+    """To measure besides accuracy: built-in ones, and functions as `package.module:name`."""
+    probabilities: Literal["auto", "all"] = "auto"
+    """Which predictions keep every class's probability. `auto` limits their size on disk."""
 
     def suite(self) -> Suite:
         return suite_of(self.score)
@@ -86,7 +92,7 @@ class DataOptions(Options):
         singles = self.suite().singles
         return {name: read_single(entry) for name, entry in singles.items() if name != "clean"}
 
-    def metrics(self) -> list[str]:
+    def accuracies(self) -> list[str]:
         """The names of the accuracies, validation first."""
         suite, singles = self.suite(), self.singles()
         return [
@@ -135,7 +141,7 @@ class DataOptions(Options):
             trouble = f"{self.shift} would push objects off a canvas of {self.canvas}"
             yield "shift", f"{trouble}; use at most {most}, or a larger canvas."
 
-    @field_validator("score", mode="before")
+    @field_validator("score", "metrics", mode="before")
     @classmethod
     def _one_set_is_a_list_of_one(cls, score: Any) -> Any:
         return [score] if isinstance(score, str | Mapping) else score
@@ -144,6 +150,21 @@ class DataOptions(Options):
     @classmethod
     def _one_name_is_a_list_of_one(cls, curves: Any) -> Any:
         return [curves] if isinstance(curves, str) and curves not in ("auto", "all") else curves
+
+    @field_validator("metrics")
+    @classmethod
+    def _metrics_have_names_of_their_own(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
+        taken = {WORST, *CALIBRATION, *OVER_CLASSES}
+        for entry in (entry for entry in dict.fromkeys(entries) if entry not in OVER_CLASSES):
+            if not is_well_formed(entry):
+                raise ValueError(
+                    f"{entry!r} is not {', '.join(OVER_CLASSES)} or a function, as in "
+                    "`my_metrics:recall`. Accuracy and calibration are always measured."
+                )
+            if figure_name(entry) in taken:
+                raise ValueError(f"another metric is called {figure_name(entry)}. Rename {entry}.")
+            taken.add(figure_name(entry))
+        return entries
 
     @field_validator("score")
     @classmethod
@@ -169,7 +190,9 @@ class DataOptions(Options):
     def _sets_fit(self) -> Self:
         for key, hint in self.misfits(self.train.known_traits()):
             raise complaint(key, hint)
-        known = [metric.removeprefix("val/") for metric in self.metrics() if "val/" in metric[:4]]
+        known = [
+            metric.removeprefix("val/") for metric in self.accuracies() if "val/" in metric[:4]
+        ]
         for name in set(() if isinstance(self.curves, str) else self.curves) - set(known):
             raise complaint(
                 "curves", f"no validation set is called {name!r}. {suggest(name, known)}"

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sweeper.vision.layers.squash import full_precision
+from sweeper.vision.task import Batch
 
 
 def margin_loss(lengths: Tensor, labels: Tensor) -> Tensor:
@@ -57,6 +58,16 @@ if TYPE_CHECKING:
     LossName = str
 else:
     LossName = Literal[*LOSSES]
+
+
+def batch_loss(batch: Batch, loss: Callable[[Tensor, Tensor], Tensor], scores: Tensor) -> Tensor:
+    """Any such loss of the batch's scores, with its poses pooled and its images weighted."""
+    scores = batch.pooled(scores)
+    if batch.weights is None:
+        return loss(scores, batch.targets)
+    # Each image as a batch of its own, so that no loss needs to know of weights.
+    targets = presence(batch.targets, scores.shape[1])
+    return (batch.weights * torch.vmap(loss)(scores[:, None], targets[:, None])).mean()
 
 
 def loss_of_logits(name: LossName, logits: Tensor, labels: Tensor) -> Tensor:

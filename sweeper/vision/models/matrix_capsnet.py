@@ -1,5 +1,6 @@
 """Matrix capsules with EM routing (Hinton, Sabour and Frosst 2018)."""
 
+from functools import partial
 from typing import Literal, Self
 
 import torch
@@ -17,7 +18,7 @@ from sweeper.vision.layers.em_routing import (
     class_capsules,
     convolutional_capsules,
 )
-from sweeper.vision.layers.losses import LossName, logits_of_lengths, loss_of_lengths
+from sweeper.vision.layers.losses import LossName, batch_loss, logits_of_lengths, loss_of_lengths
 from sweeper.vision.layers.squash import full_precision
 from sweeper.vision.models.model import Family, Model
 from sweeper.vision.task import Batch, Task
@@ -105,7 +106,7 @@ class MatrixCapsNet(Model):
         if self.options.loss != "spread":
             return super().loss(batch, progress)
         margin = _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * progress
-        return spread_loss(batch.pooled(self(batch.images)), batch.targets, margin)
+        return batch_loss(batch, partial(spread_loss, margin=margin), self(batch.images))
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         if self.options.loss == "spread":

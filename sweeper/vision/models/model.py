@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from sweeper.spec.options import Options
+from sweeper.vision.layers.losses import batch_loss
 from sweeper.vision.task import Batch, Task
 
 
@@ -24,9 +25,9 @@ class Model(nn.Module):
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
         """The scalar training loss. `progress` runs from 0 to 1 over the whole training.
 
-        Scores go through `batch.pooled` before they are compared with `batch.targets`.
+        Scores meet their labels through `batch_loss`, which pools poses and weights classes.
         """
-        return self.score_loss(batch.pooled(self(batch.images)), batch.targets)
+        return batch_loss(batch, self.score_loss, self(batch.images))
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         """The classification loss alone, for labels [B, K] or soft labels [B, classes]."""

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from sweeper.errors import UnbuildableError
 from sweeper.spec.options import Options
-from sweeper.vision.layers.losses import LossName, loss_of_logits
+from sweeper.vision.layers.losses import LossName, batch_loss, loss_of_logits
 from sweeper.vision.layers.squash import full_precision
 from sweeper.vision.models.model import Family, Model
 from sweeper.vision.task import Batch, Task
@@ -219,9 +219,7 @@ class TransformingAutoencoder(Model):
             errors = (errors + self._squared_errors(self.recognise(pairs.targets), back)) / 2
         if not self.options.supervised:
             parts = Parts(parts.poses.detach(), parts.presence.detach())
-        return errors.sum(1).mean() + self.score_loss(
-            batch.pooled(self._scores(parts)), batch.targets
-        )
+        return errors.sum(1).mean() + batch_loss(batch, self.score_loss, self._scores(parts))
 
     def score_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         return loss_of_logits(self.options.loss, scores, labels)

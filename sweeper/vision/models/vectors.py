@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sweeper.spec.options import Options
 from sweeper.vision.layers.kernels.matmul import Linear
-from sweeper.vision.layers.losses import LossName
+from sweeper.vision.layers.losses import LossName, batch_loss
 from sweeper.vision.layers.squash import full_precision
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.stem import Sizes
@@ -96,7 +96,7 @@ class VectorModel(Model):
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
         outputs = self._outputs(batch.images)
-        loss = self._smoothed_loss(batch.pooled(self._scores(outputs)), batch.targets)
+        loss = batch_loss(batch, self._smoothed_loss, self._scores(outputs))
         if self.decoder is None:
             return loss
         return loss + self.decoder.loss(self._vectors(outputs), batch)

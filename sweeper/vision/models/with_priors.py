@@ -119,6 +119,7 @@ class WithPriors(Model):
             None if view is None else self.normalised(view, poses),
             None if change is None else _repeated(change, poses),
             None if soft is None else _repeated(soft, poses),
+            None if batch.weights is None else _repeated(batch.weights[:, None], poses)[:, 0],
         )
         return Batch(*fields) if poses == 1 else _PosedBatch(*fields, pool=self._pool)
 

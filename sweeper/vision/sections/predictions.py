@@ -9,7 +9,6 @@ from sweeper.text import wording
 from sweeper.vision.analysis.by_image import Agreement, agreement
 from sweeper.vision.analysis.ensemble import NoModelsError, ensemble
 from sweeper.vision.analysis.predictions import read_predictions
-from sweeper.vision.metrics import is_accuracy
 from sweeper.vision.problem import problem_of
 from sweeper.vision.sections.pictures import picture, stripes
 from sweeper.vision.sections.probes import Probes
@@ -74,7 +73,7 @@ def majority_vote(snapshot: Snapshot, metric: Metric) -> Section:
     with suppress(NoModelsError):
         suite = problem_of(snapshot.sweep).suite
         # A row for each image of a whole group would make a table of millions.
-        is_plain = is_accuracy(metric) and len(suite.behind(metric)) == 1
+        is_plain = suite.is_accuracy(metric) and len(suite.behind(metric)) == 1
         vote = ensemble(snapshot, metric if is_plain and not suite.is_attack(metric) else _CLEAN)
         if sum(vote.agreement.runs.values()) == 1:
             return section

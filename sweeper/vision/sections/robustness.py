@@ -126,6 +126,7 @@ def effective(snapshot: Snapshot) -> Section:
     )
     # A share that the spec declares is a program's own, and is measured on none of the sets.
     main = [m for m in snapshot.metrics if m.is_brief and m not in snapshot.sweep.declared]
+    main = list(filter(problem_of(snapshot.sweep).suite.is_accuracy, main))
     shifted = [m for m in main if split_of(m) == "val" and m != CLEAN and not is_worst(m)]
     if trends := [found for metric in shifted if (found := trend(snapshot, metric))]:
         section.panels += [_scatter(snapshot, each) for each in trends]

@@ -25,7 +25,11 @@ def with_training_checked(sweep: Sweep) -> Sweep:
     }
     for name, space in sweep.contestants.items():
         try:
-            for clash in (*_smoothing_clashes(space, requests), *_optimizer_clashes(space)):
+            for clash in (
+                *_smoothing_clashes(space, requests),
+                *_balance_clashes(space, requests),
+                *_optimizer_clashes(space),
+            ):
                 raise InputError(clash)
             _check_attack(space)
             for path in filter(None, space.listed("training.weights")):
@@ -45,6 +49,15 @@ def _smoothing_clashes(space: Space, requests: dict[str, list[str]]) -> Iterator
             yield (
                 f"training.label_smoothing: this smooths the model's own loss, which {name} "
                 "replaces. Smooth the labels in that function, or have it call `own_loss`."
+            )
+
+
+def _balance_clashes(space: Space, requests: dict[str, list[str]]) -> Iterator[str]:
+    for _, name in space.components if "weights" in space.listed("training.balance") else ():
+        if "own_loss" not in requests.get(name, ["own_loss"]):
+            yield (
+                f"training.balance: `weights` go into the model's own loss, which {name} replaces. "
+                "Write `sampling`, or have that function call `own_loss`."
             )
 
 

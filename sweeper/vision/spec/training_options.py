@@ -68,6 +68,8 @@ class TrainingOptions(Options):
     weights: str | None = None
     """The path of a file of weights to start from."""
     label_smoothing: float = Field(0.0, ge=0, lt=1)
+    balance: Literal["weights", "sampling"] | None = None
+    """How each class comes to count equally: in the loss, or in how often it is drawn."""
     max_grad_norm: PositiveFloat | None = None
 
     def canonical(self) -> Self:

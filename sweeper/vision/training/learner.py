@@ -28,7 +28,12 @@ _BATCHES_FOR_STATISTICS = 20
 
 class Learner:
     def __init__(
-        self, model: Model, options: TrainingOptions, steps_per_epoch: int, device: torch.device
+        self,
+        model: Model,
+        options: TrainingOptions,
+        steps_per_epoch: int,
+        device: torch.device,
+        class_weights: Tensor | None = None,
     ) -> None:
         own_loss, own_optimizer = (
             is_reference(component_of(component)[0])
@@ -54,7 +59,7 @@ class Learner:
         self._optimizing = Optimizing(model, options)
         self._optimizer = self._optimizing.optimizer
         self._peak_rates = [group["lr"] for group in self._optimizer.param_groups]
-        self._loss = TrainingLoss(model, options, device)
+        self._loss = TrainingLoss(model, options, device, class_weights)
         owners: dict[str, object] = {}
         if own_loss or isinstance(own, CustomModel):
             owners |= dict(model.named_modules(prefix="model")) | self._loss.stateful_objects

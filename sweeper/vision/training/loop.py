@@ -14,7 +14,7 @@ from sweeper.spec.seeds import derive_seed
 from sweeper.trainer import Assignment, Host, Report
 from sweeper.user_code.isolation import forked_generators, seed_generators
 from sweeper.vision.data import Data, ScoredSet
-from sweeper.vision.metrics import is_accuracy
+from sweeper.vision.metrics import is_calibration
 from sweeper.vision.problem import problem_of
 from sweeper.vision.spec import split_training
 from sweeper.vision.spec.shipped_losses import shipped_loss
@@ -52,7 +52,7 @@ class _Loop:
         self._options = TrainingOptions.parse(split_training(job.options)[1])
         if not may_capture:
             self._options = self._options.model_copy(update={"capture": False})
-        self._notice = ""
+        self._problem, self._notice = problem_of(job.sweep), ""
         if self._options.compile and not has_compiler():
             self._options = self._options.model_copy(update={"compile": False})
             self._notice = "Training is not compiled, because the worker has no C++ compiler."
@@ -65,8 +65,10 @@ class _Loop:
         if loss and self._total_steps and job.checkpoint is None:
             loss.check(model)
         seed_generators(derive_seed(job.trial.seed, "learner"))
-        self._learner = Learner(model, self._options, self._epoch_steps, device)
-        self._followed = {name: data.scored[name] for name in problem_of(job.sweep).followed}
+        self._learner = Learner(
+            model, self._options, self._epoch_steps, device, data.train.class_weights
+        )
+        self._followed = {name: data.scored[name] for name in self._problem.followed}
         self._seconds = {"cost/seconds": 0.0, "cost/scoring_seconds": 0.0}
         if job.checkpoint is not None:
             self._learner.restore(safetensors.torch.load(job.checkpoint))
@@ -100,7 +102,7 @@ class _Loop:
             percent = 100 * learner.steps // self._total_steps if self._total_steps else 100
             evaluation = Evaluation(images, percent, time.time(), metrics)
             if is_last:
-                files = {WEIGHTS: weights, PREDICTIONS: pack_predictions(results)}
+                files = {WEIGHTS: weights, PREDICTIONS: pack_predictions(results, self._problem)}
                 yield Report("complete", evaluation=evaluation, files=files)
                 return
             ends_epoch = learner.steps % self._epoch_steps == 0
@@ -121,6 +123,7 @@ class _Loop:
                 derive_seed(seed, "data", epoch),
                 options.augment,
                 learner.model.needs_other_view,
+                options.balance == "sampling",
             )
             images, steps = epoch * len(train), 0
             total, began = torch.zeros((), device=self._device), time.perf_counter()
@@ -141,18 +144,23 @@ class _Loop:
 
     def _some_batches(self) -> Iterator[Batch]:
         options, seed = self._options, derive_seed(self._job.trial.seed, "statistics")
-        return self._data.train.batches(options.batch_size, seed, options.augment)
+        evenly = options.balance == "sampling"
+        return self._data.train.batches(options.batch_size, seed, options.augment, evenly=evenly)
 
     def _score(
         self, sets: Mapping[str, ScoredSet], split: str, earlier: dict[str, Scored]
     ) -> dict[str, Scored]:
-        return score(self._learner.model, sets, split, earlier, self._stepper.forward_pass)
+        return score(
+            self._learner.model, sets, split, earlier, self._stepper.forward_pass, self._problem
+        )
 
     def _figures(self, results: dict[str, Scored], is_last: bool) -> dict[str, float]:
         sweep = self._job.sweep
         found = figures(results, problem_of(sweep).suite).items()
         return {
-            m: value for m, value in found if is_last or is_accuracy(m) or m in sweep.objectives
+            m: value
+            for m, value in found
+            if is_last or not is_calibration(m) or m in sweep.objectives
         }
 
     @torch.no_grad()

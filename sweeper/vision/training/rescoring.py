@@ -18,10 +18,11 @@ from sweeper.vision import data as datasets
 from sweeper.vision.data.loading import image_digests
 from sweeper.vision.data.score_list import read_added
 from sweeper.vision.data.shifts.own import shift_traces
-from sweeper.vision.metrics import set_of, subject_of
+from sweeper.vision.metrics import set_of
 from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import Entry, Suite, refuse_flawed_attacks
 from sweeper.vision.training.follow_ups import transfers
+from sweeper.vision.training.metric_checks import metric_traces
 from sweeper.vision.training.process import local_device, place, switches_of
 from sweeper.vision.training.scoring import (
     CLEAN,
@@ -70,7 +71,7 @@ def score_kept_models(
         raise InputError(f"data: the files differ from those that {sweep.name!r} was trained on.")
     names = {"clean", *options.singles()}
     loaded = replace(
-        loaded, scored={m: s for m, s in loaded.scored.items() if subject_of(m) in names}
+        loaded, scored={m: s for m, s in loaded.scored.items() if m.partition("/")[2] in names}
     )
 
     device = local_device(sweep)
@@ -81,6 +82,10 @@ def score_kept_models(
         raise InputError(
             f"The images of {metric} have changed since models were scored on them. "
             "Give the set a new name."
+        )
+    for metric in header.changed_data({}, metric_traces(problem_of(sweep))):
+        raise InputError(
+            f"data.{metric.replace('/', ': ')} was edited since {sweep.name!r} ran. Undo the edit."
         )
     warnings = [warning for warning in loaded.warnings if warning not in header.data_warnings]
     for warning in warnings:
@@ -96,7 +101,7 @@ def score_kept_models(
             later_zero_shot=sorted({*known.later_zero_shot, *options.zero_shot()}),
         ),
     )
-    suite = options.suite()
+    suite = Suite(options.model_dump(mode="json")["score"], known.measured)
     for trial in kept:
         try:
             with _models_switches(trained, trial):
@@ -109,7 +114,7 @@ def score_kept_models(
             models = replace(job, sweep=trained).models(device)
             leads = check_transfer(*models, {name: sets[name] for name in job.attacks})
         workspace.save(replace(job.trial, metrics=job.trial.metrics | leads))
-    return [metric for metric in options.metrics() if set_of(metric) == name]
+    return [metric for metric in options.accuracies() if set_of(metric) == name]
 
 
 def check_unrecorded_models(stored: Snapshot, clean: datasets.ScoredSet) -> None:
@@ -162,13 +167,15 @@ def _score_one(
         if (weights := workspace.read(trial, WEIGHTS)) is None:
             raise SweeperError(f"{workspace.path(trial, WEIGHTS)} is damaged or missing.")
         model = place(load_model(sweep, trial, weights), sets[CLEAN].images.device)
-        results = score(model, {CLEAN: sets[CLEAN], **due}, "val")
-        results = {m: s for m, s in score(model, due, "test", results).items() if m in due}
+        problem = problem_of(sweep)
+        results = score(model, {CLEAN: sets[CLEAN], **due}, "val", problem=problem)
+        results = score(model, due, "test", results, problem=problem)
+        results = {metric: scored for metric, scored in results.items() if metric in due}
         metrics = figures(results, suite, trial.metrics) | check_attacks(model, results)
         listed_as = {metric: suite.listed_as[set_of(metric)] for metric in results}
         for name in set(listed_as.values()):
             own = {metric: each for metric, each in results.items() if listed_as[metric] == name}
-            files[predictions_file(name)] = pack_predictions(own)
+            files[predictions_file(name)] = pack_predictions(own, problem)
     if metrics:
         workspace.save(replace(trial, metrics=trial.metrics | metrics), files)
     return bool(metrics)

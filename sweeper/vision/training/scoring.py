@@ -1,4 +1,4 @@
-"""A model's accuracy, calibration and predictions on scored sets, and checks of the attacks."""
+"""A model's accuracy, other figures and predictions on scored sets, and checks of the attacks."""
 
 import io
 import math
@@ -12,19 +12,25 @@ import scipy
 import torch
 from torch import Tensor
 
-from sweeper.errors import Diverged
+from sweeper.errors import Diverged, InputError
 from sweeper.runtime import heartbeat
+from sweeper.spec.metrics import split_of
+from sweeper.vision import measures
 from sweeper.vision.data import ScoredSet
 from sweeper.vision.data.adversary import Attack, log_odds, margin, slope
-from sweeper.vision.metrics import CALIBRATION, CLEAN, GRADIENTS
+from sweeper.vision.metrics import CALIBRATION, CLEAN, GRADIENTS, set_of
 from sweeper.vision.models.model import Model
+from sweeper.vision.problem import Problem
 from sweeper.vision.suite import Suite
+from sweeper.vision.task import GROUP
 
 BINS = 15
 _LEAST_PROBABILITY = 1e-12
 """A model that rules the right class out altogether still gets a finite loss."""
 _LOWEST_LOGIT = math.log(1e-37)
 _BATCH = {"cpu": 128, "cuda": 256}
+_KEPT_PROBABILITIES = 1_000_000
+"""In one file, unless `data.probabilities` is `all`. They take 4 MB."""
 _T = TypeVar("_T")
 TRANSFERRED_IMAGES = 200
 
@@ -65,8 +71,11 @@ class Calibration:
         best = min(fits, key=fits.__getitem__)
         return cls(best, fits[best][1])
 
+    def logits(self, scores: Tensor) -> Tensor:
+        return self.to_logits(scores.double()) / self.temperature
+
     def probabilities(self, scores: Tensor) -> Tensor:
-        return (self.to_logits(scores.double()) / self.temperature).softmax(1)
+        return self.logits(scores).softmax(1)
 
 
 def _fit(logits: Tensor, labels: Tensor) -> tuple[float, float]:
@@ -96,6 +105,28 @@ def measure(probabilities: Tensor, predicted: Tensor, labels: Tensor) -> dict[st
     return dict(zip(CALIBRATION, (float(log_loss), float(error)), strict=True))
 
 
+def measure_asked(problem: Problem, name: str, answers: measures.Answers) -> dict[str, float]:
+    """The figures that the spec names. One may lack a value only where the set lacks a class."""
+    found, lacks_class = {}, len(np.unique(answers.labels)) < problem.task.classes
+    for figure, entry in problem.measured.items():
+        value, declared = measures.value_of(entry, answers), problem.own_metrics.get(figure)
+        if math.isfinite(value):
+            if declared and declared.unit == "share" and not 0 <= value <= 1:
+                raise InputError(f"data.metrics: {entry} gave {value:g}, but a share is 0 to 1.")
+            found[figure] = value
+        elif not lacks_class:
+            raise InputError(f"data.metrics: {entry} gave {value} on {name}. Return a number.")
+        elif split_of(name) == "val" and any(
+            m.endswith(f"/{figure}") and name.removeprefix("val/") in problem.suite.behind(m)
+            for m in problem.objectives
+        ):
+            raise InputError(
+                f"objective: {figure} has no value on {name}, which lacks a class. Give it images "
+                "of every class, or choose another objective."
+            )
+    return found
+
+
 @dataclass(frozen=True)
 class Scored:
     scored_set: ScoredSet
@@ -106,7 +137,8 @@ class Scored:
     confidence: Tensor | None
     """[N]: the calibrated probability of the top class."""
     figures: dict[str, float]
-    """Of calibration, by the last word of their names."""
+    """By the last word of their names."""
+    answers: measures.Answers | None = None
 
     @property
     def accuracy(self) -> float:
@@ -131,10 +163,12 @@ def score(
     split: str,
     earlier: Mapping[str, Scored] | None = None,
     forward_pass: Callable[[], Callable[[Tensor], Tensor]] | None = None,
+    problem: Problem | None = None,
 ) -> dict[str, Scored]:
     """Score the sets of one split, in float32, and add them to these weights' `earlier` results.
 
     `forward_pass` gives a faster way to call the model on a set. Leaves the model in eval mode.
+    Without a `problem`, only accuracy and calibration are measured.
     """
     model.eval()
     results = dict(earlier or {})
@@ -152,14 +186,19 @@ def score(
         calibration = results[CLEAN].calibration if CLEAN in results else None
         if name == CLEAN:
             calibration = Calibration.fitted(scores, labels)
-        predicted, confidence, figures = top_classes(scores, labels), None, {}
+        predicted, confidence, figures, answers = top_classes(scores, labels), None, {}, None
         if calibration:
             probabilities = calibration.probabilities(scores)
             confidence = probabilities.amax(1).half()
             # An attack stops at the first mistake, so its confidence says nothing of the model.
             if labels.shape[1] == 1 and scored_set.attack is None:
                 figures = measure(probabilities, predicted, labels)
-        results[name] = Scored(scored_set, predicted, calibration, confidence, figures)
+                if problem and (problem.measured or _may_keep_probabilities(problem, name)):
+                    truth, named = (each[:, 0].cpu().numpy() for each in (labels, predicted))
+                    odds = measures.log_odds_of(calibration.logits(scores).cpu().numpy())
+                    answers = measures.Answers(truth, named, odds)
+                    figures |= measure_asked(problem, name, answers)
+        results[name] = Scored(scored_set, predicted, calibration, confidence, figures, answers)
     return results
 
 
@@ -192,11 +231,11 @@ def figures(
     for name, scored in results.items():
         found |= {f"{name}/{figure}": value for figure, value in scored.figures.items()}
     found |= suite.summaries({**(known or {}), **found})
-    # A level's calibration counts only towards its set's.
+    # A level's figure counts only towards its set's.
     return {name: value for name, value in found.items() if name.count("/") < 3}
 
 
-def pack_predictions(results: Mapping[str, Scored]) -> bytes:
+def pack_predictions(results: Mapping[str, Scored], problem: Problem) -> bytes:
     """A level with the objects of an earlier set names that set, as `like`, and repeats nothing."""
     arrays: dict[str, np.ndarray] = {}
     first_of: dict[tuple[bytes, ...], str] = {}
@@ -212,7 +251,40 @@ def pack_predictions(results: Mapping[str, Scored]) -> bytes:
         if scored.confidence is not None:
             own["confidence"] = scored.confidence.cpu().numpy()
         arrays |= {f"{name}/{key}": array for key, array in own.items()}
+    if any(split_of(name) == "test" for name in results):
+        arrays |= dict(_bootstraps(results, problem)) | dict(_probabilities(results, problem))
     return pack_arrays(arrays)
+
+
+def _bootstraps(
+    results: Mapping[str, Scored], problem: Problem
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Made here, since a query may neither import the user's code nor count on probabilities."""
+    for name, scored in results.items():
+        unit = scored.scored_set.groups.get(GROUP, scored.scored_set.source).cpu().numpy()
+        for figure, entry in problem.measured.items():
+            if scored.answers and figure in scored.figures:
+                heartbeat.beat(f"resampling {name}")
+                arguments = entry, scored.answers, unit
+                yield f"resampled/{name}/{figure}", measures.resampled(*arguments)
+                if figure in problem.own_metrics:
+                    yield f"guessed/{name}/{figure}", measures.guessed(*arguments)
+
+
+def _probabilities(
+    results: Mapping[str, Scored], problem: Problem
+) -> Iterator[tuple[str, np.ndarray]]:
+    room = math.inf if problem.data["probabilities"] == "all" else _KEPT_PROBABILITIES
+    first = (set_of(problem.score), "clean")
+    for name in sorted(results, key=lambda m: (set_of(m) not in first, split_of(m) != "test")):
+        answers = results[name].answers
+        if answers and _may_keep_probabilities(problem, name) and answers.log_odds.size <= room:
+            room -= answers.log_odds.size
+            yield f"log_odds/{name}", answers.log_odds
+
+
+def _may_keep_probabilities(problem: Problem, name: str) -> bool:
+    return name.count("/") == 1 or problem.data["probabilities"] == "all"
 
 
 def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:

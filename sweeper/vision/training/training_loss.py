@@ -26,7 +26,17 @@ from sweeper.vision.task import Batch
 
 
 class TrainingLoss:
-    def __init__(self, model: Model, options: TrainingOptions, device: torch.device) -> None:
+    def __init__(
+        self,
+        model: Model,
+        options: TrainingOptions,
+        device: torch.device,
+        class_weights: Tensor | None = None,
+    ) -> None:
+        self._class_weights = None
+        if options.balance == "weights" and class_weights is not None:
+            absent = model.task.classes - len(class_weights)
+            self._class_weights = F.pad(class_weights, (0, absent)).to(device)
         self._model, self._smoothing = model, options.label_smoothing
         self._progress = torch.zeros((), device=device)
         self._name, given = component_of(options.loss)
@@ -63,6 +73,9 @@ class TrainingLoss:
         return self._loss(batch)
 
     def _own_loss(self, batch: Batch) -> Tensor:
+        if self._class_weights is not None:
+            present = presence(batch.targets, self._model.task.classes)
+            batch = replace(batch, weights=(present * self._class_weights).sum(1) / present.sum(1))
         if self._smoothing:
             soft = presence(batch.targets, self._model.task.classes)
             batch = replace(batch, soft_labels=soft.lerp(soft.mean(1, True), self._smoothing))
