@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ def gather(spec: dict[str, Any]) -> dict[Path, Path | bytes]:
     pickled = {Path(OBJECTS_FILE): pickle.dumps(code)} if code.objects else {}
     size = sum(file.stat().st_size for file in files.values()) + sum(map(len, pickled.values()))
     if size > MAX_BYTES:
-        names = ", ".join(map(str, [*roots, *code.objects]))
+        names = textwrap.shorten(", ".join(map(str, [*roots, *code.objects])), 300)
         raise InputError(
             f"{names}: {size / 2**20:,.0f} MiB is more than the "
             f"{MAX_BYTES // 2**20} MiB that can travel with a job. Copy large files to the head "

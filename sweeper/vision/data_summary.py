@@ -33,18 +33,30 @@ def describe_data(sweep: Sweep, data_folder: Path | None) -> Rehearsal:
         f"Images are {traits.size}×{traits.size}, {colour}, on a canvas of {canvas}×{canvas}, and "
         f"{moved if options.shift else 'centred'}."
     )
+    lines += options.train.summary()
+    if found.domains:
+        counts = ", ".join(f"{name} ({count:,})" for name, count in found.domains.items())
+        held_out = f" {options.hold_out} is held out." if options.hold_out else ""
+        lines.append(f"The training images are of the domains {counts}.{held_out}")
+    if options.folds:
+        lines.append(f"The test split below is fold {options.fold}, of {options.folds} folds.")
     if found.portions:
-        columns = ["split", "images", "in a class", "pixels", "saved as"]
         rows = [_row(portion) for portion in found.portions]
-        shown = len(columns) - (not any(portion.origin for portion in found.portions))
-        is_text = [True, False, True, True, True][:shown]
-        lines.append(terminal.table(columns[:shown], [row[:shown] for row in rows], is_text))
+        columns = [column for column in rows[0] if any(row[column] for row in rows)]
+        is_text = [column not in ("images", "groups") for column in columns]
+        lines.append(terminal.table(columns, [[row[c] for c in columns] for row in rows], is_text))
     for name in found.missing:
         lines.append(f"{name} is not in the data folder yet. `sweeper data {name}` downloads it.")
     return Rehearsal(lines, found.warnings)
 
 
-def _row(portion: Portion) -> list[str]:
+def _row(portion: Portion) -> dict[str, str]:
     ends = dict.fromkeys(f"{end(portion.per_class):,}" for end in (min, max))
-    pixels = f"{portion.darkest / 255:.2g} to {portion.brightest / 255:.2g}"
-    return [portion.name, f"{sum(portion.per_class):,}", " to ".join(ends), pixels, portion.origin]
+    return {
+        "split": portion.name,
+        "images": f"{sum(portion.per_class):,}",
+        "groups": f"{portion.groups:,}" if portion.groups else "",
+        "in a class": " to ".join(ends),
+        "pixels": f"{portion.darkest / 255:.2g} to {portion.brightest / 255:.2g}",
+        "saved as": portion.origin,
+    }

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from sweeper import InputError, build_model
 from sweeper.cluster import uploads
@@ -46,6 +47,19 @@ def packed(spec, folder):
 def test_a_model_its_imports_and_relative_images_travel_and_nothing_else(tmp_path):
     spec = tiny_spec(arms=ARMS, data={"train": "images/all.npz"})
     assert packed(spec, tmp_path) == {*CODE, "images/all.npz"}
+
+
+def test_a_table_travels_with_the_images_that_it_lists(tmp_path):
+    for number in range(13):
+        Image.new("L", (8, 8), 200 + number).save(f"images/{number}.png")
+    rows = [f"..\\images\\{number}.png,{number % 2}" for number in range(12)]
+    Path("lists").mkdir()
+    Path("lists/scans.csv").write_text("\n".join(["file,label", *rows]))
+    spec = tiny_spec(data={"train": "lists/scans.csv"})
+    assert packed(spec, tmp_path) == {"lists/scans.csv", *(f"images/{n}.png" for n in range(12))}
+    Path("images/3.png").unlink()
+    with pytest.raises(InputError, match="the image of row 5"):
+        uploads.gather(spec)
 
 
 def test_weights_and_a_loss_travel_unless_the_head_has_the_weights(tmp_path):

@@ -1,6 +1,8 @@
 """Tables of images, groups, folds and held-out domains."""
 
+import re
 from collections import Counter
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -10,10 +12,15 @@ import torch
 from PIL import Image
 
 from sweeper.errors import InputError
+from sweeper.spec.resolve import resolve
+from sweeper.vision.analysis.predictions import read_predictions
+from sweeper.vision.analysis.sampling_error import gap_in_answers
 from sweeper.vision.data import DataOptions
 from sweeper.vision.data.objects import Objects
 from sweeper.vision.data.splitting import Division, carved
+from sweeper.vision.data_summary import describe_data
 from tests.data.own_files import write_folders
+from tests.support import run_without_ray, tiny_spec
 
 COUNT = 120
 HEADER = "file,diagnosis,patient,site"
@@ -299,3 +306,58 @@ def test_a_scored_sets_loader_takes_keywords(read, mine):
     assert [len(data.scored[name]) for name in ("val/later/4", "test/later/6")] == [4, 6]
     with pytest.raises(InputError, match=r"cont: unknown key. Did you mean 'count'"):
         read(score=[entry | {"cont": 4}])
+
+
+def spec_of(loss=None, train=(), **data):
+    data = {"train": COLUMNS | dict(train), "canvas": 8} | data
+    training = {"epochs": 1, "batch_size": 16, "loss": loss}
+    search = {"trials": 1, "confirm": 0}
+    arms = {"a": {"model": "cnn", "depth": 1, "width": 2}}
+    return tiny_spec(data=data, training=training, search=search, arms=arms)
+
+
+BATCHES = []
+
+
+def by_domain(model, images, labels, domain, groups=None):
+    BATCHES.append(((255 * images[:, 0, 0, 0]).round().long(), domain, groups))
+    return torch.nn.functional.cross_entropy(model(images), labels)
+
+
+def with_a_keyword(model, images, labels, domain, groups=2):
+    assert (domain, groups) == ("pixels", 2)
+    return torch.nn.functional.cross_entropy(model(images), labels)
+
+
+def test_an_own_loss_gets_each_images_domain_and_group(tmp_path):
+    loss = f"{__name__}:by_domain"
+    snapshot = run_without_ray(spec_of(loss, {"domain": "site"}, hold_out="NO"), tmp_path)
+    assert [trial.state for trial in snapshot.trials] == ["complete"]
+    for firsts, domain, groups in BATCHES[-3:]:
+        assert torch.equal(domain, firsts // 3 % 4 - 1)
+        assert torch.equal(groups[:, None] == groups, firsts[:, None] // 3 == firsts // 3)
+    with pytest.raises(InputError, match=r"training\.loss\.domain: .*needs each image's domain"):
+        resolve(spec_of(loss))
+
+
+def test_a_keyword_that_is_called_domain_stays_one_and_intervals_draw_patients(tmp_path):
+    loss = {"use": f"{__name__}:with_a_keyword", "domain": "pixels"}
+    spec = spec_of(loss, folds=2, fold=0, score=["fog"])
+    snapshot = run_without_ray(spec | {"search": {"trials": 1, "confirm": 1}}, tmp_path)
+    for metric in ("test/clean", "test/fog"):
+        [run] = read_predictions(snapshot, snapshot.trials, metric)
+        assert np.array_equal(
+            run.unit[:, None] == run.unit, run.source[:, None] // 3 == run.source // 3
+        )
+    # Where a patient's three images are right or wrong together, they count as one.
+    right = np.isin(run.unit, np.unique(run.unit)[::2])
+    whole, apart = (gap_in_answers(r, [right], [~right]) for r in (run, replace(run, group=None)))
+    assert (whole.high - whole.low) / (apart.high - apart.low) == pytest.approx(3**0.5, rel=0.15)
+
+
+def test_check_says_what_it_understood():
+    sweep = resolve(spec_of(train={"domain": "site"}, hold_out="UK"))
+    text = re.sub(" +", " ", "\n".join(describe_data(sweep, None).notes))
+    assert "scans.csv has 120 rows, in which 'file' is the image, 'diagnosis' is the label" in text
+    assert re.search(r"domains NO \(\d+\), SE \(\d+\), US \(\d+\)\. UK is held out", text)
+    assert "split images groups in a class" in text and "test/unseen 30 10 6 to 24" in text

@@ -1,17 +1,19 @@
 """What a `data` block holds, as far as can be told without downloading or generating anything."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
-
-from torch import Tensor
 
 from sweeper.vision.data.copies import Copies
 from sweeper.vision.data.downloads import data_folder
 from sweeper.vision.data.loading import cap_of, scenes_of, traits_of
+from sweeper.vision.data.objects import Objects
 from sweeper.vision.data.options import DataOptions
-from sweeper.vision.data.shifts.own import OwnShift
+from sweeper.vision.data.shifts.own import OwnShift, Unseen
 from sweeper.vision.data.shifts.published import OtherSource
+from sweeper.vision.data.shifts.shift import ScoredSet
 from sweeper.vision.data.sources.source import Source, Traits
+from sweeper.vision.task import DOMAIN, GROUP
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Portion:
     darkest: int
     brightest: int
     origin: str
+    groups: int
+    """How many, or 0 if its images have none."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Survey:
     missing: list[str]
     """The sets whose files are still to be downloaded."""
     warnings: list[str]
+    domains: dict[str, int] = field(default_factory=dict)
+    """How many training images each has."""
 
 
 def survey(options: DataOptions, folder: Path | None = None) -> Survey:
@@ -45,26 +51,36 @@ def survey(options: DataOptions, folder: Path | None = None) -> Survey:
     scenes = scenes_of(options, copies, traits.size, folder).values()
     portions, missing, warnings = [], [], list(splits.warnings)
 
-    def note(name: str, images: Tensor, labels: Tensor, origin: str) -> None:
+    def note(name: str, held: Objects | ScoredSet, origin: str) -> None:
+        images, labels = held.images, held.labels
+        groups = len(held.groups[GROUP].unique()) if GROUP in held.groups else 0
         per_class = labels.flatten().bincount(minlength=traits.classes).tolist()
-        portions.append(Portion(name, per_class, int(images.min()), int(images.max()), origin))
+        portions.append(
+            Portion(name, per_class, int(images.min()), int(images.max()), origin, groups)
+        )
 
     used = {"train": source.familiar(splits.train).sample(cap_of(options.train_size))}
     for split, objects in (used | {scene.split: scene.objects for scene in scenes}).items():
         origin = "held out from train" * splits.was_held_out(split) or splits.saved_as.get(
             split, ""
         )
-        note(split, objects.images, objects.labels, origin)
+        note(split, objects, origin)
     for name, entry in options.singles().items():
         if isinstance(entry, OtherSource) and not _is_ready(entry.source, folder):
             missing.append(entry.set)
-        elif isinstance(entry, OtherSource | OwnShift):
+        elif isinstance(entry, OtherSource | OwnShift | Unseen):
             for scene in (scene for scene in scenes if scene.split in entry.splits()):
                 scored = entry.build(scene)
-                note(f"{scene.split}/{name}", scored.images, scored.labels, scored.saved_as)
+                note(f"{scene.split}/{name}", scored, scored.saved_as)
                 warnings += scored.warnings
     warnings += copies.warnings
-    return Survey(traits, portions, list(dict.fromkeys(missing)), list(dict.fromkeys(warnings)))
+    names = splits.tag_names.get(DOMAIN, ())
+    domains = (
+        Counter(names[at] for at in sorted(used["train"].groups[DOMAIN].tolist())) if names else {}
+    )
+    return Survey(
+        traits, portions, list(dict.fromkeys(missing)), list(dict.fromkeys(warnings)), domains
+    )
 
 
 def _is_ready(source: Source, folder: Path) -> bool:

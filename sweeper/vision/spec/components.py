@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,9 +15,12 @@ from sweeper.user_code import Keywords, describe_error, import_reference
 from sweeper.vision.layers.losses import LOSSES
 from sweeper.vision.spec.shipped_losses import SHIPPED_LOSSES
 from sweeper.vision.spec.training_options import OPTIMIZERS, TrainingOptions, is_optimizer
+from sweeper.vision.task import TAGS
 
 LOSS_HELPERS = ("own_loss", "to_logits", "progress")
 """Passed to a user's loss that has a parameter of that name."""
+TAG_OF = {tag + ending: tag for tag in TAGS for ending in ("", "s")}
+"""By the name of a loss's parameter."""
 
 
 def _check_own_loss(name: str, keywords: Mapping[str, Any], path: str) -> dict[str, Any]:
@@ -34,11 +37,26 @@ def _check_own_loss(name: str, keywords: Mapping[str, Any], path: str) -> dict[s
             f"{path}: {name} has parameters, and only the model's are trained. Move them into the "
             "model, or freeze them with `requires_grad_(False)`."
         )
-    return loss_keywords(name).check(keywords, path)
+    return loss_keywords(name, keywords).check(keywords, path)
 
 
-def loss_keywords(name: str) -> Keywords:
-    return Keywords(_signed(import_reference(name)), positional=3, supplied=LOSS_HELPERS)
+def loss_keywords(name: str, given: Collection[str] = ()) -> Keywords:
+    supplied = (*LOSS_HELPERS, *tag_parameters(name, given))
+    return Keywords(_signed(import_reference(name)), positional=3, supplied=supplied)
+
+
+def tag_parameters(name: str, given: Collection[str]) -> dict[str, bool]:
+    """Those of a loss's parameters that get a tag, and whether each is required.
+
+    One that has a value in the spec, or a default other than None, is an ordinary keyword.
+    """
+    defaults = Keywords(_signed(import_reference(name)), positional=3).defaults
+    return {
+        key: default is not None
+        for key, default in defaults.items()
+        if key in TAG_OF and key not in given
+        if default is None or default is inspect.Parameter.empty
+    }
 
 
 def _check_optimizer(name: str, keywords: Mapping[str, Any], path: str) -> dict[str, Any]:

@@ -8,10 +8,18 @@ from sweeper.spec.components import component_of
 from sweeper.spec.space import Space
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code import is_reference
+from sweeper.vision.data import DataOptions
 from sweeper.vision.spec import weight_files
-from sweeper.vision.spec.components import LOSS_HELPERS, loss_keywords, optimizer_keywords
+from sweeper.vision.spec.components import (
+    LOSS_HELPERS,
+    TAG_OF,
+    loss_keywords,
+    optimizer_keywords,
+    tag_parameters,
+)
 from sweeper.vision.spec.shipped_losses import Adversarial
 from sweeper.vision.spec.training_options import OPTIMIZERS, TrainingOptions
+from sweeper.vision.task import DOMAIN
 
 
 def with_training_checked(sweep: Sweep) -> Sweep:
@@ -32,11 +40,31 @@ def with_training_checked(sweep: Sweep) -> Sweep:
             ):
                 raise InputError(clash)
             _check_attack(space)
+            _check_tags(space, sweep)
             for path in filter(None, space.listed("training.weights")):
                 digests[path] = weight_files.digest_of(weight_files.read_file(path))
         except InputError as error:
             raise InputError(f"arms.{name}.{error}") from error.__cause__
     return sweep.with_facts(weight_files=digests, loss_requests=requests)
+
+
+def _check_tags(space: Space, sweep: Sweep) -> None:
+    keys = (key for key in (*space.fixed, *space.searched) if key.startswith("training.loss."))
+    shared = [key.removeprefix("training.loss.") for key in keys]
+    for name, own in map(component_of, space.listed("training.loss")):
+        given = [*shared, *own]
+        for key, is_required in tag_parameters(name, given).items() if is_reference(name) else ():
+            if is_required and TAG_OF[key] not in sweep.derived(_read_tags):
+                raise InputError(
+                    f"training.loss.{key}: {name} needs each image's {TAG_OF[key]}, and data.train "
+                    f"has none. Give it a table with a `{TAG_OF[key]}` column"
+                    + ", or `domains: true`" * (TAG_OF[key] == DOMAIN)
+                    + "."
+                )
+
+
+def _read_tags(sweep: Sweep) -> set[str]:
+    return set(DataOptions.parse({"train": sweep.data["train"]}, "data").train.tag_names())
 
 
 def _smoothing_clashes(space: Space, requests: dict[str, list[str]]) -> Iterator[str]:

@@ -19,7 +19,7 @@ from sweeper.user_code import import_reference, is_reference
 from sweeper.vision.layers.losses import presence
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.own.adapter import CustomModel, differentiable, plain, recurrent_layers
-from sweeper.vision.spec.components import loss_keywords
+from sweeper.vision.spec.components import TAG_OF, loss_keywords, tag_parameters
 from sweeper.vision.spec.shipped_losses import Numbers, shipped_loss
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.task import Batch
@@ -45,7 +45,8 @@ class TrainingLoss:
         self.stateful_objects: dict[str, object] = {}
         """The objects whose attributes a checkpoint holds."""
         if is_reference(self._name):
-            keywords = loss_keywords(self._name)
+            keywords = loss_keywords(self._name, given)
+            self._tag_parameters = tag_parameters(self._name, given)
             # Copied, so that a loss object brings nothing along from a worker's earlier trials.
             function = copy.deepcopy(import_reference(self._name))
             if isinstance(function, torch.nn.Module):
@@ -87,6 +88,7 @@ class TrainingLoss:
             "own_loss": partial(self._own_loss_of, batch),
             "to_logits": model.logits,
             "progress": self._progress,
+            **{key: batch.tags.get(TAG_OF[key]) for key in self._tag_parameters},
         }
         is_autocast = torch.is_autocast_enabled("cuda")
         with differentiable(self._recurrent), FullBinaryLoss() if is_autocast else nullcontext():

@@ -1,6 +1,7 @@
 """The user's own images, as a training set."""
 
 import hashlib
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -82,7 +83,8 @@ class OwnFiles(Reading, OpenOptions):
         with reading(path, way_out=""):
             images = Table(file, Columns.parse(self.keywords), like).files()
         # Reading the table names a missing image better, with its row.
-        return [file, *(each for each in images if each.is_absolute() or each.exists())]
+        present = (each for each in images if each.is_absolute() or each.exists())
+        return [file, *(Path(os.path.normpath(each)) for each in present)]
 
 
 class OwnImages(Source, OwnFiles):
@@ -98,6 +100,11 @@ class OwnImages(Source, OwnFiles):
 
     def columns(self) -> dict[str, Any]:
         return self.keywords if is_table(self.path) else {}
+
+    def summary(self) -> list[str]:
+        if not is_table(self.path):
+            return []
+        return [Table(Path(self.path).expanduser(), Columns.parse(self.keywords), {}).summary()]
 
     def local_paths(self) -> list[Path]:
         return self.paths_at(self.path, {})

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import charset_normalizer
 
 from sweeper.errors import suggest
 from sweeper.spec.options import Options
+from sweeper.text.wording import counted, listed
 from sweeper.vision.data.own.contents import SPLIT_NAMES, UNSPLIT, Listing
 from sweeper.vision.data.splitting import Name
 from sweeper.vision.task import DOMAIN, GROUP, TAGS
@@ -90,28 +90,37 @@ class Table:
         starts = [(folder, cut) for cut in range(len(shared) + 1) for folder in folders]
 
         def found(paths: list[str], folder: Path, cut: int) -> list[Path]:
-            return [Path(os.path.normpath(folder / p.split("/", cut)[-1])) for p in paths]
+            return [folder / path.split("/", cut)[-1] for path in paths]
 
         some = paths[:: 1 + len(paths) // _FIRST_ROWS]
         fitting = (start for start in starts if any(map(Path.is_file, found(some, *start))))
         return found(paths, *next(fitting, starts[0]))
 
     @cached_property
+    def columns(self) -> dict[str, int]:
+        """By option, the position of each column that is used."""
+        found = {role: self._column(role, self._grid[0]) for role in _USUAL_NAMES}
+        return {role: at for role, at in found.items() if at is not None}
+
+    def summary(self) -> str:
+        header, rows = self._grid
+        uses = listed(f"{header[at]!r} is the {role}" for role, at in self.columns.items())
+        return f"{self.path} has {counted(len(rows), 'row')}, in which {uses}."
+
+    @cached_property
     def cells(self) -> dict[str, list[str]]:
         """By option, the column's cells."""
         header, rows = self._grid
-        columns = {role: self._column(role, header) for role in _USUAL_NAMES}
         for number, row in rows.items():
             if any(row[len(header) :]):
                 raise ValueError(
                     f"row {number} has more cells than the header. Put a cell that holds the "
                     "separator in quotes"
                 )
-            for role, at in columns.items():
-                if at is not None and not row[at]:
+            for role, at in self.columns.items():
+                if not row[at]:
                     raise ValueError(f"row {number} has no {role}: its {header[at]!r} is empty")
-        found = ((role, at) for role, at in columns.items() if at is not None)
-        return {role: [row[at] for row in rows.values()] for role, at in found}
+        return {role: [row[at] for row in rows.values()] for role, at in self.columns.items()}
 
     @cached_property
     def _grid(self) -> tuple[list[str], dict[int, list[str]]]:

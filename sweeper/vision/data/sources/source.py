@@ -90,6 +90,10 @@ class Source(Options):
         """The options of the user's table, which their scored tables follow."""
         return {}
 
+    def summary(self) -> list[str]:
+        """How its files were understood, for `check`."""
+        return []
+
     def default_score(self) -> tuple[str, ...]:
         return ()
 

@@ -25,7 +25,7 @@ from sweeper.vision.models.own.builder import sample_images, shake
 from sweeper.vision.problem import problem_of
 from sweeper.vision.spec import COMPONENTS, split_training
 from sweeper.vision.spec.training_options import TrainingOptions
-from sweeper.vision.task import Batch, Task
+from sweeper.vision.task import TAGS, Batch, Task
 from sweeper.vision.training.learner import Learner
 
 SEED = 1_234_567
@@ -85,7 +85,8 @@ class Config:
         task, images = self.task, self.images(count)
         labels = torch.arange(count * task.labels_per_image).view(count, -1) % task.classes
         parts = torch.stack([images] * task.labels_per_image, dim=1)
-        return Batch(images, labels, parts, images, torch.zeros(count, 2))
+        tags = dict.fromkeys(TAGS, torch.arange(count) * 2 // count)
+        return Batch(images, labels, parts, images, torch.zeros(count, 2), tags=tags)
 
     def checksums_as_built(self) -> list[int]:
         """In eval mode, except that torch's own dropout and norms act as they do in training."""
