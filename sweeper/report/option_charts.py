@@ -161,7 +161,11 @@ def parallel_coordinates(sweep: Sweep, arm: str, tried: Sequence[Tried]) -> Char
     scales.append(OptionScale([Range(min=low, max=high, log=is_log)], []))
 
     ticks = [scale.ticks() for scale in scales]
-    room = max(36, *(len(texts) * min(10, extent(texts)[0] + 1) for _, texts in ticks))
+    room = 36
+    for scale, (_, texts) in zip(scales, ticks, strict=True):
+        longest = extent(texts)[0] + 1
+        # Words may be wrapped, but no number is.
+        room = max(room, len(texts) * (longest if scale.is_continuous else min(10, longest)))
     labels = [fitted(texts, room // len(texts) - 1) for _, texts in ticks]
     titles = list(map(OptionScale.label, scales, [*options, wording.heading(metric)]))
     names = fitted(titles, _NAME_WIDTH)

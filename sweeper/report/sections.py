@@ -16,6 +16,7 @@ from sweeper.report import charts
 from sweeper.report.blocks import Chart, Mark, Panel, Section, Sheet
 from sweeper.report.theme import INK, contestant_colours
 from sweeper.spec.metrics import Metric, is_scored, split_of
+from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.text.tables import Table
@@ -44,7 +45,9 @@ def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
     ]
     if rows:
         chart = charts.intervals(rows, metric, wording.heading(metric))
-        section.panels.append(Panel("Each arm's winner", "", chart))
+        section.panels.append(
+            Panel("Each arm's winner", "Lower is better." * metric.is_minimised, chart)
+        )
     if len(pairs):
         labels = [f"{pair.a} − {pair.b}" for pair in pairs.itertuples()]
         caption = "The leader's score minus the other's."
@@ -94,18 +97,24 @@ def winners(snapshot: Snapshot) -> Section:
     if shown:
         shown.sort(key=lambda metric: split_of(metric) != "test")
         section.sheets.append(score_sheet("scores", snapshot, shown))
-    spaces = {each.contestant: sweep.contestants[each.contestant] for each in found}
-    if keys := dict.fromkeys(key for space in spaces.values() for key in space.searched):
-        values = [spaces[e.contestant].values(e.winner.first.point) for e in found if e.winner]
-        rows = [
-            [key, *(wording.option_value(own.get(key, wording.MISSING)) for own in values)]
-            for key in keys
-        ]
-        in_full = [[key, *(own.get(key) for own in values)] for key in keys]
-        table = Table("The winners' values of the searched options.", ["Option", *spaces], rows)
-        frame = pd.DataFrame(in_full, columns=table.columns, dtype=object)
-        section.sheets.append(Sheet("winners", table, frame))
+    points = {each.contestant: each.winner.first.point for each in found if each.winner}
+    if any(sweep.contestants[name].searched for name in points):
+        section.sheets.append(_options_sheet(sweep, points))
     return section
+
+
+def _options_sheet(sweep: Sweep, points: dict[str, Point]) -> Sheet:
+    """A row for each searched option, and a column for each winner that has any of them."""
+    keys = dict.fromkeys(key for name in points for key in sweep.contestants[name].searched)
+    values = {name: sweep.contestants[name].values(point) for name, point in points.items()}
+    values = {name: own for name, own in values.items() if own.keys() & keys}
+    rows = [
+        [key, *(wording.option_value(own.get(key, wording.MISSING)) for own in values.values())]
+        for key in keys
+    ]
+    table = Table("The winners' values of the searched options.", ["Option", *values], rows)
+    in_full = [[key, *(own.get(key) for own in values.values())] for key in keys]
+    return Sheet("winners", table, pd.DataFrame(in_full, columns=table.columns, dtype=object))
 
 
 def _is_main(metric: Metric) -> bool:

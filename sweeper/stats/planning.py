@@ -78,6 +78,8 @@ def reach_that_decides(contrast: Contrast, margin: float) -> float:
         return gap.cdf(reach) - gap.cdf(least) + gap.cdf(-least) - gap.cdf(-reach)
 
     far = margin + gap.mean + 3 * gap.stdev
-    return float(
-        scipy.optimize.brentq(lambda reach: undecided(reach) - _STAYS_UNDECIDED, margin / 2, far)
+    # As a share of `far`, since the solver's tolerance may be larger than a small loss.
+    share = scipy.optimize.brentq(
+        lambda share: undecided(share * far) - _STAYS_UNDECIDED, margin / 2 / far, 1
     )
+    return float(share * far)

@@ -194,6 +194,8 @@ class Comparison:
             for row in self.effects.itertuples()
         ]
         columns = ["Arm", "Option", "Values", "Effect", "95% interval", "Significant", "Depends on"]
+        if not any(self.effects["depends_on"]):
+            columns, rows = columns[:-1], [row[:-1] for row in rows]
         caption = f"Effects of the varied options on {self._caption_end}"
         return Table(caption, columns, rows, text_columns=3)
 

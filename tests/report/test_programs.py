@@ -102,6 +102,14 @@ def test_each_metric_keeps_its_own_unit_and_may_be_missing_or_infinite(browser, 
     ]
 
 
+def test_an_arm_without_options_has_no_empty_column_among_the_winners(browser, tmp_path):
+    study = Study(programs({"a": program(k=[1, 2]), "b": program()}))
+    study.confirm("a", [0.2, 0.3], {"k": 1}).confirm("b", [0.4, 0.5])
+    show(browser, study.snapshot(), tmp_path)
+    assert browser.each("#winners th") == ["Metric", "a", "b", "Option", "a"]
+    assert browser.each("#verdict figcaption")[0] == "Lower is better."
+
+
 def test_a_program_that_has_only_failed(tmp_path):
     study = Study(programs({"a": program(lr=RATE)}))
     study.add("a", math.nan, {"lr": 0.01}, state="failed", reason="exit status 1")

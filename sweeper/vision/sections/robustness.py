@@ -43,17 +43,18 @@ def matched(snapshot: Snapshot) -> Section:
             frame = matched_accuracy(snapshot, metric)
             section.panels.append(_tracks(snapshot, metric, frame["clean"].unique()))
             frames += [frame.assign(metric=metric.label)] if len(frame) else []
+    advice = _NO_EXTRAPOLATION
+    if any(space.kind != "model" for space in sweep.contestants.values()):
+        advice += " A program gets a point each time it calls `trial.score`."
     if frames:
         section.sheets.append(sheet := _matched_sheet(sweep, pd.concat(frames)))
         if absent := [name for name in sweep.contestants if name not in set(sheet.frame["arm"])]:
             section.notes.append(
                 f"Not in the table: {wording.listed(absent)}. An arm is matched only at a clean "
-                f"accuracy that all its seeds pass through. {_NO_EXTRAPOLATION}"
+                f"accuracy that all its seeds pass through. {advice}"
             )
     elif len(sweep.contestants) > 1:
-        section.notes.append(
-            f"No two arms' winners pass through the same clean accuracy. {_NO_EXTRAPOLATION}"
-        )
+        section.notes.append(f"No two arms' winners pass through the same clean accuracy. {advice}")
     return section
 
 
