@@ -19,8 +19,9 @@ test-docs: .venv/installed
 pretrained: .venv/installed
 	$(BIN)/hf download timm/resnet18.a1_in1k model.safetensors
 
+# Three processes even on two cores, since these tests spend much of their time waiting.
 test-cluster: .venv/installed
-	$(PYTEST) --dist=loadgroup -m cluster
+	$(BIN)/pytest --numprocesses=3 --dist=loadgroup -m cluster
 
 # What `python -m benchmarks.gpu` needs on a machine that has PyTorch but no network.
 GPU_PYTHON ?= 3.12

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+AHEAD_OF_OTHER_TESTS = ["nice", "--adjustment=-5"]
+"""For a command that starts nodes of Ray just once. Ray gives each 15 seconds."""
 _CLONE_NEWNET = 0x40000000
 # No mount is seen outside, and no process outlives the tests, even if they are killed.
 _ISOLATED = [

@@ -1,9 +1,10 @@
-"""Strangers' code: the smallest classifier of each architecture in torchvision."""
+"""Strangers' code: the quickest classifier of each architecture in torchvision."""
 
 import json
 
 import numpy as np
 import pytest
+import torch
 from torchvision import models
 
 from sweeper.cli import main
@@ -12,17 +13,37 @@ from tests.support import opened, run_in_process
 pytestmark = pytest.mark.cluster
 
 
-def smallest_of_each():
+def quickest_of_each():
     found = {}
     for name in models.list_models(models):
-        size = next(iter(models.get_model_weights(name))).meta["num_params"]
-        found.setdefault(models.get_model_builder(name).__module__, []).append((size, name))
-    return [min(sizes)[1] for sizes in found.values()]
+        work = next(iter(models.get_model_weights(name))).meta["_ops"]
+        found.setdefault(models.get_model_builder(name).__module__, []).append((work, name))
+    return [min(costs)[1] for costs in found.values()]
 
 
-@pytest.mark.parametrize("name", smallest_of_each())
+@pytest.fixture(autouse=True)
+def repeating_weights(monkeypatch):
+    """A model is built dozens of times, and drawing its weights would be half of the work."""
+
+    def repeating(draw, period=4099):
+        def fill(tensor, *args, **kwargs):
+            if tensor.numel() < 2 * period or not tensor.is_contiguous():
+                return draw(tensor, *args, **kwargs)
+            flat = tensor.view(-1)
+            whole = len(flat) // period * period
+            flat[period:whole].view(-1, period).copy_(draw(flat[:period], *args, **kwargs))
+            draw(flat[whole:], *args, **kwargs)
+            return tensor
+
+        return fill
+
+    for name in ("normal_", "uniform_"):
+        monkeypatch.setattr(torch.Tensor, name, repeating(getattr(torch.Tensor, name)))
+
+
+@pytest.mark.parametrize("name", quickest_of_each())
 def test_it_passes_check_and_completes_a_trial(name, tmp_path, capsys):
-    side = {"inception_v3": 299, "maxvit_t": 224, "vit_b_16": 224}.get(name, 64)
+    side = {"inception_v3": 299, "maxvit_t": 224, "vit_b_32": 224}.get(name, 64)
     images = np.random.default_rng(0).integers(256, size=(20, side, side, 3), dtype=np.uint8)
     np.savez(tmp_path / "images.npz", images=images, labels=np.arange(20) % 2)
     train = {"set": "own", "path": str(tmp_path / "images.npz"), "size": side}

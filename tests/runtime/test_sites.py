@@ -15,7 +15,7 @@ from sweeper.runtime.process import allowed_cores, build_id
 from sweeper.runtime.ray.worker import Worker
 from sweeper.spec.document import to_yaml
 from sweeper.vision.training import process
-from tests.cluster.containers import private_network
+from tests.cluster.containers import AHEAD_OF_OTHER_TESTS, private_network
 from tests.support import ROOT, SWEEPER, tiny_spec, toy_arm
 
 
@@ -69,7 +69,7 @@ def test_one_allowed_core_a_useless_gpu_and_a_long_scratch_folder(tmp_path):
 def test_on_a_cluster_of_the_callers_own(tmp_path, scene):
     with private_network():
         done = subprocess.run(
-            [sys.executable, "-m", "tests.runtime.scenes", scene],
+            [*AHEAD_OF_OTHER_TESTS, sys.executable, "-m", "tests.runtime.scenes", scene],
             cwd=tmp_path,
             env=os.environ | {"PYTHONPATH": str(ROOT), "RAY_AUTH_MODE": "disabled"},
             capture_output=True,

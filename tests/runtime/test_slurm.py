@@ -9,6 +9,7 @@ import pytest
 
 import sweeper
 from sweeper.spec.document import to_yaml
+from tests.cluster.containers import AHEAD_OF_OTHER_TESTS
 from tests.support import ROOT, tiny_spec, toy_arm
 
 CONFIGURATION = """
@@ -45,8 +46,6 @@ while [ -n "$(squeue --noheader)" ]; do sleep 1; done
 scontrol show job
 """
 ALONE = ["unshare", "--fork", "--kill-child", "--pid", "--net", "--uts", "--mount", "--mount-proc"]
-# Ray gives a node 15 seconds to start, and nothing here would start it again.
-AHEAD_OF_OTHER_TESTS = ["nice", "--adjustment=-5"]
 
 
 @pytest.mark.cluster

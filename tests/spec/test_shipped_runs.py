@@ -82,6 +82,7 @@ def thinned(arm):
     if ":" in arm["model"]:
         return arm
     full, thin = full_options(arm["model"]).model_dump(mode="json"), narrowed(arm["model"])
+    thin |= {"primary_dim": 2} if "primary_dim" in thin else {}
     return {key: {"value": value} for key, value in thin.items() if value != full[key]} | arm
 
 
