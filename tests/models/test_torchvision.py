@@ -8,6 +8,7 @@ import torch
 from torchvision import models
 
 from sweeper.cli import main
+from sweeper.vision.models import costs
 from tests.support import opened, run_in_process
 
 pytestmark = pytest.mark.cluster
@@ -18,7 +19,7 @@ def quickest_of_each():
     for name in models.list_models(models):
         work = next(iter(models.get_model_weights(name))).meta["_ops"]
         found.setdefault(models.get_model_builder(name).__module__, []).append((work, name))
-    return [min(costs)[1] for costs in found.values()]
+    return [min(named)[1] for named in found.values()]
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +40,19 @@ def repeating_weights(monkeypatch):
 
     for name in ("normal_", "uniform_"):
         monkeypatch.setattr(torch.Tensor, name, repeating(getattr(torch.Tensor, name)))
+
+
+@pytest.fixture(autouse=True)
+def measuring_once(monkeypatch):
+    """`check` and the sweep each ask several times for the costs of their one config."""
+    measure, known = costs._without_priors, {}
+
+    def remembered(*arguments):
+        if (key := repr(arguments)) not in known:
+            known[key] = measure(*arguments)
+        return known[key]
+
+    monkeypatch.setattr(costs, "_without_priors", remembered)
 
 
 @pytest.mark.parametrize("name", quickest_of_each())
