@@ -132,7 +132,8 @@ def _compose(snapshot: Snapshot) -> tuple[str, dict[str, dict[str, bytes]]]:
 
 def _sections(snapshot: Snapshot, metric: Metric) -> list[Section]:
     """Those between the verdict and the record that have anything to show."""
-    early, late, own_curves, drawn = [], [], [], set[str]()
+    early, late = list[Section](), list[Section]()
+    own_curves, drawn = [], set[str]()
     for trainer in snapshot.sweep.trainers:
         for section in trainer.sections(snapshot, metric):
             if section.title == sections.LEARNING_CURVES:

@@ -83,7 +83,7 @@ def _tracks(snapshot: Snapshot, metric: Metric, levels: Collection[float]) -> Pa
         lines = {
             t.key: charts.shown(points, metric) for t, points in tracks if t.contestant == name
         }
-        faint = _FAINT | {"color": colour}
+        faint: Mark = _FAINT | {"color": colour}
         axes.add_collection(LineCollection(list(lines.values()), **faint))
         axes.plot(*np.transpose([line[-1] for line in lines.values()]), ".", **faint)
         for key in filter(winning.__contains__, lines):
