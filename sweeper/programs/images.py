@@ -19,10 +19,15 @@ from sweeper.trainer import Assignment, Host
 from sweeper.user_code.isolation import forked_generators, kept_apart
 from sweeper.vision.data import ScoredSet
 from sweeper.vision.data.batches import TrainingSet
+from sweeper.vision.data.lazy import Images
 from sweeper.vision.metrics import CLEAN
 from sweeper.vision.models.costs import count_flops
+from sweeper.vision.models.model import Model, Standardise
 from sweeper.vision.models.own.adapter import CustomModel
+from sweeper.vision.models.priors import Priors
+from sweeper.vision.models.with_priors import WithPriors
 from sweeper.vision.problem import Problem, problem_of
+from sweeper.vision.task import Task
 from sweeper.vision.training import scoring
 from sweeper.vision.training.weights import serialise
 
@@ -34,7 +39,7 @@ class _Images:
     problem: Problem
 
     def to(self, device: torch.device) -> "_Images":
-        moved: dict[int, Tensor] = {}
+        moved: dict[int, Images] = {}
         return replace(self, scored={k: each.to(device, moved) for k, each in self.scored.items()})
 
 
@@ -51,7 +56,9 @@ def for_program(job: Assignment, host: Host) -> bytes:
 
 def dataset(trial: CurrentTrial, split: str) -> Dataset[Any]:
     images = _images(trial)
-    return _Training(images.train) if split == "train" else _Validation(images.scored[CLEAN])
+    if split == "train":
+        return _Training(images.train, Standardise(images.problem.task))
+    return _Validation(images.scored[CLEAN], Standardise(images.problem.task))
 
 
 def score(trial: CurrentTrial, module: nn.Module) -> tuple[dict[str, float], dict[str, bytes]]:
@@ -67,7 +74,7 @@ def score(trial: CurrentTrial, module: nn.Module) -> tuple[dict[str, float], dic
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.autocast(device.type, enabled=False))
         sample = images.scored[CLEAN].cut(slice(2))
-        model = _as_model(module, sample)
+        model = _as_model(module, sample, images.problem.task)
         for split in SPLITS:
             results = scoring.score(model, images.scored, split, results, problem=images.problem)
         metrics = scoring.figures(results, images.problem.suite) | scoring.check_attacks(
@@ -105,17 +112,25 @@ def _unwrapped(module: Any) -> nn.Module:
 
 
 @torch.no_grad()
-def _as_model(module: nn.Module, sample: Tensor) -> CustomModel:
-    scores = CustomModel(module, "cross_entropy", "logits").eval()(sample)
+def _as_model(module: nn.Module, sample: Tensor, task: Task) -> Model:
+    def taking_pixels(scores_are: str) -> Model:
+        model = CustomModel(module, "cross_entropy", scores_are)
+        if not task.mean:
+            return model
+        wrapped = WithPriors(model, Priors(), task, has_softmax=True)
+        wrapped.standardise.to(sample.device)
+        return wrapped
+
+    scores = taking_pixels("logits").eval()(sample)
     sums_to_one = (scores.sum(1) - 1).abs().max() < 1e-4 and scores.min() >= 0
-    return CustomModel(module, "cross_entropy", "probabilities" if sums_to_one else "logits")
+    return taking_pixels("probabilities" if sums_to_one else "logits")
 
 
 class _Training(Dataset[Any]):
     """Each reading places an image on the canvas anew, by torch's global generator."""
 
-    def __init__(self, train: TrainingSet) -> None:
-        self._train = train
+    def __init__(self, train: TrainingSet, standardise: Standardise) -> None:
+        self._train, self._standardise = train, standardise
 
     def __len__(self) -> int:
         return len(self._train)
@@ -125,16 +140,18 @@ class _Training(Dataset[Any]):
 
     def __getitems__(self, rows: list[int]) -> list[tuple[Tensor, Tensor]]:
         batch = self._train.batch_of(torch.arange(len(self))[list(rows)], torch.default_generator)
-        return list(zip(batch.images.contiguous(), batch.labels.squeeze(1), strict=True))
+        images = self._standardise(batch.images).contiguous()
+        return list(zip(images, batch.labels.squeeze(1), strict=True))
 
 
 class _Validation(Dataset[Any]):
-    def __init__(self, scored: ScoredSet) -> None:
-        self._scored = scored
+    def __init__(self, scored: ScoredSet, standardise: Standardise) -> None:
+        self._scored, self._standardise = scored, standardise
 
     def __len__(self) -> int:
         return len(self._scored)
 
     def __getitem__(self, row: int) -> tuple[Tensor, Tensor]:
         row = range(len(self))[row]
-        return self._scored.cut(slice(row, row + 1))[0], self._scored.labels[row].squeeze(0)
+        image = self._standardise(self._scored.cut(slice(row, row + 1)))[0]
+        return image, self._scored.labels[row].squeeze(0)

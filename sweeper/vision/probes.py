@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from sweeper.runtime import heartbeat
 from sweeper.vision.data import Data
 from sweeper.vision.data.geometry import centre, overlay, place, to_float, warped
+from sweeper.vision.data.lazy import Images, pieces
 from sweeper.vision.data.objects import fixed_draws, rows_of_other_classes, sample_rows
 from sweeper.vision.layers.routing import largest_coupling
 from sweeper.vision.models.model import Model
@@ -70,7 +71,7 @@ class Subject:
         images, labels = data.originals.images, data.originals.labels[:, 0]
         count = min(MAX_OBJECTS, math.ceil(len(data.scored["test/clean"]) / 2))
         rows = sample_rows(labels.cpu(), count).to(labels.device)
-        corners = images[:, :, [0, -1]][..., [0, -1]]
+        corners = torch.cat([piece[:, :, [0, -1]][..., [0, -1]] for piece in pieces(images)])
         return cls(model, data, seed, images[rows], labels[rows], bool(corners.median() == 0))
 
     @property
@@ -101,15 +102,15 @@ class Subject:
         mirrored = F.pad(objects.float(), [self.size - 1] * 4, mode="reflect")
         return centre(warped(mirrored, self.size, **factors), self.canvas)
 
-    def predict(self, images: Tensor, count: int = 1) -> Tensor:
+    def predict(self, images: Images, count: int = 1) -> Tensor:
         """[N, count]: the top classes of uint8 images."""
         scores = []
-        for batch in images.split(BATCH):
+        for start in range(0, len(images), BATCH):
             heartbeat.beat("running the probes")
-            scores.append(self.model(to_float(batch)))
+            scores.append(self.model(to_float(images[start : start + BATCH])))
         return torch.cat(scores).topk(count).indices
 
-    def is_right(self, images: Tensor, labels: Tensor) -> Tensor:
+    def is_right(self, images: Images, labels: Tensor) -> Tensor:
         """[N], for labels [N] or [N, K]."""
         labels = labels.view(len(labels), -1)
         return (self.predict(images, labels.shape[1]).sort().values == labels.sort().values).all(1)

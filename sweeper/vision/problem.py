@@ -1,6 +1,7 @@
 """What a sweep's `data` and `facts` say of its images. Reading it needs no torch."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -43,6 +44,9 @@ class Problem(BaseModel, frozen=True):
     later_zero_shot: list[str] = []
     unchecked_sets: list[str] = []
     """Those whose stored scores count copies of training images, and which so keep them."""
+    old_reading: bool = False
+    """Whether it began when a Dataset's `Normalize` was dropped, its random transforms were drawn
+    once, and all images were padded to the largest."""
     has_uneven_classes: bool = False
     own_metrics: dict[str, Declaration] = {}
     """What the spec declares of each function in `data.metrics`, by its name."""
@@ -149,4 +153,7 @@ def problem_of(sweep: Sweep) -> Problem:
 
 
 def _read(sweep: Sweep) -> Problem:
-    return Problem(data=sweep.data, objectives=sweep.objectives, **sweep.facts)
+    problem = Problem(data=sweep.data, objectives=sweep.objectives, **sweep.facts)
+    if problem.old_reading:
+        return problem.model_copy(update={"task": replace(problem.task, mean=(), std=())})
+    return problem

@@ -24,6 +24,9 @@ class Task:
     """2 when training on overlapping pairs."""
     has_viewpoints: bool = False
     """Whether the training set can give a second view of each object."""
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    """Those of the training Dataset's `Normalize`, which each model applies to its input."""
 
 
 @dataclass(frozen=True)

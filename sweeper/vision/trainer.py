@@ -39,7 +39,13 @@ class ImageTrainer(Trainer):
     code_keys = ("train", "score", "set", "path", "val_path", "metrics")
     libraries = ("torch", "torch._dynamo", "scipy.optimize")
     inert_options = ("training.capture", "training.compile", "training.eval_every")
-    lasting_facts = ("fast_kernels", "later_sets", "later_zero_shot", "unchecked_sets")
+    lasting_facts = (
+        "fast_kernels",
+        "later_sets",
+        "later_zero_shot",
+        "unchecked_sets",
+        "old_reading",
+    )
     step_label = "images"
     sets_every_seed = True
     examples = "images"
@@ -65,6 +71,7 @@ class ImageTrainer(Trainer):
             "own_metrics": own_declarations(options.metrics, spec.get("metrics") or {}),
             "zero_shot": options.zero_shot(),
             "fast_kernels": kernels.are_wanted(),
+            "old_reading": False,
         }
         return {"data": options.model_dump(mode="json"), "facts": facts}
 

@@ -77,7 +77,7 @@ def roots(tmp_path_factory):
 
 def is_rightly_named(data, scored):
     named = [data.class_names[label] for label in scored.labels.flatten()]
-    return named == NAMES[scored.images[:, 0, 0, 0].numpy()].tolist()
+    return named == NAMES[scored.images[:][:, 0, 0, 0].numpy()].tolist()
 
 
 DECLARED = [

@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
-from torchvision.transforms import v2
 
 from sweeper.errors import InputError
 from sweeper.record.snapshot import Header
@@ -15,7 +13,7 @@ from sweeper.vision.data.objects import Splits
 from sweeper.vision.data.sources.mnist import MnistSample
 from sweeper.vision.data.survey import survey
 from sweeper.vision.training.sweep_data import load_for
-from tests.data.own_files import Pictures, write_folders
+from tests.data.own_files import write_folders
 
 X = np.random.RandomState(0).randint(1, 256, (120, 16, 16), dtype=np.uint8)
 Y = np.arange(120) % 3
@@ -194,14 +192,3 @@ def test_training_images_are_known_by_their_content_in_any_order(block, loaded):
     rows = TRAIN, TRAIN[::-1], np.r_[TRAIN[1:], 90]
     first, reordered, other = (image_digests(loaded(**block(train=each)))["train"] for each in rows)
     assert first == reordered != other
-
-
-def test_trained_weights_are_not_given_pixels_whose_normalising_was_undone(mine):
-    def linear(classes, pretrained=False):
-        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(256, classes))
-
-    steps = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.5], [0.5])]
-    given = {"train": {"set": mine(Pictures(X, Y, v2.Compose(steps))), "size": 16}}
-    assert load_for(sweep_of(given, model=mine(linear, "linear")), None, None).warnings
-    with pytest.raises(InputError, match=r"arms\.a: .*trained weights.*Normalize of my_data:load"):
-        load_for(sweep_of(given, model="my_data:linear", pretrained=True), None, None)

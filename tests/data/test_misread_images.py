@@ -1,11 +1,11 @@
 """No layout or pixel range of a user's files is misread in silence."""
 
 import pickle
+import shutil
 import zlib
 from types import SimpleNamespace
 
 import numpy as np
-import psutil
 import pytest
 import torch
 from hypothesis import given
@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from sweeper.errors import InputError
-from sweeper.vision.data import DataOptions, load
+from sweeper.vision.data import DataOptions, lazy, load
 from sweeper.vision.data.geometry import centre
 from sweeper.vision.data.own import folders
-from sweeper.vision.data.own import pixels as own_pixels
+from sweeper.vision.data.own.decoded import ImageStack, Sizing
 from sweeper.vision.data.own.pixels import with_channels
 from tests.data.own_files import contents, expected, write_folders
 
@@ -80,7 +80,7 @@ def test_dark_images_are_doubted_until_white_is_given(digits, npz, loaded):
     [warning] = loaded(train=path).warnings
     assert "uint8 from 0 to 15" in warning and "`white: 15`" in warning
     assert not loaded(train={"path": path, "white": 255}).warnings
-    assert loaded(train={"path": path, "white": 15}).train.images.max() == 255
+    assert loaded(train={"path": path, "white": 15}).train.images[:].max() == 255
 
 
 @pytest.mark.parametrize("options", [{"black": 1}, {"black": 3, "white": 3}, {"white": 0}])
@@ -197,34 +197,35 @@ def test_a_stack_grows_to_its_largest_image(shapes):
         torch.full((1, c, 2 * h, 2 * w), n + 1, dtype=torch.uint8)
         for n, (c, h, w) in enumerate(shapes)
     ]
-    stack = own_pixels.ImageStack(len(images), None)
+    stack = ImageStack(len(images), Sizing(None))
     for image in images:
-        stack.add(image)
+        stack.add(image, 0, "")
     channels, side = max(c for c, *_ in shapes), 2 * max(max(plane) for _, *plane in shapes)
     wanted = torch.cat([centre(with_channels(image, channels), side) for image in images])
-    assert torch.equal(stack.images, wanted)
+    assert torch.equal(stack.finish()[:], wanted)
 
 
 def test_reading_in_pieces_changes_nothing(digits, npz, loaded, monkeypatch):
     images, labels = digits
     train = {"path": npz(x=images[:, 2:] / 255, y=labels), "size": 20}
     whole = loaded(train=train)
-    monkeypatch.setattr(own_pixels, "_PIXELS_AT_ONCE", 2000)
+    monkeypatch.setattr(lazy, "_PIXELS_AT_ONCE", 2000)
     pieces = loaded(train=train)
     assert (contents(pieces), pieces.fingerprint) == (contents(whole), whole.fingerprint)
-    assert len(pickle.dumps(pieces.train.images)) < 1.2 * pieces.train.images.numel()
+    assert len(pickle.dumps(pieces.train.images)) < 0.5 * pieces.train.images.numel()
 
 
 def test_what_cannot_fit_is_refused_before_it_is_decoded(
     digits, npz, loaded, tmp_path, monkeypatch
 ):
     paths = npz(x=digits[0], y=digits[1]), write_folders(tmp_path / "photos", *digits)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=20_000))
+    monkeypatch.setenv("SWEEPER_DATA", str(tmp_path / "data"))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=5000, total=10**6))
     for path in paths:
         assert len(loaded(train={"path": path, "size": 14}).train) == 12
     monkeypatch.delattr(folders, "from_picture")
     for path in paths:
-        with pytest.raises(InputError, match=f"{path}: a sweep on its 18 images of 28×28 needs"):
+        with pytest.raises(InputError, match=r"Can't keep decoded images in .*: they need"):
             loaded(train=path)
 
 
@@ -246,7 +247,7 @@ def test_what_format_1_read_rightly_is_read_as_it_was(npz, loaded, tmp_path):
         data = load(options, unchecked=["clean", "own"])
         parts = (data.train, *data.scored.values())
         content = b"".join(
-            t.contiguous().numpy().tobytes() for p in parts for t in (p.images, p.labels)
+            t[:].contiguous().numpy().tobytes() for p in parts for t in (p.images, p.labels)
         )
         found.append((data.fingerprint[:12], zlib.crc32(content)))
     assert found == [("a13bede3dd1a", 802342015), ("6e43ac97c657", 3767465704)]

@@ -66,7 +66,7 @@ def test_colour_arrays_and_their_own_test_split(digits, npz, loaded):
     path = npz(x_train=colour[1:], y_train=labels[1:], x_test=colour[:1], y_test=labels[:1])
     data = loaded(train=path, canvas=28)
     assert data.task == describe(DataOptions(train=path, canvas=28)) == Task(28, 3, 3)
-    assert np.array_equal(data.scored["test/clean"].images.permute(0, 2, 3, 1), colour[:1])
+    assert np.array_equal(data.scored["test/clean"].images[:].permute(0, 2, 3, 1), colour[:1])
     assert contents(data) == expected(colour.transpose(0, 3, 1, 2), labels)
 
 
@@ -131,7 +131,7 @@ def test_folders_for_splits_and_a_class_called_train(digits, loaded, tmp_path):
     write_folders(tmp_path / "Train", images[2:], labels[2:])
     write_folders(tmp_path / "validation", images[:2], labels[:2])
     data = loaded(train=str(tmp_path), canvas=28)
-    assert np.array_equal(data.scored["val/clean"].images[:, 0], images[:2])
+    assert np.array_equal(data.scored["val/clean"].images[:][:, 0], images[:2])
     assert contents(data) == expected(images, labels)
     assert loaded(train=str(tmp_path / "Train")).class_names == ("car", "ship", "train")
     (tmp_path / "unlabelled").mkdir()
@@ -145,11 +145,13 @@ def test_photographs_are_turned_upright_resized_and_padded(digits, loaded, tmp_p
     sideways = Image.Exif()
     sideways[0x0112] = 6
     Image.new("RGB", (600, 300), "red").save(tmp_path / "test" / "1" / "a.JPG", exif=sideways)
+    [warning] = loaded(train=str(tmp_path)).warnings
+    assert "such as a.JPG, are larger than the rest, and were reduced to 28 pixels" in warning
     with pytest.raises(InputError, match=r"a\.JPG: 600 pixels is too large; give the set a `size`"):
-        loaded(train=str(tmp_path))
+        loaded(train=str(tmp_path / "test"))
     data = loaded(train={"path": str(tmp_path), "size": 32})
     assert data.task == Task(32, 3, 3)
-    red = data.scored["test/clean"].images[0, 0] > 200
+    red = data.scored["test/clean"].images[0][0] > 200
     assert red[:, 8:24].all() and red.sum() == 32 * 16
 
 
@@ -200,7 +202,7 @@ def test_a_shifted_set_keeps_the_training_classes(digits, unseen, npz, loaded, t
     colour = npz(images=np.stack([given["test"]] * 3, axis=3), labels=labels)
     scored = loaded(score=[{"name": "mine", "path": colour, "val_path": folder}]).scored
     for split, images in given.items():
-        assert np.array_equal(scored[f"{split}/mine"].images[:, 0, 6:34, 6:34], images)
+        assert np.array_equal(scored[f"{split}/mine"].images[:][:, 0, 6:34, 6:34], images)
         assert np.array_equal(scored[f"{split}/mine"].labels[:, 0], labels)
 
 

@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 from sweeper.errors import InputError
 from sweeper.spec.resolve import resolve
 from sweeper.user_code.references import with_references
-from sweeper.vision.data import DataOptions, describe, load, reading_once
+from sweeper.vision.data import DataOptions, describe, reading_once
 from tests.data.own_files import Pictures, contents, expected, write_folders
 
 NAMES = np.array(["ant", "bee", "cow"])
@@ -52,8 +52,8 @@ def test_normalising_is_undone_for_the_split_that_has_it(pipeline, digits, mine,
     test = Pictures(images[:1], labels[:1], transforms.ToTensor())
     test.unused = pipeline
     data = loaded(train=mine({"train": train, "test": test}), canvas=28)
-    [warning] = data.warnings
-    assert contents(data) == expected(*digits) and "undid its Normalize" in warning
+    assert contents(data) == expected(*digits) and not data.warnings
+    assert data.task.mean == tuple(pipeline.transforms[-1].mean)
 
 
 def test_colours_are_unnormalised_channel_by_channel(digits, mine, loaded):
@@ -64,7 +64,7 @@ def test_colours_are_unnormalised_channel_by_channel(digits, mine, loaded):
     assert contents(data) == expected(colour.transpose(0, 3, 1, 2), labels)
 
 
-def test_one_draw_of_random_transforms_is_scored_but_not_trained_on(digits, mine, loaded):
+def test_a_scored_set_keeps_one_draw_of_its_random_transforms(digits, mine, loaded):
     name = mine(Pictures(*digits, v2.RandomRotation(20)))
     block = {
         "train": mine(Pictures(255 - digits[0], digits[1]), "fixed"),
@@ -74,9 +74,7 @@ def test_one_draw_of_random_transforms_is_scored_but_not_trained_on(digits, mine
     assert torch.equal(state, torch.get_rng_state()) and not first.warnings
     torch.manual_seed(5)
     assert loaded(**block).fingerprint == first.fingerprint
-    with pytest.raises(InputError, match=r"same draw\. Move random transforms to training"):
-        loaded(train=name)
-    assert "same draw" in load(DataOptions(train=name), unchecked=["clean"]).warnings[0]
+    assert not np.array_equal(first.scored["test/own"].images[:][:, 0, 6:34, 6:34], digits[0])
 
 
 def test_a_random_split_falls_the_same_way_and_is_read_once(digits, mine, loaded):

@@ -67,7 +67,12 @@ class Dispatcher:
     @property
     def config(self) -> dict[str, Any]:
         """Of the next worker."""
-        return {"request": self._capacity.request, "build": build_id(), "channel": self._channel}
+        return {
+            "request": self._capacity.request,
+            "build": build_id(),
+            "channel": self._channel,
+            "driver_node": ray.get_runtime_context().get_node_id(),
+        }
 
     def open_slot(self, trial_id: str) -> bool:
         wanted = max(1, min(self._capacity.slots(), self._scheduler.demand))

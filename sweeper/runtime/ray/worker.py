@@ -1,17 +1,18 @@
-"""The Ray actor that runs jobs, one Tune trial each. It reads no files and never sees MLflow."""
+"""The Ray actor that runs jobs, one Tune trial each. It shares no files and never sees MLflow."""
 
 import os
 import platform
 import time
 from collections.abc import Generator
+from functools import partial
 from typing import Any
 
 import ray
 from ray import tune
 
-from sweeper.runtime import heartbeat
+from sweeper.runtime import cache, heartbeat
 from sweeper.runtime.process import build_id, defer_full_collections
-from sweeper.runtime.ray import heartbeats
+from sweeper.runtime.ray import heartbeats, transfer
 from sweeper.runtime.running import failure, run_assignment
 from sweeper.trainer import Assignment, Host, Report, Trainer
 
@@ -36,6 +37,7 @@ class Worker(tune.Trainable):
         defer_full_collections()
         heartbeats.start_sending(config["channel"])
         self._host = Host(request["CPU"], request.get("GPU", 0))
+        self._fetch = partial(transfer.pieces_from, config["driver_node"])
         self._trainers: list[Trainer] = []
         self._reports: Generator[Report, None, None] | None = None
 
@@ -53,7 +55,9 @@ class Worker(tune.Trainable):
                     trainer.start(self._host)
                 self._host.code = package = ray.get(code)
                 package.open()
-                self._host.data, self._trainers = ray.get(data), job.sweep.trainers
+                self._host.data = ray.get(data)
+                cache.obtain(self._fetch)
+                self._trainers = job.sweep.trainers
         except Exception as error:
             yield failure(error)
         else:

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from sweeper.errors import UnbuildableError
+from sweeper.user_code.isolation import forked_generators
 from sweeper.vision.data.augment import DRAWS, Augment
 from sweeper.vision.data.geometry import centre, overlay, place, to_float
+from sweeper.vision.data.lazy import Images
 from sweeper.vision.data.objects import Objects, rows_of_other_classes, whole_numbers
 from sweeper.vision.data.operations.geometric import is_flipped
 from sweeper.vision.task import Batch
@@ -63,7 +65,7 @@ class TrainingSet:
     """Only `images` moves to the device. An epoch's random choices are all made on the CPU and
     sent over at its start, so every device sees the same batches and none is waited for."""
 
-    images: Tensor
+    images: Images
     """uint8 [N, C, H, W]: single objects, unpadded."""
     labels: Tensor
     """int64 [N]."""
@@ -75,6 +77,8 @@ class TrainingSet:
     views: Views | None = None
     tags: Mapping[str, Tensor] = field(default_factory=dict)
     """int64 [N]: each image's group and domain, where it has them."""
+    drawn: Images | None = None
+    """Trained on in place of `images`: the same under a Dataset's random transforms."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -168,6 +172,8 @@ class TrainingSet:
                 )
             plan["other_rows"], plan["view_change"] = self.views.choose(order, draws)
         plan |= {tag: values[order] for tag, values in self.tags.items()}
+        if self.drawn is not None:
+            plan["seeds"] = torch.randint(2**31, (len(order),), generator=generator)
         return plan | {"labels": self.labels[plan["rows"]]}
 
     @property
@@ -176,11 +182,21 @@ class TrainingSet:
 
     def _on_canvas(self, rows: Tensor, step: Plan, augment: Augment, draws: Plan) -> Tensor:
         """uint8 [B, K, C, canvas, canvas]."""
-        images = self.images.index_select(0, rows.flatten())
+        images = self._read(rows.flatten(), step)
         if images.shape[-1] != self.size:
             images = place(images, self.size, step["crops"].flatten(0, 1), self._crop_reach)
         images = augment.apply(images, draws, partial(self._placed, step["offsets"].flatten(0, 1)))
         return images.unflatten(0, (len(rows), -1))
+
+    def _read(self, rows: Tensor, step: Plan) -> Tensor:
+        if self.drawn is None:
+            return (
+                self.images.index_select(0, rows)
+                if isinstance(self.images, Tensor)
+                else self.images[rows]
+            )
+        with forked_generators(int(step["seeds"][0])), torch.no_grad():
+            return self.drawn[rows].to(self.images.device)
 
     def _placed(self, offsets: Tensor, images: Tensor) -> Tensor:
         if self.shift:

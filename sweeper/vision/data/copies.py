@@ -7,11 +7,11 @@ from itertools import compress
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from sweeper.errors import InputError
+from sweeper.vision.data.lazy import Images, pieces
 from sweeper.vision.data.objects import Objects, Splits, class_list
-from sweeper.vision.data.own.pixels import chunks, with_channels
+from sweeper.vision.data.own.pixels import with_channels
 from sweeper.vision.task import GROUP
 
 _BLANK = 0
@@ -49,7 +49,7 @@ class Copies:
             )
         return kept
 
-    def without(self, split: str, name: str, objects: Objects, images: Tensor) -> Objects:
+    def without(self, split: str, name: str, objects: Objects, images: Images) -> Objects:
         """`images` are those of the objects, at the size that training would have given them."""
         hashes, is_copy, origins = self._hashes(images), np.zeros(len(objects), bool), []
         for origin, theirs in self._rivals(split, name):
@@ -124,7 +124,7 @@ class Copies:
             elif their_split != split and (their_name == name or their_name not in self.later):
                 yield f"images of {their_split}/{their_name}", hashes
 
-    def _hashes(self, images: Tensor) -> np.ndarray:
+    def _hashes(self, images: Images) -> np.ndarray:
         return _hashes(images, self.splits.train.images)
 
     def _lost_classes(self, objects: Objects, kept: Objects) -> str:
@@ -132,21 +132,22 @@ class Copies:
         return class_list(lost, self.splits.class_names)
 
 
-def holds_all(train: Tensor, others: Collection[Tensor]) -> bool:
+def holds_all(train: Images, others: Collection[Images]) -> bool:
     """Whether each of the other images, of the same shape, is a training image."""
     middle = train.shape[-1] // 2
     # One row of one image nearly always settles it, and spares hashing them all.
-    if not all((train[:, 0, middle] == each[0, 0, middle]).all(dim=1).any() for each in others):
-        return False
+    for line in (each[0][0, middle] for each in others):
+        if not any((piece[:, 0, middle] == line).all(dim=1).any() for piece in pieces(train)):
+            return False
     known, hashes = _hashes(train, train), np.concatenate([_hashes(each, train) for each in others])
     return bool(hashes.any() and np.isin(hashes, known).all())
 
 
-def _hashes(images: Tensor, train: Tensor) -> np.ndarray:
+def _hashes(images: Images, train: Images) -> np.ndarray:
     """Equal, within one process, for images that would be equal among those of `train`."""
     channels, side = train.shape[1:3]
-    pieces = (with_channels(images[rows], channels) for rows in chunks(len(images), side**2))
-    return np.concatenate([_hashes_of_ink(piece.numpy(), side) for piece in pieces])
+    alike = (with_channels(piece, channels) for piece in pieces(images))
+    return np.concatenate([_hashes_of_ink(piece.numpy(), side) for piece in alike])
 
 
 def _hashes_of_ink(images: np.ndarray, side: int) -> np.ndarray:

@@ -18,15 +18,10 @@ from urllib.request import url2pathname
 from filelock import FileLock
 
 from sweeper.errors import InputError
+from sweeper.runtime.cache import data_folder as data_folder
 
 _TIMEOUT_SECONDS = 20
 _READ_ERRORS = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
-
-
-def data_folder(folder: Path | str | None = None) -> Path:
-    """The folder given, else SWEEPER_DATA, else one in the user's cache."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(folder or os.environ.get("SWEEPER_DATA") or cache / "sweeper").expanduser()
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import json
 import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +17,7 @@ from sweeper.vision.data.batches import TrainingSet, Views
 from sweeper.vision.data.copies import Copies
 from sweeper.vision.data.downloads import data_folder
 from sweeper.vision.data.geometry import centre
+from sweeper.vision.data.lazy import Images, mapped, pieces, taken
 from sweeper.vision.data.objects import Objects, Splits
 from sweeper.vision.data.options import DataOptions
 from sweeper.vision.data.own.table import is_table
@@ -37,8 +39,9 @@ _UNEVEN = 1.5
 """How many times the size of the smallest class the largest may have."""
 _ORIGINALS = 1000
 _RANDOM = (
-    "its training images change from one reading to the next, and Sweeper reads each once, so "
-    "every epoch would see the same draw. Move random transforms to training.transform or, if one "
+    "its training images change from one reading to the next in a way that Sweeper can't repeat, "
+    "so every epoch would see the same draw. Make the Dataset's last step a `transform` attribute "
+    "that draws from the global generators, with each random step by itself in a Compose. If one "
     "draw is what you mean, return a list of the items."
 )
 
@@ -58,7 +61,7 @@ class Data:
     """Signs that the images are not what the user meant."""
 
     def to(self, device: torch.device | str) -> Self:
-        moved: dict[int, torch.Tensor] = {}
+        moved: dict[int, Images] = {}
         return replace(
             self,
             train=self.train.to(device),
@@ -119,7 +122,7 @@ def load(
         task,
         _fingerprint(own, [splits.digest, *digests, *left_out]),
         splits.class_names,
-        _training_set(options, train, size),
+        _training_set(options, train, size, splits.drawn),
         scored,
         ScoredSet.of(originals, originals.images),
         tuple(dict.fromkeys([*splits.warnings, *copies.warnings, *warnings])),
@@ -140,6 +143,8 @@ def _task(options: DataOptions, traits: Traits) -> Task:
         traits.classes,
         source.labels_per_image,
         source.has_viewpoints,
+        traits.mean,
+        traits.std,
     )
 
 
@@ -151,7 +156,7 @@ def scenes_of(options: DataOptions, copies: Copies, size: int, folder: Path) -> 
     scenes, cap = {}, cap_of(options.score_size)
     for split in SPLITS:
         pool = copies.clean(split)
-        pool = replace(pool, images=centre(pool.images, size))
+        pool = replace(pool, images=mapped(centre, pool.images, size))
         scenes[split] = Scene(
             split=split,
             train=options.train,
@@ -167,7 +172,9 @@ def scenes_of(options: DataOptions, copies: Copies, size: int, folder: Path) -> 
     return scenes
 
 
-def _training_set(options: DataOptions, objects: Objects, size: int) -> TrainingSet:
+def _training_set(
+    options: DataOptions, objects: Objects, size: int, drawn: Images | None
+) -> TrainingSet:
     return TrainingSet(
         objects.images,
         objects.labels,
@@ -181,6 +188,7 @@ def _training_set(options: DataOptions, objects: Objects, size: int) -> Training
             for tag in TAGS
             if tag in objects.groups
         },
+        drawn=None if drawn is None else taken(drawn, objects.index),
     )
 
 
@@ -213,8 +221,9 @@ def image_digests(data: Data) -> dict[str, str]:
     by_tensor: dict[int, str] = {}
     for scored in data.scored.values():
         if id(scored.images) not in by_tensor:
-            digest = hashlib.sha256(scored.images.contiguous().numpy().data)
-            digest.update(scored.labels.contiguous().numpy().data)
+            digest = hashlib.sha256()
+            for piece in chain(pieces(scored.images), [scored.labels.contiguous()]):
+                digest.update(piece.numpy().data)
             by_tensor[id(scored.images)] = digest.hexdigest()[:16]
     # The user's own function may have been edited, which its options would not show.
     return {"train": _training_digest(data.train)} | {
@@ -225,7 +234,8 @@ def image_digests(data: Data) -> dict[str, str]:
 
 def _training_digest(train: TrainingSet) -> str:
     """Of the labelled images in any order, since each epoch shuffles them."""
-    pairs = zip(train.images.contiguous().numpy(), train.labels.tolist(), strict=True)
+    images = chain.from_iterable(piece.numpy() for piece in pieces(train.images))
+    pairs = zip(images, train.labels.tolist(), strict=True)
     checksums = sorted(zlib.crc32(image.data, label) for image, label in pairs)
     content = repr((train.size, train.labels_per_image, checksums))
     return hashlib.sha256(content.encode()).hexdigest()[:16]

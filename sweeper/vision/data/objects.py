@@ -11,13 +11,15 @@ import torch
 from torch import Tensor
 
 from sweeper.errors import InputError
+from sweeper.vision.data import lazy
+from sweeper.vision.data.lazy import Images
 
 _NAMED_CLASSES = 6
 
 
 @dataclass(frozen=True)
 class Objects:
-    images: Tensor
+    images: Images
     """uint8 [N, C, H, W]."""
     labels: Tensor
     """int64 [N]."""
@@ -41,17 +43,17 @@ class Objects:
             return pieces[0]
         labels = torch.cat([each.labels for each in pieces])
         groups = {key: torch.cat([each.groups[key] for each in pieces]) for key in pieces[0].groups}
-        images = torch.cat([each.images for each in pieces])
+        images = lazy.joined([each.images for each in pieces])
         return cls(images, labels, torch.arange(len(labels)), groups)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: Tensor) -> Self:
-        """A copy of the given rows. A view would be pickled with all that it was cut from."""
+        """Cached images are not copied. A tensor is, or it would be pickled whole."""
         return replace(
             self,
-            images=self.images.index_select(0, rows),
+            images=lazy.taken(self.images, rows),
             labels=self.labels[rows],
             index=self.index[rows],
             groups={name: values[rows] for name, values in self.groups.items()},
@@ -72,7 +74,7 @@ class Objects:
 
     def digest(self) -> str:
         digest = hashlib.sha256()
-        for tensor in (self.images, self.labels, *self.groups.values()):
+        for tensor in (*lazy.pieces(self.images), self.labels, *self.groups.values()):
             digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()
 
@@ -94,6 +96,11 @@ class Splits:
     """True where the files' checksums vouch that no image is in two splits."""
     is_random: bool = False
     """Whether the training images are one draw of a Dataset that changes at each reading."""
+    drawn: Images | None = None
+    """By `index`, the training images under their random transforms, new at each reading."""
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    """Those of the training Dataset's `Normalize`."""
     tag_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """What the numbers of the objects' groups and domains stand for."""
     unseen: Objects | None = None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sweeper.vision.data.copies import Copies
 from sweeper.vision.data.downloads import data_folder
+from sweeper.vision.data.lazy import pieces
 from sweeper.vision.data.loading import cap_of, scenes_of, traits_of
 from sweeper.vision.data.objects import Objects
 from sweeper.vision.data.options import DataOptions
@@ -55,9 +56,8 @@ def survey(options: DataOptions, folder: Path | None = None) -> Survey:
         images, labels = held.images, held.labels
         groups = len(held.groups[GROUP].unique()) if GROUP in held.groups else 0
         per_class = labels.flatten().bincount(minlength=traits.classes).tolist()
-        portions.append(
-            Portion(name, per_class, int(images.min()), int(images.max()), origin, groups)
-        )
+        lows, highs = zip(*(map(int, piece.aminmax()) for piece in pieces(images)), strict=True)
+        portions.append(Portion(name, per_class, min(lows), max(highs), origin, groups))
 
     used = {"train": source.familiar(splits.train).sample(cap_of(options.train_size))}
     for split, objects in (used | {scene.split: scene.objects for scene in scenes}).items():

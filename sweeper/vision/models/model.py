@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from sweeper.spec.options import Options
@@ -19,6 +20,8 @@ class Model(nn.Module):
 
     needs_other_view = False
     takes_channels_last = True
+    standardises_itself = False
+    """Any other model is given images that have been through the training set's `Normalize`."""
     task: Task
     """What it was built for. The registry sets this."""
 
@@ -67,6 +70,25 @@ class Model(nn.Module):
     def part_positions(self, images: Tensor) -> tuple[Tensor, Tensor] | None:
         """Each part's (x, y) in pixels [B, parts, 2], and its presence [B, parts, 1], if known."""
         return None
+
+
+class Standardise(nn.Module):
+    """The training set's `Normalize`, if it has one. It adds nothing to a state dict."""
+
+    mean: Tensor | None
+    std: Tensor | None
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        for name, values in (("mean", task.mean), ("std", task.std)):
+            tensor = torch.tensor(values, dtype=torch.float32).view(-1, 1, 1) if values else None
+            self.register_buffer(name, tensor, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images if self.mean is None or self.std is None else (images - self.mean) / self.std
+
+    def undone(self, images: Tensor) -> Tensor:
+        return images if self.mean is None or self.std is None else images * self.std + self.mean
 
 
 @dataclass(frozen=True)

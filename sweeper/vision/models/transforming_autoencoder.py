@@ -21,7 +21,7 @@ from sweeper.errors import UnbuildableError
 from sweeper.spec.options import Options
 from sweeper.vision.layers.losses import LossName, batch_loss, loss_of_logits
 from sweeper.vision.layers.squash import full_precision
-from sweeper.vision.models.model import Family, Model
+from sweeper.vision.models.model import Family, Model, Standardise
 from sweeper.vision.task import Batch, Task
 
 
@@ -185,12 +185,13 @@ class Generator(nn.Module):
 class TransformingAutoencoder(Model):
     """Scores are the read-out's logits."""
 
+    standardises_itself = True  # It moves and draws pixels.
     rest_pose: Tensor
     pose_units: Tensor
 
     def __init__(self, options: TransformingAutoencoderOptions, task: Task) -> None:
         super().__init__()
-        self.options = options
+        self.options, self.standardise = options, Standardise(task)
         self.needs_other_view = options.transform == "viewpoint"
         if self.needs_other_view and not task.has_viewpoints:
             raise UnbuildableError(
@@ -252,7 +253,7 @@ class TransformingAutoencoder(Model):
         return poses[..., 2::3], presence
 
     def recognise(self, images: Tensor) -> Parts:
-        units = self.activation(self.recognition(images.flatten(1)))
+        units = self.activation(self.recognition(self.standardise(images).flatten(1)))
         outputs = full_precision(self.outputs(units.unflatten(1, (self.options.capsules, -1))))
         return Parts(
             self.rest_pose + self.pose_units * outputs[..., :-1], outputs[..., -1:].sigmoid()

@@ -12,7 +12,7 @@ from sweeper.spec.options import Options
 from sweeper.vision.layers.kernels.matmul import Linear
 from sweeper.vision.layers.losses import LossName, batch_loss
 from sweeper.vision.layers.squash import full_precision
-from sweeper.vision.models.model import Model
+from sweeper.vision.models.model import Model, Standardise
 from sweeper.vision.models.stem import Sizes
 from sweeper.vision.task import Batch, Task
 
@@ -39,6 +39,7 @@ class Decoder(nn.Module):
 
     def __init__(self, options: DecoderOptions, task: Task, class_dim: int) -> None:
         super().__init__()
+        self.standardise = Standardise(task)
         self.conditional = options.reconstruction == "conditional"
         self.loss_weight = options.reconstruction_weight
         self.image_shape = (task.channels, task.image_size, task.image_size)
@@ -63,7 +64,7 @@ class Decoder(nn.Module):
             drawn = self(for_each_label.flatten(0, 1), batch.labels.flatten())
             wanted = batch.parts.flatten(0, 1)
         else:
-            drawn, wanted = self(vectors, batch.labels[:, 0]), batch.images
+            drawn, wanted = self(vectors, batch.labels[:, 0]), self.standardise.undone(batch.images)
         return (drawn - wanted).square().sum() * (self.loss_weight / len(vectors))
 
 

@@ -1,4 +1,4 @@
-"""A model of any family, with priors in front of it.
+"""A model of any family, with priors and the training set's `Normalize` in front of it.
 
 Points are (row, column), in pixels. Nothing here is a matrix product, so autocast leaves all of it
 in full precision.
@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sweeper.vision.layers.squash import full_precision
-from sweeper.vision.models.model import Model
+from sweeper.vision.models.model import Model, Standardise
 from sweeper.vision.models.priors import Priors
 from sweeper.vision.task import Batch, Task
 
@@ -43,7 +43,13 @@ class WithPriors(Model):
         self.needs_other_view = model.needs_other_view
         self.takes_channels_last = model.takes_channels_last
         self._has_softmax = has_softmax
+        self.standardise = nn.Identity() if model.standardises_itself else Standardise(task)
         self._draws = any(True for _ in model.training_only_parameters())
+
+    @property
+    def module(self) -> Any:
+        """The user's own, if `model` holds one."""
+        return self.model.module
 
     def forward(self, images: Tensor) -> Tensor:
         poses = self._poses_in_training if self.training else self.priors.poses
@@ -52,7 +58,7 @@ class WithPriors(Model):
 
     def normalised(self, images: Tensor, poses: int = 1) -> Tensor:
         """What `model` is shown: [B * poses, C, size, size]. A single pose is not rotated."""
-        return self._moved_with(images, images, poses)
+        return self.standardise(self._moved_with(images, images, poses))
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
         return self.model.loss(self._inner_batch(batch, self._poses_in_training), progress)

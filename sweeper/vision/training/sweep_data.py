@@ -8,20 +8,16 @@ from torch import Tensor
 
 from sweeper.errors import InputError
 from sweeper.record.snapshot import Header, Snapshot
-from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code.references import check_trusted, references_in
 from sweeper.vision import data as datasets
 from sweeper.vision.data.loading import image_digests
-from sweeper.vision.data.own.datasets import NORMALIZE_UNDONE
+from sweeper.vision.data.own.decoded import old_reading
 from sweeper.vision.data.shifts.own import shift_traces
 from sweeper.vision.models.model import Model
 from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import Entry
 from sweeper.vision.training.scoring import in_batches_that_fit
-
-_PRETRAINED = ("training.weights", "weights", "pretrained")
-"""Sweeper's option, and the keywords of torchvision's and timm's models."""
 
 
 def load_for(
@@ -29,25 +25,15 @@ def load_for(
 ) -> datasets.Data:
     """`header` is the stored one, if there are trials. `later` sets come beside the sweep's own."""
     options = datasets.DataOptions.parse(sweep.data, "data")
-    data = datasets.load(
-        options, folder, later, problem_of(header.sweep).unchecked_sets if header else ()
-    )
-    if header is None:
-        _check_pretrained_models_get_their_input(sweep, data)
-    elif data.fingerprint == header.fingerprint and references_in(sweep.data):
+    problem = problem_of(header.sweep) if header else None
+    token = old_reading.set(bool(problem and problem.old_reading))
+    try:
+        data = datasets.load(options, folder, later, problem.unchecked_sets if problem else ())
+    finally:
+        old_reading.reset(token)
+    if header and data.fingerprint == header.fingerprint and references_in(sweep.data):
         _check_same_classes(header, data)
     return data
-
-
-def _check_pretrained_models_get_their_input(sweep: Sweep, data: datasets.Data) -> None:
-    undone = [warning for warning in data.warnings if warning.endswith(NORMALIZE_UNDONE)]
-    for name, space in sweep.contestants.items():
-        if undone and space.is_users_own and any(any(space.listed(key)) for key in _PRETRAINED):
-            raise InputError(
-                f"arms.{arm_of(name)}: it starts from trained weights, which may expect the "
-                f"Normalize of {undone[0].removesuffix(f': {NORMALIZE_UNDONE}')}, but models get "
-                "pixels from 0 to 1. Move Normalize out of the Dataset and into the model."
-            )
 
 
 def _check_same_classes(header: Header, data: datasets.Data) -> None:

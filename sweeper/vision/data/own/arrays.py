@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import IO, Self
 
 import numpy as np
-import torch
 
+from sweeper.runtime import cache
+from sweeper.vision.data.lazy import LazyImages, chunks
 from sweeper.vision.data.own.classes import Numbering, labels_as_text
 from sweeper.vision.data.own.contents import (
     ROLES,
@@ -21,12 +22,11 @@ from sweeper.vision.data.own.contents import (
     Labelled,
     Reading,
 )
+from sweeper.vision.data.own.decoded import decoded_once, with_progress
 from sweeper.vision.data.own.pixels import (
     SeenPixels,
     channels_first,
-    check_fits,
     check_room,
-    chunks,
     from_array,
     resized,
     resized_shape,
@@ -91,6 +91,10 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 
 def read_arrays(path: Path, options: Reading) -> Contents:
+    return decoded_once([("", path)], options, lambda: _decoded(path, options))
+
+
+def _decoded(path: Path, options: Reading) -> Contents:
     if not zipfile.is_zipfile(path):
         raise ValueError("it is neither a whole .npz file nor a folder")
     with zipfile.ZipFile(path) as archive:
@@ -100,8 +104,6 @@ def read_arrays(path: Path, options: Reading) -> Contents:
             split: (saved[keys["images"]].check(), saved[keys["labels"]].check())
             for split, keys in sorted(_keys_by_split(saved).items())
         }
-        shapes = np.array([images.image_shape(options.size) for images, _ in pairs.values()])
-        check_fits(int(shapes[:, 0].sum()), int(shapes[:, 1].max()), int(shapes[:, 2:].max()))
         splits, digest = {}, hashlib.sha256()
         for split, (images, labels) in pairs.items():
             splits[split] = _read_split(split, images, labels, options, digest)
@@ -114,17 +116,18 @@ def _read_split(
     labels = labels_as_text(saved_labels.whole())
     if saved.shape[0] != len(labels):
         raise ValueError(f"it has {saved.shape[0]} images for {len(labels)} labels")
-    seen = SeenPixels()
+    seen, shape = SeenPixels(), saved.image_shape(options.size)
+    writer, steps = cache.Writer(math.prod(shape)), [*chunks(shape[0], math.prod(saved.shape[1:]))]
     for _, pixels in saved.pieces():
         seen.add(pixels)
     pixel_range = options.pixel_range or seen.inferred_range()
-    images = torch.empty(saved.image_shape(options.size), dtype=torch.uint8)
-    for rows, pixels in saved.pieces():
+    for rows, pixels in with_progress(saved.pieces(), len(steps), saved.member):
         piece = from_array(channels_first(pixels), pixel_range)
         if rows.start == 0:
             digest.update(repr((split, (len(labels), *piece.shape[1:]), labels.tolist())).encode())
         digest.update(piece.numpy().data)
-        images[rows] = resized(piece, options.size)
+        writer.write(resized(piece, options.size).numpy())
+    images = LazyImages.of(writer.finish(), shape)
     are_numbers = saved_labels.dtype.kind in "buif"
     return Labelled(images, labels, seen, Numbering({}, "saved") if are_numbers else None)
 

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from sweeper.errors import suggest
 from sweeper.vision.data.geometry import centre
+from sweeper.vision.data.lazy import pieces
 from sweeper.vision.data.objects import Objects
 
 MERGED = " or "
@@ -212,8 +213,8 @@ def _better_class(scored: Objects, train: Objects) -> tuple[int, int] | None:
 
 
 def _thumbnails(objects: Objects, side: int) -> np.ndarray:
-    pieces = objects.images.split(64)
     small = [
-        F.adaptive_avg_pool2d(centre(piece, side).float(), _GRID).flatten(1) for piece in pieces
+        F.adaptive_avg_pool2d(centre(piece, side).float(), _GRID).flatten(1)
+        for piece in pieces(objects.images)
     ]
     return np.concatenate(small)

@@ -9,11 +9,12 @@ from typing import Annotated, Self
 import numpy as np
 import torch
 from pydantic import BeforeValidator, Field, model_validator
-from torch import Tensor
 
 from sweeper.spec.options import Options
 from sweeper.vision.data.geometry import background
+from sweeper.vision.data.lazy import Images, each_image
 from sweeper.vision.data.own.classes import Numbering
+from sweeper.vision.data.own.inspection import Normalising
 from sweeper.vision.data.own.pixels import BLACK_BELOW, DARK_BELOW, PixelRange, SeenPixels
 from sweeper.vision.data.sources.source import MAX_SIZE
 
@@ -63,7 +64,7 @@ class Reading(Options):
 
 @dataclass(frozen=True)
 class Labelled:
-    images: Tensor
+    images: Images
     """uint8 [N, C, H, W], not always square."""
     labels: np.ndarray
     """str [N]."""
@@ -74,6 +75,10 @@ class Labelled:
     """Whether another reading would give other images."""
     tags: Mapping[str, list[str]] = field(default_factory=dict)
     """Each image's group and domain, where it has them."""
+    drawn: Images | None = None
+    """The same under a training Dataset's random transforms, which `images` then lack."""
+    normalising: Normalising | None = None
+    """What a training Dataset did to its images, and was undone."""
 
 
 @dataclass
@@ -116,7 +121,7 @@ _PLAIN = 0.6
 def darkness(split: str, labelled: Labelled, options: Reading) -> Iterator[str]:
     """Raises a ValueError where a whole split would be black, or lose most of its grey levels."""
     images = "its images" if split == UNSPLIT else f"its {split} images"
-    brightest = labelled.images.amax(dim=(1, 2, 3))
+    brightest = each_image(lambda images: images.amax(dim=(1, 2, 3)), labelled.images)
     if options.white is None and brightest.max() < DARK_BELOW:
         warning = (
             f"{images} are saved as {labelled.seen}, so their brightest pixel loads as "
@@ -135,7 +140,7 @@ def darkness(split: str, labelled: Labelled, options: Reading) -> Iterator[str]:
         )
 
 
-def unequal_objects(name: str, scored: Tensor, trained: Tensor) -> Iterator[str]:
+def unequal_objects(name: str, scored: Images, trained: Images) -> Iterator[str]:
     """For a scored set's images, and the training set's."""
     frame, theirs, ours = max(scored.shape[2:]), _ink_side(scored), _ink_side(trained)
     if theirs is None or ours is None:  # A photograph is all object.
@@ -148,14 +153,14 @@ def unequal_objects(name: str, scored: Tensor, trained: Tensor) -> Iterator[str]
         )
 
 
-def _ink_side(images: Tensor) -> int | None:
+def _ink_side(images: Images) -> int | None:
     """The median of the objects' longer sides; None unless they lie on a plain background."""
-    images = images[:: max(1, len(images) // _MEASURED)][:_MEASURED]
+    rows = torch.arange(0, len(images), max(1, len(images) // _MEASURED))[:_MEASURED]
     sides = []
-    for image in images.split(1):
+    for image in (images[row] for row in rows.split(1)):
         apart = (image.int() - background(image)).abs().amax(dim=1)[0]
         rim = torch.cat([apart[[0, -1]].flatten(), apart[:, [0, -1]].flatten()])
         if apart.max() >= _FAINTEST_INK and (rim <= BLACK_BELOW).float().mean() > _PLAIN:
             spans = ((2 * apart > apart.max()).any(dim=axis).nonzero() for axis in (0, 1))
             sides.append(max(int(at[-1] - at[0]) + 1 for at in spans))
-    return statistics.median_low(sides) if 2 * len(sides) > len(images) else None
+    return statistics.median_low(sides) if 2 * len(sides) > len(rows) else None

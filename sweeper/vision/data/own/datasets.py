@@ -2,8 +2,10 @@
 
 import hashlib
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from sweeper.errors import InputError
 from sweeper.spec.seeds import derive_seed
 from sweeper.user_code import Keywords, describe_error, import_reference
 from sweeper.user_code.isolation import forked_generators, kept_apart
+from sweeper.vision.data.lazy import pieces
 from sweeper.vision.data.own.classes import Numbering, labels_as_text
 from sweeper.vision.data.own.contents import (
     ROLES,
@@ -25,6 +28,7 @@ from sweeper.vision.data.own.contents import (
     Labelled,
     Reading,
 )
+from sweeper.vision.data.own.decoded import ImageStack, Sizing, old_reading, with_progress
 from sweeper.vision.data.own.inspection import (
     LabelWatch,
     Normalising,
@@ -33,15 +37,14 @@ from sweeper.vision.data.own.inspection import (
 )
 from sweeper.vision.data.own.pixels import (
     UNIT,
-    ImageStack,
     PixelRange,
     SeenPixels,
     channels_first,
-    check_fits,
     from_array,
     from_picture,
-    resized_shape,
+    squared,
 )
+from sweeper.vision.data.own.transforms import Redrawing
 
 _WANTED = "a Dataset of (image, label), or a dict of them under train, val and test"
 
@@ -108,10 +111,6 @@ def blaming(what: str) -> Iterator[None]:
         raise InputError(f"{what} raised {describe_error(error)}") from error
 
 
-NORMALIZE_UNDONE = (
-    "Sweeper undid its Normalize transform, because shifts and attacks work on pixels from 0 to 1, "
-    "and models get those. If a model needs normalised input, normalise in the model."
-)
 _FIRST_LOOK = 32
 _KEYS = ROLES | {"img": "images", "pixel_values": "images"}
 
@@ -119,22 +118,58 @@ Picture = Image.Image | np.ndarray
 """An array is [1, C, H, W]."""
 
 
-def read_datasets(reference: str, datasets: Mapping[str, Any], options: Reading) -> Contents:
+def read_datasets(
+    reference: str, datasets: Mapping[str, Any], options: Reading, is_trained_on: bool
+) -> Contents:
     readers = {
         split: _DatasetReader(reference, split, each, options) for split, each in datasets.items()
     }
-    channels, side = map(max, zip(*(each.shape for each in readers.values()), strict=True))
-    check_fits(sum(map(len, datasets.values())), channels, side)
+    train = readers.get("train") or readers.get(UNSPLIT)
+    train = train if is_trained_on and not old_reading.get() else None
+    redrawing = train.redrawing() if train else None
     splits, digest, warnings = {}, hashlib.sha256(), []
-    for split, reader in readers.items():
-        labelled = splits[split] = reader.read()
-        names, labels = names_in_fingerprint(datasets[split]), labelled.labels.tolist()
-        if labelled.numbering and set(labels) <= set(map(str, range(len(names)))):
-            labels = [names[int(label)] for label in labels]
-        digest.update(repr((split, tuple(labelled.images.shape), labels)).encode())
-        digest.update(labelled.images.numpy().data)
-        warnings += reader.warnings
+    with redrawing.steadied(datasets.values()) if redrawing else nullcontext():
+        sides = np.concatenate([reader.look() for reader in readers.values()])
+        for split, reader in readers.items():
+            labelled = reader.read(
+                Sizing.of(options.size, sides), redrawing if reader is train else None
+            )
+            names, labels = names_in_fingerprint(datasets[split]), labelled.labels.tolist()
+            if labelled.numbering and set(labels) <= set(map(str, range(len(names)))):
+                labels = [names[int(label)] for label in labels]
+            digest.update(repr((split, tuple(labelled.images.shape), labels)).encode())
+            for piece in pieces(labelled.images):
+                digest.update(piece.numpy().data)
+            if reader is train and reader.undo:
+                labelled = replace(labelled, normalising=reader.undo)
+                digest.update(repr((reader.undo.mean, reader.undo.std)).encode())
+            if labelled.drawn is not None:
+                with seeded("draw"), blaming(f"{reference}: its transform"):
+                    digest.update(labelled.drawn[torch.tensor(reader.rows)].numpy().data)
+            splits[split] = labelled
+            warnings += reader.warnings
     return Contents(splits, digest.hexdigest(), warnings)
+
+
+@dataclass(frozen=True)
+class _Conversion:
+    """From the image of an item to bytes."""
+
+    given: PixelRange | None
+    of_arrays: PixelRange
+    undo: Normalising | None
+
+    def __call__(self, picture: Picture, seen: SeenPixels, converted: SeenPixels) -> Tensor:
+        if isinstance(picture, Image.Image):
+            return from_picture(picture, self.given, seen)
+        seen.add(picture)
+        picture = self.undo.undone(picture) if self.undo else picture
+        converted.add(picture)
+        return from_array(picture, self.of_arrays)
+
+    def like_the_rest(self, sizing: Sizing, shape: torch.Size, image: Any) -> Tensor:
+        pixels = self(_as_picture(image), SeenPixels(), SeenPixels())
+        return squared(sizing(pixels), shape[-1], shape[1])
 
 
 class _DatasetReader:
@@ -145,59 +180,67 @@ class _DatasetReader:
         self._dataset, self._options = dataset, options
         self._images = "its images" if split == UNSPLIT else f"its {split} images"
         self.warnings: list[str] = []
-        rows = np.unique(np.linspace(0, len(dataset) - 1, _FIRST_LOOK).round().astype(int)).tolist()
-        self._undo: Normalising | None = None
-        seen, self._is_random, self.shape = SeenPixels(), False, (1, 1)
-        with seeded("look", split):
-            for row in rows:
-                picture, again = self._item(row)[0], self._item(row)[0]
+        spread = np.linspace(0, len(dataset) - 1, _FIRST_LOOK)
+        self.rows: list[int] = np.unique(spread.round().astype(int)).tolist()
+        self.undo: Normalising | None = None
+        self._is_random, self._range = False, UNIT
+        self._sides: list[int] = []
+
+    def redrawing(self) -> Redrawing:
+        with seeded("transforms"):
+            return Redrawing(self._dataset, lambda row: self._item(row)[0], self.rows)
+
+    def look(self) -> np.ndarray:
+        """The longer sides that its images seem to have."""
+        seen = SeenPixels()
+        with seeded("look", self._split):
+            for row in self.rows:
+                picture, again = (_as_picture(self._item(row)[0]) for _ in range(2))
                 self._is_random |= not np.array_equal(np.asarray(picture), np.asarray(again))
-                channels, *plane = _shape(picture)
-                side = max(resized_shape(tuple(plane), options.size))
-                self.shape = max(self.shape[0], min(channels, 3)), max(self.shape[1], side)
+                self._sides.append(_longer_side(picture))
                 if isinstance(picture, np.ndarray):
                     seen.add(picture)
         self._range = self._settle_range(seen)
+        return np.repeat(self._sides, len(self._dataset) // len(self.rows))
 
-    def read(self) -> Labelled:
-        stack = ImageStack(len(self._dataset), self._options.size, self.shape[1])
+    def read(self, sizing: Sizing, redrawing: Redrawing | None) -> Labelled:
+        count, convert = (
+            len(self._dataset),
+            _Conversion(self._options.pixel_range, self._range, self.undo),
+        )
+        stack = ImageStack(count, sizing, max(map(sizing.side_for, self._sides)))
         labels, seen, converted = [], SeenPixels(), SeenPixels()
         watch = LabelWatch(self._dataset, _number_in)
         with seeded("read", self._split), watch.watching():
-            for row in range(len(self._dataset)):
-                picture, label = self._item(row)
+            for row in with_progress(range(count), count, self._reference):
+                image, label = redrawing.keep(self._item, row) if redrawing else self._item(row)
                 labels.append(label)
                 watch.end_item()
-                stack.add(self._as_bytes(picture, seen, converted))
+                pixels = convert(_as_picture(image), seen, converted)
+                stack.add(sizing(pixels), max(pixels.shape[2:]), f"item {row}")
         if converted.types and not self._options.pixel_range:
             self._check_range(converted)
         self.warnings += stack.warnings()
+        images, drawn = stack.finish(), None
+        if redrawing:
+            drawn = redrawing.finish(
+                partial(convert.like_the_rest, sizing, images.shape), images.shape
+            )
         text, numbering = _read_labels(labels, watch)
-        return Labelled(stack.images, text, seen, numbering, self._is_random)
+        return Labelled(images, text, seen, numbering, self._is_random, drawn=drawn)
 
     def _settle_range(self, seen: SeenPixels) -> PixelRange:
         if self._options.pixel_range or not seen.types:
             return self._options.pixel_range or UNIT
         if seen.low < 0 and not seen.fits_unit_range:
-            self._undo = normalising(self._dataset)
-        if self._undo is None:
-            return seen.inferred_range()
-        self.warnings.append(NORMALIZE_UNDONE)
-        return UNIT
-
-    def _as_bytes(self, picture: Picture, seen: SeenPixels, converted: SeenPixels) -> Tensor:
-        if isinstance(picture, Image.Image):
-            return from_picture(picture, self._options.pixel_range, seen)
-        seen.add(picture)
-        picture = self._undo.undone(picture) if self._undo else picture
-        converted.add(picture)
-        return from_array(picture, self._range)
+            self.undo = normalising(self._dataset)
+        return UNIT if self.undo else seen.inferred_range()
 
     def _check_range(self, converted: SeenPixels) -> None:
-        if self._undo and not converted.fits_unit_range:
+        if self.undo and not converted.fits_unit_range:
             raise ValueError(
                 f"with their Normalize undone, {self._images} are {converted}, not from 0 to 1. "
-                "Leave Normalize, and whatever follows it, out of the Dataset"
+                "Give it pixels from 0 to 1, and let no fixed transform follow it"
             )
         if converted.inferred_range() != self._range:
             raise ValueError(
@@ -205,7 +248,7 @@ class _DatasetReader:
                 "Put them all on one scale"
             )
 
-    def _item(self, row: int) -> tuple[Picture, Any]:
+    def _item(self, row: int) -> tuple[Any, np.ndarray]:
         with blaming(f"{self._reference}: reading item {row}"):
             item = self._dataset[row]
         if isinstance(item, Mapping):
@@ -217,12 +260,14 @@ class _DatasetReader:
             item = [found for [found] in by_role]
         if not isinstance(item, tuple | list) or len(item) != 2:
             raise ValueError(f"item {row} is {kind_of(item)}, and should be (image, label)")
-        image, label = (_as_numpy(each) for each in item)
-        if not isinstance(image, Image.Image | np.ndarray):
+        image, label = item
+        if not isinstance(image, Image.Image | np.ndarray | Tensor):
             raise ValueError(f"the image of item {row} is {kind_of(image)}, not a picture or array")
-        return channels_first(image[None]) if isinstance(image, np.ndarray) else image, np.array(
-            label
-        )
+        return image, np.array(_as_numpy(label))
+
+
+def _as_picture(image: Any) -> Picture:
+    return image if isinstance(image, Image.Image) else channels_first(_as_numpy(image)[None])
 
 
 def _read_labels(given: list[np.ndarray], watch: LabelWatch) -> tuple[np.ndarray, Numbering | None]:
@@ -253,8 +298,5 @@ def _as_numpy(value: Any) -> Any:
     return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
 
 
-def _shape(picture: Picture) -> Sequence[int]:
-    """Channels, and then the two sides."""
-    if isinstance(picture, np.ndarray):
-        return picture.shape[1:]
-    return (1 if Image.getmodebase(picture.mode) == "L" else 3, *picture.size)
+def _longer_side(picture: Picture) -> int:
+    return max(picture.shape[2:] if isinstance(picture, np.ndarray) else picture.size)

@@ -7,12 +7,16 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from torch import Tensor
 
+from sweeper.runtime.process import allowed_cores
 from sweeper.spec.options import Options
 from sweeper.vision.data.downloads import reading
 from sweeper.vision.data.own.contents import (
@@ -23,52 +27,73 @@ from sweeper.vision.data.own.contents import (
     Listing,
     Reading,
 )
+from sweeper.vision.data.own.decoded import ImageStack, Sizing, decoded_once, with_progress
 from sweeper.vision.data.own.pixels import (
-    ImageStack,
     SeenPixels,
-    check_fits,
     from_picture,
-    resized_shape,
 )
 from sweeper.vision.task import DOMAIN
 
+_MOST_THREADS = 8
+_FILES_AT_ONCE = 32
+
 
 def read_files(files_by_split: dict[str, list[tuple[str, Path]]], options: Reading) -> Contents:
-    sides, warnings = _look_over(files_by_split, options.size)
+    said = ((f"{s} {label}", file) for s, files in files_by_split.items() for label, file in files)
+    return decoded_once(said, options, lambda: _decoded(files_by_split, options))
+
+
+def _decoded(files_by_split: dict[str, list[tuple[str, Path]]], options: Reading) -> Contents:
+    sizing, sides, warnings = _look_over(files_by_split, options.size)
+
+    def decode(file: Path) -> tuple[bytes, Tensor, int, SeenPixels]:
+        with _decoding(file):
+            content, seen = file.read_bytes(), SeenPixels()
+            picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+            image = sizing(from_picture(picture, options.pixel_range, seen))
+        return content, image, max(picture.size), seen
+
     splits, digest = {}, hashlib.sha256()
-    for split, files in files_by_split.items():
-        stack, seen = ImageStack(len(files), options.size, sides[split]), SeenPixels()
-        for label, file in files:
-            with _decoding(file):
-                content = file.read_bytes()
-                picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
-                stack.add(from_picture(picture, options.pixel_range, seen))
-            digest.update(repr((split, label, len(content))).encode() + content)
-        splits[split] = Labelled(stack.images, np.array([label for label, _ in files]), seen)
-        warnings += stack.warnings()
+    with ThreadPoolExecutor(min(_MOST_THREADS, allowed_cores())) as threads:
+        for split, files in files_by_split.items():
+            stack, seen = ImageStack(len(files), sizing, sides[split]), SeenPixels()
+            few_at_once = (
+                threads.map(decode, [file for _, file in files[at : at + _FILES_AT_ONCE]])
+                for at in range(0, len(files), _FILES_AT_ONCE)
+            )
+            decoded = zip(files, chain.from_iterable(few_at_once), strict=True)
+            shown = with_progress(decoded, len(files), f"{len(files):,} images")
+            for (label, file), (content, image, side, its_pixels) in shown:
+                stack.add(image, side, file.name)
+                seen.include(its_pixels)
+                digest.update(repr((split, label, len(content))).encode() + content)
+            splits[split] = Labelled(stack.finish(), np.array([label for label, _ in files]), seen)
+            warnings += stack.warnings()
     return Contents(splits, digest.hexdigest(), warnings)
 
 
 def _look_over(
     files: dict[str, list[tuple[str, Path]]], size: int | None
-) -> tuple[dict[str, int], list[str]]:
-    """Each split's side, from the files' headers. Refuses what won't fit before any is decoded."""
-    sides, channels, stacks = dict.fromkeys(files, 1), 1, []
-    for split, labelled in files.items():
-        for _, file in labelled:
-            with _decoding(file), Image.open(file) as picture:
-                sides[split] = max(sides[split], *resized_shape(picture.size, size))
-                channels = max(channels, 1 if Image.getmodebase(picture.mode) == "L" else 3)
-                # A camera's JPEG may carry its own preview as a second frame.
-                if picture.format != "MPO" and getattr(picture, "is_animated", False):
-                    stacks.append(file)
-    check_fits(sum(map(len, files.values())), channels, max(sides.values()))
-    if not stacks:
-        return sides, []
-    return sides, [
-        f"{len(stacks):,} of its files, such as {stacks[0].name}, have several frames, and only "
-        "the first was read. Save each frame that matters as a file."
+) -> tuple[Sizing, dict[str, int], list[str]]:
+    """Each split's side, from the files' headers."""
+    every = [(split, file) for split, labelled in files.items() for _, file in labelled]
+    saved, stacks = [], []
+    for _, file in with_progress(every, len(every), "the files' headers"):
+        with _decoding(file), Image.open(file) as picture:
+            saved.append(max(picture.size))
+            # A camera's JPEG may carry its own preview as a second frame.
+            if picture.format != "MPO" and getattr(picture, "is_animated", False):
+                stacks.append(file)
+    sizing, sides = Sizing.of(size, saved), dict.fromkeys(files, 1)
+    for (split, file), side in zip(every, saved, strict=True):
+        with reading(file, way_out=""):
+            sides[split] = max(sides[split], sizing.side_for(side))
+    warnings = [
+        f"{len(stacks):,} of its files, such as {file.name}, have several frames, and only the "
+        "first was read. Save each frame that matters as a file."
+        for file in stacks[:1]
     ]
+    return sizing, sides, warnings
 
 
 @contextmanager

@@ -3,12 +3,13 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -32,14 +33,16 @@ from sweeper.vision.data.own.contents import (
     darkness,
 )
 from sweeper.vision.data.own.datasets import keywords_of, open_datasets, read_datasets
+from sweeper.vision.data.own.decoded import old_reading
 from sweeper.vision.data.own.folders import Folders, list_folders, read_files
-from sweeper.vision.data.own.pixels import compacted, fitted
+from sweeper.vision.data.own.pixels import fitted
 from sweeper.vision.data.own.table import Columns, Table, is_table
 from sweeper.vision.data.sources.source import DEFAULT_CANVAS, Source
 from sweeper.vision.data.splitting import Division, carved, without_domain
 from sweeper.vision.task import DOMAIN, GROUP
 
-_READ: ContextVar[dict[str, Splits] | None] = ContextVar("read", default=None)
+_READ: ContextVar[dict[str, Any] | None] = ContextVar("read", default=None)
+_T = TypeVar("_T")
 
 
 @contextmanager
@@ -50,6 +53,14 @@ def reading_once() -> Iterator[None]:
         yield
     finally:
         _READ.reset(token)
+
+
+def _once(key: object, make: Callable[[], _T]) -> _T:
+    if (known := _READ.get()) is None:
+        return make()
+    if (text := repr((key, old_reading.get()))) not in known:
+        known[text] = make()
+    return cast(_T, known[text])
 
 
 class OwnFiles(Reading, OpenOptions):
@@ -120,17 +131,13 @@ class OwnImages(Source, OwnFiles):
     def divided(
         self, folder: Path, division: Division, keywords: Mapping[str, Any] | None = None
     ) -> Splits:
-        known, key = _READ.get(), repr((self, keywords, division))
-        known = {} if known is None else known
-        if key not in known:
-            contents = read_contents(self.path, self, keywords or self.keywords)
-            with reading(self.path, way_out=""):
-                known[key] = self._split(contents, division)
-        return known[key]
+        read = partial(read_contents, self.path, self, keywords or self.keywords)
+        contents = _once((self, keywords), read)
+        with reading(self.path, way_out=""):
+            return _once((self, keywords, division), lambda: self._split(contents, division))
 
     def _split(self, contents: Contents, division: Division) -> Splits:
-        """Empties `contents`, so that no images are held twice."""
-        given = contents.splits
+        given = dict(contents.splits)
         if UNSPLIT in given:
             given["train"] = given.pop(UNSPLIT)
         if "train" not in given:
@@ -140,7 +147,7 @@ class OwnImages(Source, OwnFiles):
             only = names[numbers.index(present[0])] if numbers else present[0]
             raise ValueError(f"it has one class, {only!r}, and training needs two or more")
         saved_as = {split: str(labelled.seen) for split, labelled in given.items()}
-        is_random = given["train"].is_random
+        train = given["train"]
         tag_names = _tag_names(labelled.tags for labelled in given.values())
         side = max(max(split.images.shape[2:]) for split in given.values())
         channels = max(split.images.shape[1] for split in given.values())
@@ -183,7 +190,10 @@ class OwnImages(Source, OwnFiles):
             saved_as,
             (*contents.warnings, *about(self.path, warnings)),
             numbers,
-            is_random=is_random,
+            is_random=train.is_random,
+            drawn=None if train.drawn is None else fitted(train.drawn, side, channels),
+            mean=train.normalising.mean[:channels] if train.normalising else (),
+            std=train.normalising.std[:channels] if train.normalising else (),
             tag_names=tag_names,
             unseen=unseen,
         )
@@ -203,10 +213,7 @@ class OwnImages(Source, OwnFiles):
             raise ValueError(f"class {names[lost]!r} has too few {units} to be in every split")
         for split in (split for split in rows if not len(rows[split])):
             raise ValueError(f"it has too few {units} to hold any out as its {split} split")
-        held = {split: whole.take(chosen) for split, chosen in rows.items()}
-        tags = {tag: values[rest] for tag, values in whole.groups.items()}
-        train = Objects(compacted(whole.images, rest), whole.labels[rest], whole.index[rest], tags)
-        return held | {"train": train}
+        return {split: whole.take(chosen) for split, chosen in (rows | {"train": rest}).items()}
 
 
 def _lacking_classes(
@@ -266,7 +273,7 @@ def read_contents(
         if is_well_formed(path):
             datasets = open_datasets(path, keywords, "data.train" if split is None else path)
             wanted = {split: datasets[split]} if split in datasets else datasets
-            contents = read_datasets(path, wanted, options)
+            contents = read_datasets(path, wanted, options, is_trained_on=split is None)
         elif listing := _listing(path, options, keywords, like or {}):
             contents = _read_listed(listing, options)
         else:

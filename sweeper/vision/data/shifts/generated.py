@@ -16,6 +16,7 @@ from sweeper.vision.data.geometry import (
     render_affine,
     to_float,
 )
+from sweeper.vision.data.lazy import mapped
 from sweeper.vision.data.objects import whole_numbers
 from sweeper.vision.data.operations import CORRUPTIONS
 from sweeper.vision.data.shifts.shift import Scene, ScoredSet, Shift, overlapping_pairs
@@ -40,11 +41,14 @@ class Affnist(Shift):
     def build(self, scene: Scene) -> ScoredSet:
         objects = scene.objects
         frame = self.smallest_canvas(objects.images.shape[-1])
-        chunk = math.ceil(_PIXELS_AT_ONCE / frame**2)
-        draws = scene.draws("affnist", objects, 6)
-        chunks = zip(objects.images.split(chunk), draws.split(chunk), strict=True)
-        images = torch.cat([_distort(images, draws, frame) for images, draws in chunks])
-        return ScoredSet.of(objects, centre(images, scene.canvas))
+        images = mapped(_distort_all, objects.images, scene.draws("affnist", objects, 6), frame)
+        return ScoredSet.of(objects, mapped(centre, images, scene.canvas))
+
+
+def _distort_all(images: Tensor, draws: Tensor, frame: int) -> Tensor:
+    chunk = math.ceil(_PIXELS_AT_ONCE / frame**2)
+    chunks = zip(images.split(chunk), draws.split(chunk), strict=True)
+    return torch.cat([_distort(images, draws, frame) for images, draws in chunks])
 
 
 def _distort(images: Tensor, draws: Tensor, frame: int) -> Tensor:
@@ -102,11 +106,16 @@ class Rotated(Shift):
         matrices = affine_matrices(torch.where(side < 0.5, degrees, -degrees))
         # `centre` rounds down where the margin is odd; half a pixel follows it.
         offsets = scene.offsets(objects) - (scene.canvas - objects.images.shape[-1]) % 2 / 2
-        images = [
-            render_affine(objects.images[rows], matrices[rows], scene.canvas, offsets[rows])
-            for rows in torch.arange(len(objects)).split(_CHUNK)
-        ]
-        return ScoredSet.of(objects, torch.cat(images))
+        return ScoredSet.of(
+            objects, mapped(_rotate, objects.images, matrices, scene.canvas, offsets)
+        )
+
+
+def _rotate(images: Tensor, matrices: Tensor, canvas: int, offsets: Tensor) -> Tensor:
+    chunks = torch.arange(len(images)).split(_CHUNK)
+    return torch.cat(
+        [render_affine(images[at], matrices[at], canvas, offsets[at]) for at in chunks]
+    )
 
 
 _FIRST_KEY = {"val": 0, "test": 2**32}

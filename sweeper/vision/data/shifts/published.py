@@ -53,7 +53,7 @@ class AffnistOfficial(Shift):
 
     def build(self, scene: Scene) -> ScoredSet:
         objects = _read_affnist(_AFFNIST_FILES.get("test", scene.folder), scene.cap)
-        return ScoredSet.of(objects, centre(objects.images, scene.canvas), objects.digest())
+        return ScoredSet.of(objects, centre(objects.images[:], scene.canvas), objects.digest())
 
 
 def _read_affnist(path: Path, cap: int | None) -> Objects:
@@ -160,7 +160,7 @@ class MnistC(Shift):
             )
         # Digit by digit, so that a cap leaves the corruptions in balance.
         objects = Objects(
-            torch.stack([each.images for each in sets], dim=1).flatten(0, 1),
+            torch.stack([each.images[:] for each in sets], dim=1).flatten(0, 1),
             torch.stack([each.labels for each in sets], dim=1).flatten(),
             torch.stack([each.index for each in sets], dim=1).flatten(),
         )
@@ -239,12 +239,12 @@ class OtherSource(Shift):
         labels = torch.tensor([*find_classes(splits.class_names, scene.class_names).values()])
         whole: Objects = getattr(splits, scene.split)
         relabelled = replace(whole, labels=labels[whole.labels])
-        as_trained = resized(whole.images, scene.copies.side)
+        as_trained = resized(whole.images[:], scene.copies.side)
         kept = scene.copies.without(scene.split, self.name, relabelled, as_trained)
         # Sampled by the set's own labels, so that the choice is the same for any training set.
         objects = whole.where(torch.isin(whole.index, kept.index)).sample(scene.cap)
         channels, size = scene.pool.images.shape[1:3]
-        images = resized(centre(objects.images, traits.size), self.size or size)
+        images = resized(centre(objects.images[:], traits.size), self.size or size)
         objects = replace(
             objects, images=with_channels(images, channels), labels=labels[objects.labels]
         )

@@ -16,6 +16,7 @@ from sweeper.spec.options import Options
 from sweeper.vision.data.copies import Copies
 from sweeper.vision.data.downloads import Published
 from sweeper.vision.data.geometry import overlay, place, to_float
+from sweeper.vision.data.lazy import Images, mapped, taken
 from sweeper.vision.data.objects import Objects, fixed_draws, rows_of_other_classes, whole_numbers
 from sweeper.vision.data.sources.source import Source, Traits
 
@@ -24,7 +25,7 @@ from sweeper.vision.data.sources.source import Source, Traits
 class ScoredSet:
     """An image is right when the model's top K classes are its K labels."""
 
-    images: Tensor
+    images: Images
     """uint8 [N, C, H, W]. A set that is shifted as it is scored holds them unshifted: see `cut`."""
     labels: Tensor
     """int64 [N, K]."""
@@ -41,7 +42,7 @@ class ScoredSet:
     warnings: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, objects: Objects, images: Tensor, digest: str = "") -> Self:
+    def of(cls, objects: Objects, images: Images, digest: str = "") -> Self:
         """One image for each of the objects."""
         return cls(
             images, objects.labels[:, None], objects.index, dict(objects.groups), digest=digest
@@ -64,22 +65,22 @@ class ScoredSet:
             yield images
 
     def take(self, rows: slice) -> Self:
-        return self._with(lambda tensor: tensor[rows])
+        return self._with(lambda each: taken(each, rows))
 
-    def to(self, device: torch.device | str, moved: dict[int, Tensor] | None = None) -> Self:
+    def to(self, device: torch.device | str, moved: dict[int, Images] | None = None) -> Self:
         """Sets that share tensors still do if they are given the same `moved`, empty at first."""
         copies = {} if moved is None else moved
 
-        def move(tensor: Tensor) -> Tensor:
+        def move(tensor: Images) -> Images:
             if id(tensor) not in copies:
                 copies[id(tensor)] = tensor.to(device)
             return copies[id(tensor)]
 
         return self._with(move)
 
-    def _with(self, change: Callable[[Tensor], Tensor]) -> Self:
+    def _with(self, change: Callable[[Images], Any]) -> Self:
         tensors: dict[str, Any] = {
-            k: change(v) for k, v in vars(self).items() if torch.is_tensor(v)
+            k: change(v) for k, v in vars(self).items() if isinstance(v, Images)
         }
         return replace(self, **tensors, groups={k: change(v) for k, v in self.groups.items()})
 
@@ -124,9 +125,9 @@ class Scene:
     def clean_offsets(self) -> Tensor:
         return self.offsets(self.objects)
 
-    def placed(self, objects: Objects) -> Tensor:
+    def placed(self, objects: Objects) -> Images:
         """The objects' images, put on the canvas as in the clean set."""
-        return place(objects.images, self.canvas, self.offsets(objects), self.shift)
+        return mapped(place, objects.images, self.canvas, self.offsets(objects), self.shift)
 
 
 class Shift(Options):
@@ -183,6 +184,7 @@ def overlapping_pairs(scene: Scene, partners: int = 1) -> ScoredSet:
     bases = bases.take(torch.arange(len(draws)) // partners)
     others = pool.take(rows_of_other_classes(pool.labels, bases.labels, draws[:, 0]))
     offsets = whole_numbers(draws[:, 1:], -scene.shift, scene.shift)
-    images = overlay(scene.placed(bases), place(others.images, scene.canvas, offsets, scene.shift))
+    placed = mapped(place, others.images, scene.canvas, offsets, scene.shift)
+    images = mapped(overlay, scene.placed(bases), placed)
     labels = torch.stack([bases.labels, others.labels], dim=1)
     return ScoredSet(images, labels, bases.index, dict(bases.groups))

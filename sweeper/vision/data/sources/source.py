@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
+from torch import Tensor
 
 from sweeper.spec.options import Options
 from sweeper.vision.data.downloads import Published, reading
+from sweeper.vision.data.lazy import each_image
 from sweeper.vision.data.objects import Objects, Splits
 from sweeper.vision.data.splitting import Division
 from sweeper.vision.task import DOMAIN
@@ -26,6 +28,8 @@ class Traits:
     class_names: tuple[str, ...] = DIGITS
     blank_background: bool = True
     """Whether they can be moved and overlaid without showing an edge."""
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
 
     @property
     def classes(self) -> int:
@@ -34,10 +38,16 @@ class Traits:
     @classmethod
     def measured(cls, splits: Splits) -> Self:
         images = splits.train.images
-        # Medians, since objects may touch an edge; above zero, since JPEG makes black uneven.
-        edges = torch.stack([images[:, :, [0, -1]].flatten(1), images[..., [0, -1]].flatten(1)])
-        is_blank = bool(edges.median(dim=2).values.amax(dim=0).median() <= 8)
-        return cls(images.shape[-1], images.shape[1], splits.class_names, is_blank)
+        is_blank = bool(each_image(_edge_level, images).median() <= 8)  # JPEG makes black uneven.
+        return cls(
+            images.shape[-1], images.shape[1], splits.class_names, is_blank, splits.mean, splits.std
+        )
+
+
+def _edge_level(images: Tensor) -> Tensor:
+    """Medians, since objects may touch an edge."""
+    edges = torch.stack([images[:, :, [0, -1]].flatten(1), images[..., [0, -1]].flatten(1)])
+    return edges.median(dim=2).values.amax(dim=0)
 
 
 class Source(Options):

@@ -40,7 +40,7 @@ class Usps(Source):
         digest = training.digest() + test.digest()
         if self.like_mnist:
             training, test = (
-                replace(each, images=centre(resized(each.images, _MNIST_INK), _MNIST_SIZE))
+                replace(each, images=centre(resized(each.images[:], _MNIST_INK), _MNIST_SIZE))
                 for each in (training, test)
             )
         return Splits(*training.hold_out_last(len(training) // 6), test, DIGITS, digest)

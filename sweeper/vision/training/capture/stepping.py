@@ -43,7 +43,7 @@ class Stepper:
             return learner.update(assemble(plan), numbers)
 
         if options.epochs:
-            self._obstacle = _obstacle(learner, options)
+            self._obstacle = _obstacle(learner, train, options)
             if not self._obstacle:
                 self._training = Replayer(update, learner.graph_roots(), device)
 
@@ -91,11 +91,15 @@ class Stepper:
         )
 
 
-def _obstacle(learner: Learner, options: TrainingOptions) -> str:
+def _obstacle(learner: Learner, train: TrainingSet, options: TrainingOptions) -> str:
     if options.compile:
         return "training.compile is on"
     if options.transform:
         return "training.transform runs on the CPU"
+    if train.drawn is not None:
+        return "the Dataset's random transforms run on the CPU"
+    if train.images.device.type == "cuda" and not isinstance(train.images, Tensor):
+        return "the training images don't fit on the GPU"
     if not learner.has_fused_optimizer:
         return "the optimiser is not a fused Adam, AdamW or SGD"
     return ""
