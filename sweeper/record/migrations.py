@@ -83,8 +83,8 @@ def header(stored: Mapping[str, Any]) -> Json:
     steps, found = {2: _header_1_to_2, 3: _header_2_to_3}, copy.deepcopy(dict(stored))
     for version in range(stored["format"] + 1, FORMAT + 1):
         steps[version](found)
-    if found["sweep"]["data"]:
-        found["sweep"]["facts"].setdefault("old_reading", True)
+    if found["sweep"]["data"] and "old_reading" not in (facts := found["sweep"]["facts"]):
+        facts |= {"old_reading": True, "task": facts["task"] | {"mean": [], "std": []}}
     return found | {"format": FORMAT}
 
 

@@ -59,7 +59,11 @@ def test_crops_are_of_the_whole_photograph_and_central_when_scored(mine, loaded,
     photos = [noise.randint(1, 256, (24, 24 + 4 * n, 3), np.uint8) for n in range(12)]
     steps = [v2.RandomResizedCrop(16), *TO_FLOAT, NORMALIZE, v2.RandomErasing(0.5)]
     whole = datasets.ImageFolder(write_folders(tmp_path, photos, [0, 1] * 6), v2.Compose(steps))
-    splits = dict(zip(["train", "val", "test"], random_split(whole, [6, 3, 3]), strict=True))
+    splits = dict(
+        zip(
+            ["train", "val", "test"], random_split(whole, [6, 3, 3], torch.Generator()), strict=True
+        )
+    )
     data = loaded(train={"set": mine(splits), "size": 16})
     central = v2.Compose([v2.Resize(16), v2.CenterCrop(16), v2.ToImage()])
     wanted = torch.stack([central(Image.fromarray(photo)) for photo in photos]).int()
@@ -124,7 +128,7 @@ def test_every_family_takes_pixels_and_sees_them_normalised(name, options, digit
 
 
 def test_a_decoder_draws_pixels(digits):
-    options = {"depth": 1, "width": 4, "reconstruction": "plain"}
+    options = {"depth": 1, "width": 4, "class_dim": 2, "reconstruction": "plain"}
     images, labels = torch.tensor(digits[0])[:, None] / 255, torch.tensor(digits[1]).long()[:, None]
     model = registry.build("cnn", options, Task(28, 1, 3, mean=(0.25,), std=(0.5,)))
     plain = registry.build("cnn", options, Task(28, 1, 3)).decoder
@@ -159,11 +163,9 @@ def test_a_sweep_trains_attacks_and_keeps_a_model_of_pixels(digits, mine, tmp_pa
     spec = spec_of(mine(Pictures(*digits, v2.Compose(steps))), score=["fgsm", "gaussian-noise"])
     spec |= {"search": {"trials": 1, "confirm": 0}, "training": {"epochs": 2, "batch_size": 4}}
     snapshot = run_without_ray(spec, tmp_path)
-    [trial] = [each for each in snapshot.trials.values() if "val/clean/log_loss" in each.metrics][
-        :1
-    ]
+    [trial] = snapshot.trials
     assert trial.state == "complete" and "val/fgsm" in trial.metrics
-    [file] = list(tmp_path.rglob("*.safetensors"))[:1]
+    [file] = tmp_path.rglob("*.safetensors")
     model = load_model(snapshot.sweep, trial, file.read_bytes())
     images = load_for(snapshot.sweep, snapshot.header, None).scored["val/clean"].cut(slice(None))
     assert torch.equal(model(images), model.model((images - 0.25) / 0.5))

@@ -207,7 +207,8 @@ def _central_crop(plane: tuple[int, ...], resizes: bool, image: Any) -> Any:
 
     if resizes:
         scale = max(wanted / length for wanted, length in zip(plane, _plane(image), strict=True))
-        image = functional.resize(image, [round(scale * length) for length in _plane(image)])
+        covering = np.maximum(plane, [int(scale * length) for length in _plane(image)])
+        image = functional.resize(image, covering.tolist())
     return functional.center_crop(image, list(plane))
 
 
