@@ -20,6 +20,8 @@ def of_pair(judge: Judge, weights: Weights, sampling: Interval) -> str:
     (a, b), gap, metric = weights, judge.interval(weights), judge.metric
     if (gap.estimate < 0) != metric.is_minimised:
         a, b, gap, sampling = b, a, gap.negated(), sampling.negated()
+    if metric.is_minimised:  # The intervals are of the lead, which is positive.
+        gap, sampling = gap.negated(), sampling.negated()
     on, lead = f"on {metric.label}", wording.gap(gap.estimate, metric)
     if sampling.is_known and any(judge.evidence[name].is_checkpoint for name in (a, b)):
         span = wording.span(sampling.low, sampling.high, metric, "+")

@@ -38,7 +38,7 @@ def findings(subject):
 def test_the_lower_loss_wins_and_is_shown_as_a_loss():
     comparison = compare(contest(a=BAD, b=GOOD).snapshot())
     assert comparison.sentences == [
-        "b is better than a on val/loss, by 0.12 (95% interval −0.1227 to −0.1175)."
+        "b is better than a on val/loss, by 0.12 (95% interval +0.1175 to +0.1227)."
     ]
     assert answer(comparison) == "b beats a on val/loss"
     for text in (str(comparison), comparison.to_markdown(), comparison._repr_html_()):
