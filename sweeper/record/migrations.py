@@ -65,7 +65,7 @@ ADDED_OPTIONS: dict[int, dict[str, Json]] = {
             "metrics": [],
             "probabilities": "auto",
         },
-        "training": {"balance": None},
+        "training": {"balance": None, "part_lr": {}, "patience": None, "keep": "auto"},
     },
 }
 """By format and group: the options that it added, each with the value that behaves as before."""
@@ -155,4 +155,5 @@ def _add_options(
         # A user's model may have a keyword that is called `priors`.
         for group in ("training", "training.augment", *({"priors"} - present)):
             options |= {f"{group}.{key}": value for key, value in added.get(group, {}).items()}
-        space["fixed"] |= {key: value for key, value in options.items() if key not in present}
+        # An empty group has no keys.
+        space["fixed"] |= {k: v for k, v in options.items() if k not in present and v != {}}

@@ -25,6 +25,7 @@ OF_TRAINING = (
     Metric("cost/scoring_seconds", "min", "seconds"),
     Metric("train/loss", "min"),
     Metric("train/clipped", "min"),
+    Metric("train/kept_epoch", unit="count"),
     Metric("train/reached_stop_at", "max"),
     Metric("probe/reconstruction_error", "min"),
     Metric("probe/pose_error", "min"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
@@ -93,7 +94,7 @@ class ImageTrainer(Trainer):
 
     def pruning_defaults(self, sweep: Sweep) -> dict[str, Any]:
         schedules = (space.listed("training.schedule") for space in sweep.contestants.values())
-        has_one_cycle = any("one_cycle" in each for each in schedules)
+        has_one_cycle = any(re.search("one_cycle|OneCycleLR", str(each)) for each in schedules)
         return {"prune_after": _PRUNE_ONE_CYCLE_AFTER} if has_one_cycle else {}
 
     def defaults(self, space: Space) -> dict[str, Any]:

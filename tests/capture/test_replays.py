@@ -46,6 +46,16 @@ def test_every_family(name):
     assert checked_path(training) == "graph"
 
 
+def test_rates_of_parts_and_the_best_epoch():
+    rates = {"stem": 0, "head": 0.1}
+    assert checked_path(job(epochs=4, part_lr=rates, schedule="cosine", keep="best")) == "graph"
+
+
+def test_a_scheduler_trains_eagerly():
+    path = checked_path(job(schedule="torch.optim.lr_scheduler:OneCycleLR"))
+    assert path.startswith("eager: training.schedule")
+
+
 def test_matrix_capsules_with_batch_norm():
     arm = thin("matrix_capsnet") | {"norm": "batch", "transform_init": "identity"}
     assert checked_path(job(arm, epochs=1, lr=1e-3)) == "graph"

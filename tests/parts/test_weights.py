@@ -19,7 +19,8 @@ from sweeper.record.trials import PREDICTIONS, WEIGHTS
 from sweeper.runtime.resuming import check_resumable
 from sweeper.spec.resolve import resolve
 from sweeper.verdict.verdict import compare
-from sweeper.vision.spec.weight_files import load_into, starting_weights, state_dicts_in
+from sweeper.vision.models.registry import build_model
+from sweeper.vision.spec.weight_files import load_into, state_dicts_in
 from sweeper.vision.training.rehearsal import rehearse
 from tests.parts.support import CAPSULES, CNN, DATA, digits, job, reports, sweep_of
 from tests.support import opened, run_in_process, tiny_spec
@@ -49,7 +50,8 @@ def trained_elsewhere(seed=0):
 
 def last_report(arm, **training):
     planned = job(arm, **training)
-    last = reports(replace(planned, weights=starting_weights(planned.sweep, "a", {})))[-1]
+    files = planned.sweep.contestants["a"].trainer.attachments(planned.sweep, planned.trial)
+    last = reports(replace(planned, files=files))[-1]
     assert last.state == "complete", last.reason
     return last
 
@@ -168,12 +170,13 @@ STATE = Normed(10).state_dict()
         (Normed(10), "can't be read without running code"),
         ({"model": Normed(10)}, "only tests.parts.test_weights.Normed, which can't be read"),
         (prefixed(STATE, "student.") | prefixed(STATE, "teacher."), "(student, teacher) that fit"),
-        (prefixed(Normed(3).state_dict(), "net."), "4.bias ([3] in the file, [10] in the model)"),
+        (prefixed(Normed(3, 8).state_dict(), "net."), "0.bias ([8] in the file, [4] in the model)"),
         ({"model": STATE, "ema": STATE}, "several state dicts (model, ema)"),
         ([1, 2], "no state dict"),
         (STATE | {"extra": torch.ones(1)}, "The model has no extra."),
         ({k: v for k, v in STATE.items() if k != "1.running_var"}, "It lacks 1.running_var."),
-        (Normed(3).state_dict(), "4.bias ([3] in the file, [10] in the model)"),
+        (STATE | {"4.weight": torch.ones(3, 9)}, "4.weight ([3, 9] in the file, [10, 64] in the"),
+        ({k: v for k, v in STATE.items() if k != "4.bias"}, "It lacks 4.bias."),
     ],
 )
 def test_a_file_that_does_not_fit_is_refused_by_name(saved, complaint):
@@ -182,6 +185,45 @@ def test_a_file_that_does_not_fit_is_refused_by_name(saved, complaint):
     with pytest.raises(InputError, match=r"arms\.a\.training\.weights") as raised:
         rehearse(sweep_of({"weights": ["none", "saved"]}, a=OWN_MODEL))
     assert complaint in str(raised.value)
+
+
+def ten_classes():
+    return Normed(10)
+
+
+def narrow(classes, width=10):
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, width), nn.Linear(width, classes))
+
+
+@pytest.mark.parametrize(
+    "arm", [OWN_MODEL, {"model": f"{__name__}:ten_classes"}, CNN, CAPSULES], ids=str
+)
+def test_a_head_for_other_classes_is_left_out_and_all_else_is_loaded(arm):
+    options = {key: value for key, value in arm.items() if key != "model"}
+    name = arm["model"].replace("ten_classes", "Normed")
+    saved = build_model(name, image_size=28, classes=3, **options).state_dict()
+    torch.save(saved, "saved")
+    [note] = rehearse(sweep_of({"weights": "saved"}, a=arm)).notes
+    last = last_report(arm, weights="saved", epochs=1, part_lr={"body": 0})
+    assert "the head (" in last.notice and note == f"a: {last.notice}"
+    kept = safetensors.torch.load(last.files[WEIGHTS])
+    head = [key for key in saved if kept[key].shape != saved[key].shape]
+    assert head and all(key.removeprefix("module.") in note for key in head)
+    assert all(torch.equal(kept[key], saved[key]) for key in saved if key not in head)
+    with pytest.raises(InputError, match="Shapes differ"):
+        rehearse(sweep_of({"weights": "saved", "epochs": 0}, a=arm))
+
+
+def test_a_file_may_have_no_head():
+    torch.save({key: tensor for key, tensor in STATE.items() if key[0] != "4"}, "saved")
+    [note] = rehearse(sweep_of({"weights": "saved"}, a=OWN_MODEL)).notes
+    assert "the head (4.weight, 4.bias) starts from random weights" in note
+
+
+def test_a_layer_as_wide_as_the_classes_is_no_head():
+    torch.save(narrow(3, width=3).state_dict(), "saved")
+    with pytest.raises(InputError, match=r"Shapes differ in 1\.weight"):
+        rehearse(sweep_of({"weights": "saved"}, a={"model": f"{__name__}:narrow"}))
 
 
 def test_the_file_must_fit_every_searched_shape():

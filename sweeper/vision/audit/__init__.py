@@ -13,6 +13,7 @@ RULES = (
     Rule("transforming-autoencoder", "medium", of_spec=training.autoencoders),
     Rule("seen-shift", "medium", images.shifts_seen_in_training, images.shifts_seen_in_each_sweep),
     Rule("unequal-options", "medium", of_spec=training.unequal_components),
+    Rule("unequal-options", "medium", of_spec=training.unequal_part_rates),
     Rule("unequal-starting-weights", "medium", of_spec=training.unequal_starts),
     Rule("loss-of-lengths", "medium", of_spec=training.losses_of_lengths),
     Rule("replaced-loss", "medium", of_spec=training.replaced_losses),

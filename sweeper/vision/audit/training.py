@@ -15,12 +15,12 @@ from sweeper.verdict.audit import GIVE_THE_SAME
 from sweeper.verdict.findings import Found, by_arm, differing
 from sweeper.vision.models.priors import Priors
 from sweeper.vision.problem import problem_of
-from sweeper.vision.spec import COMPONENTS
+from sweeper.vision.spec import COMPONENTS, PART_LR
 
 AUGMENT = "training.augment."
 SCORED_BY_LENGTH = ("capsnet", "efficient_capsnet", "matrix_capsnet")
 _STOP_AT, _PRECISION = "training.stop_at", "training.precision"
-_WITH_OWN_RULES = (AUGMENT, "priors.", "training.weights", _STOP_AT, *COMPONENTS)
+_WITH_OWN_RULES = (AUGMENT, PART_LR, "priors.", "training.weights", _STOP_AT, *COMPONENTS)
 _OF_THE_FAMILY = {"loss", "class_dim"}
 """Each family has its own loss and output."""
 _MOST_LISTED = 20
@@ -152,6 +152,25 @@ def _component(space: Space, key: str) -> str:
     )
     name = wording.option_value(component_of(space.fixed.get(key))[0])
     return f"{name}({', '.join(keywords)})" if keywords else name
+
+
+def unequal_part_rates(sweep: Sweep) -> Found:
+    if described := _differing(sweep, _part_rates):
+        message = (
+            f"Parts of the models get unequal learning rates: {by_arm(described)}. A gap may come "
+            "from that freezing or tuning. Give the arms the same `part_lr`: any model has a "
+            "`head` and a `body`."
+        )
+        yield described, message
+
+
+def _part_rates(space: Space) -> str:
+    rates = [
+        f"{key.removeprefix(PART_LR)} ({_offered(space, key)})"
+        for key in (*space.fixed, *space.searched)
+        if key.startswith(PART_LR) and space.listed(key) != [None]
+    ]
+    return ", ".join(sorted(rates)) or "none"
 
 
 def unequal_starts(sweep: Sweep) -> Found:

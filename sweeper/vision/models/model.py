@@ -24,6 +24,8 @@ class Model(nn.Module):
     """Any other model is given images that have been through the training set's `Normalize`."""
     task: Task
     """What it was built for. The registry sets this."""
+    built_from: tuple[str, dict[str, Any]]
+    """Its name and options, likewise."""
 
     def loss(self, batch: Batch, progress: Tensor) -> Tensor:
         """The scalar training loss. `progress` runs from 0 to 1 over the whole training.

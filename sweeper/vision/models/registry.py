@@ -55,9 +55,10 @@ def build(name: str, options: Mapping[str, Any], task: Task) -> Model:
     parsed, inner_task = family.options.parse({**preset, **others}), priors.inner_task(task)
     model = family.build(parsed, inner_task)
     model.task = inner_task
-    if priors.are_off and (model.standardises_itself or not task.mean):
-        return model
-    return WithPriors(model, priors, task, getattr(parsed, "loss", None) == "cross_entropy")
+    if not priors.are_off or (task.mean and not model.standardises_itself):
+        model = WithPriors(model, priors, task, getattr(parsed, "loss", None) == "cross_entropy")
+    model.built_from = name, dict(options)
+    return model
 
 
 def build_model(

@@ -8,8 +8,10 @@ from sweeper.spec.space import nest
 COMPONENTS = {
     "training.loss": "sweeper.vision.spec.components:LOSS",
     "training.optimizer": "sweeper.vision.spec.components:OPTIMIZER",
+    "training.schedule": "sweeper.vision.spec.components:SCHEDULE",
     "training.transform": "sweeper.vision.spec.components:TRANSFORM",
 }
+PART_LR = "training.part_lr."
 
 
 def split_training(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -13,10 +13,11 @@ from sweeper.spec.axes import (
     settle_options,
 )
 from sweeper.spec.limits import check_limits
+from sweeper.spec.options import means_nothing
 from sweeper.spec.space import Space
 from sweeper.user_code import is_reference
 from sweeper.vision.models.registry import MODELS, options_with_priors
-from sweeper.vision.spec.components import LOSS, OPTIMIZER, TRANSFORM
+from sweeper.vision.spec.components import LOSS, OPTIMIZER, SCHEDULE, TRANSFORM
 from sweeper.vision.spec.training_options import TrainingOptions
 
 _KEYS_BY_LIMIT = {
@@ -28,7 +29,7 @@ _KEYS_BY_LIMIT = {
 }
 LIMITS = {key: limit for limit, keys in _KEYS_BY_LIMIT.items() for key in keys.split()}
 """For the keys of models, of `training` and of `data`."""
-_OF_TRAINING = {"loss": LOSS, "optimizer": OPTIMIZER, "transform": TRANSFORM}
+_OF_TRAINING = {"loss": LOSS, "optimizer": OPTIMIZER, "schedule": SCHEDULE, "transform": TRANSFORM}
 
 
 def check_training(written: Any) -> Axes:
@@ -54,6 +55,8 @@ def resolve_arm(body: dict[str, Any], shared_training: Axes, path: str) -> Space
     options, where = options_with_priors(family, written), f"{path}.training"
     model_axes = as_axes(preset) | read_options(written, options, path)
     own_training = _read_training(body.get("training"), where)
+    if isinstance(block := body.get("training"), dict) and means_nothing(block.get("part_lr", {})):
+        shared_training = {k: a for k, a in shared_training.items() if not k.startswith("part_lr.")}
     training = overridden(shared_training, own_training, _OF_TRAINING)
     training = settle_options(training, TrainingOptions, where, _OF_TRAINING)
     axes = settle_options(model_axes, options, path) | below("training", training)
@@ -68,4 +71,7 @@ def resolve_arm(body: dict[str, Any], shared_training: Axes, path: str) -> Space
 
 def _read_training(written: Any, path: str) -> Axes:
     check_limits(written, LIMITS, path)
+    if isinstance(written, dict) and isinstance(rates := written.get("part_lr"), dict):
+        # In an option's key, a dot would begin a group.
+        written = written | {"part_lr": {str(p).replace(".", "/"): r for p, r in rates.items()}}
     return read_options(written, TrainingOptions, path, _OF_TRAINING)

@@ -1,4 +1,4 @@
-"""The components of training: which losses, optimisers and transforms there are."""
+"""The components of training: which losses, optimisers, schedules and transforms there are."""
 
 import copy
 import inspect
@@ -13,8 +13,14 @@ from sweeper.spec.axes import Check, check_options
 from sweeper.spec.components import Registry, component_of
 from sweeper.user_code import Keywords, describe_error, import_reference
 from sweeper.vision.layers.losses import LOSSES
+from sweeper.vision.spec.schedulers import check_scheduler
 from sweeper.vision.spec.shipped_losses import SHIPPED_LOSSES
-from sweeper.vision.spec.training_options import OPTIMIZERS, TrainingOptions, is_optimizer
+from sweeper.vision.spec.training_options import (
+    OPTIMIZERS,
+    SCHEDULES,
+    TrainingOptions,
+    is_optimizer,
+)
 from sweeper.vision.task import TAGS
 
 LOSS_HELPERS = ("own_loss", "to_logits", "progress")
@@ -82,7 +88,7 @@ def _optimizer_maker(name: str) -> Callable[..., Any]:
 
 
 def make_optimizer(
-    parameters: Iterable[torch.nn.Parameter],
+    parameters: Iterable[torch.nn.Parameter | dict[str, Any]],
     options: TrainingOptions,
     fused: bool,
     path: str = "training.optimizer",
@@ -101,6 +107,12 @@ def make_optimizer(
         got = type(optimizer).__name__
         raise InputError(f"{path}: {name} returned a {got}, not a torch.optim.Optimizer.")
     return optimizer
+
+
+def _check_built_in_schedule(name: str, keywords: Mapping[str, Any], path: str) -> dict[str, Any]:
+    for key in keywords:
+        raise InputError(f"{path}.{key}: `{name}` takes no keywords, but torch's schedulers do.")
+    return {}
 
 
 def _check_transform(name: str, keywords: Mapping[str, Any], path: str) -> dict[str, Any]:
@@ -176,6 +188,15 @@ OPTIMIZER: Registry[Check] = Registry(
     "optimizer",
     {name: partial(_check_optimizer, name) for name in OPTIMIZERS},
     own=partial(_own, _check_optimizer),
+)
+SCHEDULE: Registry[Check] = Registry(
+    "schedule",
+    {name: partial(_check_built_in_schedule, name) for name in SCHEDULES},
+    own=partial(_own, check_scheduler),
+    hints={
+        name.lower(): f"Write `torch.optim.lr_scheduler:{name}`."
+        for name in torch.optim.lr_scheduler.__all__
+    },
 )
 TRANSFORM: Registry[Check] = Registry(
     "transform", {}, own=partial(_own, _check_transform), is_optional=True

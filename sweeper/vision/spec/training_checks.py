@@ -17,6 +17,7 @@ from sweeper.vision.spec.components import (
     optimizer_keywords,
     tag_parameters,
 )
+from sweeper.vision.spec.schedulers import cycles_momentum
 from sweeper.vision.spec.shipped_losses import Adversarial
 from sweeper.vision.spec.training_options import OPTIMIZERS, TrainingOptions
 from sweeper.vision.task import DOMAIN
@@ -41,6 +42,8 @@ def with_training_checked(sweep: Sweep) -> Sweep:
                 raise InputError(clash)
             _check_attack(space)
             _check_tags(space, sweep)
+            _check_kept_epoch(space)
+            _check_momentum(space)
             for path in filter(None, space.listed("training.weights")):
                 digests[path] = weight_files.digest_of(weight_files.read_file(path))
         except InputError as error:
@@ -105,6 +108,27 @@ def _optimizer_clashes(space: Space) -> Iterator[str]:
                 yield f"training.{key}: `training.optimizer.{key}` is set too. Keep one of the two."
             elif keywords.unknown(key):
                 yield f"training.{key}: {name} takes no `{key}`, so this would have no effect."
+
+
+def _check_kept_epoch(space: Space) -> None:
+    keeps = product(space.listed("training.keep"), space.listed("training.patience"))
+    if any(space.listed("training.stop_at")) and any(
+        TrainingOptions(keep=keep, patience=patience).keeps_best for keep, patience in keeps
+    ):
+        raise InputError(
+            "training.stop_at: this matches models by their last weights, so it needs `keep: last`."
+        )
+
+
+def _check_momentum(space: Space) -> None:
+    is_set = space.listed("training.momentum") != [TrainingOptions().momentum]
+    if is_set and space.listed("training.schedule.cycle_momentum") != [False]:
+        for name, given in map(component_of, space.listed("training.schedule")):
+            if is_reference(name) and cycles_momentum(name, given):
+                raise InputError(
+                    f"training.momentum: {name} sets the momentum itself. Give it "
+                    "`cycle_momentum: false`, or leave this out."
+                )
 
 
 def _check_attack(space: Space) -> None:

@@ -5,12 +5,20 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from sweeper.spec.components import component_of
-from sweeper.spec.options import Options
+from sweeper.spec.options import OpenOptions, Options
 from sweeper.vision.data import Augment
 
+SCHEDULES = ("constant", "exponential", "one_cycle", "cosine")
 _WARM_UP = 0.3
 WrittenComponent = str | dict[str, Any]
 """A name, or `use` with keywords. Its registry checks it as the spec is read."""
@@ -37,17 +45,33 @@ OPTIMIZERS = {
 }
 
 
+def _as_rate(written: Any) -> Any:
+    if isinstance(written, bool):
+        raise ValueError("give a rate: 0 freezes the part, and `none` leaves it to `lr`.")
+    return None if written == "none" else written
+
+
+class PartRates(OpenOptions):
+    """By the name of a part, with slashes for its dots. One without a rate takes `lr`."""
+
+    __pydantic_extra__: dict[str, Annotated[NonNegativeFloat | None, BeforeValidator(_as_rate)]]
+
+    def canonical(self) -> Self:
+        return type(self)(**{part: r for part, r in self.keywords.items() if r is not None})
+
+
 class TrainingOptions(Options):
     epochs: NonNegativeInt = 10
     """0 scores the model as it starts."""
     batch_size: int = Field(128, ge=2)
     lr: PositiveFloat = 1e-3
     """The peak learning rate."""
+    part_lr: PartRates = PartRates()
     optimizer: WrittenComponent = "adam"
     momentum: float = Field(0.9, ge=0, lt=1)
     """SGD's."""
     weight_decay: float = Field(0.0, ge=0)
-    schedule: Literal["constant", "exponential", "one_cycle", "cosine"] = "constant"
+    schedule: WrittenComponent = "constant"
     lr_decay: float = Field(0.96, gt=0, le=1)
     """The exponential schedule's factor for each epoch."""
     weight_averaging: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -57,6 +81,10 @@ class TrainingOptions(Options):
     """Steps between evaluations, besides the one that ends each epoch."""
     stop_at: Annotated[float, Field(gt=0, le=1)] | None = None
     """Stop at the first evaluation whose `val/clean` reaches this."""
+    patience: PositiveInt | None = None
+    """Stop after so many epochs without a better validation score."""
+    keep: Literal["auto", "last", "best"] = "auto"
+    """The epoch whose weights are scored and kept. `auto` is the best if there is `patience`."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is bfloat16 on a GPU that has it. Scoring is always in float32."""
     compile: bool = False
@@ -71,6 +99,10 @@ class TrainingOptions(Options):
     balance: Literal["weights", "sampling"] | None = None
     """How each class comes to count equally: in the loss, or in how often it is drawn."""
     max_grad_norm: PositiveFloat | None = None
+
+    @property
+    def keeps_best(self) -> bool:
+        return self.keep == "best" or (self.keep == "auto" and self.patience is not None)
 
     def canonical(self) -> Self:
         if self.epochs == 0:
@@ -87,11 +119,13 @@ class TrainingOptions(Options):
             options = options.reset("lr_decay")
         if self.stop_at is None:
             options = options.reset("eval_every")
-        options = options.reset("compile", "capture")
-        return options.model_copy(update={"augment": self.augment.canonical()})
+        if self.keeps_best == self.reset("keep").keeps_best:
+            options = options.reset("keep")
+        groups = {"augment": self.augment.canonical(), "part_lr": self.part_lr.canonical()}
+        return options.reset("compile", "capture").model_copy(update=groups)
 
     def learning_rate(self, step: int, steps_per_epoch: int) -> float:
-        """A function of the step alone, so that a resumed trial needs no scheduler state."""
+        """Of a built-in schedule: a function of the step alone, so that resuming needs no state."""
         if self.schedule == "constant":
             return self.lr
         if self.schedule == "exponential":

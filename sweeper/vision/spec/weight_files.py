@@ -1,9 +1,9 @@
-"""`training.weights`: a file of weights, read without running code, that fits a model exactly."""
+"""`training.weights`: a file of weights, read without running code, that fits a model."""
 
 import hashlib
 import io
 import pickle
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,12 @@ from torch import Tensor, nn
 from sweeper.errors import InputError
 from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep
+from sweeper.vision.models.parts import COMPILED, Head, unwrapped
 from sweeper.vision.problem import problem_of
 from sweeper.vision.spec import saved_objects
 from sweeper.vision.spec.saved_objects import Placeholder
 
 StateDict = Mapping[str, Tensor]
-_WRAPPERS = ("module.", "model.", "network.")
-"""What DataParallel, Lightning and Sweeper itself put before every key."""
-_COMPILED = "_orig_mod."
 _ADVICE = "Save it as `torch.save(model.state_dict(), path)` or with safetensors."
 _DEEPEST = 2
 _KEYS_SHOWN = 5
@@ -80,23 +78,38 @@ def state_dicts_in(content: bytes, path: str) -> dict[str, StateDict]:
     return found
 
 
-def load_into(model: nn.Module, state_dicts: Mapping[str, StateDict], path: str) -> None:
-    """The one of them that fits, or else the one part of them, as of a Lightning module's."""
+def load_into(
+    model: nn.Module,
+    state_dicts: Mapping[str, StateDict],
+    path: str,
+    find_head: Callable[[], Head] = dict,
+) -> str:
+    """The one of them that fits, or else the one part of them, as of a Lightning module's.
+
+    If none does, the head may be left out. Then this returns a sentence that says so.
+    """
     state = model.state_dict(keep_vars=True)
-    for candidates in (state_dicts, dict(_parts(state_dicts, state))):
-        fits = {place: _fitted(state, tensors) for place, tensors in candidates.items()}
-        fitting = {place: tensors for place, (tensors, misfit) in fits.items() if not misfit}
-        if len(fitting) > 1:
-            raise InputError(
-                f"training.weights: {path} holds several state dicts ({', '.join(fitting)}) that "
-                "fit the model. Save the one to use by itself."
-            )
-        if fitting:
-            [tensors] = fitting.values()
-            model.load_state_dict(tensors, strict=False)
-            return
-    everything = {**state_dicts, **dict(_parts(state_dicts, state))}.values()
-    nearest = max((_fitted(state, tensors) for tensors in everything), key=lambda fit: len(fit[0]))
+    parts = dict(_parts(state_dicts, state))
+    for spared in (dict, find_head):
+        head: Head = spared()
+        for candidates in (state_dicts, parts):
+            fits = {place: _fitted(state, tensors, head) for place, tensors in candidates.items()}
+            fitting = {place: tensors for place, (tensors, misfit) in fits.items() if not misfit}
+            if len(fitting) > 1:
+                raise InputError(
+                    f"training.weights: {path} holds several state dicts ({', '.join(fitting)}) "
+                    "that fit the model. Save the one to use by itself."
+                )
+            if fitting:
+                [tensors] = fitting.values()
+                model.load_state_dict(tensors, strict=False)
+                fresh = _some([name for name, key in unwrapped(state).items() if key in head])
+                return fresh and (
+                    f"{path} has no head for this number of classes, so the head ({fresh}) starts "
+                    "from random weights. All else is loaded."
+                )
+    fits = {place: _fitted(state, each, head) for place, each in {**state_dicts, **parts}.items()}
+    nearest = max(fits.values(), key=lambda fit: len(fit[0]))
     raise InputError(f"training.weights: {path} doesn't fit the model. {nearest[1]}")
 
 
@@ -131,17 +144,26 @@ def _parts(
     state_dicts: Mapping[str, StateDict], state: StateDict
 ) -> Iterator[tuple[str, StateDict]]:
     """What lies under each prefix that stands before the model's first key."""
-    first = f".{next(iter(_unwrapped(state)), '')}"
+    first = f".{next(iter(unwrapped(state)), '')}"
     for place, tensors in state_dicts.items():
-        named = {key.replace(_COMPILED, ""): tensor for key, tensor in tensors.items()}
+        named = {key.replace(COMPILED, ""): tensor for key, tensor in tensors.items()}
         for head in (key.removesuffix(first) for key in named if key.endswith(first)):
             below = {k[len(head) + 1 :]: t for k, t in named.items() if k.startswith(f"{head}.")}
             yield f"{place}.{head}".lstrip("."), below
 
 
-def _fitted(state: StateDict, tensors: StateDict) -> tuple[StateDict, str]:
+def _fitted(state: StateDict, tensors: StateDict, head: Head) -> tuple[StateDict, str]:
     """The tensors under the model's own keys, and what keeps them from fitting, if anything."""
-    own, given = _unwrapped(state), _unwrapped(tensors)
+    own, given = unwrapped(state), unwrapped(tensors)
+    has_head = any(own[name] in head for name in own.keys() & given.keys())
+    for name, key in list(own.items()):
+        if name not in given:
+            is_spared = key in head and not has_head
+        else:
+            is_spared = key in head and _agree(tensors[given[name]], state[key], but=head[key])
+        if is_spared:
+            del own[name]
+            given.pop(name, None)
     shared = [key for key in own if key in given]
     # Safetensors keeps one name of tied weights, and old batch norms kept no count.
     filled = {id(state[own[key]]) for key in shared}
@@ -160,15 +182,9 @@ def _fitted(state: StateDict, tensors: StateDict) -> tuple[StateDict, str]:
     return {own[key]: tensors[given[key]] for key in shared}, " ".join(complaints)
 
 
-def _unwrapped(keys: Iterable[str]) -> dict[str, str]:
-    """Each key by its name without the wrappers that all the keys have."""
-    names = {key.replace(_COMPILED, ""): key for key in keys}
-    while len(heads := {name.partition(".")[0] + "." for name in names}) == 1:
-        [head] = heads
-        if head not in _WRAPPERS or head[:-1] in names:
-            break
-        names = {name.removeprefix(head): key for name, key in names.items()}
-    return names
+def _agree(one: Tensor, other: Tensor, but: list[int]) -> bool:
+    sizes = enumerate(zip(one.shape, other.shape, strict=False))
+    return one.dim() == other.dim() and all(a == b or dim in but for dim, (a, b) in sizes)
 
 
 def _some(keys: list[str]) -> str:

@@ -21,7 +21,7 @@ from sweeper.vision.models import registry
 from sweeper.vision.models.costs import lacking_memory
 from sweeper.vision.problem import problem_of
 from sweeper.vision.spec import split_training
-from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.spec.training_options import SCHEDULES, TrainingOptions
 from sweeper.vision.training import process
 from sweeper.vision.training.capture.replaying import CALLS_TO_SETTLE
 from sweeper.vision.training.capture.stepping import Stepper
@@ -71,7 +71,10 @@ def _trial_seconds(
 ) -> float:
     model_options, training = split_training(sweep.contestants[contestant].values(point))
     # A rate this small keeps the scores finite, and changes no timing.
-    options = TrainingOptions.parse(training | {"lr": 1e-9})
+    rates = {part: rate and 1e-9 for part, rate in training.get("part_lr", {}).items()}
+    options = TrainingOptions.parse(training | {"lr": 1e-9, "part_lr": rates})
+    if options.schedule not in SCHEDULES:  # It may refuse to go on past a short training's end.
+        options = options.reset("schedule")
     if complaint := lacking_memory(Configs(sweep, contestant).costs(point)["cost/params"]):
         raise InputError(f"arms.{contestant}: can't be timed here, as {complaint}")
     model = registry.build(

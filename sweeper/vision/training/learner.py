@@ -10,12 +10,15 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from sweeper.spec.components import component_of
+from sweeper.spec.metrics import Goal
 from sweeper.user_code import is_reference
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.own.adapter import CustomModel, KeptModes
+from sweeper.vision.models.parts import freeze, rates_by_weight
 from sweeper.vision.models.with_priors import without_priors
+from sweeper.vision.spec.schedulers import Scheduler
 from sweeper.vision.spec.shipped_losses import Numbers
-from sweeper.vision.spec.training_options import OPTIMIZERS, TrainingOptions
+from sweeper.vision.spec.training_options import OPTIMIZERS, SCHEDULES, TrainingOptions
 from sweeper.vision.task import Batch
 from sweeper.vision.training.checkpoints import Attributes, nested, save_state
 from sweeper.vision.training.optimizing import Optimizing
@@ -34,6 +37,7 @@ class Learner:
         steps_per_epoch: int,
         device: torch.device,
         class_weights: Tensor | None = None,
+        goal: Goal | None = None,
     ) -> None:
         own_loss, own_optimizer = (
             is_reference(component_of(component)[0])
@@ -44,21 +48,30 @@ class Learner:
             model.takes_channels_last = False
         self.model = place(model, device)
         self.steps = 0
+        self.scores: list[float] = []
+        """Of each epoch on validation data, by a metric with this `goal`. The loop adds them."""
         precision = auto_precision(device) if options.precision == "auto" else options.precision
         self.mixed_precision = precision == "bfloat16"
         self._options, self._steps_per_epoch, self._device = options, steps_per_epoch, device
         self._clipped_steps = torch.zeros((), dtype=torch.long, device=device)
         if options.epochs == 0:
             return  # A model that is only scored may have nothing to optimise.
+        rates = rates_by_weight(model, options.part_lr.canonical().keywords)
+        if frozen := {weight for weight, rate in rates.items() if rate == 0}:
+            freeze(model, frozen)
         if isinstance(own := without_priors(model), CustomModel):
             KeptModes.install(own.module)
-        elif own_loss:
+        elif own_loss or frozen:
             KeptModes.install(model)
         model.train()
         self._average = MovingAverage(model) if options.weight_averaging else None
-        self._optimizing = Optimizing(model, options)
+        self._optimizing = Optimizing(model, options, rates)
         self._optimizer = self._optimizing.optimizer
         self._peak_rates = [group["lr"] for group in self._optimizer.param_groups]
+        self._scheduler = None
+        if options.schedule not in SCHEDULES:
+            length = options.epochs, steps_per_epoch
+            self._scheduler = Scheduler(options.schedule, self._optimizer, *length, goal)
         self._loss = TrainingLoss(model, options, device, class_weights)
         owners: dict[str, object] = {}
         if own_loss or isinstance(own, CustomModel):
@@ -81,7 +94,11 @@ class Learner:
         options = self._options
         numbers = self._loss.numbers(self._progress)
         # Groups keep their ratios. An optimiser that sets its own rates is left to do so.
-        if options.schedule != "constant":
+        if self._scheduler:
+            scheduled = self._scheduler.settings(self.steps, self.scores)
+            for group, settings in zip(self._optimizer.param_groups, scheduled, strict=False):
+                group.update(settings)
+        elif options.schedule != "constant":
             rate = options.learning_rate(self.steps, self._steps_per_epoch)
             for number, peak in enumerate(self._peak_rates):
                 numbers[f"lr{number}"] = rate * (peak / options.lr)
@@ -196,6 +213,8 @@ class Learner:
         state = {"steps": torch.tensor(self.steps), "clipped_steps": self._clipped_steps}
         if not self._options.epochs:
             return state | _within("model", self.model.state_dict())
+        if self.scores:
+            state["scores"] = torch.tensor(self.scores, dtype=torch.float64)
         if self._average:
             with weights_put_back(self.model):
                 self._average.put_in()
@@ -208,6 +227,7 @@ class Learner:
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         self.steps = int(state["steps"])
+        self.scores = state["scores"].tolist() if "scores" in state else []
         self._clipped_steps.fill_(state.get("clipped_steps", 0))
         if self._options.epochs and self._average:
             self.model.load_state_dict(_below(state, "average"))

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import safetensors.torch
 import torch
@@ -14,7 +15,8 @@ from sweeper.spec.seeds import derive_seed
 from sweeper.trainer import Assignment, Host, Report
 from sweeper.user_code.isolation import forked_generators, seed_generators
 from sweeper.vision.data import Data, ScoredSet
-from sweeper.vision.metrics import is_calibration
+from sweeper.vision.metrics import CLEAN, is_calibration
+from sweeper.vision.models.parts import head_of
 from sweeper.vision.problem import problem_of
 from sweeper.vision.spec import split_training
 from sweeper.vision.spec.shipped_losses import shipped_loss
@@ -36,6 +38,7 @@ from sweeper.vision.training.weights import build, serialise
 
 _STEPS_BETWEEN_NAN_CHECKS = 100
 _DIAGNOSED_IMAGES = 128
+_BEST = "best/"
 
 
 def train(job: Assignment, host: Host) -> Iterator[Report]:
@@ -60,24 +63,36 @@ class _Loop:
         self._total_steps = self._epoch_steps * self._options.epochs
         model = build(job.sweep, job.trial)
         if job.checkpoint is None and (path := self._options.weights):
-            load_into(model, state_dicts_in(job.files[WEIGHTS], path), path)
+            find_head = partial(head_of, model) if self._total_steps else dict
+            state_dicts = state_dicts_in(job.files[WEIGHTS], path)
+            self._notice += " " + load_into(model, state_dicts, path, find_head)
         loss = shipped_loss(self._options.loss)
         if loss and self._total_steps and job.checkpoint is None:
             loss.check(model)
         seed_generators(derive_seed(job.trial.seed, "learner"))
+        validated = (name for name in job.sweep.objectives if name.startswith("val/"))
+        self._watched = job.sweep.metric(next(validated, CLEAN))
+        self._best: dict[str, torch.Tensor] = {}
+        """The scored weights of the best epoch so far, if those are to be kept."""
         self._learner = Learner(
-            model, self._options, self._epoch_steps, device, data.train.class_weights
+            model,
+            self._options,
+            self._epoch_steps,
+            device,
+            data.train.class_weights,
+            self._watched.goal,
         )
         self._followed = {name: data.scored[name] for name in self._problem.followed}
         self._seconds = {"cost/seconds": 0.0, "cost/scoring_seconds": 0.0}
         if job.checkpoint is not None:
-            self._learner.restore(safetensors.torch.load(job.checkpoint))
+            self._learner.restore(state := safetensors.torch.load(job.checkpoint))
+            self._best = {key: tensor for key, tensor in state.items() if key.startswith(_BEST)}
             self._seconds = {name: job.trial.metrics[name] for name in self._seconds}
         self._stepper = Stepper(self._learner, data.train, self._options, device)
 
     def reports(self) -> Iterator[Report]:
         for report in self._reports():
-            notice = self._notice or self._stepper.notice()
+            notice = f"{self._notice.strip()} {self._stepper.notice()}".strip()
             yield replace(report, environment=self._stepper.paths(), notice=notice)
 
     def _reports(self) -> Iterator[Report]:
@@ -85,12 +100,21 @@ class _Loop:
         for images, trained in self._stretches():
             began = time.perf_counter()
             self._stepper.recheck()
+            ends_epoch = learner.steps % self._epoch_steps == 0
             # Evaluating must not shift the random numbers that training goes on with.
             with forked_generators(device=self._device), learner.scoring(self._some_batches()):
                 results = self._score(self._followed, "val", {})
+                reached = stop_at is not None and results[CLEAN].accuracy >= stop_at
+                is_stale = ends_epoch and self._end_epoch(results)
+                is_last = reached or is_stale or learner.steps == self._total_steps
+                if is_last and self._best:
+                    trained["train/kept_epoch"] = self._best_epoch
+                    if self._best_epoch < len(learner.scores):
+                        kept = {key.removeprefix(_BEST): t for key, t in self._best.items()}
+                        learner.model.load_state_dict(kept)
+                        results = {}
                 metrics = trained | self._diagnose()
-                reached = stop_at is not None and results["val/clean"].accuracy >= stop_at
-                if is_last := reached or learner.steps == self._total_steps:
+                if is_last:
                     for split in ("val", "test") if self._job.scores_test else ("val",):
                         results = self._score(self._data.scored, split, results)
                     metrics |= check_attacks(learner.model, results)
@@ -105,9 +129,25 @@ class _Loop:
                 files = {WEIGHTS: weights, PREDICTIONS: pack_predictions(results, self._problem)}
                 yield Report("complete", evaluation=evaluation, files=files)
                 return
-            ends_epoch = learner.steps % self._epoch_steps == 0
-            checkpoint = serialise(learner.state()) if ends_epoch else None
+            checkpoint = serialise(learner.state() | self._best) if ends_epoch else None
             yield Report(evaluation=evaluation, checkpoint=checkpoint)
+
+    def _end_epoch(self, results: dict[str, Scored]) -> bool:
+        """Notes its score, and its weights if they are the best. Whether patience has run out."""
+        learner, options = self._learner, self._options
+        learner.scores.append(self._figures(results, is_last=False).get(self._watched, math.nan))
+        since_best = len(learner.scores) - self._best_epoch
+        if options.keeps_best and options.epochs and not since_best:
+            state = learner.model.state_dict().items()
+            self._best = {_BEST + key: tensor.to("cpu", copy=True) for key, tensor in state}
+        return since_best == options.patience
+
+    @property
+    def _best_epoch(self) -> int:
+        """Counted from 1. The first of equals, or the latest while none has a score."""
+        scores, pick = self._learner.scores, min if self._watched.is_minimised else max
+        measured = [score for score in scores if not math.isnan(score)]
+        return scores.index(pick(measured)) + 1 if measured else len(scores)
 
     def _stretches(self) -> Iterator[tuple[int, dict[str, float]]]:
         """Train from one evaluation to the next; yields the images seen and `train/` figures."""

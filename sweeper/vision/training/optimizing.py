@@ -18,9 +18,14 @@ from sweeper.vision.training.checkpoints import nested, restore_state
 
 
 class Optimizing:
-    def __init__(self, model: nn.Module, options: TrainingOptions) -> None:
-        # Frozen ones too, since they may be unfrozen on the way.
-        self.weights = [p for p in model.parameters() if p.is_floating_point() or p.is_complex()]
+    def __init__(
+        self, model: nn.Module, options: TrainingOptions, rates: Mapping[nn.Parameter, float]
+    ) -> None:
+        """`rates` are of the weights that don't take `lr`."""
+        trained = (weight for weight in model.parameters() if rates.get(weight) != 0)
+        # Those that the model itself froze too, since they may be unfrozen on the way.
+        self.weights = [p for p in trained if p.is_floating_point() or p.is_complex()]
+        self._rates = rates
         self._free_at_first = [p for p in self.weights if p.requires_grad]
         self._options, self._left_out = options, list[nn.Parameter]()
         given, differentiates = self.weights, None
@@ -78,7 +83,13 @@ class Optimizing:
 
     def _made(self, weights: list[nn.Parameter]) -> Optimizer:
         fused = not any(weight.is_meta or weight.is_complex() for weight in weights)
-        optimizer = make_optimizer(list(weights), self._options, fused)
+        groups: dict[float | None, list[nn.Parameter]] = {}
+        for weight in weights:
+            groups.setdefault(self._rates.get(weight), []).append(weight)
+        given: list[Any] = list(weights)
+        if any(groups):
+            given = [{"params": own, "lr": r or self._options.lr} for r, own in groups.items()]
+        optimizer = make_optimizer(given, self._options, fused)
         for each in _with_modes(optimizer):
             each.train()
         return optimizer

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sweeper.vision.data.batches import Plan, TrainingSet
-from sweeper.vision.spec.training_options import TrainingOptions
+from sweeper.vision.spec.training_options import SCHEDULES, TrainingOptions
 from sweeper.vision.training.capture.cuda_graph import GRAPHS
 from sweeper.vision.training.capture.replaying import Inputs, Replayer
 from sweeper.vision.training.learner import Learner
@@ -100,6 +100,8 @@ def _obstacle(learner: Learner, train: TrainingSet, options: TrainingOptions) ->
         return "the Dataset's random transforms run on the CPU"
     if train.images.device.type == "cuda" and not isinstance(train.images, Tensor):
         return "the training images don't fit on the GPU"
+    if options.schedule not in SCHEDULES:
+        return "training.schedule is not a built-in one"  # It may change more than the rates.
     if not learner.has_fused_optimizer:
         return "the optimiser is not a fused Adam, AdamW or SGD"
     return ""

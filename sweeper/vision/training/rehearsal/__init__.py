@@ -30,6 +30,7 @@ class Check(NamedTuple):
 
 CHECKS = (
     Check(checks.weights_fit, lambda arm: any(arm.space.listed("training.weights"))),
+    Check(checks.parts_exist, lambda arm: arm.has_part_rates),
     Check(checks.structure, lambda arm: arm.space.is_users_own),
     Check(checks.randomness, lambda arm: arm.space.is_users_own),
     Check(checks.bounded_scores, lambda arm: arm.space.is_users_own),

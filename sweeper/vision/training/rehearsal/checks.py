@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 
 import safetensors.torch
@@ -19,8 +20,9 @@ from sweeper.user_code.isolation import forked_generators, seed_generators
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.own.adapter import CustomModel
 from sweeper.vision.models.own.builder import sample_images, shake
+from sweeper.vision.models.parts import head_of, rates_by_weight
 from sweeper.vision.models.with_priors import without_priors
-from sweeper.vision.spec import COMPONENTS, weight_files
+from sweeper.vision.spec import COMPONENTS, PART_LR, weight_files
 from sweeper.vision.spec.shipped_losses import shipped_loss
 from sweeper.vision.training.learner import Learner
 from sweeper.vision.training.rehearsal.configs import (
@@ -48,15 +50,37 @@ class Note(str):
     """On how a model is read. It is no warning."""
 
 
-def weights_fit(arm: Arm) -> Iterable[str]:
+def weights_fit(arm: Arm) -> Iterator[str]:
     for contestant, space in arm.contestants.items():
         for path in filter(None, space.listed("training.weights")):
             with _refused_as(f"arms.{contestant}."):
                 state_dicts = weight_files.state_dicts_in(weight_files.read_file(path), path)
                 for config in islice(_distinct_models(arm.sweep, contestant), _MODELS_FITTED):
                     with config.built() as model:
-                        weight_files.load_into(model, state_dicts, path)
-    return ()
+                        trains = all(space.listed("training.epochs"))
+                        find_head = partial(head_of, model) if trains else dict
+                        left_out = weight_files.load_into(model, state_dicts, path, find_head)
+                    if left_out:
+                        yield Note(left_out)
+
+
+def parts_exist(arm: Arm) -> Iterator[str]:
+    for contestant, space in arm.contestants.items():
+        offered = {
+            key.removeprefix(PART_LR): [rate for rate in space.listed(key) if rate is not None]
+            for key in (*space.fixed, *space.searched)
+            if key.startswith(PART_LR)
+        }
+        highest = {part: max(rates) for part, rates in offered.items() if rates}
+        for config in islice(_distinct_models(arm.sweep, contestant), _MODELS_FITTED):
+            with config.built() as model, _refused_as(f"arms.{contestant}."):
+                rates = rates_by_weight(model, highest)
+            if any(rate and not weight.requires_grad for weight, rate in rates.items()):
+                yield "training.part_lr gives a rate to weights that the model itself freezes."
+            is_partial = any(None in space.listed(PART_LR + part) for part in highest)
+            others = [each for each in model.parameters() if each not in rates]
+            if "training.lr" in space.searched and not (others or is_partial):
+                yield "training.lr is searched, but training.part_lr leaves no weight to it."
 
 
 def _distinct_models(sweep: Sweep, contestant: str) -> Iterator[Config]:
@@ -284,7 +308,8 @@ def _of_components(config: Config, axes: dict[str, Choice | Range]) -> Iterator[
         return
     for key, axis in axes.items():
         component = "training.optimizer" if key == "training.lr" else key.rpartition(".")[0]
-        if component not in own:
+        # A schedule's keywords may take many epochs to show.
+        if component not in own or component == "training.schedule":
             continue
         outcome = _transformed if component == "training.transform" else _trained
         if all_alike([[config.with_value(key, value) for value in some_values(axis)]], outcome):

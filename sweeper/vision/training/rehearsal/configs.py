@@ -23,7 +23,7 @@ from sweeper.vision.models.costs import Costs, measure
 from sweeper.vision.models.model import Model
 from sweeper.vision.models.own.builder import sample_images, shake
 from sweeper.vision.problem import problem_of
-from sweeper.vision.spec import COMPONENTS, split_training
+from sweeper.vision.spec import COMPONENTS, PART_LR, split_training
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.task import TAGS, Batch, Task
 from sweeper.vision.training.learner import Learner
@@ -122,13 +122,20 @@ class Arm:
 
     @property
     def has_own_components(self) -> bool:
-        return any(is_reference(name) for _, name in self.space.components)
+        return any(
+            is_reference(name) and not name.startswith("torch.optim.lr_scheduler:")
+            for _, name in self.space.components
+        )
 
     @property
     def has_users_code(self) -> bool:
         searched = (value for axis in self.space.searched.values() for value in some_values(axis))
         values = [self.space.target, *self.space.fixed.values(), *searched]
         return any(is_reference(value) or isinstance(value, dict) for value in values)
+
+    @property
+    def has_part_rates(self) -> bool:
+        return any(key.startswith(PART_LR) for key in (*self.space.fixed, *self.space.searched))
 
     @property
     def trains_adversarially(self) -> bool:
