@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -150,10 +150,13 @@ class ImageTrainer(Trainer):
                 paths |= {Path(file).expanduser(): "training.weights" for file in files if file}
         return paths
 
-    def reading(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def reading(self) -> Iterator[None]:
         from sweeper.vision.data import reading_once
+        from sweeper.vision.models.costs import measuring_once
 
-        return reading_once()
+        with reading_once(), measuring_once():
+            yield
 
     def load(self, sweep: Sweep, stored: Snapshot | None, folder: Path | None) -> Inputs:
         from sweeper.vision.data.loading import image_digests

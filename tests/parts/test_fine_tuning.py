@@ -14,7 +14,7 @@ from torch.optim import lr_scheduler
 from sweeper.errors import InputError
 from sweeper.record.trials import PREDICTIONS, WEIGHTS
 from sweeper.spec.configs import Configs
-from sweeper.spec.resolve import resolve
+from sweeper.spec.resolve import reading, resolve
 from sweeper.verdict.audit import audit
 from sweeper.vision.models import registry
 from sweeper.vision.spec.training_options import TrainingOptions
@@ -24,6 +24,7 @@ from sweeper.vision.training.rehearsal import rehearse
 from sweeper.vision.training.weights import build, serialise
 from tests.models.support import random_batch
 from tests.parts.support import CAPSULES, CNN, CPU, job, reports, resumed_exactly, sweep_of
+from tests.support import tiny_spec
 
 TASK = Task(image_size=28)
 MODEL = {"model": f"{__name__}:small"}
@@ -222,6 +223,24 @@ def test_mistakes_are_refused_before_any_trial(training, complaint):
     with pytest.raises(InputError) as raised:
         rehearse(sweep_of(training, a=MODEL))
     assert complaint in str(raised.value)
+
+
+BUILT_FOR = []
+
+
+def for_imagenet(**keywords):
+    BUILT_FOR.append(keywords.get("num_classes", 1000))
+    return small(BUILT_FOR[-1])
+
+
+def test_one_command_measures_a_model_once_and_remembers_that_it_takes_the_classes():
+    arm = {"model": f"{__name__}:for_imagenet"}
+    with reading(tiny_spec()):
+        sweep = sweep_of(a=arm)
+        Configs(sweep, "a").costs({})
+        assert BUILT_FOR == [1000, 10]
+        rehearse(sweep)
+    assert BUILT_FOR.count(1000) == 1
 
 
 def test_a_searched_rate_that_no_weight_takes_is_noticed():

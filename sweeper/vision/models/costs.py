@@ -7,7 +7,8 @@ takes a short cut states the plain form's count with a method `textbook_flops(*i
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,6 +41,19 @@ class Costs:
     """Textbook forward operations for one image."""
 
 
+_MEASURED: ContextVar[dict[str, Costs]] = ContextVar("measured")
+
+
+@contextlib.contextmanager
+def measuring_once() -> Iterator[None]:
+    """For one command, during which the user's code stays as it is."""
+    token = _MEASURED.set({})
+    try:
+        yield
+    finally:
+        _MEASURED.reset(token)
+
+
 def measure(
     name: str,
     options: Mapping[str, Any],
@@ -48,8 +62,11 @@ def measure(
 ) -> Costs:
     """Raises UnbuildableError where the options make no model for the task, or too large a one."""
     options, priors = split_priors(registry.resolve(name)[0], options)
-    costs = _without_priors(name, options, priors.inner_task(task), max_params)
-    return replace(costs, flops=priors.flops(costs.flops, task))
+    config = name, dict(sorted(options.items())), priors.inner_task(task), max_params
+    known, key = _MEASURED.get({}), repr(config)
+    if key not in known:
+        known[key] = _without_priors(*config)
+    return replace(known[key], flops=priors.flops(known[key].flops, task))
 
 
 def _without_priors(

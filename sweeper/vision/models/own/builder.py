@@ -21,6 +21,9 @@ from sweeper.vision.models.own.adapter import CustomModel, plain, scores_in
 from sweeper.vision.models.own.options import FROM_TASK, CustomOptions, options_of
 from sweeper.vision.task import Task
 
+_NEED_CLASSES: set[tuple[object, str, Task]] = set()
+"""The configs that gave scores for other classes when they were built without `num_classes`."""
+
 
 def custom_family(name: str) -> Family:
     found = import_reference(name)
@@ -81,6 +84,10 @@ class Builder:
         return CustomModel(module, self.options.loss, prototype.model.scores_are)
 
     def prototype(self, construct: Callable[[Self], nn.Module] | None = None) -> Prototype:
+        config = import_reference(self.name), repr(self.options._given()), self.task
+        if config in _NEED_CLASSES and self._may_take_classes:
+            told = replace(self, filled=self.filled | {"num_classes": self.task.classes})
+            return told.prototype(construct)
         with forked_generators(seed=0), quietly():
             module = (construct or type(self).construct)(self)
             ready = sum(not is_lazy(tensor) for tensor in tensors_of(module))
@@ -88,8 +95,8 @@ class Builder:
         shape = list(scores.shape) if isinstance(scores, Tensor) else None
         if shape != [2, self.task.classes]:
             if shape and self._may_take_classes:
-                told = replace(self, filled=self.filled | {"num_classes": self.task.classes})
-                return told.prototype(construct)
+                _NEED_CLASSES.add(config)
+                return self.prototype(construct)
             raise InputError(self._wrong_scores(shape, scores))
         scores_are = self.options.scores_are
         if scores_are == "auto":
