@@ -129,18 +129,18 @@ def by_objective(planned, objective):
     ("arm", "objective", "pick", "training"),
     [
         (MODEL, "val/clean", max, {"lr": 0.2}),
-        (MODEL, "val/clean/log_loss", min, {"lr": 0.2, "weight_averaging": 0.5}),
-        (CNN, "val/clean/log_loss", min, {"lr": 0.2}),
+        (MODEL, "val/clean/log_loss", min, {"lr": 0.5, "weight_averaging": 0.1}),
+        (CNN, "val/clean/balanced_accuracy", max, {"lr": 0.2}),
     ],
 )
 def test_the_best_epoch_is_the_one_that_is_scored_tested_and_kept(arm, objective, pick, training):
     def run(**more):
         return reports(by_objective(job(arm, **training, **more), objective))
 
-    curve = [report.evaluation.metrics[objective] for report in run(epochs=8)]
-    best = curve.index(pick(curve)) + 1
-    assert best < 8, "a later epoch has to be worse for this to show anything"
-    kept, short = run(epochs=8, keep="best", eval_every=2)[-1], run(epochs=best)[-1]
+    curve = [report.evaluation.metrics[objective] for report in run(epochs=12)]
+    epochs = next(n for n in range(3, 13) if curve[n - 1] != pick(curve[:n]))
+    best = curve.index(pick(curve[:epochs])) + 1
+    kept, short = run(epochs=epochs, keep="best", eval_every=2)[-1], run(epochs=best)[-1]
     assert kept.evaluation.metrics["train/kept_epoch"] == best
     scores = {m: v for m, v in short.evaluation.metrics.items() if m.startswith(("val/", "test/"))}
     assert "test/clean" in scores and scores.items() <= kept.evaluation.metrics.items()

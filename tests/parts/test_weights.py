@@ -237,10 +237,10 @@ def test_a_changed_file_is_noticed_between_runs_and_during_one(tmp_path):
     spec = tiny_spec(data=DATA, training={"weights": "saved", "epochs": 0}, arms={"a": OWN_MODEL})
     with opened(tmp_path, spec) as workspace:
         run_in_process(workspace, stop_after=1)
-        check_resumable(workspace.snapshot({}), resolve(spec))
+        check_resumable(workspace.snapshot({}), resolve(spec), print)
         torch.save(trained_elsewhere().state_dict(), "saved")
         with pytest.raises(InputError, match="saved has changed"):
-            check_resumable(workspace.snapshot({}), resolve(spec))
+            check_resumable(workspace.snapshot({}), resolve(spec), print)
         with pytest.raises(InputError, match="saved has changed"):
             run_in_process(workspace)
 
