@@ -65,7 +65,7 @@ class Scheduler:
         """
         while self._calls < (len(scores) if self._takes_scores else step // self._period):
             self._stand_in.step()
-            self._scheduler.step(*[scores[self._calls]] if self._takes_scores else ())  # type: ignore[arg-type]
+            self._scheduler.step(*[scores[self._calls]] if self._takes_scores else ())
             self._calls += 1
             self._note_changes()
         groups = self._stand_in.param_groups
