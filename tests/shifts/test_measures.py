@@ -1,5 +1,7 @@
 """Balanced accuracy, F1, AUROC and own metrics, and sweeps on uneven classes."""
 
+import io
+
 import numpy as np
 import pytest
 import scipy
@@ -7,17 +9,20 @@ import torch
 from sklearn import metrics as sk
 
 from sweeper.errors import InputError, SweeperError
+from sweeper.record.workspace import open_workspace
 from sweeper.report.page import write_report
 from sweeper.results import Results
 from sweeper.runtime.resuming import load_inputs
 from sweeper.spec.resolve import resolve
 from sweeper.vision import measures
-from sweeper.vision.data import TrainingSet
+from sweeper.vision.data import ScoredSet, TrainingSet
 from sweeper.vision.metrics import OVER_CLASSES
 from sweeper.vision.models import registry
+from sweeper.vision.problem import problem_of
 from sweeper.vision.spec.training_options import TrainingOptions
-from sweeper.vision.task import Task
+from sweeper.vision.task import GROUP, Task
 from sweeper.vision.training import scoring
+from sweeper.vision.training.rescoring import score_kept_models
 from sweeper.vision.training.training_loss import TrainingLoss
 from tests.models.support import narrowed, random_batch
 from tests.support import run_without_ray, toy_arm
@@ -62,6 +67,22 @@ def test_a_bootstrap_draws_whole_patients():
     expected = by_sklearn(labels[rows], answers.predicted[rows], answers.log_odds[rows])
     found = {name: measures.resampled(name, answers, patients)[0] for name in OVER_CLASSES}
     assert found == pytest.approx(expected)
+
+
+def test_a_trial_keeps_the_bootstrap_over_groups(tmp_path):
+    problem = problem_of(resolve(scans(tmp_path, data={"metrics": "auroc"})))
+    labels, logits = answers_of([0.7, 0.3], count=40)
+
+    def spread(copies):
+        rows = torch.arange(40).repeat_interleave(copies)
+        answers = measures.Answers.from_logits(labels[rows], logits[rows])
+        truth = torch.from_numpy(answers.labels)[:, None]
+        images = ScoredSet(rows, truth, torch.arange(len(rows)), {GROUP: rows})
+        scored = scoring.Scored(images, truth, None, None, {"auroc": 0.5}, answers)
+        packed = scoring.pack_predictions({"test/clean": scored}, problem)
+        return np.load(io.BytesIO(packed))["resampled/test/clean/auroc"].std()
+
+    assert spread(copies=5) == pytest.approx(spread(copies=1))
 
 
 def test_auroc_is_the_same_for_logits_lengths_and_probabilities():
@@ -156,6 +177,7 @@ def test_a_model_that_names_the_commonest_class_is_not_crowned(tmp_path):
     assert plain.metrics["val/clean/balanced_accuracy"] == 0.5
     assert plain.metrics["val/clean"] > weighted.metrics["val/clean"]
     assert Results(snapshot, tmp_path).best().config_id == weighted.config_id
+    assert Results(snapshot, tmp_path).ensemble().members[0] == weighted.key
 
 
 def test_a_stored_sweep_keeps_its_objective(tmp_path, monkeypatch):
@@ -174,7 +196,10 @@ def swept(tmp_path_factory):
     declared = {"val/clean/brier": {"goal": "min"}}
     spec = scans(folder, data=data, metrics=declared, objective="val/clean/auroc")
     spec["training"] |= {"lr": 0.005}
-    snapshot = run_without_ray(spec, folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(measures, "_RESAMPLES", 200)
+        patch.setattr(measures, "_GUESSES", 30)
+        snapshot = run_without_ray(spec, folder)
     return snapshot, Results(snapshot, folder)
 
 
@@ -222,6 +247,14 @@ def test_probabilities_are_kept_within_a_limit_unless_all_are_asked_for(tmp_path
             with pytest.raises(SweeperError, match="No run has kept every"):
                 results.predictions("val/clean", probabilities=True)
     assert "probability_1" in results.predictions("val/clean", probabilities=True)
+
+
+def test_a_set_that_is_scored_later_gets_the_metrics(tmp_path):
+    spec = scans(tmp_path, arms={"a": toy_arm()}, search={"confirm": 1})
+    run_without_ray(spec, tmp_path)
+    with open_workspace(tmp_path, "scans", print) as workspace:
+        names = score_kept_models(workspace, "gaussian-noise", None, True, print)
+    assert "test/gaussian-noise/balanced_accuracy" in names
 
 
 def test_a_split_with_one_class_has_no_auroc(tmp_path):

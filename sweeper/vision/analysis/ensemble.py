@@ -92,14 +92,16 @@ def ensemble(
     chosen_on = sweep.metric(in_split(metric, "val"))
     if not any(chosen_on in trial.metrics for trial in trials):
         chosen_on = sweep.metric(problem.validation_metric)
-    pool = sorted(read_predictions(snapshot, trials, chosen_on), key=lambda r: -r.accuracy())
+    merit = _balanced_accuracy if problem.has_uneven_classes else Predictions.accuracy
+    pool = read_predictions(snapshot, trials, chosen_on)
+    pool.sort(key=lambda run: -merit(run, run.is_right))
     if not pool:
         raise NoModelsError(
             f"{sweep.name!r} has no kept model that was scored on {metric}. Test sets are scored "
             "on confirmations or, with `confirm: 0`, on every complete trial."
         )
     if size is None:
-        size = 1 + int(np.argmax([pool[0].accuracy(is_right) for is_right in _growing_vote(pool)]))
+        size = 1 + int(np.argmax([merit(pool[0], is_right) for is_right in _growing_vote(pool)]))
     elif not 1 <= size <= len(pool):
         raise InputError(
             f"size: choose from 1 to {len(pool)}, the models that can vote; got {size}."
@@ -119,6 +121,8 @@ def ensemble(
         else f"Of {wording.counted(len(pool), 'kept model')} trained on {sweep.training_set}, the "
         f"best on {chosen_on.label} is used by itself. It scores {result}."
     )
+    if problem.has_uneven_classes:
+        sentence += " The classes are uneven, so each counted equally in that choice."
     if chosen_on == metric:
         sentence += " The members were chosen on these same images, so the score leans high."
     return Ensemble(
@@ -131,6 +135,15 @@ def ensemble(
         agreement=agreement(list(scored.values())),
         sentence=sentence,
     )
+
+
+def _balanced_accuracy(run: Predictions, is_right: np.ndarray) -> float:
+    labels = run.labels[:, 0]
+    by_set = {
+        name: np.mean([is_right[rows][labels[rows] == each].mean() for each in set(labels[rows])])
+        for name, rows in run.sets.items()
+    }
+    return float(run.combine(by_set))
 
 
 def _growing_vote(members: list[Predictions]) -> Iterator[np.ndarray]:

@@ -45,7 +45,7 @@ def score_kept_models(
     notify: Callable[[str], None],
     as_trained: bool = False,
 ) -> list[str]:
-    """Returns the new accuracies' names. Test is scored only where the sweep itself scored it."""
+    """Returns the new metrics' names. Test is scored only where the sweep itself scored it."""
     header, sweep = workspace.header, workspace.snapshot({}).sweep
     added = read_added(entry).model_dump(mode="json")
     name = added["name"]
@@ -114,7 +114,10 @@ def score_kept_models(
             models = replace(job, sweep=trained).models(device)
             leads = check_transfer(*models, {name: sets[name] for name in job.attacks})
         workspace.save(replace(job.trial, metrics=job.trial.metrics | leads))
-    return [metric for metric in options.accuracies() if set_of(metric) == name]
+    accuracies = [metric for metric in options.accuracies() if set_of(metric) == name]
+    asked = (f"{metric}/{figure}" for metric in accuracies for figure in known.measured)
+    measured = {metric for trial in workspace.trials.values() for metric in trial.metrics}
+    return [*accuracies, *filter(measured.__contains__, asked)]
 
 
 def check_unrecorded_models(stored: Snapshot, clean: datasets.ScoredSet) -> None:
