@@ -85,7 +85,8 @@ HELD_ONCE = """
 QUIET = """
     import random, time
     def train(x):
-        while x == 3 and time.process_time() < 8:
+        began = time.monotonic()
+        while x == 3 and time.monotonic() - began < 7:
             pass
         return x + 3 + random.random()
 """
