@@ -165,10 +165,10 @@ def _complaint(space: Space) -> str | None:
 
 def _working_folder(host: Host, files: Mapping[str, bytes]) -> Path:
     """Where the sweep began, or a job's copy of it. A node with neither gets the code alone."""
-    if host.code and Path(host.code.working_folder).is_dir():
-        return Path(host.code.working_folder)
-    if all(scripts.path_of(file, Path.cwd()).exists() for file in files):
-        return Path.cwd()
+    began = Path(host.code.working_folder) if host.code else Path.cwd()
+    for folder in filter(Path.is_dir, (began, Path.cwd())):
+        if not files or any(scripts.path_of(file, folder).exists() for file in files):
+            return folder
     return scripts.unpack(files, scratch()[0] / "code")
 
 

@@ -298,6 +298,18 @@ def test_an_edited_script_never_shares_a_contest_with_the_old_one():
     assert {b"echo loss 1", b"echo loss 2"} <= kept
 
 
+def test_a_node_without_the_sweeps_folder_runs_the_recorded_code():
+    write("lib/loss.sh", "echo loss 1")
+    spec = spec_of(shell("sh lib/loss.sh", x=X), LOSS, trials=2)
+
+    def remove(report):
+        if report.state == "complete":
+            for name in ("train.sh", "lib/loss.sh"):
+                Path(name).unlink(missing_ok=True)
+
+    assert [trial.metrics["val/loss"] for trial in run(spec, stop_when=remove)] == [1, 1]
+
+
 def test_a_stored_command_is_run_by_the_sweeps_name_only_with_consent():
     run(spec_of({"command": "echo loss 1"}, LOSS))
     with pytest.raises(InputError, match="This would run 'echo loss 1'"):
