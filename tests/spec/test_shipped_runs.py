@@ -79,7 +79,7 @@ def capped(node):
 
 def thinned(arm):
     """The sizes that the arm leaves to its family or preset are made small."""
-    if ":" in arm["model"]:
+    if "model" not in arm or ":" in arm["model"]:
         return arm
     full, thin = full_options(arm["model"]).model_dump(mode="json"), narrowed(arm["model"])
     thin |= {"primary_dim": 2} if "primary_dim" in thin else {}
