@@ -18,14 +18,14 @@ def as_it_trained(
     snapshot: Snapshot, trials: Iterable[Trial], trust_code: bool, despite_edits: bool = True
 ) -> Sweep:
     """The sweep, with each of these trials' models under a name that leads to its own code."""
-    sweep, by_arm = snapshot.sweep, {trial.contestant: trial for trial in trials}
-    check_trusted((sweep.contestants[name].target for name in by_arm), trust_code)
-    arms = dict(sweep.contestants)
-    for name, trial in by_arm.items():
-        if code := snapshot.header.code_of(trial, arms[name].target):
-            model = _reference(snapshot, arms[name].target, code, trial, despite_edits)
-            arms[name] = arms[name].model_copy(update={"model": model})
-    return sweep.model_copy(update={"contestants": arms})
+    sweep, by_contestant = snapshot.sweep, {trial.contestant: trial for trial in trials}
+    check_trusted((sweep.contestants[name].target for name in by_contestant), trust_code)
+    spaces = dict(sweep.contestants)
+    for name, trial in by_contestant.items():
+        if code := snapshot.header.code_of(trial, spaces[name].target):
+            target = _reference(snapshot, spaces[name].target, code, trial, despite_edits)
+            spaces[name] = spaces[name].model_copy(update={"target": target})
+    return sweep.model_copy(update={"contestants": spaces})
 
 
 def _reference(
