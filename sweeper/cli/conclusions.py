@@ -95,11 +95,17 @@ def export(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Write the winner as a spec that retrains it, an ablation around it and an MLflow model."""
-    results = _load(name, home, tracking_uri)
-    written = results.export(
+    from sweeper.results import Results
+
+    snapshot = load_snapshot(name, home, tracking_uri)
+    written = Results(snapshot, home).export(
         out, arm=arm, register=register, trust_code=trust_code, as_trained=as_trained
     )
-    if written.model is None:
+    if written.model is None and snapshot.sweep.arm(written.arm).kind != "model":
+        note(
+            "A program's winner is exported as specs alone, since Sweeper can't rebuild its model."
+        )
+    elif written.model is None:
         note("Warning: the winner's weights were not kept. Run retrain.yaml, and export that.")
     if as_json:
         print_json(asdict(written))

@@ -21,7 +21,7 @@ class Export:
     retrain: Path
     ablation: Path
     model: Path | None
-    """None where the winner's weights were not kept."""
+    """None for a program, and where the winner's weights were not kept."""
     registered: str | None
     """The model's `models:/` URI."""
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from sweeper.cli import conclusions
 from sweeper.verdict.verdict import compare
 from tests.programs.support import run, spec_of, stored, write
 
@@ -25,3 +26,13 @@ def test_a_script_that_fixes_its_seed_gets_no_verdict_and_its_rivals_do():
     assert comparison.sentences[0].startswith("good is better than bad on val/loss")
     found = [(each.code, each.contestants) for each in comparison.findings]
     assert found == [("ignored-seed", ["fixed"])]
+
+
+def test_export_does_not_send_a_program_to_retrain_for_weights(monkeypatch, capsys):
+    write("train.py", SCRIPT)
+    run(spec_of({"command": "python train.py 0.3 {seed}"}, r"loss: (\S+)"))
+    monkeypatch.setattr(conclusions, "load_snapshot", lambda *_: stored())
+    conclusions.export("own")
+    printed = capsys.readouterr()
+    assert "retrain: own-export/retrain.yaml" in printed.out
+    assert "as specs alone" in printed.err and "not kept" not in printed.err
