@@ -4,6 +4,7 @@ Arms of one program are compared option by option, as those of any trainer are. 
 what is left: the program's own defaults, and rivals that are different programs.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -19,6 +20,8 @@ from sweeper.verdict.judge import Judge
 
 _KINDS = ("function", "command")
 _BUDGETS = ("epochs", "steps")
+_NUMBER_IN_COMMAND = re.compile(r"(?<!\S)[-+]*([\w.-]+)(?:=|\s+)(\d*\.?\d+(?:e-?\d+)?)(?!\S)")
+"""`--epochs 20`, or Hydra's `trainer.max_epochs=20`."""
 Pair = tuple[str, str]
 
 
@@ -94,7 +97,7 @@ def notes(judge: Judge) -> Iterator[str]:
 
 def _unequal_in(sweep: Sweep, role: str) -> dict[str, str]:
     """What different programs are given for the options of that role, where they differ in it."""
-    spaces = sweep.contestants
+    spaces = {name: _with_numbers_in_command(space) for name, space in sweep.contestants.items()}
     keys = {name: keys_for(space, role) for name, space in spaces.items()}
     unequal = [
         (a, b)
@@ -102,6 +105,17 @@ def _unequal_in(sweep: Sweep, role: str) -> dict[str, str]:
         if keys[a] and keys[b] and _values(spaces[a], keys[a]) != _values(spaces[b], keys[b])
     ]
     return {name: _offered(spaces[name], keys[name]) for name in among(sweep, unequal)}
+
+
+def _with_numbers_in_command(space: Space) -> Space:
+    """Those that are written into it count as fixed options, unless an option overrides them."""
+    found = _NUMBER_IN_COMMAND.findall(space.target) if space.kind == "command" else []
+    written = {
+        key: int(text) if text.isdigit() else float(text)
+        for key, text in found
+        if not space.axis(key)
+    }
+    return space.model_copy(update={"fixed": written | space.fixed})
 
 
 def _pairs(sweep: Sweep, of_one_program: bool) -> list[Pair]:

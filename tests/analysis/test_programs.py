@@ -277,6 +277,11 @@ def test_a_fixed_rate_is_known_by_its_usual_names(key):
         (program(k=1), program("other"), None, ""),
         (program(k=1), program("other", k=1), None, ""),
         (program(epochs=1), program("other", n_epochs=9), "unequal-training-lengths", "9 in b"),
+        (program("t --epochs 2"), program("t --epochs=20"), "unequal-training-lengths", "20 in b"),
+        (program(steps=5), program("t fit.max_steps=50"), "unequal-training-lengths", "50 in b"),
+        (program("t --epochs 2 -x"), program("t --epochs {epochs}", epochs=2), None, ""),
+        (program("t --epochs 9", epochs=2), program("t --epochs 2"), None, ""),
+        (program("t --lr 1e-3"), program("t --lr .1"), "unequal-learning-rates", "0.001 in a"),
         (program(lr=[1, 2]), program("other", lr=[3, 4]), "unequal-learning-rates", "3 or 4 in b"),
     ],
 )
