@@ -53,11 +53,24 @@ def failure(error: BaseException) -> Report:
 
 def _guarded(job: Assignment, host: Host) -> Generator[Report, None, None]:
     try:
-        yield from job.reports(host)
+        yield from _to_the_end(job.reports(host))
     except Diverged as error:
         yield Report("diverged", str(error))
     except (Exception, SystemExit) as error:
         yield failure(error)
+
+
+def _to_the_end(reports: Iterator[Report]) -> Iterator[Report]:
+    state = "running"
+    try:
+        for report in reports:
+            state = report.state
+            yield report
+    finally:
+        if isinstance(reports, Generator):
+            reports.close()
+    if state == "running":
+        yield Report("failed", "its trainer stopped without a report that is `complete`.")
 
 
 @functools.cache

@@ -23,7 +23,7 @@ from sweeper.spec.document import parse_yaml
 from sweeper.spec.metrics import SECONDS, split_of
 from sweeper.spec.resolve import resolve
 from sweeper.spec.sweep import Sweep
-from sweeper.trainer import TRAINERS, Assignment, Host, trainer_for
+from sweeper.trainer import TRAINERS, Assignment, Host, Report, trainer_for
 from sweeper.verdict.verdict import compare
 from tests.support import ROOT, run_without_ray
 from tests.trainers.examples import EXAMPLES
@@ -121,6 +121,13 @@ def test_a_trial_is_a_stream_of_evaluations_that_ends_once(reports):
     json.dumps([each.evaluation for each in reports], allow_nan=False)
 
 
+def test_a_trainer_that_forgets_its_last_report_fails_the_trial(sweep, host, monkeypatch):
+    monkeypatch.setattr(sweep.contestants["a"].trainer, "train", lambda *_: iter([Report()]))
+    first, last = run_assignment(assignment(sweep), host)
+    assert (first.state, last.state) == ("running", "failed")
+    assert "without a report that is `complete`" in last.reason
+
+
 def test_a_trial_measures_what_is_declared_and_sees_no_test_data(sweep, reports):
     found = assignment(sweep).trial.metrics | measured(reports)
     assert found.keys() >= {name for name in sweep.metrics if split_of(name) != "test"}
@@ -156,7 +163,7 @@ def test_a_trial_ends_alike_from_any_checkpoint_or_from_none(sweep, host, report
     resumed = [job]
     for at, report in enumerate(reports[:-1]):
         if report.checkpoint is not None:
-            curve = tuple(each.evaluation for each in reports[: at + 1])
+            curve = tuple(each.evaluation for each in reports[: at + 1] if each.evaluation)
             trial = replace(job.trial, curve=curve, metrics=job.trial.metrics | curve[-1].metrics)
             resumed.append(replace(job, trial=trial, checkpoint=report.checkpoint))
     assert {score(each, host) for each in resumed} == {measured(reports)[sweep.objective]}
