@@ -1,7 +1,6 @@
 """What a kind of arm provides. The core meets models, data and training only through this.
 
-A trainer needs `read_arm` and `train`. Everything else has a default that suits a plain one.
-Queries import it too, so it imports its heavy libraries inside the methods that need them.
+Start at `Trainer`. The classes above it are what passes between a trainer and the core.
 """
 
 from __future__ import annotations
@@ -124,6 +123,30 @@ class Assignment:
 
 
 class Trainer(ABC):
+    """A new trainer needs the first two methods, and `metrics` unless specs are to declare them.
+
+    The rest have defaults that suit a plain one, and follow in the order of a sweep's life. One
+    instance serves every sweep of a process, and queries too, so it keeps nothing of a sweep, and
+    imports heavy libraries inside the methods that need them.
+    """
+
+    @abstractmethod
+    def read_arm(self, body: dict[str, Any], spec: Mapping[str, Any], path: str) -> Space:
+        """The arm's options, each checked, and with every default written out.
+
+        `body` is the arm as written, at `path` in the whole `spec`.
+        """
+
+    @abstractmethod
+    def train(self, assignment: Assignment, host: Host) -> Iterator[Report]:
+        """On a worker: a report for each evaluation, of which the last is `complete`.
+
+        All randomness derives from `assignment.trial.seed`. Raise `Diverged` where a score is not
+        finite; any other error fails the trial. If the trial is pruned, the generator is closed.
+        """
+
+    # What the core must know of its specs and options.
+
     blocks: tuple[str, ...] = ()
     """The top-level keys of a spec that it reads. A sweep has at most one that reads `data`."""
     components: Mapping[str, str] = MappingProxyType({})
@@ -141,12 +164,11 @@ class Trainer(ABC):
 
     # Reading a spec. Whatever is wrong with it is an InputError that names the key's path.
 
-    @abstractmethod
-    def read_arm(self, body: dict[str, Any], spec: Mapping[str, Any], path: str) -> Space:
-        """The arm's options, each checked, and with every default written out."""
-
     def read_blocks(self, spec: Mapping[str, Any]) -> dict[str, Any]:
-        """The sweep's fields that come from its `blocks`: `data` and `facts`."""
+        """The sweep's fields that come from its `blocks`: `data`, and `facts`.
+
+        Facts are JSON that is stored with the sweep, such as the number of classes.
+        """
         return {}
 
     def metrics(self, sweep: Sweep) -> Iterable[Metric]:
@@ -158,6 +180,7 @@ class Trainer(ABC):
         return ()
 
     def default_objective(self, sweep: Sweep) -> str | None:
+        """For a spec that names none."""
         return None
 
     def score(self, sweep: Sweep) -> str | None:
@@ -182,7 +205,7 @@ class Trainer(ABC):
         return {}
 
     def checked(self, sweep: Sweep) -> Sweep:
-        """After a last look at the whole sweep, with any further `facts`."""
+        """Makes the checks that need the whole sweep. Returns it with any further `facts`."""
         return sweep
 
     def scripts(self, space: Space) -> set[str]:
@@ -225,13 +248,15 @@ class Trainer(ABC):
         """What `check` says of the data. The first note heads the page."""
         return Rehearsal()
 
-    def reports_midway(self, sweep: Sweep, space: Space) -> bool:
-        """Whether a trial may report before its end, so that a pruner could stop it."""
-        return True
+    def why_unprunable(self, sweep: Sweep, space: Space) -> str | None:
+        """Where no trial reports before its end: the reason and the cure, to follow `since`."""
+        return None
 
     def is_untrained(self, space: Space, point: Point) -> bool:
         """Whether the config only scores a given model, so that seeds have nothing to vary."""
         return False
+
+    # Around the trials, in the driver.
 
     def attachments(self, sweep: Sweep, trial: Trial) -> dict[str, bytes]:
         """Files of the driver's that a trial starts from. Workers share no file system with it."""
@@ -250,21 +275,14 @@ class Trainer(ABC):
     def start(self, host: Host) -> None:  # noqa: B027
         """Once in each process, before the user's code is imported."""
 
-    @abstractmethod
-    def train(self, assignment: Assignment, host: Host) -> Iterator[Report]:
-        """A report for each evaluation. All randomness derives from `assignment.trial.seed`.
-
-        An error fails the trial. If the trial is pruned, the generator is closed.
-        """
-
     def release(self, host: Host) -> None:  # noqa: B027
         """Between assignments. If this raises, the worker is replaced."""
 
     # Concluding, from the record alone.
 
     sets_every_seed = False
-    """If not, a winner whose seeds all score the same is taken to ignore them."""
-    examples = ""
+    """Whether training is sure to use the seed. If not, identical seeds give no verdict."""
+    sampled_examples = ""
     """What `sampling_errors` are over, such as `images`."""
 
     def audit_rules(self) -> Sequence[Rule]:
@@ -311,12 +329,16 @@ class Trainer(ABC):
 
 @dataclass(frozen=True)
 class Rehearsal:
+    """What a check before training has to tell the user."""
+
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Guessing:
+    """The score of a model that has learned nothing. No verdict rests on winners at that level."""
+
     score: float
     with_luck: float
     """What it may reach on one sample of examples."""

@@ -3,6 +3,7 @@
 An idle setting is not refused, since the sweep is sound without it. But none passes in silence.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -51,16 +52,13 @@ def _of_pruner(sweep: Sweep, most: int) -> Iterator[str]:
             f"The {pruner} pruner will stop no trial, since an arm's first {GRACE_CONFIGS} "
             "configs always train to the end."
         )
-    elif brief := [
-        name
-        for name, space in sweep.contestants.items()
-        if not space.trainer.reports_midway(sweep, space)
-    ]:
-        yield (
-            f"The {pruner} pruner will stop no trial of {wording.listed(brief)}, since a trial of "
-            "one epoch is scored only at its end. Set training.eval_every to a part of an "
-            "epoch's steps, or write `pruner: none`."
-        )
+        return
+    unprunable = defaultdict(list)
+    for name, space in sweep.contestants.items():
+        if reason := space.trainer.why_unprunable(sweep, space):
+            unprunable[reason].append(name)
+    for reason, names in unprunable.items():
+        yield f"The {pruner} pruner will stop no trial of {wording.listed(names)}, since {reason}"
 
 
 _POINTS_TRIED = 40

@@ -46,7 +46,14 @@ class Judge:
     @property
     def examples(self) -> str:
         """What the interval for the sampling error is over, such as `images`."""
-        return next((trainer.examples for trainer in self.sweep.trainers if trainer.examples), "")
+        return next(
+            (
+                trainer.sampled_examples
+                for trainer in self.sweep.trainers
+                if trainer.sampled_examples
+            ),
+            "",
+        )
 
     def count(self, comparisons: Iterable[Weights]) -> int:
         """How many intervals must hold together.

@@ -42,7 +42,7 @@ class ImageTrainer(Trainer):
     lasting_facts = ("fast_kernels", "later_sets", "later_zero_shot", "unchecked_sets")
     step_label = "images"
     sets_every_seed = True
-    examples = "images"
+    sampled_examples = "images"
 
     def read_arm(self, body: dict[str, Any], spec: Mapping[str, Any], path: str) -> Space:
         from sweeper.vision.spec.arms import check_training, resolve_arm
@@ -178,12 +178,17 @@ class ImageTrainer(Trainer):
 
         return describe_data(sweep, folder)
 
-    def reports_midway(self, sweep: Sweep, space: Space) -> bool:
+    def why_unprunable(self, sweep: Sweep, space: Space) -> str | None:
         if max(space.listed("training.epochs")) > 1:
-            return True
+            return None
         batch, size = min(space.listed("training.batch_size")), sweep.data["train_size"]
         gaps = (steps * batch for steps in space.listed("training.eval_every") if steps)
-        return any(isinstance(size, str) or images < size for images in gaps)
+        if any(isinstance(size, str) or images < size for images in gaps):
+            return None
+        return (
+            "a trial of one epoch is scored only at its end. Set training.eval_every to a part of "
+            "an epoch's steps, or write `pruner: none`."
+        )
 
     def is_untrained(self, space: Space, point: Point) -> bool:
         values = space.values(point)
