@@ -236,10 +236,10 @@ class Run(ABC):
 
     @property
     def _environment(self) -> dict[str, str]:
-        doubts = {f"pattern.{name}": text for name, text in self.readings.warnings.items()}
+        warnings = {f"pattern.{name}": text for name, text in self.readings.warnings.items()}
         printed = {PRINTED: ", ".join(self.readings.printed)} if self.readings.printed else {}
         device = "cuda" if self.host.gpus else "cpu"
-        return {"device": device, "threads": str(threads_of(self.host))} | printed | doubts
+        return {"device": device, "threads": str(threads_of(self.host))} | printed | warnings
 
 
 def threads_of(host: Host) -> int:

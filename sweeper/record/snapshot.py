@@ -43,7 +43,7 @@ class Header(BaseModel, frozen=True):
     model_warnings: list[str] = []
     """About the user's own models, which queries may not import."""
     data_warnings: list[str] = []
-    """What reading the data gave reason to doubt."""
+    """Of anything that looked wrong as the data was read."""
     traces: dict[str, str] = {}
     code: dict[str, Code] = {}
     """Each version of the user's code, by its id and oldest first."""
@@ -174,7 +174,7 @@ class Snapshot:
         return ranked(self.configs_of(contestant), rules.objective, rules.search.repeats)
 
     def winners(self, contestant: str) -> list[Candidate]:
-        """The best config of each of the arm's searches, best first."""
+        """The best config of each of the contestant's searches, best first."""
         return first_of_each_search(self.ranking(contestant))
 
     def winner(self, contestant: str) -> Candidate | None:

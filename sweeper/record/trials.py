@@ -31,6 +31,7 @@ class Evaluation(NamedTuple):
     percent: int | None
     """Of the planned training, if its length is known."""
     time: float
+    """As `time.time()` gives it."""
     metrics: dict[str, float]
 
     @property
@@ -49,7 +50,7 @@ class Trial:
     stage: Stage
     config_id: str
     point: dict[str, Any]
-    """The searched options' values; the arm has the rest."""
+    """The searched options' values; its contestant's `Space` has the rest."""
     repeat: int
     seed: int
     state: State = "running"

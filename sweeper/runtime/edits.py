@@ -56,11 +56,11 @@ def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **data: Any) ->
         went_wrong = any(trial.state in ("failed", "diverged") for trial in edited)
         if on_edit == "refuse" or (on_edit == "retry" and not went_wrong):
             raise InputError(
-                f"{cause} changed after {_arms(outdated)} trained, so new trials would not be "
+                f"{cause} changed after {_named(outdated)} trained, so new trials would not be "
                 f"comparable with the old. {_WAYS_OUT.format('only what changed')}"
             )
 
-    replaced, arms = list(before.replaced), dict(before.sweep.contestants)
+    replaced, spaces = list(before.replaced), dict(before.sweep.contestants)
     for name in filter(sweep.contestants.__contains__, trials):
         is_free = name in outdated or name not in measured
         undone = _undone(stored, header, name, sweep.contestants[name], now) if is_free else None
@@ -69,28 +69,28 @@ def after_edits(stored: Snapshot, sweep: Sweep, on_edit: OnEdit, **data: Any) ->
         if (undone or name in outdated) and trials[name]:
             keys = [trial.key for trial in trials[name]]
             data = {"fingerprint": before.fingerprint, "traces": before.traces}
-            replaced.append(Replacement(contestant=name, keys=keys, space=arms[name], **data))
+            replaced.append(Replacement(contestant=name, keys=keys, space=spaces[name], **data))
         if undone or name in outdated:
-            arms[name] = (
-                undone.space if undone else _with_new_model(arms[name], sweep.contestants[name])
+            spaces[name] = (
+                undone.space if undone else _with_new_model(spaces[name], sweep.contestants[name])
             )
     declared = _mended_metrics(stored, sweep)
     for name in trials.keys() & sweep.contestants.keys() - measured - {*outdated}:
         present = sweep.contestants[name]
         # A program's first trials often fail by a slip in the spec, which costs it no budget.
-        if present.kind != "model" and (arms[name], before.sweep.declared) != (present, declared):
+        if present.kind != "model" and (spaces[name], before.sweep.declared) != (present, declared):
             if keys := [trial.key for trial in trials[name]]:
                 data = {"fingerprint": before.fingerprint, "traces": before.traces}
-                replaced.append(Replacement(contestant=name, keys=keys, space=arms[name], **data))
-            arms[name] = present
-    same = {name for name in arms if arms[name] == before.sweep.contestants[name]}
+                replaced.append(Replacement(contestant=name, keys=keys, space=spaces[name], **data))
+            spaces[name] = present
+    same = {name for name in spaces if spaces[name] == before.sweep.contestants[name]}
     earlier = [
         {k: v for k, v in each.items() if k in same} for each in before.sweep.earlier_contestants
     ]
-    note = [f"{_arms(outdated)} trained again after a change to {cause}"] if outdated else []
+    note = [f"{_named(outdated)} trained again after a change to {cause}"] if outdated else []
     changes: dict[str, Any] = {
         "sweep": before.sweep.model_copy(
-            update={"contestants": arms, "earlier_contestants": earlier, "declared": declared}
+            update={"contestants": spaces, "earlier_contestants": earlier, "declared": declared}
         ),
         "replaced": replaced,
         "extensions": [*before.extensions, *note],
@@ -180,7 +180,7 @@ def _with_new_model(stored: Space, present: Space) -> Space:
     return present.model_copy(update={"fixed": fixed, "searched": searched})
 
 
-def _arms(contestants: list[str]) -> str:
+def _named(contestants: list[str]) -> str:
     return wording.listed(
         contestants if len(contestants) < 4 else dict.fromkeys(map(arm_of, contestants))
     )

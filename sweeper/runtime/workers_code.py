@@ -10,7 +10,7 @@ from sweeper.user_code.scripts import is_script
 
 
 def code_for_workers(sweep: Sweep) -> CodePackage:
-    """Without the user's data sets, which the driver reads into images."""
+    """Without the user's data sets, which the driver reads for them."""
     data_sets = references_in(sweep.data) - references_in(
         [{"set": s["set"]} for s in sweep.data.get("score", [])]
     )

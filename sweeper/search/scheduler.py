@@ -38,7 +38,7 @@ class Observer(Protocol):
 MAX_DEATHS = 3
 """A trial fails when this many workers die under it with no checkpoint in between."""
 _GRACE_S = 10
-"""Past the time limit, a trial has this long to reach the end of its epoch."""
+"""Past the time limit, a trial has this long to reach its next checkpoint."""
 
 
 @dataclass
@@ -171,8 +171,8 @@ class Scheduler:
 
     def put_aside(self, job: Assignment, doing: str) -> None:
         self._progress.notify(
-            f"The time limit stopped {job.trial.key} while {doing}. It repeats that epoch when the "
-            "sweep runs again."
+            f"The time limit stopped {job.trial.key} while {doing}. It goes on from its last "
+            "checkpoint when the sweep runs again."
         )
         self._set_aside(self._workspace.trials[job.trial.key])
         self._check_time()
@@ -248,7 +248,7 @@ class Scheduler:
             self._progress.notify(f"For the margin, each contestant gets {plan}.")
 
     def _check_time(self) -> bool:
-        """Whether the search is out of time; if so, end it in each arm whose trials are at rest."""
+        """Whether the search is out of time; if so, end each one whose trials are at rest."""
         limit = self._sweep.search.time_limit
         if limit is None or monotonic() - self._began < limit:
             return False

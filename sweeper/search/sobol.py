@@ -24,12 +24,12 @@ _STAND_INS = 8
 """How many other values of some options are offered before more options are given up."""
 
 
-def by_sharing(arms: Mapping[str, Space]) -> list[str]:
+def by_sharing(contestants: Mapping[str, Space]) -> list[str]:
     """The searched options: the learning rate first, and then those that most contestants share.
 
     This is their order in the sequence, whose first dimensions are the most evenly combined.
     """
-    counts = Counter(key for space in arms.values() for key in space.searched)
+    counts = Counter(key for space in contestants.values() for key in space.searched)
     return sorted(counts, key=lambda key: (key != "training.lr", -counts[key], key))
 
 

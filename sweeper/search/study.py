@@ -147,9 +147,9 @@ def new_ground(sweep: Sweep, contestant: str) -> Iterator[Point]:
     stretch is tried, one option at a time and the most shared first.
     """
     spaces = [
-        arms[contestant]
-        for arms in (*sweep.earlier_contestants, sweep.contestants)
-        if contestant in arms
+        version[contestant]
+        for version in (*sweep.earlier_contestants, sweep.contestants)
+        if contestant in version
     ]
     for before, after in pairwise(spaces):
         for key in by_sharing(sweep.contestants):

@@ -1,4 +1,4 @@
-"""Which points of an arm's space are distinct configs, and which of those can be built."""
+"""Which points of a contestant's space are distinct configs, and which of those can be built."""
 
 import hashlib
 import json

@@ -66,9 +66,9 @@ def luck_of_noisy_choice(losses: Sequence[float], sd: float, scores: Sequence[fl
 
 
 def luck_carried_over(luck: Spread, known: float, other: float, noise: Spread) -> Spread:
-    """From an accuracy that the search saw, at the level `known`, to one at the level `other`.
+    """From a share that the search saw, at the level `known`, to one at the level `other`.
 
-    Accuracies spread more towards 50%, and two configs differ at least as two seeds do.
+    Shares spread more towards 50%, and two configs differ at least as two seeds do.
     """
     known = min(max(known, _LEAST_ERROR), 1 - _LEAST_ERROR)
     growth = max(1, other * (1 - other) / (known * (1 - known)))
