@@ -6,10 +6,12 @@ on each file that it uses or writes, and no locked file is ever removed.
 
 import fcntl
 import hashlib
+import itertools
 import json
 import mmap
 import os
 import shutil
+import sys
 import tempfile
 import time
 import weakref
@@ -24,6 +26,7 @@ from sweeper.errors import InputError
 from sweeper.runtime import heartbeat
 
 _KEPT_S = 30 * 24 * 3600
+_SILENT_WAIT_S = 3
 _SHARE_OF_DISK = 0.1
 """The most that files which nobody is using may take."""
 
@@ -165,11 +168,13 @@ def notes(key: str) -> Iterator[dict[str, Any]]:
 @contextmanager
 def _locked(name: str) -> Iterator[None]:
     lock = FileLock(cache_folder() / f"{name}.lock")
-    while not lock.is_locked:
-        try:
+    for seconds in itertools.count():
+        with suppress(Timeout):
             lock.acquire(timeout=1)
-        except Timeout:
-            heartbeat.beat("waiting for the images")
+            break
+        if seconds == _SILENT_WAIT_S:
+            print("Waiting for another sweep that is decoding the same images.", file=sys.stderr)
+        heartbeat.beat("waiting for the images")
     try:
         yield
     finally:

@@ -1,5 +1,7 @@
 """A training Dataset's random transforms and its Normalize do what they would in a DataLoader."""
 
+import shutil
+
 import cloudpickle
 import numpy as np
 import pytest
@@ -13,12 +15,14 @@ from sweeper.errors import InputError
 from sweeper.record import migrations
 from sweeper.record.snapshot import Header
 from sweeper.spec.resolve import resolve
+from sweeper.vision.data.loading import image_digests
 from sweeper.vision.models import registry
 from sweeper.vision.problem import problem_of
 from sweeper.vision.task import Batch, Task
 from sweeper.vision.training.sweep_data import load_for
 from sweeper.vision.training.weights import load_model
 from tests.data.own_files import Pictures, contents, expected, write_folders
+from tests.programs import support as programs
 from tests.support import run_without_ray
 
 TO_FLOAT = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
@@ -84,6 +88,7 @@ def test_the_fingerprint_covers_both(digits, mine, loaded):
     pipelines = [TO_FLOAT, [*TO_FLOAT, NORMALIZE], *([v2.RandomRotation(n)] for n in (10, 20))]
     found = [loaded(train=mine(Pictures(*digits, v2.Compose(each)))) for each in pipelines * 2]
     assert len({data.fingerprint for data in found}) == 4
+    assert len({image_digests(data)["train"] for data in found}) == 3
 
 
 class Noisy(Pictures):
@@ -169,3 +174,14 @@ def test_a_sweep_trains_attacks_and_keeps_a_model_of_pixels(digits, mine, tmp_pa
     model = load_model(snapshot.sweep, trial, file.read_bytes())
     images = load_for(snapshot.sweep, snapshot.header, None).scored["val/clean"].cut(slice(None))
     assert torch.equal(model(images), model.model((images - 0.25) / 0.5))
+
+
+def test_an_interrupted_trial_ends_as_it_would_have(digits, mine, own_folder):
+    spec = spec_of(mine(Pictures(*digits, v2.RandomRotation(20))))
+    spec |= {"search": {"trials": 1, "confirm": 0}, "training": {"epochs": 3, "batch_size": 4}}
+    [whole] = programs.run(spec | {"probes": False})
+    shutil.rmtree(programs.HOME)
+    [begun] = programs.run(spec | {"probes": False}, stop_when=lambda report: report.checkpoint)
+    assert begun.state != "complete"
+    [resumed] = programs.run(spec | {"probes": False})
+    assert resumed.metrics["train/loss"] == whole.metrics["train/loss"]

@@ -13,6 +13,7 @@ import torch
 
 from sweeper.errors import InputError
 from sweeper.spec.metrics import SPLITS, split_of
+from sweeper.user_code.isolation import forked_generators
 from sweeper.vision.data.batches import TrainingSet, Views
 from sweeper.vision.data.copies import Copies
 from sweeper.vision.data.downloads import data_folder
@@ -38,6 +39,7 @@ _OF_REPORTING = ("curves", "metrics", "probabilities")
 _UNEVEN = 1.5
 """How many times the size of the smallest class the largest may have."""
 _ORIGINALS = 1000
+_DRAWN = 32
 _RANDOM = (
     "its training images change from one reading to the next in a way that Sweeper can't repeat, "
     "so every epoch would see the same draw. Make the Dataset's last step a `transform` attribute "
@@ -237,5 +239,8 @@ def _training_digest(train: TrainingSet) -> str:
     images = chain.from_iterable(piece.numpy() for piece in pieces(train.images))
     pairs = zip(images, train.labels.tolist(), strict=True)
     checksums = sorted(zlib.crc32(image.data, label) for image, label in pairs)
+    if train.drawn is not None:  # Other random transforms make another training set.
+        with forked_generators(0):
+            checksums.append(zlib.crc32(train.drawn[:_DRAWN].contiguous().numpy().data))
     content = repr((train.size, train.labels_per_image, checksums))
     return hashlib.sha256(content.encode()).hexdigest()[:16]
