@@ -24,3 +24,4 @@ def pieces_from(node: str, cached: CachedFile) -> Iterator[bytes]:
     for start in range(0, cached.size, _PIECE):
         heartbeat.beat(f"fetching the images, {start / cached.size:.0%}")
         yield ray.get(read.remote(cached.origin, start, _PIECE))
+    heartbeat.beat("starting")
