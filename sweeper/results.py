@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import math
+import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -25,7 +27,7 @@ from sweeper.text.tables import html_paragraphs, in_notebook
 from sweeper.verdict.comparison import Comparison
 from sweeper.verdict.effects import effects
 from sweeper.verdict.judge import Judge
-from sweeper.verdict.query import check_options, choose_metric, meets, option_names
+from sweeper.verdict.query import check_options, choose_metric, meets, only_settings, option_names
 from sweeper.verdict.verdict import compare
 from sweeper.vision import queries
 from sweeper.vision.analysis.ensemble import Ensemble, ensemble
@@ -116,8 +118,31 @@ class Results:
         """The sweep's spec, with every default written out."""
         return self._sweep.as_spec()
 
+    @property
+    def settings(self) -> list[str]:
+        """The names of its folds, held-out domains or varied values of `data`, such as `fold=0`."""
+        return list(self._sweep.settings)
+
+    def within(self, setting: object) -> Results:
+        """The results of one setting, by its name or its value. Winners are chosen within one."""
+        return self._of(self._snapshot.within(setting))
+
+    def _of(self, snapshot: Snapshot) -> Results:
+        results = copy.copy(self)
+        results._snapshot, results._sweep = snapshot, snapshot.sweep
+        return results
+
+    def _of_each_setting(self, frame_of: Callable[[Results], pd.DataFrame]) -> pd.DataFrame:
+        frames = [
+            frame_of(self.within(name)).assign(setting=name, **_cells(setting.values))
+            for name, setting in self._sweep.settings.items()
+        ]
+        return pd.concat([each for each in frames if len(each)] or frames[:1], ignore_index=True)
+
     def table(self) -> pd.DataFrame:
         """A row a trial: who it is, its options, its metrics."""
+        if self.settings:
+            return self._of_each_setting(Results.table)
         order = self._sweep.arm_names
         trials = sorted(
             self._snapshot.trials, key=lambda t: (order.index(arm_of(t.contestant)), t.number)
@@ -136,6 +161,9 @@ class Results:
         where: Mapping[str, Any] | None = None,
     ) -> Best:
         """The config with the best search-stage mean of `metric`, by default the objective."""
+        snapshot, others = only_settings(self._snapshot, where or {})
+        if snapshot is not self._snapshot:
+            return self._of(snapshot).best(metric, arm=arm, max_params=max_params, where=others)
         metric = self._sweep.selectable(
             metric or self._sweep.objective, "metric", self._snapshot.metrics
         )
@@ -151,6 +179,8 @@ class Results:
 
     def pareto(self, *metrics: str, arm: str | None = None) -> pd.DataFrame:
         """A row for each config on the front of `metrics`, by default the objectives."""
+        if self.settings:
+            return self._of_each_setting(lambda within: within.pareto(*metrics, arm=arm))
         chosen = [
             self._sweep.selectable(metric, "metric", self._snapshot.metrics)
             for metric in metrics or self._sweep.objectives
@@ -186,6 +216,7 @@ class Results:
         self, metric: str | None = None, *, arm: str | None = None, size: int | None = None
     ) -> Ensemble:
         """A vote of the `size` best kept models; by default, as many as do best on validation."""
+        self._sweep.require_one_setting()
         return ensemble(self._snapshot, metric, arm=arm, size=size)
 
     def predictions(
@@ -195,6 +226,10 @@ class Results:
 
         With `probabilities`, only of the runs that kept those, with a column for each class.
         """
+        if self.settings:
+            return self._of_each_setting(
+                lambda within: within.predictions(metric, probabilities=probabilities)
+            )
         return queries.predictions(self._snapshot, metric, probabilities)
 
     def images(
@@ -209,6 +244,7 @@ class Results:
 
         An attack makes other images for each model, so it needs a `run_id`.
         """
+        self._sweep.require_one_setting()
         trial = None if run_id is None else _trial_of(self._snapshot, run_id)
         return queries.images(
             self._snapshot, metric, trial, Path(data) if data else None, trust_code
@@ -233,9 +269,10 @@ class Results:
         from sweeper.report.page import write_report
         from sweeper.tracking.reader import attach
 
-        page = write_report(self._snapshot, out or self._home / "reports" / f"{self.name}.html")
+        file = f"{self._suffix}.html"
+        page = write_report(self._snapshot, out or self._home / "reports" / f"{self.name}{file}")
         try:
-            attach(self._snapshot, "report.html", page.read_bytes())
+            attach(self._snapshot, f"report{file}", page.read_bytes())
         except SweeperError as error:
             print(f"Warning: the report was written but not attached. {error}", file=sys.stderr)
         return page
@@ -254,7 +291,10 @@ class Results:
         `out` is a folder, by default `NAME-export`. `register` names the model in MLflow.
         Once you have edited the model, `as_trained` exports it with the code that the sweep kept.
         """
-        trial, folder = self.best(arm=arm)._trial, Path(out or f"{self.name}-export").expanduser()
+        trial, folder = (
+            self.best(arm=arm)._trial,
+            Path(out or f"{self.name}{self._suffix}-export").expanduser(),
+        )
         return export(
             self._snapshot,
             trial,
@@ -264,12 +304,18 @@ class Results:
             as_trained=as_trained,
         )
 
+    @property
+    def _suffix(self) -> str:
+        """Keeps the files of one setting apart from the others'."""
+        return re.sub(r"[^\w.]+", "-", f"-{self._sweep.setting}")[:100].rstrip("-")
+
     def _select(
         self,
         arm: str | None,
         max_params: float | None = None,
         where: Mapping[str, Any] | None = None,
     ) -> list[Candidate]:
+        self._sweep.require_one_setting()
         contestants = self._sweep.contestants_of(arm)
         check_options(self._sweep, where or {})
 
@@ -322,6 +368,13 @@ def _trial_of(snapshot: Snapshot, run_id: str) -> Trial:
         if snapshot.run_ids.get(trial.key) == run_id:
             return trial
     raise InputError(f"run_id: {snapshot.sweep.name!r} has no run {run_id!r:.80}.")
+
+
+def _cells(values: Mapping[str, Any]) -> dict[str, Any]:
+    """pandas would spread a list over the rows."""
+    return {
+        k: wording.option_value(v) if isinstance(v, list | dict) else v for k, v in values.items()
+    }
 
 
 def _column(option: str) -> str:

@@ -72,6 +72,15 @@ class Host:
     """Whether prints, breakpoints and errors must reach the user's terminal."""
     code: CodePackage | None = None
     """The user's code as the sweep recorded it, for any process that a worker starts."""
+    _setting: str = ""
+    _by_setting: Any = None
+
+    def turn_to(self, setting: str) -> None:
+        """From now on `data` is that setting's alone."""
+        if setting != self._setting:
+            # The last setting's data is let go first.
+            self._by_setting, self.data, self._setting = self._by_setting or self.data, None, ""
+            self.data, self._setting = self._by_setting[setting], setting
 
 
 @dataclass(frozen=True)
@@ -102,6 +111,7 @@ class Assignment:
     """One trial to train. A subclass is some further work on a trial that is over."""
 
     sweep: Sweep
+    """As it is within the trial's setting."""
     trial: Trial
     checkpoint: bytes | None = field(default=None, kw_only=True)
     scores_test: bool = field(default=False, kw_only=True)
@@ -171,6 +181,10 @@ class Trainer(ABC):
         """
         return {}
 
+    def domains(self, data: dict[str, Any]) -> Sequence[str]:
+        """Those of a `data` block, for `hold_out: each`."""
+        return ()
+
     def metrics(self, sweep: Sweep) -> Iterable[Metric]:
         """Those that it gives every trial. A spec declares any others under `metrics`."""
         return ()
@@ -185,6 +199,10 @@ class Trainer(ABC):
 
     def score(self, sweep: Sweep) -> str | None:
         """The metric that margins and charts are about, where that is not the objective."""
+        return None
+
+    def tested(self, sweep: Sweep, metric: Metric) -> str | None:
+        """What judges winners that were chosen by this metric, where that is not its test twin."""
         return None
 
     def pruning_defaults(self, sweep: Sweep) -> dict[str, Any]:
@@ -225,6 +243,10 @@ class Trainer(ABC):
     def load(self, sweep: Sweep, stored: Snapshot | None, folder: Path | None) -> Inputs | None:
         """Reads `sweep.data` from the data folder. `stored` is the record, if it has trials."""
         return None
+
+    def by_setting(self, loaded: Iterable[tuple[str, Any]]) -> Mapping[str, Any]:
+        """The data of all settings, each loaded as it is asked for. It may keep less than each."""
+        return dict(loaded)
 
     def can_load(self, sweep: Sweep, folder: Path | None) -> bool:
         """Without a download. Raises if even a download would not do."""

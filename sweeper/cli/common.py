@@ -41,6 +41,9 @@ Conditions = Annotated[
     list[str] | None,
     typer.Option("--where", metavar="KEY=VALUE", help="Only configs with this option's value."),
 ]
+Setting = Annotated[
+    str | None, typer.Option(help="One fold, held-out domain or value of `data`, as in fold=0.")
+]
 RetryFailed = Annotated[
     bool, typer.Option("--retry-failed", help="Try the trials that failed again, with their seeds.")
 ]

@@ -14,6 +14,7 @@ from sweeper.cli.common import (
     Conditions,
     Home,
     Name,
+    Setting,
     TrackingUri,
     TrustCode,
     load_snapshot,
@@ -40,6 +41,7 @@ def compare(
     arms: Annotated[
         list[str] | None, typer.Option("--arm", help="Only this arm or contestant. Repeat it.")
     ] = None,
+    setting: Setting = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown tables.")] = False,
     latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX tables.")] = False,
     as_json: AsJson = False,
@@ -53,7 +55,8 @@ def compare(
     from sweeper.verdict import verdict
     from sweeper.verdict.across_sweeps import combine
 
-    snapshot, metric = combine([load_snapshot(name, home, tracking_uri) for name in names], metric)
+    snapshots = [load_snapshot(name, home, tracking_uri).within(setting) for name in names]
+    snapshot, metric = combine(snapshots, metric)
     flags = location_flags(home, tracking_uri)
     comparison = verdict.compare(snapshot, metric, parse_conditions(where), arms or (), flags)
     if as_json:
@@ -74,17 +77,19 @@ def report(
             help="An .html file or a folder. Default: reports/NAME.html in the workspace."
         ),
     ] = None,
+    setting: Setting = None,
     home: Home = None,
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Write the sweep as one HTML page, attach it in MLflow, and print its path."""
-    print(_load(name, home, tracking_uri).report(out))
+    print(_load(name, home, tracking_uri).within(setting).report(out))
 
 
 def export(
     name: Name,
     out: Annotated[Path | None, typer.Option(help="A folder. Default: ./NAME-export.")] = None,
     arm: Annotated[str | None, typer.Option(help="Default: the best of all arms.")] = None,
+    setting: Setting = None,
     register: Annotated[
         str | None, typer.Option(help="Also register the model in MLflow, under this name.")
     ] = None,
@@ -97,7 +102,7 @@ def export(
     """Write the winner as a spec that retrains it, an ablation around it and an MLflow model."""
     from sweeper.results import Results
 
-    snapshot = load_snapshot(name, home, tracking_uri)
+    snapshot = load_snapshot(name, home, tracking_uri).within(setting)
     written = Results(snapshot, home).export(
         out, arm=arm, register=register, trust_code=trust_code, as_trained=as_trained
     )
@@ -117,6 +122,7 @@ def ensemble(
     name: Name,
     metric: Metric = None,
     arm: Annotated[str | None, typer.Option(help="Only this arm's models vote.")] = None,
+    setting: Setting = None,
     size: Annotated[
         int | None, typer.Option(help="How many vote. Default: as many as do best on validation.")
     ] = None,
@@ -125,7 +131,7 @@ def ensemble(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Score a majority vote of the kept models, and show how far the runs agree."""
-    vote = _load(name, home, tracking_uri).ensemble(metric, arm=arm, size=size)
+    vote = _load(name, home, tracking_uri).within(setting).ensemble(metric, arm=arm, size=size)
     if as_json:
         print_json(vote.to_json())
     else:

@@ -1,5 +1,8 @@
 """What `run` and `score` print when they end."""
 
+import shlex
+from itertools import product
+
 from sweeper.cli.common import brief_metrics, note, print_table, say
 from sweeper.errors import SweeperError
 from sweeper.record.selection import Candidate, each_once, ranked
@@ -15,13 +18,7 @@ _CONFIGS_PER_ARM = 3
 def print_conclusion(results: Results, with_report: bool, location_flags: str) -> None:
     snapshot = results._snapshot
     sweep = snapshot.sweep
-    leaders = [
-        config
-        for ranking in map(snapshot.ranking, sweep.contestants)
-        for config in each_once(ranking, ranking)[
-            : _CONFIGS_PER_ARM if len(sweep.contestants) < 5 else 1
-        ]
-    ]
+    leaders = [config for within in snapshot.by_setting.values() for config in _leaders(within)]
     if not leaders:
         reasons = [f" {t.key} {t.state}: {t.reason}" for t in snapshot.trials if t.reason]
         if results.state == "out of time" and not reasons:
@@ -32,33 +29,38 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
     metrics = list(dict.fromkeys([*sweep.objectives, *tests, *sizes]))
     _print_verdict(results.compare())
     title = f"Leaderboard of {sweep.name}{wording.trained_on(sweep.training_set)}"
-    _print_configs(snapshot, ranked(leaders, sweep.objective, sweep.search.repeats), metrics, title)
+    _print_configs(snapshot, leaders, metrics, title)
     failed = failed_arms(snapshot)
-    for contestant in sweep.contestants:
-        if contestant not in failed and (loss := _loss(snapshot, contestant)):
+    for within, contestant in product(snapshot.by_setting.values(), sweep.contestants):
+        if contestant not in failed and (loss := _loss(within, contestant)):
             note(f"Warning: {loss}")
     if with_report:
         say(f"\nReport: {results.report()}")
     print("\nNext:")
     for command in ("compare", "export" if with_report else "report", "best", "trials", "ui"):
-        say(f"  sweeper {command} {sweep.name}{location_flags}")
+        needs_one = sweep.settings and command in ("export", "best")
+        setting = f" --setting {shlex.quote(leaders[0].first.setting)}" if needs_one else ""
+        say(f"  sweeper {command} {sweep.name}{setting}{location_flags}")
     if failed:
         advice = "To look into it, use `sweeper run --debug`; then `sweeper run --retry-failed`."
         raise SweeperError("\n".join([*failed.values(), advice]))
 
 
+def _leaders(snapshot: Snapshot) -> list[Candidate]:
+    sweep = snapshot.sweep
+    most = _CONFIGS_PER_ARM if len(sweep.contestants) < 5 and not sweep.setting else 1
+    rankings = map(snapshot.ranking, sweep.contestants)
+    leaders = (config for ranking in rankings for config in each_once(ranking, ranking)[:most])
+    return ranked(leaders, sweep.objective, sweep.search.repeats)
+
+
 def _loss(snapshot: Snapshot, contestant: str) -> str:
+    who = wording.in_setting(contestant, snapshot.sweep.setting)
     if not (winners := snapshot.winners(contestant)):
-        return (
-            f"no config of {contestant} completed. `sweeper trials {snapshot.sweep.name}` says why."
-        )
+        return f"no config of {who} completed. `sweeper trials {snapshot.sweep.name}` says why."
     confirm = snapshot.sweep.search.confirm
     if missing := sum(len(winner.missing_repeats("confirm", confirm)) for winner in winners):
-        return (
-            f"{missing} of {contestant}'s confirmations failed. "
-            "Running the sweep again "
-            "retries them."
-        )
+        return f"{missing} of {who}'s confirmations failed. Running the sweep again retries them."
     return ""
 
 
@@ -70,8 +72,9 @@ def _print_verdict(comparison: Comparison) -> None:
 def print_further_scores(snapshot: Snapshot, metrics: list[str]) -> None:
     configs = [
         config
+        for within in snapshot.by_setting.values()
         for contestant in snapshot.sweep.contestants
-        for config in snapshot.ranking(contestant)
+        for config in within.ranking(contestant)
     ]
     metrics = [name for name in metrics if snapshot.sweep.metric(name).is_brief]
     scored = [
@@ -86,9 +89,11 @@ def _print_configs(
     snapshot: Snapshot, configs: list[Candidate], names: list[str], title: str
 ) -> None:
     metrics = list(map(snapshot.sweep.metric, names))
-    columns = ["trial", *(metric.label for metric in metrics), "config"]
+    columns = ["setting"] if snapshot.sweep.settings else []
+    columns += ["trial", *(metric.label for metric in metrics), "config"]
     rows = [
         [
+            *filter(None, [config.first.setting]),
             config.first.key,
             *(_mean(config, m) for m in metrics),
             wording.described(config.first.contestant, config.first.point),

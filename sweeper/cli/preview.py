@@ -8,11 +8,12 @@ from sweeper.cli.common import print_table, say
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.spec.configs import Configs
 from sweeper.spec.notes import search_notes
+from sweeper.spec.settings import describe_settings, said_once
 from sweeper.spec.space import Point, Varied, arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.stats.measurement import Effort
 from sweeper.text import wording
-from sweeper.trainer import Rehearsal
+from sweeper.trainer import Rehearsal, Trainer
 from sweeper.verdict.audit import audit
 
 _SAMPLED, _FEWEST_SAMPLED = 200, 10
@@ -20,7 +21,7 @@ _SAMPLED, _FEWEST_SAMPLED = 200, 10
 
 def print_preview(sweep: Sweep, rehearsal: Rehearsal, data_folder: Path | None = None) -> None:
     search = sweep.search
-    data = [trainer.describe(sweep, data_folder) for trainer in sweep.trainers]
+    data = [_describe_data(sweep, trainer, data_folder) for trainer in sweep.trainers]
     heading, *about_data = [note for each in data for note in each.notes] or [f"{sweep.name}:"]
     say(heading)
     say(
@@ -28,6 +29,8 @@ def print_preview(sweep: Sweep, rehearsal: Rehearsal, data_folder: Path | None =
         f"{search.pruner}; searches {search.searches}; repeats {search.repeats}; "
         f"confirmations {search.confirm}."
     )
+    if sweep.settings:
+        say(f"Every contestant is tuned in each of {describe_settings(sweep.settings)}.")
     for note in search_notes(sweep):
         say(note)
     if search.margin:
@@ -47,6 +50,18 @@ def print_preview(sweep: Sweep, rehearsal: Rehearsal, data_folder: Path | None =
     say("\nFairness:" if warnings else "\nFairness: nothing to warn of.")
     for warning in warnings:
         say(f"  warning: {warning}")
+
+
+def _describe_data(sweep: Sweep, trainer: Trainer, folder: Path | None) -> Rehearsal:
+    found = {name: trainer.describe(within, folder) for name, within in sweep.by_setting().items()}
+    # A table keeps its own lines.
+    notes = said_once({name: each.notes for name, each in found.items()})
+    warnings = said_once({name: each.warnings for name, each in found.items()})
+    shown = [
+        note if said == note else f"\n{said.removesuffix(note).strip()}\n{note.lstrip(chr(10))}"
+        for note, said in notes.items()
+    ]
+    return Rehearsal(shown, list(warnings.values()))
 
 
 def _print_arm(sweep: Sweep, name: str) -> None:
@@ -69,13 +84,16 @@ def print_duration(sweep: Sweep, data_folder: Path | None) -> None:
         raise InputError("--time: only arms with a `model` can be timed without running them.")
     from sweeper.vision.training.estimate import estimate
 
-    samples = {name: list(_buildable(sweep, name)[0].values()) for name in sweep.contestants}
-    found = estimate(sweep, {name: [p for p, _ in s] for name, s in samples.items()}, data_folder)
     say()
-    for name, seconds in found.trial_seconds.items():
-        say(f"{name}: about {wording.duration(seconds)} a trial.")
+    total = 0.0
+    for setting, within in sweep.by_setting().items():
+        samples = {name: _buildable(within, name)[0].values() for name in sweep.contestants}
+        found = estimate(within, {n: [p for p, _ in s] for n, s in samples.items()}, data_folder)
+        total += found.total_seconds
+        for name, seconds in found.trial_seconds.items():
+            say(f"{wording.in_setting(name, setting)}: about {wording.duration(seconds)} a trial.")
     say(
-        f"Estimated duration: {wording.duration(found.total_seconds)} on this machine "
+        f"Estimated duration: {wording.duration(total)} on this machine "
         f"({found.device}, {found.slots} at a time), before pruning and early stops."
     )
 

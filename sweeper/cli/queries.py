@@ -10,6 +10,7 @@ from sweeper.cli.common import (
     Conditions,
     Home,
     Name,
+    Setting,
     TrackingUri,
     brief_metrics,
     load_snapshot,
@@ -75,7 +76,7 @@ def trials(
         metrics += [metric for metric in (PARAMS, SECONDS) if metric in sweep.metrics]
         rows = [
             [
-                *(trial.key, trial.stage, trial.state),
+                *(trial.key, *filter(None, [trial.setting]), trial.stage, trial.state),
                 *(
                     wording.level(trial.metrics[m], m) if m in trial.metrics else ""
                     for m in metrics
@@ -85,6 +86,7 @@ def trials(
             for trial in sorted(snapshot.trials, key=lambda trial: (trial.contestant, trial.number))
         ]
         columns = ["trial", "stage", "state", *(m.label for m in metrics), "config"]
+        columns[1:1] = ["setting"] if sweep.settings else []
         print_table(columns, rows, f"Trained on {sweep.training_set}" if sweep.data else "")
 
 
@@ -94,6 +96,7 @@ def best(
     arm: Annotated[str | None, typer.Option(help="Only this arm.")] = None,
     max_params: Annotated[float | None, typer.Option(help="Only models up to this size.")] = None,
     where: Conditions = None,
+    setting: Setting = None,
     as_json: AsJson = False,
     home: Home = None,
     tracking_uri: TrackingUri = None,
@@ -103,9 +106,10 @@ def best(
     from sweeper.results import Results
     from sweeper.spec.document import to_yaml
     from sweeper.text import wording
+    from sweeper.verdict.query import only_settings
 
-    conditions = parse_conditions(where)
-    snapshot = load_snapshot(name, home, tracking_uri)
+    snapshot = load_snapshot(name, home, tracking_uri).within(setting)
+    snapshot, conditions = only_settings(snapshot, parse_conditions(where))
     sweep = snapshot.sweep
     results = Results(snapshot)
     found = results.best(metric, arm=arm, max_params=max_params, where=conditions)
@@ -119,7 +123,7 @@ def best(
     by = sweep.metric(metric or sweep.objective)
     title = (
         f"Best by {by.label}{wording.trained_on(sweep.training_set)}: arm "
-        f"{found.contestant}, {'' if found.confirmed else 'not '}confirmed, run {found.run_id}"
+        f"{wording.in_setting(found.contestant, sweep.setting)}, {'' if found.confirmed else 'not '}confirmed, run {found.run_id}"
     )
     metrics = {sweep.metric(name): value for name, value in found.metrics.items()}
     rows = [

@@ -84,6 +84,11 @@ def doubtful_readings(snapshot: Snapshot) -> Found:
 def notes(judge: Judge) -> Iterator[str]:
     """What no rule can check, where a program meets a rival that is not the same program."""
     sweep, metric = judge.sweep, judge.metric
+    if sweep.settings and any(space.kind in _KINDS for space in sweep.contestants.values()):
+        yield (
+            "A program gets a setting's data from `trial.dataset` alone. One that reads its own "
+            "trains alike in every setting, and perhaps on what it is then tested on."
+        )
     if not _pairs(sweep, of_one_program=False):
         return
     note = (

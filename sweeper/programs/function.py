@@ -34,7 +34,7 @@ from sweeper.user_code.packaging import CodePackage
 
 _MOST_IDLE = 4
 _UNWINDING_S = 2
-_idle: dict[tuple[Host, str], Program] = {}
+_idle: dict[tuple[Host, str, str], Program] = {}
 """By host and contestant, with the longest unused first."""
 
 
@@ -69,7 +69,8 @@ class FunctionTrainer(ProgramTrainer):
 
 class _FunctionRun(Run):
     def attempt(self) -> Iterator[Report]:
-        sweep, key = self.job.sweep, (self.host, self.job.trial.contestant)
+        # A process keeps the images that it was sent, so it serves one setting.
+        sweep, key = self.job.sweep, (self.host, self.job.trial.contestant, self.job.trial.setting)
         space, program = sweep.contestants[key[1]], _idle.pop(key, None)
         close_idle_processes(keep=0 if self.host.gpus else _MOST_IDLE - 1)
         if program and program.process.returncode is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -155,6 +155,18 @@ def gather(snapshot: Snapshot, contestant: str) -> Evidence:
         picked_from=1 if is_fresh else len(best.ranking),
         first_seeds=search.confirm if search.margin else None,
         ignores_seed=not space.trainer.sets_every_seed and _ignores_seed(rules, results),
+    )
+
+
+def over_settings(parts: Sequence[Evidence]) -> Evidence:
+    """A contestant's searches in all settings. It has no one winner."""
+    return replace(
+        parts[0],
+        searches=[search for each in parts for search in each.searches],
+        is_exhausted=all(each.is_exhausted for each in parts),
+        picked_from=math.prod(each.picked_from for each in parts),
+        is_checkpoint=any(each.is_checkpoint for each in parts),
+        ignores_seed=any(each.ignores_seed for each in parts),
     )
 
 

@@ -93,7 +93,7 @@ def trial(stored: Mapping[str, Any]) -> Json:
     found = dict(stored)
     if found.pop("format", 2) < 3:
         found["contestant"] = found.pop("arm")
-        found |= {"search": 0, "code": "", "replaced": False}
+        found |= {"search": 0, "setting": "", "code": "", "replaced": False}
     return found
 
 
@@ -123,7 +123,7 @@ def _header_2_to_3(header: Json) -> None:
 
     facts = {key: sweep.pop(key) for key in ("task", "zero_shot", "weight_files", "loss_requests")}
     scored = [entry["name"] for entry in (*sweep["data"]["score"], *later_sets)]
-    sweep["declared"] = {}
+    sweep |= {"declared": {}, "settings": {}, "varied_data": {}}
     sweep["facts"] = facts | {
         "accuracies": sweep.pop("metrics"),
         "has_uneven_classes": False,

@@ -6,7 +6,7 @@ alone decide how many trials there are in all. The gap itself plays no part.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from statistics import fmean, harmonic_mean
@@ -17,13 +17,15 @@ from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec.contrasts import asked
 from sweeper.spec.metrics import Metric, in_split, is_scored
+from sweeper.spec.settings import FOLD
+from sweeper.spec.sweep import Sweep
 from sweeper.stats.luck import (
     luck_carried_over,
     luck_of_noisy_choice,
     luck_of_one_search,
     luck_of_searches,
 )
-from sweeper.stats.measurement import Contrast, Effort, Measurement, sharing_variance
+from sweeper.stats.measurement import Contrast, Effort, Measurement, averaged, sharing_variance
 from sweeper.stats.planning import Goal, plan_for
 from sweeper.stats.spread import NO_SPREAD, Spread
 
@@ -82,6 +84,29 @@ def measure_all(gathered: Iterable[Evidence], metric: Metric) -> dict[str, Measu
     return {each.contestant: found for each in gathered if (found := measure(each, metric))}
 
 
+def measure_average(
+    evidence: Mapping[str, Mapping[str, Evidence]], sweep: Sweep, metric: Metric
+) -> dict[str, Measurement]:
+    """Over the settings, by which `evidence` goes. Whoever lacks a score in one has no average."""
+    parts = {setting: measure_all(own.values(), metric) for setting, own in evidence.items()}
+    if not sweep.settings:
+        return parts[""]
+    folds: dict[int | None, list[str]] = defaultdict(list)
+    for name, setting in sweep.settings.items():
+        folds[setting.values.get(FOLD)].append(name)
+    found = {}
+    for name in (n for n in sweep.contestants if all(n in own for own in parts.values())):
+        found[name] = averaged([own[name] for own in parts.values()])
+        is_one_run = any(e[name].is_checkpoint or e[name].ignores_seed for e in evidence.values())
+        if len(folds) > 1:
+            means = (fmean(parts[each][name].mean for each in fold) for fold in folds.values())
+            by_fold = tuple(math.nan if is_one_run else mean for mean in means)
+            found[name] = replace(
+                found[name], by_fold=by_fold, overlap=1 / (sweep.data["folds"] - 1)
+            )
+    return found
+
+
 def _measure(
     evidence: Evidence, figure: Figure, luck: Callable[[SearchResult, Spread], Spread]
 ) -> Measurement | None:
@@ -134,8 +159,12 @@ def plan_for_margin(snapshot: Snapshot) -> Effort:
         if trial.search < search.searches
         if trial.stage == "search" or trial.repeat < search.confirm
     ]
-    gathered = replace(snapshot, trials=first_stage).evidence.values()
-    measured = sharing_variance(measure_all(gathered, snapshot.margin_metric))
+    by_setting = replace(snapshot, trials=first_stage).by_setting
+    evidence = {setting: within.evidence for setting, within in by_setting.items()}
+    gathered = [each for own in evidence.values() for each in own.values()]
+    alone = measure_average(evidence, sweep, snapshot.margin_metric)
+    # No number of trials brings the folds themselves closer together.
+    measured = sharing_variance({name: replace(each, by_fold=()) for name, each in alone.items()})
     comparisons = [weights for weights in asked(sweep) if weights.keys() <= measured.keys()]
     goals = [
         Goal(weights, search.margin / 2)

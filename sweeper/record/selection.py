@@ -86,10 +86,10 @@ class Candidate:
 
 
 def candidates(trials: Iterable[Trial]) -> list[Candidate]:
-    grouped: dict[tuple[str, int, str], Candidate] = {}
+    grouped: dict[tuple[str, str, int, str], Candidate] = {}
     for trial in sorted(trials, key=lambda trial: trial.number):
         candidate = grouped.setdefault(
-            (trial.contestant, trial.search, trial.config_id), Candidate()
+            (trial.contestant, trial.setting, trial.search, trial.config_id), Candidate()
         )
         trials_of_stage = candidate.of_stage(trial.stage)
         # A trial that is tried again stands in for the one that failed.

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from itertools import product
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel
@@ -18,9 +19,13 @@ from sweeper.record.evidence import Evidence, gather
 from sweeper.record.selection import Candidate, candidates, first_of_each_search, ranked
 from sweeper.record.trials import Trial
 from sweeper.spec.metrics import Metric, in_split, split_of
+from sweeper.spec.settings import of_setting
 from sweeper.spec.sweep import Sweep
+from sweeper.text import wording
 
 SweepState = Literal["running", "finished", "interrupted", "out of time", "failed"]
+FINGERPRINT = "fingerprint"
+"""Among a setting's `traces`, that of its data."""
 
 
 class Header(BaseModel, frozen=True):
@@ -31,7 +36,7 @@ class Header(BaseModel, frozen=True):
     """Tells this sweep from another of the same name."""
     sweep: Sweep
     fingerprint: str
-    """Of the data."""
+    """Of the data. Where there are settings it is empty, and each has its own."""
     state: SweepState = "running"
     reason: str = ""
     extensions: list[str] = []
@@ -50,6 +55,15 @@ class Header(BaseModel, frozen=True):
     code_id: str = ""
     """That of the latest run."""
     replaced: list[Replacement] = []
+
+    def within(self, setting: str) -> Self:
+        """As if the sweep had only the data of that setting."""
+        if not self.sweep.settings:
+            return self
+        traces = of_setting(setting, self.traces)
+        own = {"fingerprint": traces.pop(FINGERPRINT, "").removeprefix("="), "traces": traces}
+        own |= {"sweep": self.sweep.within(setting), "digests": of_setting(setting, self.digests)}
+        return self.model_copy(update=own)
 
     def code_of(self, trial: Trial, reference: str) -> Code | None:
         """For a trial that names none, it is the oldest that the sweep has."""
@@ -77,8 +91,9 @@ class Header(BaseModel, frozen=True):
                 sweep = self.sweep.model_copy(
                     update={"contestants": {trial.contestant: each.space}}
                 )
-                return self.model_copy(update={"sweep": sweep, "fingerprint": each.fingerprint})
-        return self
+                then = {"sweep": sweep, "fingerprint": each.fingerprint, "traces": each.traces}
+                return self.model_copy(update=then).within(trial.setting)
+        return self.within(trial.setting)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -115,6 +130,27 @@ class Snapshot:
         counted, replaced = [t for t in trials if not t.replaced], [t for t in trials if t.replaced]
         return replace(self, header=header, trials=counted, replaced=replaced)
 
+    @property
+    def by_setting(self) -> dict[str, "Snapshot"]:
+        """Each is that of a plain sweep. One without settings is its own only entry."""
+        return self._by_setting or {"": self}
+
+    @cached_property
+    def _by_setting(self) -> dict[str, "Snapshot"]:
+        return {
+            name: replace(
+                self,
+                header=self.header.within(name),
+                trials=[trial for trial in self.trials if trial.setting == name],
+                replaced=[trial for trial in self.replaced if trial.setting == name],
+            )
+            for name in self.header.sweep.settings
+        }
+
+    def within(self, setting: object) -> "Snapshot":
+        """The setting is one that a user names. None leaves the snapshot whole."""
+        return self if setting is None else self.by_setting[self.sweep.find_setting(setting)]
+
     @cached_property
     def sweep(self) -> Sweep:
         code = self.header.code.get(self.header.code_id)
@@ -134,7 +170,8 @@ class Snapshot:
 
     def tested(self, metric: Metric) -> Metric:
         """Its twin on test data, if the sweep has one."""
-        twin = in_split(metric, "test")
+        named = (trainer.tested(self.sweep, metric) for trainer in self.sweep.trainers)
+        twin = next(filter(None, named), in_split(metric, "test"))
         exists = twin in self.sweep.metrics or any(twin in trial.metrics for trial in self.trials)
         return self.sweep.metric(twin) if split_of(metric) == "val" and exists else metric
 
@@ -166,6 +203,7 @@ class Snapshot:
         return list(found.values())
 
     def configs_of(self, contestant: str) -> list[Candidate]:
+        self.sweep.require_one_setting()
         return [config for config in self.candidates if config.first.contestant == contestant]
 
     def ranking(self, contestant: str) -> list[Candidate]:
@@ -212,12 +250,13 @@ class Snapshot:
 def failed_arms(snapshot: Snapshot) -> dict[str, str]:
     """A sentence for each contestant whose every trial went wrong, with the last reason."""
     sentences = {}
-    for contestant in snapshot.sweep.contestants:
-        trials = [trial for trial in snapshot.trials if trial.contestant == contestant]
+    for contestant, setting in product(snapshot.sweep.contestants, snapshot.by_setting):
+        trials = [t for t in snapshot.trials if (t.contestant, t.setting) == (contestant, setting)]
         states = sorted({trial.state for trial in trials})
         if trials and set(states) <= {"failed", "diverged"}:
+            who = wording.in_setting(contestant, setting)
             sentences[contestant] = (
-                f"Every trial of {contestant} {' or '.join(states)}, so it is missing from the "
+                f"Every trial of {who} {' or '.join(states)}, so it is missing from the "
                 f"comparison. The last was {trials[-1].key}: {trials[-1].reason}"
             )
     return sentences

@@ -67,6 +67,8 @@ class Trial:
     ended: float | None = None
     search: int = 0
     """Which of its contestant's independent searches it belongs to."""
+    setting: str = ""
+    """The name of the version of the data that it trains on, if the sweep has several."""
     code: str = ""
     """The id of the user's code that it ran, if the sweep has any and kept it."""
     replaced: bool = False

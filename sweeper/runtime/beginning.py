@@ -86,16 +86,17 @@ def retry_failed(workspace: Workspace) -> int:
     """
     sweep, configs = workspace.header.sweep, candidates(workspace.trials.values())
     failed = [trial for config in configs for trial in config.search if trial.state == "failed"]
-    spaces = {name: Configs(sweep, name) for name in {trial.contestant for trial in failed}}
+    searched = {(trial.setting, trial.contestant) for trial in failed}
+    spaces = {(setting, name): Configs(sweep.within(setting), name) for setting, name in searched}
     for old in failed:
         number = workspace.next_number(arm_of(old.contestant))
         again = Trial(
             old.contestant, number, "search", old.config_id, old.point, old.repeat, old.seed
         )
         # Mending the model may have changed its size.
-        costs = spaces[old.contestant].costs(old.point)
-        again = replace(again, search=old.search, metrics=costs, started=time.time())
-        workspace.save(replace(again, state="interrupted"))
+        costs = spaces[old.setting, old.contestant].costs(old.point)
+        again = replace(again, search=old.search, setting=old.setting, metrics=costs)
+        workspace.save(replace(again, state="interrupted", started=time.time()))
     return len(failed)
 
 

@@ -33,6 +33,9 @@ def debug_sweep(
 
 
 def _debug(sweep: Sweep, data_folder: Path | None, notify: Callable[[str], None]) -> None:
+    if sweep.settings:
+        sweep = sweep.within(next(iter(sweep.settings)))
+        notify(f"This tries the first setting only: {sweep.setting}.")
     gpu, data = sweep.resources.gpu, load_inputs(sweep, None, data_folder).data
     gpus = 0 if gpu == "none" else 1 if gpu == "auto" else float(gpu)
     host = Host(sweep.resources.cpu, gpus, data, is_debugged=True)

@@ -151,14 +151,14 @@ def _changed_traces(before: Header | Replacement, after: Header) -> list[str]:
 
 def _cause_of_change(before: Header, after: Header, on_edit: OnEdit) -> str:
     """What changed them. Raises unless that is the user's code, and all may be trained again."""
-    name, references = before.sweep.name, sorted(references_in(before.sweep.data))
+    name, references = before.sweep.name, sorted(references_in(before.sweep.data_blocks))
     if not references:
         raise InputError(
             f"data: the files differ from those that {name!r} began with, so new trials would not "
             "be comparable. Restore them, or start a new sweep with `--set name=NEW`."
         )
     moved = {after.traces[metric].partition("=")[0] for metric in _changed_traces(before, after)}
-    cause = f"the outputs of {wording.listed(sorted(moved) or references, 'or')}"
+    cause = f"the outputs of {wording.listed(sorted(moved - {''}) or references, 'or')}"
     if on_edit != "retrain":
         raise InputError(
             f"data: {cause} differ from those that {name!r} began with, so new trials would not be "

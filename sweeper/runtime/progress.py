@@ -10,6 +10,7 @@ from rich.text import Text
 from sweeper.record.locations import redact
 from sweeper.record.trials import Evaluation, Trial
 from sweeper.spec.notes import search_notes
+from sweeper.spec.settings import describe_settings
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
@@ -57,6 +58,7 @@ class Progress:
         self._over = sum(trial.is_over for trial in trials)
         self._steps = {name: each.trainer.step_label for name, each in sweep.contestants.items()}
         data = f" on {sweep.training_set}" if sweep.data else ""
+        data += f", in each of {describe_settings(sweep.settings)}" if sweep.settings else ""
         resumed = f", {self._over} trials already done" if trials else ""
         self.notify(f"Sweep {sweep.name}{data}: {', '.join(sweep.contestants)}{resumed}.")
         for note in search_notes(sweep):
@@ -96,8 +98,8 @@ class Progress:
         outcome = self._score(trial.metrics) if trial.state in ("complete", "pruned") else ""
         about = "confirmation" if trial.stage == "confirm" else wording.settings(trial.point)
         varied = trial.contestant.removeprefix(arm_of(trial.contestant))
-        parts = [f"[{self._over}/{self._total}] {trial.key} {trial.state}", outcome, varied, about]
-        message = "  ".join(filter(None, [*parts, trial.reason]))
+        parts = [f"[{self._over}/{self._total}] {trial.key} {trial.state}", outcome, varied]
+        message = "  ".join(filter(None, [*parts, trial.setting, about, trial.reason]))
         self.notify(message, _STYLES.get(trial.state, "red"))
 
     def dismiss(self, trial: Trial) -> None:

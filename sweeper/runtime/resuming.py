@@ -1,10 +1,13 @@
 """What a spec means in a workspace, and whether its new trials would be comparable with the old."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import combinations, product
 from pathlib import Path
+from typing import Any
 
 from sweeper.errors import InputError, UnbuildableError
-from sweeper.record.snapshot import Snapshot
+from sweeper.record.snapshot import FINGERPRINT, Snapshot
 from sweeper.record.trials import Trial
 from sweeper.record.workspace import read_stored
 from sweeper.runtime.edits import OnEdit, after_edits
@@ -15,6 +18,7 @@ from sweeper.spec.metrics import PARAMS
 from sweeper.spec.notes import idle_settings
 from sweeper.spec.rerun import check_continues, covers
 from sweeper.spec.resolve import resolve
+from sweeper.spec.settings import for_setting, naming, said_once
 from sweeper.spec.space import Space, arm_of
 from sweeper.spec.sweep import Sweep, check_name
 from sweeper.trainer import Inputs, Rehearsal
@@ -45,9 +49,11 @@ def resolve_in(
 def rehearse(home: Path, sweep: Sweep, thorough: bool) -> Rehearsal:
     stored = read_stored(home, sweep.name)
     begun = {arm_of(trial.contestant) for trial in stored.trials} if stored else set()
-    found = [trainer.rehearse(sweep, begun, thorough) for trainer in sweep.trainers]
-    notes = [note for each in found for note in each.notes]
-    return Rehearsal(notes, [warning for each in found for warning in each.warnings])
+    # Settings with the same facts ask the same of a model.
+    distinct = {repr(within.facts): within for within in sweep.by_setting().values()}.values()
+    found = [t.rehearse(within, begun, thorough) for within in distinct for t in sweep.trainers]
+    notes = dict.fromkeys(note for each in found for note in each.notes)
+    return Rehearsal([*notes], [*dict.fromkeys(text for each in found for text in each.warnings)])
 
 
 def preflight(
@@ -63,7 +69,8 @@ def preflight(
     stored = stored if stored and stored.has_begun else None
     if stored:
         check_resumable(stored, sweep, notify, on_edit)
-    if all(trainer.can_load(sweep, data_folder) for trainer in sweep.trainers):
+    versions = sweep.by_setting().values()
+    if all(each.can_load(within, data_folder) for within in versions for each in sweep.trainers):
         inputs = load_inputs(sweep, stored, data_folder)
         if stored:
             after_edits(
@@ -73,8 +80,37 @@ def preflight(
 
 
 def load_inputs(sweep: Sweep, stored: Snapshot | None, folder: Path | None) -> Inputs:
+    if sweep.settings:
+        return _load_settings(sweep, stored.by_setting if stored else {}, folder)
     loaded = (trainer.load(sweep, stored, folder) for trainer in sweep.trainers)
     return next(filter(None, loaded), Inputs())
+
+
+def _load_settings(sweep: Sweep, stored: dict[str, Snapshot], folder: Path | None) -> Inputs:
+    """Each has a fingerprint of its own, so that a later run may add another."""
+    found: dict[str, Inputs] = {}
+
+    def one_at_a_time() -> Iterator[tuple[str, Any]]:
+        for name, within in sweep.by_setting().items():
+            with naming(name):
+                inputs = load_inputs(within, stored.get(name), folder)
+            found[name] = replace(inputs, data=None)
+            yield name, inputs.data
+            del inputs  # before the next is loaded
+
+    data, digests, traces = sweep.trainers[0].by_setting(one_at_a_time()), {}, {}
+    for name, inputs in found.items():
+        digests |= for_setting(name, inputs.digests)
+        traces |= for_setting(name, inputs.traces | {FINGERPRINT: f"={inputs.fingerprint}"})
+    warnings = [*said_once({name: inputs.warnings for name, inputs in found.items()}).values()]
+    for (one, its), (other, others) in combinations(found.items(), 2):
+        if its.digests and (its.digests, its.traces) == (others.digests, others.traces):
+            warnings.append(
+                f"{one} and {other} have the very same data, so the average counts it twice. A "
+                "size may be more than there is."
+            )
+            break
+    return Inputs(data, "", digests, traces, list(dict.fromkeys(warnings)))
 
 
 def check_resumable(
@@ -91,13 +127,14 @@ def check_resumable(
             f"search.max_params: {largest.key} already has {size:,} parameters. Start a new sweep "
             "with `--set name=NEW`, or query this one with `sweeper best --max-params`."
         )
-    for name in stored.sweep.contestants:
-        own = [trial for trial in configs if trial.contestant == name]
+    for setting, name in product(stored.by_setting, stored.sweep.contestants):
+        own = [trial for trial in configs if (trial.setting, trial.contestant) == (setting, name)]
         tried = sum(trial.search == 0 for trial in own)
         _check_budget_left(stored.sweep.contestants[name], sweep, name, tried)
         if sweep.contestants[name].is_users_own:
             # A trial that failed measured nothing, so its model may be mended.
-            _check_same_shape(sweep, name, [trial for trial in own if trial.state != "failed"])
+            measured = [trial for trial in own if trial.state != "failed"]
+            _check_same_shape(sweep.within(setting), name, measured)
 
 
 def _check_budget_left(before: Space, sweep: Sweep, name: str, tried: int) -> None:

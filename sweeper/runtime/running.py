@@ -53,6 +53,7 @@ def failure(error: BaseException) -> Report:
 
 def _guarded(job: Assignment, host: Host) -> Generator[Report, None, None]:
     try:
+        host.turn_to(job.trial.setting)
         yield from _to_the_end(job.reports(host))
     except Diverged as error:
         yield Report("diverged", str(error))

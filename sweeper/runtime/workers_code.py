@@ -11,8 +11,8 @@ from sweeper.user_code.scripts import is_script
 
 def code_for_workers(sweep: Sweep) -> CodePackage:
     """Without the user's data sets, which the driver reads for them."""
-    data_sets = references_in(sweep.data) - references_in(
-        [{"set": s["set"]} for s in sweep.data.get("score", [])]
+    data_sets = references_in(sweep.data_blocks) - references_in(
+        [{"set": s["set"]} for data in sweep.data_blocks for s in data.get("score", [])]
     )
     package = CodePackage.of(sweep.user_code - data_sets)
     folders = {str(module.parent) for module in user_modules(package.modules)}

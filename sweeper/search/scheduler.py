@@ -11,7 +11,7 @@ from sweeper.errors import SweeperError
 from sweeper.record.precision import plan_for_margin
 from sweeper.record.trials import OUTPUT, RESTARTS, TRACEBACK, Evaluation, State, Trial
 from sweeper.record.workspace import Workspace
-from sweeper.search.search import ContestantSearch
+from sweeper.search.search import ContestantSearch, SearchKey, search_of
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.trainer import Assignment, Report
@@ -64,7 +64,7 @@ class Scheduler:
         self._workspace, self._progress = workspace, progress
         self._sweep = workspace.header.sweep
         self._numbers = {arm: count(workspace.next_number(arm)) for arm in self._sweep.arm_names}
-        self._searches: dict[tuple[str, int], ContestantSearch] = {}
+        self._searches: dict[SearchKey, ContestantSearch] = {}
         # A margin may have added searches.
         begun = max((trial.search + 1 for trial in workspace.trials.values()), default=0)
         self._open_searches(max(self._sweep.search.searches, begun))
@@ -130,7 +130,7 @@ class Scheduler:
             self._conclude(job, report)
             return False
         searching = trial.stage == "search"
-        study = self._searches[_search_of(trial)].study
+        study = self._searches[search_of(trial)].study
         if searching and evaluation and study.should_prune(trial.config_id, evaluation):
             self._end(trial, "pruned", f"behind its rivals at {evaluation.place}")
             return False
@@ -194,10 +194,11 @@ class Scheduler:
             )
 
     def _open_searches(self, searches: int) -> None:
-        for index, name in product(range(searches), self._sweep.contestants):
-            if (name, index) not in self._searches:
-                self._searches[name, index] = ContestantSearch(
-                    name, index, self._workspace, self._numbers[arm_of(name)], self._progress.notify
+        sweep = self._sweep
+        for index, setting, name in product(range(searches), sweep.by_setting(), sweep.contestants):
+            if (key := (name, setting, index)) not in self._searches:
+                self._searches[key] = ContestantSearch(
+                    *key, self._workspace, self._numbers[arm_of(name)], self._progress.notify
                 )
 
     def _has_job(self) -> bool:
@@ -227,15 +228,13 @@ class Scheduler:
 
     def _next_waiting(self) -> str | None:
         full, trials = self._full(), self._workspace.trials
-        return next((key for key in self._waiting if _search_of(trials[key]) not in full), None)
+        return next((key for key in self._waiting if search_of(trials[key]) not in full), None)
 
-    def _full(self) -> set[tuple[str, int]]:
+    def _full(self) -> set[SearchKey]:
         """The searches that have as many trials running as `search.parallel` allows."""
         training = (job.trial for job in self._running.values() if not job.trial.is_over)
         limit = self._sweep.search.parallel or inf
-        return {
-            key for key, trials in Counter(map(_search_of, training)).items() if trials >= limit
-        }
+        return {key for key, trials in Counter(map(search_of, training)).items() if trials >= limit}
 
     def _plan_for_margin(self) -> None:
         """Once every winner has its first confirmations."""
@@ -254,7 +253,7 @@ class Scheduler:
             return False
         trials = self._workspace.trials
         running = (job.trial for job in self._running.values())
-        searching = {_search_of(trial) for trial in running if trial.stage == "search"}
+        searching = {search_of(trial) for trial in running if trial.stage == "search"}
         for key, search in self._searches.items():
             self.out_of_time |= search.end_search(at_rest=key not in searching)
         self._waiting = deque(key for key in self._waiting if trials[key].stage != "search")
@@ -269,14 +268,13 @@ class Scheduler:
             trial = replace(trial, curve=(), files={}, checkpoint=None, started=time())
         trial = self._workspace.save(replace(trial, state="running"), durable=False)
         self._unsaved[trial.key] = _Unsaved()
-        trainer = self._sweep.contestants[trial.contestant].trainer
-        files = {} if checkpoint else trainer.attachments(self._sweep, trial)
+        sweep = self._sweep.within(trial.setting)
+        trainer = sweep.contestants[trial.contestant].trainer
+        files = {} if checkpoint else trainer.attachments(sweep, trial)
         if output := OUTPUT in trial.files and self._workspace.read(trial, OUTPUT):
             files[OUTPUT] = output
         scores_test = trial.stage == "confirm" or self._sweep.search.confirm == 0
-        return Assignment(
-            self._sweep, trial, checkpoint=checkpoint, scores_test=scores_test, files=files
-        )
+        return Assignment(sweep, trial, checkpoint=checkpoint, scores_test=scores_test, files=files)
 
     def _caught_up(self, trial: Trial, **changes: Any) -> Trial:
         fresh, self._unsaved[trial.key] = self._unsaved[trial.key], _Unsaved()
@@ -294,7 +292,7 @@ class Scheduler:
         trial = self._caught_up(trial, files=kept, checkpoint=None, ended=time())
         trial = self._workspace.save(replace(trial, state=state, reason=reason), files)
         del self._running[trial.key], self._unsaved[trial.key]
-        self._searches[_search_of(trial)].ended(trial)
+        self._searches[search_of(trial)].ended(trial)
         self._progress.expect(self._trials_to_come + 1)  # `ended` has yet to count this one
         self._progress.ended(trial)
         if TRACEBACK in trial.files:
@@ -317,7 +315,3 @@ class Scheduler:
             )
         else:
             self._progress.notify(f"The probes of {trial.key} failed: {report.reason}")
-
-
-def _search_of(trial: Trial) -> tuple[str, int]:
-    return trial.contestant, trial.search

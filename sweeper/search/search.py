@@ -14,12 +14,19 @@ from sweeper.spec.seeds import derive_seed
 from sweeper.spec.sweep import Sweep
 
 _Planned = tuple[Proposal, Stage, int]
+SearchKey = tuple[str, str, int]
+"""A contestant, a setting, and which of its searches there."""
+
+
+def search_of(trial: Trial) -> SearchKey:
+    return trial.contestant, trial.setting, trial.search
 
 
 class ContestantSearch:
     def __init__(
         self,
         name: str,
+        setting: str,
         index: int,
         workspace: Workspace,
         numbers: Iterator[int],
@@ -27,7 +34,10 @@ class ContestantSearch:
     ) -> None:
         """The contestant's search of that `index`. `numbers` are for the new trials of its arm."""
         self.name, self.index, self._numbers, self._notify = name, index, numbers, notify
-        self._workspace, self._sweep = workspace, _reseeded(workspace.header.sweep, index)
+        self._workspace, self._sweep = (
+            workspace,
+            _reseeded(workspace.header.sweep.within(setting), index),
+        )
         self.study, self._search = Study(self._sweep, name), self._sweep.search
         self._seeds = self._search.confirm
         self._keys: dict[str, list[str]] = {}
@@ -38,7 +48,7 @@ class ContestantSearch:
         self._planned: deque[_Planned] = deque()
         self._proposing = True
         self._confirming = False
-        trials = [t for t in workspace.trials.values() if (t.contestant, t.search) == (name, index)]
+        trials = [t for t in workspace.trials.values() if search_of(t) == (name, setting, index)]
         self.started = len(trials)
         for config in candidates(trials):
             self._replay(config)
@@ -84,6 +94,7 @@ class ContestantSearch:
             metrics=proposal.costs,
             started=time.time(),
             search=self.index,
+            setting=self._sweep.setting,
         )
         self.started += 1
         self._keys[proposal.config_id].append(trial.key)
@@ -192,4 +203,5 @@ class ContestantSearch:
 def _reseeded(sweep: Sweep, index: int) -> Sweep:
     """Every draw of a search derives from `search.seed`, so another seed makes it independent."""
     seed = derive_seed(sweep.search.seed, "search", index) if index else sweep.search.seed
+    seed = derive_seed(seed, "setting", sweep.setting) if sweep.setting else seed
     return sweep.model_copy(update={"search": sweep.search.model_copy(update={"seed": seed})})

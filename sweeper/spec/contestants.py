@@ -56,16 +56,14 @@ def expand(name: str, space: Space, design: Design) -> dict[str, Space]:
 
 def contestant_name(arm: str, varied: Point) -> str:
     """Stored trials name their contestant, and seeds derive from it, so this never changes."""
-    settings = (
-        f"{key.removeprefix('training.')}={_spelled(varied[key])}" for key in sorted(varied)
-    )
+    settings = (f"{key.removeprefix('training.')}={spelled(varied[key])}" for key in sorted(varied))
     return f"{arm}[{','.join(settings)}]" if varied else arm
 
 
-def _spelled(value: Any) -> str:
+def spelled(value: Any) -> str:
     if isinstance(value, dict) and "use" in value:
         name, keywords = component_of(value)
-        return f"{name}({','.join(f'{key}={_spelled(keywords[key])}' for key in sorted(keywords))})"
+        return f"{name}({','.join(f'{key}={spelled(keywords[key])}' for key in sorted(keywords))})"
     if isinstance(value, dict) and value.keys() == {"min", "max"} | (value.keys() & {"log"}):
         return f"{value['min']}..{value['max']}{':log' if value.get('log') else ''}"
     text = json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=False)

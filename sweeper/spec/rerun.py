@@ -37,9 +37,9 @@ def check_continues(stored: Sweep, new: Sweep) -> list[str]:
         raise InputError(
             f"{new.name!r} already has trials, and these changes would not continue it:{listed}\n"
             "Undo them, or start a new sweep with `--set name=NEW`. A sweep may gain an arm, a "
-            "varied value, or values to search around those that it has. It may also raise "
-            "search.trials, search.searches or search.confirm, and change its resources and "
-            "limits."
+            "varied value, a setting if it has settings, or values to search around those that it "
+            "has. It may also raise search.trials, search.searches or search.confirm, and change "
+            "its resources and limits."
         )
     return [change.description for change in changes]
 
@@ -76,7 +76,7 @@ def _changes(stored: Sweep, new: Sweep) -> Iterator[_Change]:
     if lacks_options and stored.user_code <= new.user_code:
         # A user's model may have gained a keyword. Resolving again gives that its default.
         stored = resolve(stored.as_spec())
-    yield from _changed_settings(_settings(stored), _settings(new))
+    yield from dict.fromkeys(_changes_by_setting(stored, new))
     for name in new.arm_names:
         if name in stored.arm_names:
             yield from _changed_options(name, stored.arm(name), new.arm(name), new)
@@ -84,7 +84,17 @@ def _changes(stored: Sweep, new: Sweep) -> Iterator[_Change]:
             yield _Change(f"arms.{name}: added", True)
 
 
-def _changed_settings(before: dict[str, Any], after: dict[str, Any]) -> Iterator[_Change]:
+def _changes_by_setting(stored: Sweep, new: Sweep) -> Iterator[_Change]:
+    before, after = stored.by_setting(), new.by_setting()
+    for name in before | after:
+        if name in before and name in after:
+            yield from _changed_keys(_flat(before[name]), _flat(after[name]))
+        elif name:
+            change = "added" if name in after else "removed"
+            yield _Change(f"the setting {name}: {change}", name in after and bool(stored.settings))
+
+
+def _changed_keys(before: dict[str, Any], after: dict[str, Any]) -> Iterator[_Change]:
     for key in before | after:
         old, now = before.get(key), after.get(key)
         is_newly_declared = key.startswith("metrics.") and old is None
@@ -127,7 +137,7 @@ def _keys(space: Space) -> set[str]:
     return space.fixed.keys() | space.searched.keys()
 
 
-def _settings(sweep: Sweep) -> dict[str, Any]:
+def _flat(sweep: Sweep) -> dict[str, Any]:
     spec = sweep.as_spec()
     settings = {f"{part}.{k}": v for part in _BLOCKS for k, v in spec.get(part, {}).items()}
     return {"objective": sweep.objectives} | settings

@@ -11,6 +11,7 @@ from sweeper.spec.limits import check_sweep_limits
 from sweeper.spec.metrics import Declaration, split_of
 from sweeper.spec.options import Options
 from sweeper.spec.search import SAMPLERS, Search, default_parallel
+from sweeper.spec.settings import Setting, as_one_block, expand_data, naming
 from sweeper.spec.space import Space
 from sweeper.spec.start_from import with_first_points
 from sweeper.spec.sweep import Resources, Sweep, check_name, trainers_of
@@ -38,7 +39,7 @@ def resolve(written: Mapping[str, Any]) -> Sweep:
     name = check_name(spec.name, "name")
     check_sweep_limits(written)
     trainers = trainers_in(written)
-    blocks = {key: value for each in trainers for key, value in each.read_blocks(written).items()}
+    blocks = _read_data(written, trainers)
     arms = _read_arms(written)
     for key in _blocks() - {key for trainer in trainers for key in trainer.blocks}:
         if written.get(key):
@@ -56,19 +57,64 @@ def resolve(written: Mapping[str, Any]) -> Sweep:
         **blocks,
     )
     _check_declared(sweep)
+    _check_same_metrics(sweep)
     sweep = sweep.model_copy(update={"objectives": _objectives(spec.objective, sweep)})
     search = settle_search(sweep)
     contestants = with_first_points(sweep.contestants, search.start_from)
     sweep = sweep.model_copy(update={"search": search, "contestants": contestants})
-    for contestant, space in contestants.items():
-        if search.runs_in_full:
-            _check_finite(space, search.sampler, f"arms.{contestant}")
+    for setting, within in sweep.by_setting().items():
+        with naming(setting):
+            checked = _checked(within, trainers)
+    return sweep.with_facts(**_differing(checked.facts, within.facts))
+
+
+def _checked(sweep: Sweep, trainers: list[Trainer]) -> Sweep:
+    for contestant, space in sweep.contestants.items():
+        if sweep.search.runs_in_full:
+            _check_finite(space, sweep.search.sampler, f"arms.{contestant}")
         configs = Configs(sweep, contestant)
         configs.check_not_empty()
         configs.check_first_points()
     for trainer in trainers:
         sweep = trainer.checked(sweep)
     return sweep
+
+
+def settings_in(written: Mapping[str, Any]) -> dict[str, Setting]:
+    """Of a spec that is yet to be validated."""
+    return expand_data(written.get("data"), lambda data: trainers_in(written)[0].domains(data))
+
+
+def _read_data(written: Mapping[str, Any], trainers: list[Trainer]) -> dict[str, Any]:
+    """The sweep's fields that come from its trainers' blocks."""
+
+    def read(spec: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for each in trainers for key, value in each.read_blocks(spec).items()}
+
+    settings, first = settings_in(written), dict[str, Any]()
+    if not settings:
+        return read(written)
+    for name, setting in settings.items():
+        with naming(name):
+            own = read({**written, "data": setting.data})
+        first = first or own
+        facts = _differing(own["facts"], first["facts"])
+        settings[name] = Setting(values=setting.values, data=own["data"], facts=facts)
+    block = as_one_block(written["data"], settings.values())
+    return first | {"settings": settings, "varied_data": block}
+
+
+def _differing(facts: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: fact for key, fact in facts.items() if key not in known or known[key] != fact}
+
+
+def _check_same_metrics(sweep: Sweep) -> None:
+    for name, within in sweep.by_setting().items():
+        if unshared := sorted(within.metrics.keys() ^ sweep.metrics.keys()):
+            raise InputError(
+                f"data: only one of {next(iter(sweep.settings))} and {name} is scored on "
+                f"{unshared[0]}. List the same sets for all under `data.score`, each with a `name`."
+            )
 
 
 def kind_of(body: Any) -> str | None:

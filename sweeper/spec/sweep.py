@@ -11,6 +11,7 @@ from sweeper.errors import InputError, suggest
 from sweeper.spec.metrics import SECONDS, Declaration, Metric, in_split, split_of
 from sweeper.spec.options import Options
 from sweeper.spec.search import Search
+from sweeper.spec.settings import Setting
 from sweeper.spec.space import Space, Varied, arm_of
 from sweeper.trainer import TRAINERS, Trainer, trainer_for
 from sweeper.user_code.references import references_in
@@ -62,7 +63,13 @@ class _Memo(dict[Any, Any]):
 class Sweep(BaseModel, frozen=True):
     name: str
     data: dict[str, Any] = {}
-    """As the trainer that reads it wrote it out."""
+    """As the trainer that reads it wrote it out. Where there are settings, it is the first's."""
+    settings: dict[str, Setting] = {}
+    """By name, such as `fold=0`. Whatever trains or ranks works on a sweep `within` one."""
+    varied_data: dict[str, Any] = {}
+    """The `data` block that gives those settings."""
+    setting: str = Field("", exclude=True)
+    """Which one this is, if it came from `within`."""
     facts: dict[str, Any] = {}
     """What the trainers found out about the sweep, for their own use."""
     declared: dict[str, Declaration] = {}
@@ -96,6 +103,35 @@ class Sweep(BaseModel, frozen=True):
 
     def with_facts(self, **facts: Any) -> Self:
         return self.model_copy(update={"facts": self.facts | facts})
+
+    def within(self, setting: str) -> "Sweep":
+        """The plain sweep that this one is in a setting. Without settings, it is itself."""
+        return self.derived(_within, setting) if self.settings else self
+
+    def by_setting(self) -> dict[str, "Sweep"]:
+        """A sweep without settings has one entry, whose name is empty."""
+        return {name: self.within(name) for name in self.settings or [""]}
+
+    def find_setting(self, wanted: object) -> str:
+        """By its name or, where one thing varies, by that value alone."""
+        for name in self.settings:
+            if str(wanted).removeprefix("data.") in (name, name.partition("=")[2]):
+                return name
+        hint = f"Choose from: {' '.join(self.settings)}" if self.settings else "Its data is plain."
+        raise InputError(f"setting: {self.name!r} has no setting {wanted!r:.80}. {hint}")
+
+    def require_one_setting(self) -> None:
+        if self.settings:
+            first = next(iter(self.settings))
+            raise InputError(
+                f"{self.name!r} has a winner in each setting, and scores from different data can't "
+                f"be ranked together. Choose one, as in `--setting {first}` or "
+                f"`results.within({first!r})`. Its settings are: {' '.join(self.settings)}"
+            )
+
+    @property
+    def data_blocks(self) -> list[dict[str, Any]]:
+        return [each.data for each in self.settings.values()] or [self.data]
 
     @property
     def trainers(self) -> list[Trainer]:
@@ -142,13 +178,13 @@ class Sweep(BaseModel, frozen=True):
     @property
     def training_set(self) -> str:
         """Its name, if the sweep has data."""
-        train = self.data.get("train", "")
-        return train if isinstance(train, str) else train["set"]
+        trains = (data.get("train", "") for data in self.data_blocks)
+        return " or ".join(dict.fromkeys(t if isinstance(t, str) else t["set"] for t in trains))
 
     @property
     def user_code(self) -> set[str]:
         """Every `package.module:Name` that running the sweep would import."""
-        return references_in(self.data).union(
+        return references_in(self.data_blocks).union(
             *(space.user_code for space in self.contestants.values())
         )
 
@@ -194,7 +230,7 @@ class Sweep(BaseModel, frozen=True):
     def as_spec(self) -> dict[str, Any]:
         """A spec that resolves to this sweep."""
         declared = {name: each.model_dump() for name, each in self.declared.items()}
-        blocks = {"data": copy.deepcopy(self.data), "metrics": declared}
+        blocks = {"data": copy.deepcopy(self.varied_data or self.data), "metrics": declared}
         return {
             "name": self.name,
             **{key: block for key, block in blocks.items() if block},
@@ -204,6 +240,12 @@ class Sweep(BaseModel, frozen=True):
             "probes": self.probes,
             "arms": {name: self.arm(name).body() for name in self.arm_names},
         }
+
+
+def _within(sweep: Sweep, name: str) -> Sweep:
+    setting = sweep.settings[name]
+    own = {"data": setting.data, "facts": sweep.facts | setting.facts, "setting": name}
+    return sweep.model_copy(update=own | {"settings": {}, "varied_data": {}})
 
 
 def _expected_metrics(sweep: Sweep) -> dict[str, Metric]:

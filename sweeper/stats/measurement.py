@@ -1,8 +1,9 @@
 """What is known of each contestant's score, and the intervals for comparisons between them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import NamedTuple
 
 from sweeper.stats.spread import NO_SPREAD, Spread, shared, total
@@ -37,6 +38,10 @@ class Measurement:
     """That of the first seeds, where it decided how many there are in all."""
     bias: int = 0
     """1 if the mean is too high by an unknown amount, and -1 if it is too low."""
+    by_fold: tuple[float, ...] = ()
+    """Its mean in each fold, if it is the average over several."""
+    overlap: float = 0
+    """The examples that a fold tests on, as a share of those that it learns from."""
 
     def under(self, plan: Effort) -> "Measurement":
         """As it would be after that many trials, if they showed the same spreads."""
@@ -49,6 +54,39 @@ class Measurement:
             noise=Spread(self.noise.variance, self.noise.freedom + max(0, more_seeds)),
             luck=Spread(self.luck.variance, self.luck.freedom + max(0, more_searches)),
         )
+
+
+def averaged(parts: Sequence[Measurement]) -> Measurement:
+    """The plain mean of measurements that are independent of each other."""
+    searches, seeds = min(each.searches for each in parts), min(each.seeds for each in parts)
+
+    def of_seeds(spreads: Iterable[Spread]) -> Spread:
+        shares = (searches * seeds / (each.searches * each.seeds) for each in parts)
+        return _of_mean(spreads, shares)
+
+    has_first = any(each.first_noise for each in parts)
+    return Measurement(
+        fmean(each.mean for each in parts),
+        searches,
+        seeds,
+        of_seeds(each.noise for each in parts),
+        _of_mean((each.luck for each in parts), (searches / each.searches for each in parts)),
+        of_seeds(each.first_noise or each.noise for each in parts) if has_first else None,
+        next((each.bias for each in parts if each.bias), 0),
+    )
+
+
+def _of_mean(spreads: Iterable[Spread], shares: Iterable[float]) -> Spread:
+    parts = [spread.times(share) for spread, share in zip(spreads, shares, strict=True)]
+    return total(parts).times(1 / len(parts) ** 2)
+
+
+def _between_folds(terms: Sequence[tuple[float, Measurement]]) -> Spread:
+    """Of the mean over folds, whose training sets overlap (Nadeau and Bengio 2003)."""
+    weighted = ([weight * score for score in each.by_fold] for weight, each in terms)
+    if not (by_fold := list(map(sum, zip(*weighted, strict=True)))) or math.isnan(sum(by_fold)):
+        return Spread()
+    return Spread.within([by_fold]).times(1 / len(by_fold) + terms[0][1].overlap)
 
 
 def sharing_variance(alone: Mapping[str, Measurement]) -> dict[str, Measurement]:
@@ -82,6 +120,9 @@ class Contrast:
         # there are; the plain one is wider where a later seed strayed.
         widest_of = {self.spread, self.noise, total([at_first, of_luck]), at_first}
         self._spreads = [each for each in widest_of if each.variance > 0 and self.spread.is_known]
+        # The folds' scores hold the seeds' and the searches' luck too, so one seed each will do.
+        if (between_folds := _between_folds(terms)).variance > 0:
+            self._spreads.append(between_folds)
         # A biased mean gives only a bound, and only on a gap that the bias can't have made.
         leans = [weight * each.bias for weight, each in terms if each.bias]
         self.is_understated = bool(leans)

@@ -134,6 +134,10 @@ def described(contestant: str, point: Mapping[str, Any]) -> str:
     return f"{bracket}{varied} {settings(point)}".strip()
 
 
+def in_setting(subject: str, setting: str) -> str:
+    return f"{subject} with {setting}" if setting else subject
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -40,10 +40,13 @@ def headline(snapshot: Snapshot) -> Headline:
     from sweeper.verdict.verdict import compare
 
     found = compare(snapshot)
+    arms = found.by_setting if snapshot.sweep.settings else found.arms.assign(setting="")
     scores = {
-        row["contestant"]: f"It scores {wording.level(row['mean'], found.metric)} on "
+        wording.in_setting(
+            row["contestant"], row["setting"]
+        ): f"It scores {wording.level(row['mean'], found.metric)} on "
         f"{found.label} ({wording.counted(row['seeds'] + row['diverged'], 'seed')})."
-        for row in found.arms.to_dict("records")
+        for row in arms.to_dict("records")
         if row["seeds"]
     }
     return Headline(found.sentences, found.warnings, scores)
@@ -60,12 +63,13 @@ def with_verdict(snapshot: Snapshot, headline: Headline, runs_page: str, room: i
     lead = f"Verdict, with {wording.counted(len(warnings), 'warning')} below" if warnings else ""
     first, *others = map(_text, headline.sentences)
     winners = [
-        f"<b>Winner of {_text(contestant)}:</b> "
+        f"<b>Winner of {_text(who := wording.in_setting(contestant, setting))}:</b> "
         f'<a href="{runs_page}/{snapshot.run_ids[winner.shown.key]}">{_text(winner.shown.key)}</a>'
         + _text(f" with {wording.settings(winner.first.point)}" if winner.first.point else "")
-        + _text(f". {headline.scores.get(contestant, '')}")
+        + _text(f". {headline.scores.get(who, '')}")
+        for setting, within in snapshot.by_setting.items()
         for contestant in snapshot.sweep.contestants
-        if (winner := snapshot.winner(contestant))
+        if (winner := within.winner(contestant))
     ]
     source = (
         f"This is from {wording.counted(len(snapshot.trials), 'trial')}. "
@@ -172,6 +176,7 @@ def _table_view(sweep: Sweep) -> dict[str, object]:
     columns = [
         *(f"metrics.`{metric}`" for metric in metrics),
         *(f"tags.`{tag}`" for tag in (mlflow.WINNER, "arm", "stage", "state")),
+        *(["tags.`setting`"] if sweep.settings else []),
         *(f"params.`{key}`" for options in sweep.varied.values() for key in options),
         *(f"params.`{key}`" for space in sweep.contestants.values() for key in space.searched),
     ]

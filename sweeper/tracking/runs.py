@@ -52,14 +52,14 @@ def identity(trial: Trial) -> dict[str, str]:
         "stage": trial.stage,
         "config_id": trial.config_id,
         "seed": str(trial.seed),
+        **({"setting": trial.setting} if trial.setting else {}),
     }
 
 
 def sweep_tags(header: Header) -> dict[str, str]:
     sweep = header.sweep
-    data = (
-        {"data": sweep.training_set, "data_fingerprint": header.fingerprint} if sweep.data else {}
-    )
+    known = {"data": sweep.training_set, "data_fingerprint": header.fingerprint}
+    data = {key: text for key, text in known.items() if text and sweep.data}
     return data | {key: text for each in sweep.trainers for key, text in each.tags(sweep).items()}
 
 
@@ -74,7 +74,8 @@ def training_data(header: Header) -> DatasetInput:
 def winner_marks(snapshot: Snapshot) -> dict[str, str]:
     """The part that each trial of a winning config plays, by the trial's key."""
     marks: dict[str, str] = {}
-    for winners in filter(None, map(snapshot.winners, snapshot.sweep.contestants)):
+    settings, contestants = snapshot.by_setting.values(), snapshot.sweep.contestants
+    for winners in filter(None, (each.winners(name) for each in settings for name in contestants)):
         for winner in winners:
             marks |= {trial.key: "repeat" for trial in winner.search}
             marks |= {trial.key: "confirmation" for trial in winner.confirmations}

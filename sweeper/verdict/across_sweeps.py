@@ -20,6 +20,11 @@ def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot
     metric = choose_metric(first, metric)
     if len(snapshots) == 1:
         return first, metric
+    for each in (each for each in snapshots if each.sweep.settings):
+        raise InputError(
+            f"{each.sweep.name!r} has settings, so it can't be compared with another sweep as a "
+            "whole. Add the other's arms to it, and run it again."
+        )
     for other in snapshots[1:]:
         its = choose_metric(other, metric)
         if (its.goal, its.unit) != (metric.goal, metric.unit):

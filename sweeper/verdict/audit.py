@@ -7,6 +7,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import Any, get_args
@@ -14,6 +15,7 @@ from typing import Any, get_args
 from sweeper.record.code import describe_definitions, rewritten
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import rival_pairs
+from sweeper.spec.settings import said_once
 from sweeper.spec.space import Choice, Range, Space, arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
@@ -52,9 +54,19 @@ _CURES = {
 def audit(subject: Sweep | Snapshot) -> list[Finding]:
     """The most severe first. A sweep alone gets the findings that need no results."""
     sweep, snapshot = (subject.sweep, subject) if isinstance(subject, Snapshot) else (subject, None)
+    if sweep.settings:
+        return _in_each_setting(snapshot.by_setting if snapshot else sweep.by_setting())
     rules = [*RULES, *(rule for trainer in sweep.trainers for rule in trainer.audit_rules())]
     found = [finding for rule in dict.fromkeys(rules) for finding in rule.findings(sweep, snapshot)]
     return sorted(found, key=lambda finding: get_args(Severity).index(finding.severity))
+
+
+def _in_each_setting(subjects: Mapping[str, Sweep | Snapshot]) -> list[Finding]:
+    """So no rule ever sees the trials of two. What it finds in several is said once."""
+    found = {name: audit(subject) for name, subject in subjects.items()}
+    texts = said_once({name: [each.message for each in own] for name, own in found.items()})
+    once = {f.message: replace(f, message=texts[f.message]) for own in found.values() for f in own}
+    return sorted(once.values(), key=lambda finding: get_args(Severity).index(finding.severity))
 
 
 def role_of(key: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from sweeper.record.selection import as_loss, direction
 from sweeper.spec.metrics import Metric
+from sweeper.spec.settings import ALL
 from sweeper.text import terminal, wording
 from sweeper.text.tables import Table, html_paragraphs, in_notebook
 from sweeper.verdict.effects import Changes
@@ -28,12 +29,14 @@ class Comparison:
     where: dict[str, Any]
     """The values that the compared configs were held to."""
     arms: pd.DataFrame
-    """A row for each contestant: its arm, mean, interval, seeds, costs and winning config."""
+    """A row for each contestant: its arm, mean, interval, seeds, costs and winning config.
+    With settings it is the average, and `by_setting` has these rows for each."""
     pairs: pd.DataFrame
     """`difference` is a minus b; `significant` is whether `low` to `high` excludes zero, and
     `equal` whether it lies within the margin. That interval covers the seeds and the luck of the
     search, and the one from `configs_low` to `configs_high` the seeds alone.
-    `sampling_low` and `sampling_high` give the error from the choice of scored examples."""
+    `sampling_low` and `sampling_high` give the error from the choice of scored examples.
+    With settings, this and `effects` have the column `setting`, and begin with the average, `all`."""
     effects: pd.DataFrame
     """A row for each varied value against its option's base."""
     margin: float | None
@@ -50,6 +53,15 @@ class Comparison:
     _changes: list[Changes] = field(default_factory=list)
     _examples: str = ""
     """What the sampling error is over, such as `images`."""
+    _by_setting: dict[str, pd.DataFrame] = field(default_factory=dict)
+    _averaged_over: str = ""
+
+    @property
+    def by_setting(self) -> pd.DataFrame:
+        """The rows of `arms` for each setting, and first for their average, `all`."""
+        frames = {ALL: self.arms, **self._by_setting}.items()
+        rows = [{"setting": name} | row for name, own in frames for row in own.to_dict("records")]
+        return pd.DataFrame(rows)
 
     @property
     def warnings(self) -> list[str]:
@@ -60,7 +72,7 @@ class Comparison:
         is_brief = terminal.width() is not None
         blocks = [self._verdict(is_brief)]
         for name, table in self.tables().items():
-            if is_brief and name != "arms" and len(table.rows) > _MOST_ROWS:
+            if is_brief and name not in ("arms", "settings") and len(table.rows) > _MOST_ROWS:
                 left_out = f"Its {len(table.rows):,} rows are printed to a pipe or a file."
                 blocks.append(terminal.paragraphs([f"{table.caption} {left_out}"], indent=""))
             else:
@@ -110,7 +122,8 @@ class Comparison:
         pairs = {"pairs": self._pair_table()} if len(self.pairs) else {}
         changes = {f"changes-{each.arm}": each.table for each in self._changes}
         effects = {"effects": self._effect_table()} if len(self.effects) else {}
-        return {"arms": self._arm_table(), **pairs, **effects, **changes}
+        settings = {"settings": self._setting_table()} if self._by_setting else {}
+        return {"arms": self._arm_table(), **settings, **pairs, **effects, **changes}
 
     def to_markdown(self) -> str:
         return "\n".join(table.to_markdown() for table in self.tables().values())
@@ -128,6 +141,7 @@ class Comparison:
             "pairs": _records(self.pairs),
             "effects": _records(self.effects),
             "changes": {arm: _records(frame) for arm, frame in self.changes.items()},
+            **({"by_setting": _records(self.by_setting)} if self._by_setting else {}),
         }
 
     @property
@@ -159,8 +173,17 @@ class Comparison:
             for row in arms.to_dict("records")
         ]
         columns = ["Arm", wording.heading(metric), "95% interval", "Seeds", *sizes, "Training"]
-        caption = f"Each arm's winner{self._scope}{wording.trained_on(self.training_set)}."
+        subject = f"winners, on average over {over}" if (over := self._averaged_over) else "winner"
+        caption = f"Each arm's {subject}{self._scope}{wording.trained_on(self.training_set)}."
         return Table(caption, columns, rows)
+
+    def _setting_table(self) -> Table:
+        metric, rows = self.metric, []
+        for name, arms in {**self._by_setting, ALL: self.arms}.items():
+            levels = zip(arms["mean"], arms["sd"], strict=True)
+            rows.append([name, *(wording.mean_and_sd(mean, sd, metric) for mean, sd in levels)])
+        caption = f"{wording.heading(metric)} in each setting{self._scope}, mean ± sd over seeds."
+        return Table(caption, ["Setting", *self.arms["contestant"]], rows)
 
     def _pair_table(self) -> Table:
         spans = {"95% interval": ("low", "high")}
@@ -179,7 +202,9 @@ class Comparison:
             for pair in leader_first(self.pairs, self.metric).to_dict("records")
         ]
         columns = ["Pair", "Difference", *spans, "Significant"]
-        return Table(f"Differences in {self._caption_end}", columns, rows)
+        return _with_settings(
+            Table(f"Differences in {self._caption_end}", columns, rows), self.pairs
+        )
 
     def _effect_table(self) -> Table:
         rows = [
@@ -197,11 +222,26 @@ class Comparison:
         if not any(self.effects["depends_on"]):
             columns, rows = columns[:-1], [row[:-1] for row in rows]
         caption = f"Effects of the varied options on {self._caption_end}"
-        return Table(caption, columns, rows, text_columns=3)
+        return _with_settings(Table(caption, columns, rows, text_columns=3), self.effects)
+
+
+def _with_settings(table: Table, frame: pd.DataFrame) -> Table:
+    if "setting" not in frame:
+        return table
+    rows = [[name, *row] for name, row in zip(frame["setting"], table.rows, strict=True)]
+    return Table(table.caption, ["Setting", *table.columns], rows, table.text_columns + 1)
+
+
+def on_average(frame: pd.DataFrame) -> pd.DataFrame:
+    """Without the rows of single settings."""
+    return frame[frame["setting"] == ALL] if "setting" in frame else frame
 
 
 def answer(comparison: Comparison) -> str:
     """The whole verdict in one line."""
+    if over := comparison._averaged_over:
+        pooled = {"pairs": on_average(comparison.pairs), "effects": on_average(comparison.effects)}
+        return f"On average over {over}: {answer(replace(comparison, _averaged_over='', **pooled))}"
     arms, on = comparison.arms.dropna(subset="mean"), comparison.label
     pairs, effects = comparison.pairs, comparison.effects.dropna(subset="difference")
     if arms.empty:
@@ -272,7 +312,9 @@ def leader_first(pairs: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     turned = pairs.assign(a=pairs["b"], b=pairs["a"], difference=-pairs["difference"])
     for low, high in ((f"{of}low", f"{of}high") for of in ("", "sampling_", "configs_")):
         turned[low], turned[high] = -pairs[high], -pairs[low]
-    return pairs.mask((pairs["difference"] < 0) != metric.is_minimised, turned, axis=0)
+    # In every setting a pair stands as it does on average.
+    gaps = pairs.groupby(["a", "b"])["difference"].transform("first")
+    return pairs.mask((gaps < 0) != metric.is_minimised, turned, axis=0)
 
 
 def _yes_or_no(low: float, significant: bool, equal: bool) -> str:

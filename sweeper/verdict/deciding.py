@@ -36,12 +36,14 @@ def next_step(judge: Judge, whole: Snapshot, flags: str) -> NextStep | None:
     """
     undecided = [weights for weights in judge.asked if _can_be_decided(judge, weights)]
     state = whole.header.state
-    if not undecided or state == "running":
+    if not undecided or state == "running" or whole.sweep.setting:
         return None
     sweeps = {sweep.name: sweep for sweep in map(whole.rules, judge.evidence)}.values()
     if state != "finished":
         command = _command({sweep.name: [] for sweep in sweeps}, whole, flags)
         return NextStep("To finish the sweep first:", command)
+    if judge.has_folds and any(judge.interval(weights).is_known for weights in undecided):
+        return None  # It would take more data, and not more trials.
     now = Effort(
         max(each.searches for each in judge.measured.values()),
         max(len(search.seeds) for each in judge.evidence.values() for search in each.searches),
@@ -56,12 +58,14 @@ def next_step(judge: Judge, whole: Snapshot, flags: str) -> NextStep | None:
     if margin:
         outlook += f", if gaps below {wording.gap(margin, judge.metric)} count as equal"
     changes = {s.name: own for s in sweeps if (own := _changes(s.search, plan, margin))}
-    trials, seconds = _cost(whole, changes.keys(), plan)
+    costs = [_cost(within, changes.keys(), plan) for within in whole.by_setting.values()]
+    trials, seconds = sum(count for count, _ in costs), sum(time for _, time in costs)
     if not (changes and (trials or margin)):
         return None
     cost = wording.counted(trials, "more trial") if trials else "no further trial"
     cost += f", which would train for about {wording.duration(seconds)} in all" if seconds else ""
-    sentence = f"Giving each contestant {plan} {outlook}. That takes {cost}:"
+    in_each = " in each setting" * bool(whole.sweep.settings)
+    sentence = f"Giving each contestant {plan}{in_each} {outlook}. That takes {cost}:"
     return NextStep(sentence, _command(changes, whole, flags))
 
 

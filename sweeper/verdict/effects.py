@@ -6,7 +6,7 @@ has biased them, and their intervals are over the search's repeats.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from sweeper.record.selection import Candidate, each_once
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import Effect, Weights, effects_among, effects_asked, mean_difference
 from sweeper.spec.metrics import Metric, in_split, split_of
+from sweeper.spec.settings import ALL
 from sweeper.spec.sweep import Sweep
 from sweeper.stats.spread import Spread
 from sweeper.text import wording
@@ -51,8 +52,22 @@ class _Breakdown(NamedTuple):
             yield other | {name: -weight for name, weight in first.items()}
 
 
+def with_settings(judge: Judge, frame_of: Callable[[Judge], pd.DataFrame]) -> pd.DataFrame:
+    """The rows of the average, and then those of each setting, if the sweep has any."""
+    if not judge.by_setting:
+        return frame_of(judge)
+    frames = [
+        frame_of(j).assign(setting=name) for name, j in {ALL: judge, **judge.by_setting}.items()
+    ]
+    return pd.concat([each for each in frames if len(each)] or frames[:1], ignore_index=True)
+
+
 def effects(judge: Judge) -> pd.DataFrame:
     """A row for each varied value against its option's base."""
+    return with_settings(judge, _effects)
+
+
+def _effects(judge: Judge) -> pd.DataFrame:
     asked = [(effect, _breakdowns(judge.sweep, effect)) for effect in effects_asked(judge.sweep)]
     checks = [weights for _, own in asked for each in own for weights in each.differences()]
     # Each dependence is met twice, once from each of its two options.
@@ -92,7 +107,7 @@ def _effect_row(
         *(effect.arm, effect.option, effect.value, effect.base, *change, change.excludes_zero),
         is_equal,
         [each.option for each in decisive],
-        sentence,
+        sentences.scoped(judge, sentence, effect.weights),
         *judge.of_configs(effect.weights)[1:],
     ]
 
@@ -166,6 +181,10 @@ class Changes:
 def changes_from_base(snapshot: Snapshot, metric: Metric) -> list[Changes]:
     """For each contestant of a grid or an ablation that has begun two configs."""
     sweep = snapshot.sweep
+    if sweep.settings:
+        return [
+            each for own in snapshot.by_setting.values() for each in changes_from_base(own, metric)
+        ]
     if not sweep.search.runs_in_full or not _is_score(metric):
         return []
     if sweep.search.confirm and split_of(metric) == "test":
@@ -214,6 +233,7 @@ def _changes(snapshot: Snapshot, contestant: str, configs: _Configs) -> Changes:
         )
     frame = pd.DataFrame(rows)
     brief = list(dict.fromkeys([*(each for each in shown if each.is_brief), metric]))
+    contestant = wording.in_setting(contestant, snapshot.sweep.setting)
     title = contestant + wording.trained_on(snapshot.sweep.training_set)
     return Changes(contestant, metric, frame, _table(title, metric, brief, frame))
 

@@ -6,32 +6,54 @@ from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
 
-from sweeper.record.precision import luck_of_the_pick, measure_all
+from sweeper.record.evidence import Evidence, over_settings
+from sweeper.record.precision import luck_of_the_pick, measure_average
 from sweeper.record.selection import direction
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import Weights, asked
 from sweeper.spec.metrics import Metric, in_split, is_scored
 from sweeper.stats.measurement import Contrast, sharing_variance
-from sweeper.stats.spread import NO_SPREAD, Spread
+from sweeper.stats.spread import NO_SPREAD, Spread, total
 from sweeper.trainer import Guessing
 from sweeper.verdict.intervals import Interval, interval_of, intervals_together
 
 
 class Judge:
-    def __init__(self, snapshot: Snapshot, metric: Metric, whole: Snapshot | None = None) -> None:
-        """`whole` is the snapshot before a query narrowed it to some of its configs."""
+    """Of a sweep with settings, it judges the average over them."""
+
+    def __init__(
+        self, snapshot: Snapshot, metric: Metric, whole: Snapshot | None = None, among: int = 1
+    ) -> None:
+        """`whole` is the snapshot before a query narrowed it to some of its configs.
+
+        `among` is how many settings are judged in the same way, and so are corrected for.
+        """
         self.snapshot, self.sweep, self.metric = snapshot, snapshot.sweep, metric
         self.direction = direction(metric)
-        self.evidence = {
-            name: replace(each, is_exhausted=(whole or snapshot).evidence[name].is_exhausted)
-            for name, each in snapshot.evidence.items()
+        self._among, before = among, (whole or snapshot).by_setting
+        self.by_setting = {
+            name: Judge(within, metric, before[name], len(self.sweep.settings))
+            for name, within in snapshot.by_setting.items()
+            if self.sweep.settings
         }
-        self.scores = {name: each.scores(metric) for name, each in self.evidence.items()}
+        evidence = {name: judge.evidence for name, judge in self.by_setting.items()} or {
+            "": {
+                name: replace(each, is_exhausted=before[""].evidence[name].is_exhausted)
+                for name, each in snapshot.evidence.items()
+            }
+        }
+        self.evidence: dict[str, Evidence] = {
+            name: over_settings([own[name] for own in evidence.values()])
+            for name in self.sweep.contestants
+        }
         self.margin = self.sweep.search.margin if self.takes_margin else None
-        alone = measure_all(self.evidence.values(), metric)
+        alone = measure_average(evidence, self.sweep, metric)
+        self.scores = {n: e.scores(metric) if n in alone else [] for n, e in self.evidence.items()}
         self.measured = sharing_variance(alone)
         self.levels = {name: interval_of({name: 1}, self.measured, metric) for name in alone}
-        self._of_configs = {name: replace(each, luck=NO_SPREAD) for name, each in alone.items()}
+        self._of_configs = {
+            name: replace(each, luck=NO_SPREAD, by_fold=()) for name, each in alone.items()
+        }
         self.asked = [weights for weights in asked(self.sweep) if self.can_measure(weights)]
         self.comparisons = self.count(self.asked)
         self._intervals = dict(zip(map(key_of, self.asked), self.together(self.asked), strict=True))
@@ -61,7 +83,8 @@ class Judge:
         Where the same seeds pick a winner and measure it, any config might have been the one
         reported. Intervals that hold for them all hold for the lucky one too.
         """
-        return sum(math.prod(self.evidence[n].picked_from for n in each) for each in comparisons)
+        picks = (math.prod(self.evidence[n].picked_from for n in each) for each in comparisons)
+        return self._among * sum(picks)
 
     def can_measure(self, contestants: Iterable[str]) -> bool:
         return all(name in self.measured for name in contestants)
@@ -90,6 +113,9 @@ class Judge:
 
     @cached_property
     def _picks(self) -> dict[str, Spread]:
+        if judges := self.by_setting.values():
+            share = 1 / len(judges) ** 2
+            return {n: total([j._picks[n] for j in judges]).times(share) for n in self.evidence}
         return {name: luck_of_the_pick(each, self.metric) for name, each in self.evidence.items()}
 
     def flattered(self, contestants: Iterable[str]) -> list[str]:
@@ -98,12 +124,28 @@ class Judge:
 
     def is_equal(self, weights: Weights) -> bool:
         """Contestants that have learned nothing are alike for a reason that settles nothing."""
-        is_doubtful = self.guessing.keys() & weights or self.flattered(weights)
+        is_doubtful = bool(self.guessing.keys() & weights or self.flattered(weights))
+        # Gaps that cancel on average are not equal to nothing.
+        is_doubtful = is_doubtful or any(
+            not gap.is_within(self.margin) for gap in self.found_in_settings(weights).values()
+        )
         return self.interval(weights).is_within(self.margin) and not is_doubtful
+
+    @property
+    def has_folds(self) -> bool:
+        return any(each.by_fold for each in self.measured.values())
+
+    def found_in_settings(self, weights: Weights) -> dict[str, Interval]:
+        """Where the gap is significant. What one fold shows is luck, so folds don't count."""
+        gaps = {name: judge.interval(weights) for name, judge in self.by_setting.items()}
+        return {name: gap for name, gap in gaps.items() if gap.excludes_zero and not self.has_folds}
 
     @cached_property
     def guessing(self) -> dict[str, Guessing]:
         """The contestants that do no better than an answer given without a look at the input."""
+        if self.by_setting:
+            first, *others = (judge.guessing for judge in self.by_setting.values())
+            return {n: guess for n, guess in first.items() if all(n in each for each in others)}
         metric = self.metric
         seeds = {name: each.complete(metric) for name, each in self.evidence.items()}
         scored = [trial for own in seeds.values() for trial in own]

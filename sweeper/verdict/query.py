@@ -9,6 +9,7 @@ from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec.metrics import Metric
 from sweeper.spec.options import means_nothing
+from sweeper.spec.settings import values_by_column
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
@@ -38,6 +39,7 @@ def option_names(sweep: Sweep) -> list[str]:
 
 def check_options(sweep: Sweep, where: Where) -> None:
     known = [*{space.kind for space in sweep.contestants.values()}, *option_names(sweep)]
+    known += values_by_column(sweep.settings)
     for key in where.keys() - known:
         raise InputError(f"where: no option {key!r}. {suggest(key, known)}")
 
@@ -71,6 +73,29 @@ def narrow(snapshot: Snapshot, where: Where) -> Snapshot:
         )
     ]
     return _with_contestants(replace(snapshot, trials=kept), rivals)
+
+
+def only_settings(snapshot: Snapshot, where: Where) -> tuple[Snapshot, Where]:
+    """Without the settings that have another value, and the conditions that are on options."""
+    sweep = snapshot.header.sweep
+    keys = where.keys() & values_by_column(sweep.settings)
+    if not keys:
+        return snapshot, where
+    kept = {
+        name: setting
+        for name, setting in sweep.settings.items()
+        if all(_matches(setting.values[key], where[key]) for key in keys)
+    }
+    if not kept:
+        raise InputError(f"where: no such setting. Choose from: {' '.join(sweep.settings)}")
+    header = snapshot.header.model_copy(
+        update={"sweep": sweep.model_copy(update={"settings": kept})}
+    )
+    snapshot = replace(
+        snapshot, header=header, trials=[t for t in snapshot.trials if t.setting in kept]
+    )
+    others = {key: value for key, value in where.items() if key not in keys}
+    return snapshot.within(*kept) if len(kept) == 1 else snapshot, others
 
 
 def only_arms(snapshot: Snapshot, names: Iterable[str]) -> Snapshot:

@@ -7,6 +7,7 @@ from sweeper.record.evidence import left_out
 from sweeper.spec.contrasts import Effect, Weights, rival_pairs
 from sweeper.spec.metrics import Metric, in_split
 from sweeper.spec.search import SAMPLERS
+from sweeper.spec.settings import FOLD, HOLD_OUT, describe_settings, values_by_column
 from sweeper.stats.spread import NO_SPREAD
 from sweeper.text import wording
 from sweeper.verdict.intervals import Interval
@@ -55,6 +56,32 @@ def of_pair(judge: Judge, weights: Weights, sampling: Interval) -> str:
     return sentence + _diverged(judge, (a, b))
 
 
+def scoped(judge: Judge, sentence: str, weights: Weights | None = None) -> str:
+    """With the settings that it is about, and with any in which its comparison is reversed."""
+    sweep = judge.sweep
+    if not (sweep.settings or sweep.setting):
+        return sentence
+    gaps = judge.found_in_settings(weights) if weights else {}
+    ways = {gap.estimate > 0 for gap in gaps.values()}
+    if weights and len(ways | {judge.interval(weights).estimate > 0}) > 1:
+        leads = (
+            f"{_leader(judge, weights, gap)} leads by {wording.gap(gap.estimate, judge.metric)} "
+            f"with {name}"
+            for name, gap in gaps.items()
+        )
+        sentence += f" That average misleads: {wording.listed(leads)}."
+    if sweep.setting:
+        return f"With {sweep.setting}: {sentence}"
+    return f"On average over {describe_settings(sweep.settings)}: {sentence}"
+
+
+def _leader(judge: Judge, weights: Weights, gap: Interval) -> str:
+    ahead = [
+        name for name, weight in weights.items() if weight * gap.estimate * judge.direction > 0
+    ]
+    return ahead[0] if len(ahead) == 1 else f"the mean of {wording.listed(ahead)}"
+
+
 def of_effect(judge: Judge, effect: Effect, is_equal: bool, averaged_over: list[str]) -> str:
     metric, names, change = judge.metric, list(effect.weights), judge.interval(effect.weights)
     value, base = (wording.option_value(each) for each in (effect.value, effect.base))
@@ -101,6 +128,10 @@ def of_one(judge: Judge, name: str) -> str:
     """For a contestant that is in no comparison."""
     evidence, scores, metric = judge.evidence[name], judge.scores[name], judge.metric
     label = metric.label
+    if lacking := [setting for setting, own in judge.by_setting.items() if not own.scores[name]]:
+        return (
+            f"{name} has no score on {label} with {wording.listed(lacking)}, so it has no average."
+        )
     if evidence.winner is None:
         return f"{name} has no complete config."
     if not scores and not evidence.complete():
@@ -119,7 +150,7 @@ def of_one(judge: Judge, name: str) -> str:
         return f"The checkpoint of {name} {score}."
     clause = f"{name} {score} ({interval}{wording.counted(len(scores), 'seed')})."
     others = " No other arm has a score." if is_alone else ""
-    return _as_tuned(judge, [name], clause) + _diverged(judge, [name]) + others
+    return scoped(judge, _as_tuned(judge, [name], clause) + _diverged(judge, [name]) + others)
 
 
 def of_guessers(judge: Judge) -> Iterator[str]:
@@ -130,7 +161,7 @@ def of_guessers(judge: Judge) -> Iterator[str]:
 
 def of_ties(judge: Judge) -> Iterator[str]:
     tied = {name: each.tied for name, each in judge.evidence.items() if each.tied > 1}
-    if tied:
+    if tied and not judge.by_setting:
         groups = wording.listed(f"{count} configs of {name}" for name, count in tied.items())
         yield f"In the search, {groups} tied for first place. {wording.TIE_RULE}"
 
@@ -271,8 +302,35 @@ def notes(judge: Judge) -> Iterator[str]:
             "seeds and searches there were in all (Stein's two stages)."
         )
     yield from _what_intervals_cover(judge)
+    yield from _what_the_average_covers(judge)
     for trainer in sweep.trainers:
         yield from trainer.verdict_notes(judge)
+
+
+def _what_the_average_covers(judge: Judge) -> Iterator[str]:
+    if not judge.by_setting:
+        return
+    yield (
+        "Each contestant was tuned and confirmed in each setting apart, and every setting counts "
+        "equally in the average. The intervals of single settings are corrected for each other."
+    )
+    columns = values_by_column(judge.sweep.settings)
+    if judge.has_folds:
+        yield (
+            "The average's interval also covers the spread between folds, widened because their "
+            "training sets overlap (Nadeau and Bengio). More trials narrow it little, and a margin "
+            "may stay undecided. A single fold's interval holds for that fold's data alone."
+        )
+    if HOLD_OUT in columns:
+        yield (
+            "The average is over exactly these held-out domains. Its interval says nothing of "
+            "another domain, where the gap may differ as much as it does between these."
+        )
+    if varied := [key for key in columns if key not in (FOLD, HOLD_OUT) and columns[key][1:]]:
+        yield (
+            f"The average is over exactly these values of {wording.listed(varied)}. Its interval "
+            "says nothing of other values" + ("." if judge.has_folds else ", or of other data.")
+        )
 
 
 def _what_intervals_cover(judge: Judge) -> Iterator[str]:
@@ -285,6 +343,7 @@ def _what_intervals_cover(judge: Judge) -> Iterator[str]:
     )
     corrected = f" Differences are corrected for {count:,} comparisons (Holm)." if count > 1 else ""
     data = "this training set" if judge.sweep.training_set else "this data"
+    data = "these settings" if judge.by_setting else data
     cut_off = ", and are cut off at what is possible" * math.isfinite(metric.least)
     yield f"{covered}.{corrected} They hold for these spaces, this budget and {data}{cut_off}."
     single = [name for name in lucky if judge.measured[name].searches == 1]

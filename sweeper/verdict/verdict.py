@@ -1,5 +1,6 @@
 """The verdict: each contestant's winner measured on fresh seeds, and the differences asked for."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,17 +9,18 @@ import pandas as pd
 from sweeper.record.evidence import Evidence
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import mean_difference, rival_pairs
+from sweeper.spec.settings import ALL, describe_settings
 from sweeper.spec.space import arm_of
 from sweeper.text import wording
 from sweeper.verdict import sentences
 from sweeper.verdict.audit import audit
 from sweeper.verdict.comparison import Comparison
 from sweeper.verdict.deciding import next_step
-from sweeper.verdict.effects import changes_from_base, effects
+from sweeper.verdict.effects import changes_from_base, effects, with_settings
 from sweeper.verdict.findings import Finding
 from sweeper.verdict.intervals import Interval, standard_deviation
 from sweeper.verdict.judge import Judge
-from sweeper.verdict.query import Where, choose_metric, narrow, only_arms
+from sweeper.verdict.query import Where, choose_metric, narrow, only_arms, only_settings
 
 _COSTS = ("cost/params", "cost/inference_params", "cost/flops", "cost/seconds")
 _PAIR_COLUMNS = [
@@ -39,16 +41,22 @@ def compare(
     `flags` are what a command needs in order to find the sweep.
     """
     metric = choose_metric(snapshot, metric)
-    whole, snapshot = snapshot, only_arms(snapshot, arms) if arms else snapshot
+    whole, asked_for = snapshot, dict(where or {})
+    all_configs, where = only_settings(snapshot, asked_for)
+    snapshot = only_arms(all_configs, arms) if arms else all_configs
     snapshot = narrow(snapshot, where) if where else snapshot
-    judge, sweep = Judge(snapshot, metric, whole if where else None), snapshot.sweep
-    pairs = pd.DataFrame(_pairs(judge), columns=_PAIR_COLUMNS)
-    pairs, changes = pairs.astype({"significant": bool, "equal": bool}), effects(judge)
-    found = [row for frame in (pairs, changes) for row in frame.itertuples()]
+    judge, sweep = Judge(snapshot, metric, all_configs if where else None), snapshot.sweep
+    pairs, changes = with_settings(judge, _pair_frame), effects(judge)
+    rows = [row for frame in (pairs, changes) for row in frame.itertuples()]
+    found = [row for row in rows if getattr(row, "setting", ALL) == ALL]
+    found.sort(key=lambda row: not row.significant)
+    if judge.by_setting and not judge.has_folds:
+        found += [row for row in rows if row.setting != ALL and row.significant]
     compared = {name for weights in judge.asked for name in weights}
     unmeasured = [name for name in sweep.contestants if not judge.scores[name]]
     alone = unmeasured if compared else list(sweep.contestants)
     training_sets = dict.fromkeys(snapshot.rules(name).training_set for name in sweep.contestants)
+    training_set = wording.listed([each for each in training_sets if each] or [""])
     # Further trials would confirm each search's own winner, and not the best with these values.
     is_tuned = any(
         key in space.searched for space in sweep.contestants.values() for key in where or ()
@@ -57,16 +65,16 @@ def compare(
     return Comparison(
         metric=metric,
         label=metric.label,
-        training_set=wording.listed([each for each in training_sets if each] or [""]),
-        where=dict(where or {}),
-        arms=pd.DataFrame([_arm_row(judge, each) for each in judge.evidence.values()]),
+        training_set=wording.in_setting(training_set, sweep.setting),
+        where=asked_for,
+        arms=_arm_frame(judge),
         pairs=pairs,
         effects=changes,
         margin=judge.margin,
         extensions=len(snapshot.header.extensions),
         sentences=[
             *sentences.of_guessers(judge),
-            *(row.sentence for row in sorted(found, key=lambda row: not row.significant)),
+            *(row.sentence for row in found),
             *(sentences.of_one(judge, name) for name in alone),
             *sentences.of_ties(judge),
             *([f"{step.sentence} `{step.command}`"] if step else []),
@@ -76,6 +84,8 @@ def compare(
         notes=list(dict.fromkeys(sentences.notes(judge))),
         _changes=[] if snapshot.origins else changes_from_base(snapshot, metric),
         _examples=judge.examples,
+        _by_setting={name: _arm_frame(own) for name, own in judge.by_setting.items()},
+        _averaged_over=describe_settings(sweep.settings) if sweep.settings else "",
     )
 
 
@@ -90,17 +100,21 @@ def _unconfirmed(judge: Judge, where: Where | None) -> Iterator[Finding]:
         yield Finding("unconfirmed-query", "low", names, message)
 
 
+def _arm_frame(judge: Judge) -> pd.DataFrame:
+    return pd.DataFrame([_arm_row(judge, each) for each in judge.evidence.values()])
+
+
 def _arm_row(judge: Judge, evidence: Evidence) -> dict[str, Any]:
     scores = judge.scores[evidence.contestant]
     of_configs = judge.of_configs({evidence.contestant: 1})
     mean, low, high = judge.levels.get(evidence.contestant, Interval())
-    first = evidence.winner.first if evidence.winner else None
+    first = evidence.winner.first if evidence.winner and not judge.by_setting else None
     # A winner's size is known before it is confirmed.
     costed = evidence.complete() or ([first] if first else [])
     costs = pd.DataFrame([trial.metrics for trial in costed], columns=_COSTS, dtype=float).mean()
     return {
         **{"arm": arm_of(evidence.contestant), "mean": mean, "low": low, "high": high},
-        "sd": standard_deviation(scores),
+        "sd": math.nan if judge.by_setting else standard_deviation(scores),
         "seeds": len(evidence.complete(judge.metric)),
         "diverged": evidence.count("diverged"),
         **{name.removeprefix("cost/"): costs[name] for name in _COSTS},
@@ -113,17 +127,22 @@ def _arm_row(judge: Judge, evidence: Evidence) -> dict[str, Any]:
     }
 
 
+def _pair_frame(judge: Judge) -> pd.DataFrame:
+    pairs = pd.DataFrame(_pairs(judge), columns=_PAIR_COLUMNS)
+    return pairs.astype({"significant": bool, "equal": bool})
+
+
 def _pairs(judge: Judge) -> Iterator[tuple[Any, ...]]:
     pairs = list(filter(judge.can_measure, rival_pairs(judge.sweep)))
     sampling: dict[tuple[str, str], Interval] = {}
-    for trainer in judge.sweep.trainers:
+    for trainer in () if judge.by_setting else judge.sweep.trainers:
         sampling |= trainer.sampling_errors(judge, pairs)
     for pair in pairs:
         weights = mean_difference([pair])
         gap, over_examples = judge.interval(weights), sampling.get(pair, Interval())
         yield (
             *(*pair, *gap, gap.excludes_zero, *over_examples[1:]),
-            sentences.of_pair(judge, weights, over_examples),
+            sentences.scoped(judge, sentences.of_pair(judge, weights, over_examples), weights),
             judge.is_equal(weights),
             *judge.of_configs(weights)[1:],
         )

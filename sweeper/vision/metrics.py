@@ -9,6 +9,8 @@ import math
 from sweeper.spec.metrics import PARAMS, Metric, is_scored
 
 CLEAN = "val/clean"
+UNSEEN = "test/unseen"
+"""The accuracy on a held-out domain."""
 WORST = "worst"
 CALIBRATION = {"log_loss": -math.log(1e-12), "calibration_error": 1.0}
 """With the worst that each can be. Scoring gives no label a probability below 1e-12."""

@@ -17,6 +17,7 @@ from sweeper.vision.metrics import (
     GRADIENT_CHECKS,
     GRADIENTS,
     OVER_CLASSES,
+    UNSEEN,
     figure_name,
     is_calibration,
     set_of,
@@ -84,6 +85,8 @@ class Problem(BaseModel, frozen=True):
     @property
     def tested_accuracy(self) -> str:
         """The search's accuracy on test data, if its set has any."""
+        if self.data.get("hold_out"):
+            return UNSEEN
         tested = self.validation_metric.replace("val/", "test/", 1)
         return tested if tested in self.accuracies else self.validation_metric
 

@@ -19,7 +19,7 @@ from sweeper.spec.options import Options
 from sweeper.spec.space import Point, Space
 from sweeper.spec.sweep import Sweep
 from sweeper.trainer import Assignment, Guessing, Host, Inputs, Rehearsal, Report, Trainer
-from sweeper.vision.metrics import BALANCED, CLEAN, OF_TRAINING, SIZES
+from sweeper.vision.metrics import BALANCED, CLEAN, OF_TRAINING, SIZES, UNSEEN
 from sweeper.vision.problem import problem_of
 from sweeper.vision.spec import COMPONENTS, split_training
 from sweeper.vision.suite import refuse_flawed_attacks
@@ -76,6 +76,11 @@ class ImageTrainer(Trainer):
         }
         return {"data": options.model_dump(mode="json"), "facts": facts}
 
+    def domains(self, data: dict[str, Any]) -> Sequence[str]:
+        from sweeper.vision.data import DataOptions
+
+        return DataOptions.parse({"train": data.get("train", "mnist")}, "data").train.domain_names()
+
     def metrics(self, sweep: Sweep) -> Iterable[Metric]:
         problem = problem_of(sweep)
         return *problem.scores(), *SIZES, *problem.figures()
@@ -91,6 +96,13 @@ class ImageTrainer(Trainer):
 
     def score(self, sweep: Sweep) -> str | None:
         return None if sweep.objective in sweep.declared else problem_of(sweep).score
+
+    def tested(self, sweep: Sweep, metric: Metric) -> str | None:
+        if not sweep.data.get("hold_out") or metric in sweep.declared:
+            return None
+        alike = metric.replace(CLEAN, UNSEEN)
+        is_chosen = alike != metric and metric != self.default_objective(sweep)
+        return alike if is_chosen and alike in sweep.metrics else UNSEEN
 
     def pruning_defaults(self, sweep: Sweep) -> dict[str, Any]:
         schedules = (space.listed("training.schedule") for space in sweep.contestants.values())
@@ -140,10 +152,12 @@ class ImageTrainer(Trainer):
         return sweep.with_facts(**own.facts)
 
     def local_paths(self, spec: Mapping[str, Any]) -> dict[Path, str]:
-        from sweeper.spec.resolve import kind_of
+        from sweeper.spec.resolve import kind_of, settings_in
         from sweeper.vision.data import DataOptions
 
-        paths = dict.fromkeys(DataOptions.parse(spec.get("data"), "data").local_paths(), "data")
+        blocks = [each.data for each in settings_in(spec).values()] or [spec.get("data")]
+        options = (DataOptions.parse(block, "data") for block in blocks)
+        paths = {path: "data" for each in options for path in each.local_paths()}
         for name, body in arms.items() if isinstance(arms := spec.get("arms"), dict) else ():
             if kind_of(body) == "model":
                 files = self.read_arm(body, spec, f"arms.{name}").listed("training.weights")
@@ -174,6 +188,11 @@ class ImageTrainer(Trainer):
         digests, traces = image_digests(data), shift_traces(data.scored)
         traces |= metric_traces(problem_of(sweep))
         return Inputs(data, data.fingerprint, digests, traces, warnings)
+
+    def by_setting(self, loaded: Iterable[tuple[str, Any]]) -> Mapping[str, Any]:
+        from sweeper.vision.data.sharing import SharedImages
+
+        return SharedImages(loaded)
 
     def can_load(self, sweep: Sweep, folder: Path | None) -> bool:
         from sweeper.vision.data import DataOptions, downloads
@@ -230,7 +249,10 @@ class ImageTrainer(Trainer):
 
         sweep, problem = workspace.header.sweep, problem_of(workspace.header.sweep)
         if contestant is None:
-            return transfers(workspace, list(filter(problem.suite.is_attack, problem.accuracies)))
+            attacks = list(filter(problem.suite.is_attack, problem.accuracies))
+            return [
+                job for name in sweep.by_setting() for job in transfers(workspace, attacks, name)
+            ]
         is_due = sweep.probes and sweep.contestants[contestant].trainer is self
         return probings(workspace, contestant) if is_due else ()
 

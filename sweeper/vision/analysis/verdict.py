@@ -107,6 +107,8 @@ def sampling_errors(
 def selection_note(sweep: Sweep, objective: Metric) -> str:
     if objective in sweep.declared and not _is_of_images(sweep, objective):
         return ""
+    if sweep.data.get("hold_out") and is_scored(objective):
+        return ": on the training domains alone, without a look at the held-out one"
     if set_of(objective) == "clean":
         return ": on clean validation data, without a look at any shift"
     if is_scored(objective):

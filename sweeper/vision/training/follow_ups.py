@@ -54,13 +54,19 @@ class Transfer(Probing):
 
 
 def probings(workspace: Workspace, contestant: str) -> list[Probing]:
-    kept = _winners_weights(workspace, [contestant])
-    return [Probing(workspace.header.sweep, *each) for each in kept if PROBES not in each[0].files]
+    return [
+        Probing(sweep, trial, weights)
+        for setting, sweep in workspace.header.sweep.by_setting().items()
+        for trial, weights in _winners_weights(workspace, [contestant], setting)
+        if PROBES not in trial.files
+    ]
 
 
-def _winners_weights(workspace: Workspace, contestants: Iterable[str]) -> list[tuple[Trial, bytes]]:
+def _winners_weights(
+    workspace: Workspace, contestants: Iterable[str], setting: str
+) -> list[tuple[Trial, bytes]]:
     """Of those whose weights were kept, and are whole."""
-    snapshot, kept = workspace.snapshot({}), []
+    snapshot, kept = workspace.snapshot({}).by_setting[setting], []
     for contestant in contestants:
         winner = snapshot.winner(contestant)
         trials = [*winner.confirmations, *winner.search] if winner else []
@@ -70,10 +76,10 @@ def _winners_weights(workspace: Workspace, contestants: Iterable[str]) -> list[t
     return kept
 
 
-def transfers(workspace: Workspace, metrics: Sequence[str]) -> list[Transfer]:
+def transfers(workspace: Workspace, metrics: Sequence[str], setting: str = "") -> list[Transfer]:
     """A job for each winner that is yet to meet a rival's images under these attacks."""
-    kept = _winners_weights(workspace, workspace.header.sweep.contestants if metrics else ())
-    sweep, jobs = workspace.header.sweep, []
+    sweep, jobs = workspace.header.sweep.within(setting), []
+    kept = _winners_weights(workspace, sweep.contestants if metrics else (), setting)
     for trial, weights in kept:
         checks = {m: f"{GRADIENTS}/{m.removeprefix('val/')}" for m in metrics}
         due = [

@@ -12,6 +12,7 @@ from sweeper.record.trained_code import as_it_trained
 from sweeper.record.trials import WEIGHTS, Trial, predictions_file
 from sweeper.record.workspace import Workspace
 from sweeper.spec.metrics import split_of
+from sweeper.spec.settings import for_setting, naming
 from sweeper.spec.sweep import Sweep
 from sweeper.user_code.references import check_trusted, references_in
 from sweeper.vision import data as datasets
@@ -46,13 +47,31 @@ def score_kept_models(
     as_trained: bool = False,
 ) -> list[str]:
     """Returns the new metrics' names. Test is scored only where the sweep itself scored it."""
-    header, sweep = workspace.header, workspace.snapshot({}).sweep
+    for setting in workspace.header.sweep.by_setting():
+        with naming(setting):
+            metrics = _score_in(
+                setting, workspace, entry, data_folder, trust_code, notify, as_trained
+            )
+    return metrics
+
+
+def _score_in(
+    setting: str,
+    workspace: Workspace,
+    entry: Any,
+    data_folder: Path | None,
+    trust_code: bool,
+    notify: Callable[[str], None],
+    as_trained: bool,
+) -> list[str]:
+    whole, snapshot = workspace.header, workspace.snapshot({}).by_setting[setting]
+    header, sweep = snapshot.header, snapshot.sweep
     added = read_added(entry).model_dump(mode="json")
     name = added["name"]
     _check_name_is_free(sweep, added)
     if added in sweep.data["score"]:
         return [metric for metric in problem_of(sweep).accuracies if set_of(metric) == name]
-    kept = [trial for trial in workspace.trials.values() if trial.has_weights]
+    kept = [trial for trial in snapshot.trials if trial.has_weights]
     if not kept:
         raise InputError(f"{sweep.name!r} has no kept models to score.")
     needed = _with_members(problem_of(sweep).suite, added)
@@ -60,7 +79,7 @@ def score_kept_models(
     check_trusted(
         stored | {sweep.contestants[trial.contestant].target for trial in kept}, trust_code
     )
-    trained = as_it_trained(workspace.snapshot({}), kept, trust_code, as_trained)
+    trained = as_it_trained(snapshot, kept, trust_code, as_trained)
     options = datasets.DataOptions.parse(sweep.data | {"score": needed, "curves": []}, "data")
     refuse_flawed_attacks(options.suite(), sweep.name)
     later = [e for e in options.model_dump(mode="json")["score"] if e not in sweep.data["score"]]
@@ -76,7 +95,7 @@ def score_kept_models(
 
     device = local_device(sweep)
     digests, sets = image_digests(loaded), loaded.to(device).scored
-    check_unrecorded_models(workspace.snapshot({}), sets[CLEAN])
+    check_unrecorded_models(snapshot, sets[CLEAN])
     traces = shift_traces(loaded.scored)
     for metric in header.changed_data(digests, traces):
         raise InputError(
@@ -87,16 +106,16 @@ def score_kept_models(
         raise InputError(
             f"data.{metric.replace('/', ': ')} was edited since {sweep.name!r} ran. Undo the edit."
         )
-    warnings = [warning for warning in loaded.warnings if warning not in header.data_warnings]
+    warnings = [w for w in loaded.warnings if not any(w in said for said in header.data_warnings)]
     for warning in warnings:
         notify(f"Warning: {warning}")
     known = problem_of(sweep)
     workspace.update_header(
-        digests=header.digests | digests,
-        traces=header.traces | traces,
+        digests=whole.digests | for_setting(setting, digests),
+        traces=whole.traces | for_setting(setting, traces),
         data_warnings=[*header.data_warnings, *warnings],
         code=workspace.keep_code(references_in(later, "score")).get("code", header.code),
-        sweep=header.sweep.with_facts(
+        sweep=whole.sweep.with_facts(
             later_sets=[*known.later_sets, *(s for s in later if s not in known.later_sets)],
             later_zero_shot=sorted({*known.later_zero_shot, *options.zero_shot()}),
         ),
@@ -109,7 +128,9 @@ def score_kept_models(
                     notify(f"Scored {trial.key}.")
         except Diverged as error:
             notify(f"{trial.key} is left unscored: {error}.")
-    for job in transfers(workspace, [metric for metric in sets if suite.is_attack(metric)]):
+    for job in transfers(
+        workspace, [metric for metric in sets if suite.is_attack(metric)], setting
+    ):
         with _models_switches(trained, job.trial):
             models = replace(job, sweep=trained).models(device)
             leads = check_transfer(*models, {name: sets[name] for name in job.attacks})
