@@ -123,7 +123,8 @@ def best(
     by = sweep.metric(metric or sweep.objective)
     title = (
         f"Best by {by.label}{wording.trained_on(sweep.training_set)}: arm "
-        f"{wording.in_setting(found.contestant, sweep.setting)}, {'' if found.confirmed else 'not '}confirmed, run {found.run_id}"
+        f"{wording.in_setting(found.contestant, sweep.setting)}, "
+        f"{'' if found.confirmed else 'not '}confirmed, run {found.run_id}"
     )
     metrics = {sweep.metric(name): value for name, value in found.metrics.items()}
     rows = [

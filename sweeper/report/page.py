@@ -19,6 +19,7 @@ from sweeper.report import sections
 from sweeper.report.blocks import Chart, Section, Sheet
 from sweeper.report.figures import Rendered, render
 from sweeper.report.search_section import what_mattered
+from sweeper.report.settings_section import settings
 from sweeper.report.theme import contestant_colours, style
 from sweeper.spec.document import to_yaml
 from sweeper.spec.metrics import Metric
@@ -132,6 +133,8 @@ def _compose(snapshot: Snapshot) -> tuple[str, dict[str, dict[str, bytes]]]:
 
 def _sections(snapshot: Snapshot, metric: Metric) -> list[Section]:
     """Those between the verdict and the record that have anything to show."""
+    if snapshot.sweep.settings:
+        return [settings(snapshot, metric)]
     early, late = list[Section](), list[Section]()
     own_curves, drawn = [], set[str]()
     for trainer in snapshot.sweep.trainers:

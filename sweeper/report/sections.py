@@ -1,5 +1,6 @@
 """What the report says of any sweep: its verdict, winners, learning curves and record."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -33,34 +34,48 @@ _MAX_REASONS = 8
 def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
     metric, colours = comparison.metric, contestant_colours(snapshot.sweep)
     pairs = leader_first(comparison.pairs, metric)
-    frames = {"arms": comparison.arms, "pairs": pairs, "effects": comparison.effects}
+    frames = {"pairs": pairs, "effects": comparison.effects}
+    frames = {"arms": comparison.arms, "settings": comparison.by_setting} | frames
     tables = comparison.tables()
     sheets = [Sheet(name, tables[name], frame) for name, frame in frames.items() if name in tables]
     section = Section("Verdict", answer(comparison), sheets=sheets, notes=comparison.notes)
-    seeds = {each.contestant: each.scores(metric) for each in snapshot.evidence.values()}
+    seeds = {name: _dots(snapshot, name, metric) for name in snapshot.sweep.contestants}
     rows = [
         charts.Row(name, Interval(row.mean, row.low, row.high), colours[name], seeds[name])
         for row in comparison.arms.itertuples()
-        if seeds[name := row.contestant]
+        if seeds[name := row.contestant] and not math.isnan(row.mean)
     ]
     if rows:
-        chart = charts.intervals(rows, metric, wording.heading(metric))
+        dot = "setting" if snapshot.sweep.settings else "seed"
+        chart = charts.intervals(rows, metric, wording.heading(metric), dot)
         section.panels.append(
             Panel("Each arm's winner", "Lower is better." * metric.is_minimised, chart)
         )
     if len(pairs):
-        labels = [f"{pair.a} − {pair.b}" for pair in pairs.itertuples()]
+        labels = [f"{_setting_of(pair)}{pair.a} − {pair.b}" for pair in pairs.itertuples()]
         caption = "The leader's score minus the other's."
         section.panels.append(_gaps("Differences", caption, labels, pairs, comparison))
     if len(effects := comparison.effects.dropna(subset="difference")):
         several_arms = effects["arm"].nunique() > 1
         labels = [
-            f"{row.arm}, " * several_arms + charts.change_label(row.option, row.value, row.base)
+            _setting_of(row)
+            + f"{row.arm}, " * several_arms
+            + charts.change_label(row.option, row.value, row.base)
             for row in effects.itertuples()
         ]
         caption = "Each varied value minus the first value of its option, with both sides tuned."
         section.panels.append(_gaps("Effects", caption, labels, effects, comparison))
     return section
+
+
+def _dots(snapshot: Snapshot, contestant: str, metric: Metric) -> list[float]:
+    """The scores of its seeds or, where there are settings, its mean in each."""
+    scores = [each.evidence[contestant].scores(metric) for each in snapshot.by_setting.values()]
+    return list(map(average, scores)) if snapshot.sweep.settings else scores[0]
+
+
+def _setting_of(row: object) -> str:
+    return f"{row.setting}: " if hasattr(row, "setting") else ""
 
 
 def _gaps(

@@ -36,7 +36,7 @@ class Comparison:
     `equal` whether it lies within the margin. That interval covers the seeds and the luck of the
     search, and the one from `configs_low` to `configs_high` the seeds alone.
     `sampling_low` and `sampling_high` give the error from the choice of scored examples.
-    With settings, this and `effects` have the column `setting`, and begin with the average, `all`."""
+    With settings, this and `effects` have a column `setting`, and begin with the average, `all`."""
     effects: pd.DataFrame
     """A row for each varied value against its option's base."""
     margin: float | None

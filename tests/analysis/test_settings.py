@@ -1,0 +1,183 @@
+"""Folds, held-out domains and varied values of `data`: from the spec to the verdict."""
+
+import pickle
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+from mlflow import MlflowClient
+
+import sweeper
+from sweeper.cli.leaderboard import print_conclusion
+from sweeper.cli.preview import print_preview
+from sweeper.errors import InputError
+from sweeper.record.workspace import open_stored
+from sweeper.results import Results
+from sweeper.runtime.resuming import load_inputs
+from sweeper.spec.resolve import resolve
+from sweeper.trainer import Rehearsal
+from sweeper.vision.training.follow_ups import transfers
+from sweeper.vision.training.rescoring import score_kept_models
+from tests.support import run_without_ray, tiny_spec, toy_arm, trial_runs
+
+DATA = {"train": "mnist-sample", "canvas": 28, "score_size": 100, "score": []}
+SMALL, LARGE = "train_size=20", "train_size=200"
+
+
+def ladder(*sizes, **changes):
+    spec = tiny_spec(
+        data=DATA | {"train_size": {"vary": list(sizes or (20, 200))}},
+        search={"trials": 2, "confirm": 2, "pruner": "none"},
+        arms={"linear": toy_arm(), "cnn": {"model": "cnn", "depth": 1, "width": 2}},
+    )
+    return spec | {"training": spec["training"] | {"epochs": 1}} | changes
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("settings")
+    run_without_ray(ladder(), home, mirrored=True)
+    return home
+
+
+@pytest.fixture(scope="module")
+def results(home):
+    return sweeper.load("tiny", home=home, tracking_uri=f"sqlite:///{home}/mlflow.db")
+
+
+def test_every_contestant_is_searched_and_confirmed_on_each_settings_own_data(results):
+    table = results.table()
+    assert table.groupby(["data.train_size", "arm", "stage"]).size().tolist() == [2] * 8
+    assert table["seed"].is_unique
+    seen = {(t.setting, t.curve[-1].step) for t in results._snapshot.trials}
+    assert seen == {(SMALL, 20), (LARGE, 200)}
+    for _, own in table.groupby(["setting", "arm"]):
+        searched = own[own["stage"] == "search"]
+        best = searched[searched["val/clean"] == searched["val/clean"].max()]
+        assert set(own[own["stage"] == "confirm"]["config_id"]) <= set(best["config_id"])
+
+
+def test_the_first_row_is_the_average_of_the_settings(results):
+    found, table = results.compare(), results.table()
+    means = table[table["stage"] == "confirm"].groupby(["arm", "setting"])["test/clean"].mean()
+    gaps = (means["linear"] - means["cnn"])[[SMALL, LARGE]]
+    assert found.pairs["setting"].tolist() == ["all", SMALL, LARGE]
+    assert found.pairs["difference"].tolist() == pytest.approx([gaps.mean(), *gaps])
+    assert found.sentences[0].startswith("On average over 2 values of data.train_size: ")
+    assert found.by_setting.set_index(["arm", "setting"])["mean"]["cnn", SMALL] == pytest.approx(
+        means["cnn", SMALL]
+    )
+    assert LARGE in str(found) and len(found.to_json()["by_setting"]) == 6
+    one = results.compare(where={"data.train_size": 200})
+    assert one.pairs["difference"].tolist() == pytest.approx([gaps[LARGE]])
+
+
+def test_nothing_is_ranked_across_settings(results, tmp_path):
+    for query in (results.best, results.ensemble, results.images, results.export):
+        with pytest.raises(InputError, match="--setting train_size=20"):
+            query()
+    with pytest.raises(InputError, match="no setting 7"):
+        results.within(7)
+    best = results.within(20).best()
+    assert best == results.best(where={"data.train_size": 20})
+    assert best._trial.setting == SMALL
+    assert (
+        set(results.pareto()["setting"]) == set(results.predictions()["setting"]) == {SMALL, LARGE}
+    )
+    images = [results.within(name).images("test/clean")[0] for name in results.settings]
+    assert torch.equal(*images)
+    assert results.within(LARGE).spec["data"]["train_size"] == 200
+
+
+def test_a_contestant_without_a_score_in_one_setting_has_no_average(results):
+    snapshot = results._snapshot
+    kept = [t for t in snapshot.trials if (t.contestant, t.setting) != ("cnn", SMALL)]
+    found = Results(replace(snapshot, trials=kept)).compare()
+    assert found.pairs["setting"].tolist() == [LARGE]
+    assert found.arms["mean"].isna().tolist() == [False, True]
+    assert f"cnn has no score on test/clean with {SMALL}, so it has no average." in found.sentences
+    assert any(text.startswith(f"With {SMALL}: Unequal budgets") for text in found.warnings)
+
+
+def test_mlflow_has_each_settings_runs_and_winners(home):
+    uri = f"sqlite:///{home}/mlflow.db"
+    tags = pd.DataFrame(run.data.tags for run in trial_runs(uri, "tiny")[0])
+    assert tags.groupby("setting")["data_fingerprint"].nunique().tolist() == [1, 1]
+    assert tags["data_fingerprint"].nunique() == 2
+    assert sorted(tags[tags["winner"] == "best"]["setting"]) == [SMALL, SMALL, LARGE, LARGE]
+    front = MlflowClient(uri).get_experiment_by_name("tiny").tags["mlflow.note.content"]
+    assert "On average over" in front and f"Winner of cnn with {LARGE}" in front
+
+
+def test_the_report_has_a_learning_curve_and_the_leaderboard_goes_by_setting(results, home, capsys):
+    print_conclusion(results, with_report=True, location_flags="")
+    printed = capsys.readouterr().out
+    rows = [line.split()[0] for line in printed.splitlines() if line.startswith("train_size=")]
+    assert rows == [SMALL, SMALL, LARGE, LARGE]
+    assert f"sweeper best tiny --setting {SMALL}" in printed
+    curve = pd.read_csv(home / "reports/tiny-figures/settings-learning-curve.csv")
+    assert curve["data.train_size"].tolist() == [20, 20, 200, 200]
+    assert curve["mean"].tolist() == pytest.approx(
+        results.compare().by_setting["mean"][2:].tolist()
+    )
+
+
+def test_a_later_run_adds_a_setting_and_attacks_stay_within_one(tmp_path):
+    def spec(*sizes):
+        return ladder(*sizes, search={"trials": 1, "confirm": 1})
+
+    first = run_without_ray(spec(20, 40), tmp_path)
+    grown = run_without_ray(spec(10, 20, 40), tmp_path)
+    assert grown.trials[: len(first.trials)] == first.trials
+    assert {trial.setting for trial in grown.trials[len(first.trials) :]} == {"train_size=10"}
+    assert grown.header.extensions == ["the setting train_size=10: added"]
+    with pytest.raises(InputError, match="the setting train_size=10: removed"):
+        run_without_ray(spec(20, 40), tmp_path)
+    with pytest.raises(InputError, match="would not continue it"):
+        run_without_ray(spec() | {"data": DATA | {"train_size": 20}}, tmp_path)
+
+    with open_stored(tmp_path, "tiny", print) as workspace:
+        score_kept_models(workspace, {"set": "fgsm", "epsilon": 0.1}, None, True, print)
+        assert all("val/fgsm" in trial.metrics for trial in workspace.trials.values())
+        for trial in list(workspace.trials.values()):
+            kept = {k: v for k, v in trial.metrics.items() if "transfer_lead" not in k}
+            workspace.save(replace(trial, metrics=kept))
+        jobs = transfers(workspace, ["val/fgsm"], SMALL)
+    assert [[trial.setting for trial, _ in job.rivals] for job in jobs] == [[SMALL], [SMALL]]
+
+
+def test_the_stored_spec_gives_the_same_settings(capsys):
+    score = {"set": "rotated", "name": "turned", "degrees": {"vary": [10, 30]}}
+    sweep = resolve(ladder(data=DATA | {"canvas": {"vary": [28, 32]}, "score": [score]}))
+    assert list(sweep.settings)[1] == "canvas=28,score.0.degrees=30"
+    assert resolve(sweep.as_spec()) == sweep
+    assert [each.facts["task"]["size"] for each in sweep.by_setting().values()] == [28, 28, 32, 32]
+    print_preview(sweep, Rehearsal())
+    assert "2 values of data.canvas and 2 values of data.score.0.degrees" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"train_size": {"vary": [20]}}, "data.train_size: `vary` needs two"),
+        ({"train_size": {"vary": [20, 20]}}, "listed twice"),
+        ({"train_size": {"vary": [20, 1]}}, r"data.train_size.*with train_size=1\b"),
+        ({"train_size": {"vary": list(range(2, 200))}}, "198 settings"),
+        ({"score": {"vary": ["rotated", "affine"]}}, "same sets for all"),
+        ({"folds": {"vary": [2, 3]}}, "data.folds: this can't be varied"),
+    ],
+)
+def test_settings_that_make_no_sense_are_refused(data, message):
+    with pytest.raises(InputError, match=message):
+        resolve(ladder(data=DATA | data))
+
+
+def test_settings_share_their_images():
+    def loaded(data):
+        return load_inputs(resolve(ladder(data=DATA | data)), None, None)
+
+    plain, shared = loaded({}), loaded({"train_size": {"vary": [1000, 2000, "all", 10**6]}})
+    assert len(pickle.dumps(shared.data)) < 1.3 * len(pickle.dumps(plain.data))
+    assert torch.equal(shared.data["train_size=all"].train.images, plain.data.train.images)
+    assert "train_size=all and train_size=1000000 have the very same data" in shared.warnings[0]
