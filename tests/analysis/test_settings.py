@@ -64,7 +64,7 @@ def test_the_first_row_is_the_average_of_the_settings(results):
     gaps = (means["linear"] - means["cnn"])[[SMALL, LARGE]]
     assert found.pairs["setting"].tolist() == ["all", SMALL, LARGE]
     assert found.pairs["difference"].tolist() == pytest.approx([gaps.mean(), *gaps])
-    assert found.sentences[0].startswith("On average over 2 values of data.train_size: ")
+    assert found.pairs["sentence"][0].startswith("On average over 2 values of data.train_size: ")
     assert found.by_setting.set_index(["arm", "setting"])["mean"]["cnn", SMALL] == pytest.approx(
         means["cnn", SMALL]
     )
@@ -148,13 +148,16 @@ def test_a_later_run_adds_a_setting_and_attacks_stay_within_one(tmp_path):
 
 
 def test_the_stored_spec_gives_the_same_settings(capsys):
-    score = {"set": "rotated", "name": "turned", "degrees": {"vary": [10, 30]}}
+    score = {"set": "rotated", "name": "turned", "max_degrees": {"vary": [10, 30]}}
     sweep = resolve(ladder(data=DATA | {"canvas": {"vary": [28, 32]}, "score": [score]}))
-    assert list(sweep.settings)[1] == "canvas=28,score.0.degrees=30"
+    assert list(sweep.settings)[1] == "canvas=28,score.0.max_degrees=30"
     assert resolve(sweep.as_spec()) == sweep
     assert [each.facts["task"]["size"] for each in sweep.by_setting().values()] == [28, 28, 32, 32]
     print_preview(sweep, Rehearsal())
-    assert "2 values of data.canvas and 2 values of data.score.0.degrees" in capsys.readouterr().out
+    assert (
+        "2 values of data.canvas and 2 values of data.score.0.max_degrees"
+        in capsys.readouterr().out
+    )
 
 
 @pytest.mark.parametrize(
@@ -164,7 +167,7 @@ def test_the_stored_spec_gives_the_same_settings(capsys):
         ({"train_size": {"vary": [20, 20]}}, "listed twice"),
         ({"train_size": {"vary": [20, 1]}}, r"data.train_size.*with train_size=1\b"),
         ({"train_size": {"vary": list(range(2, 200))}}, "198 settings"),
-        ({"score": {"vary": ["rotated", "affine"]}}, "same sets for all"),
+        ({"score": {"vary": ["rotated", "gaussian_noise"]}}, "same sets for all"),
         ({"folds": {"vary": [2, 3]}}, "data.folds: this can't be varied"),
     ],
 )
