@@ -61,8 +61,12 @@ class Header(BaseModel, frozen=True):
         if not self.sweep.settings:
             return self
         traces = of_setting(setting, self.traces)
-        own = {"fingerprint": traces.pop(FINGERPRINT, "").removeprefix("="), "traces": traces}
-        own |= {"sweep": self.sweep.within(setting), "digests": of_setting(setting, self.digests)}
+        own = {
+            "sweep": self.sweep.within(setting),
+            "fingerprint": traces.pop(FINGERPRINT, "").removeprefix("="),
+            "digests": of_setting(setting, self.digests),
+            "traces": traces,
+        }
         return self.model_copy(update=own)
 
     def code_of(self, trial: Trial, reference: str) -> Code | None:

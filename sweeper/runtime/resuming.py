@@ -98,7 +98,8 @@ def _load_settings(sweep: Sweep, stored: dict[str, Snapshot], folder: Path | Non
             yield name, inputs.data
             del inputs  # before the next is loaded
 
-    data, digests, traces = sweep.trainers[0].by_setting(one_at_a_time()), {}, {}
+    data = sweep.trainers[0].by_setting(one_at_a_time())
+    digests, traces = dict[str, str](), dict[str, str]()
     for name, inputs in found.items():
         digests |= for_setting(name, inputs.digests)
         traces |= for_setting(name, inputs.traces | {FINGERPRINT: f"={inputs.fingerprint}"})

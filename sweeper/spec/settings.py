@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from itertools import product
-from operator import getitem
 from typing import Any
 
 from pydantic import BaseModel
@@ -92,9 +91,9 @@ def _combinations(data: dict[str, Any], axes: Mapping[_Path, Sequence[Any]]) -> 
         )
     settings = {}
     for chosen in product(*axes.values()):
-        block = copy.deepcopy(data)
+        block: Any = copy.deepcopy(data)
         for (*above, last), value in zip(axes, chosen, strict=True):
-            reduce(getitem, above, block)[last] = value
+            reduce(lambda place, step: place[step], above, block)[last] = value
         values = dict(zip(map(_column, axes), chosen, strict=True))
         if (name := setting_name(values)) in settings:
             raise InputError(f"data: the setting {name} is listed twice. Keep one.")

@@ -155,7 +155,7 @@ class ImageTrainer(Trainer):
         from sweeper.spec.resolve import kind_of, settings_in
         from sweeper.vision.data import DataOptions
 
-        blocks = [each.data for each in settings_in(spec).values()] or [spec.get("data")]
+        blocks: list[Any] = [each.data for each in settings_in(spec).values()] or [spec.get("data")]
         options = (DataOptions.parse(block, "data") for block in blocks)
         paths = {path: "data" for each in options for path in each.local_paths()}
         for name, body in arms.items() if isinstance(arms := spec.get("arms"), dict) else ():

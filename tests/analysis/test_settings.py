@@ -152,7 +152,12 @@ def test_the_stored_spec_gives_the_same_settings(capsys):
     sweep = resolve(ladder(data=DATA | {"canvas": {"vary": [28, 32]}, "score": [score]}))
     assert list(sweep.settings)[1] == "canvas=28,score.0.max_degrees=30"
     assert resolve(sweep.as_spec()) == sweep
-    assert [each.facts["task"]["size"] for each in sweep.by_setting().values()] == [28, 28, 32, 32]
+    assert [each.facts["task"]["canvas"] for each in sweep.by_setting().values()] == [
+        28,
+        28,
+        32,
+        32,
+    ]
     print_preview(sweep, Rehearsal())
     assert (
         "2 values of data.canvas and 2 values of data.score.0.max_degrees"
@@ -167,7 +172,7 @@ def test_the_stored_spec_gives_the_same_settings(capsys):
         ({"train_size": {"vary": [20, 20]}}, "listed twice"),
         ({"train_size": {"vary": [20, 1]}}, r"data.train_size.*with train_size=1\b"),
         ({"train_size": {"vary": list(range(2, 200))}}, "198 settings"),
-        ({"score": {"vary": ["rotated", "gaussian_noise"]}}, "same sets for all"),
+        ({"score": {"vary": ["rotated", "gaussian-noise"]}}, "same sets for all"),
         ({"folds": {"vary": [2, 3]}}, "data.folds: this can't be varied"),
     ],
 )
