@@ -68,3 +68,7 @@ class Planted(nn.Module):
 
     def forward(self, images):
         return self.gain * images[:, 0, : self.rows].flatten(1) @ self.weight
+
+
+def count_images(trial):
+    return {"val/total": len(trial.dataset("train"))}

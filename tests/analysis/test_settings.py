@@ -2,24 +2,31 @@
 
 import pickle
 from dataclasses import replace
+from itertools import product
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from mlflow import MlflowClient
+from PIL import Image
 
 import sweeper
 from sweeper.cli.leaderboard import print_conclusion
 from sweeper.cli.preview import print_preview
 from sweeper.errors import InputError
+from sweeper.programs.function import close_idle_processes
 from sweeper.record.workspace import open_stored
 from sweeper.results import Results
+from sweeper.runtime.progress import Progress
 from sweeper.runtime.resuming import load_inputs
+from sweeper.runtime.running import run_assignment
+from sweeper.search.scheduler import Scheduler
 from sweeper.spec.resolve import resolve
-from sweeper.trainer import Rehearsal
+from sweeper.trainer import Host, Rehearsal
 from sweeper.vision.training.follow_ups import transfers
 from sweeper.vision.training.rescoring import score_kept_models
-from tests.support import run_without_ray, tiny_spec, toy_arm, trial_runs
+from tests.support import opened, run_without_ray, tiny_spec, toy_arm, trial_runs
 
 DATA = {"train": "mnist-sample", "canvas": 28, "score_size": 100, "score": []}
 SMALL, LARGE = "train_size=20", "train_size=200"
@@ -152,7 +159,7 @@ def test_the_stored_spec_gives_the_same_settings(capsys):
     sweep = resolve(ladder(data=DATA | {"canvas": {"vary": [28, 32]}, "score": [score]}))
     assert list(sweep.settings)[1] == "canvas=28,score.0.max_degrees=30"
     assert resolve(sweep.as_spec()) == sweep
-    assert [each.facts["task"]["canvas"] for each in sweep.by_setting().values()] == [
+    assert [each.facts["task"]["image_size"] for each in sweep.by_setting().values()] == [
         28,
         28,
         32,
@@ -173,12 +180,48 @@ def test_the_stored_spec_gives_the_same_settings(capsys):
         ({"train_size": {"vary": [20, 1]}}, r"data.train_size.*with train_size=1\b"),
         ({"train_size": {"vary": list(range(2, 200))}}, "198 settings"),
         ({"score": {"vary": ["rotated", "gaussian-noise"]}}, "same sets for all"),
+        ({"hold_out": "each"}, "no domain to hold out"),
         ({"folds": {"vary": [2, 3]}}, "data.folds: this can't be varied"),
     ],
 )
 def test_settings_that_make_no_sense_are_refused(data, message):
     with pytest.raises(InputError, match=message):
         resolve(ladder(data=DATA | data))
+
+
+def test_each_domain_is_held_out_in_turn_and_judges_winners_that_never_saw_it(tmp_path):
+    rng = np.random.default_rng(0)
+    for domain, label, number in product("ab", "xy", range(12)):
+        (folder := tmp_path / "images" / domain / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(0, 256, (8, 8), np.uint8)).save(folder / f"{number}.png")
+    train = {"set": "own", "path": str(tmp_path / "images"), "domains": True, "size": 8}
+    spec = ladder(data={"train": train, "hold_out": "each"}, arms={"linear": toy_arm()})
+    results = Results(run_without_ray(spec, tmp_path))
+    table, found = results.table(), results.compare()
+    assert table["hold_out"].unique().tolist() == results.spec["data"]["hold_out"] == ["a", "b"]
+    assert table["test/unseen"].notna().tolist() == (table["stage"] == "confirm").tolist()
+    assert found.metric == "test/unseen" and "training domains alone" in found.notes[0]
+    assert found.arms["mean"][0] == pytest.approx(table["test/unseen"].mean())
+    assert len(run_without_ray(results.spec, tmp_path).trials) == len(table)
+
+
+def test_a_function_gets_the_images_of_its_own_setting(tmp_path):
+    spec = ladder(
+        arms={"own": {"function": "tests.toy_models:count_images"}},
+        metrics={"val/total": {"goal": "max"}},
+        objective="val/total",
+        search={"trials": 1, "confirm": 0},
+    )
+    del spec["training"]
+    with opened(tmp_path, spec) as workspace:
+        host = Host(1, 0, load_inputs(workspace.header.sweep, None, None).data)
+        scheduler = Scheduler(workspace, Progress())
+        while job := scheduler.next_job():
+            for report in run_assignment(job, host):
+                scheduler.report(job, report)
+        close_idle_processes()
+    totals = {trial.setting: trial.metrics["val/total"] for trial in workspace.trials.values()}
+    assert totals == {SMALL: 20, LARGE: 200}
 
 
 def test_settings_share_their_images():
@@ -188,4 +231,5 @@ def test_settings_share_their_images():
     plain, shared = loaded({}), loaded({"train_size": {"vary": [1000, 2000, "all", 10**6]}})
     assert len(pickle.dumps(shared.data)) < 1.3 * len(pickle.dumps(plain.data))
     assert torch.equal(shared.data["train_size=all"].train.images, plain.data.train.images)
+    assert len(pickle.dumps(loaded({"folds": 5}).data)) < 2 * len(pickle.dumps(plain.data))
     assert "train_size=all and train_size=1000000 have the very same data" in shared.warnings[0]

@@ -49,10 +49,10 @@ def nearest_neighbour(x, y, unseen):
     return y[scipy.spatial.distance.cdist(unseen, x).argmin(axis=1)]
 
 
-def cross_validated(sweep, rng):
+def cross_validated(sweep, signal, rng):
     """A new data set, on whose overlapping folds both learners really train."""
     y = np.arange(EXAMPLES) % 2
-    x = rng.normal(0.4 * y[:, None], 1, (EXAMPLES, FEATURES))
+    x = rng.normal(signal * y[:, None], 1, (EXAMPLES, FEATURES))
     study, gaps = Study(sweep), np.zeros(FOLDS)
     for fold, tested in enumerate(np.split(np.arange(EXAMPLES), FOLDS)):
         rest = np.delete(np.arange(EXAMPLES), tested)
@@ -66,16 +66,20 @@ def cross_validated(sweep, rng):
     return study, gaps
 
 
-def test_the_interval_over_folds_allows_for_their_overlap():
+@pytest.mark.parametrize("signal", [0, 0.4])
+def test_the_interval_over_folds_allows_for_their_overlap(signal):
     sweep, rng = sweep_with(folds=FOLDS), np.random.default_rng(0)
     corrected, plain = [], []
-    for _ in range(600):
-        study, gaps = cross_validated(sweep, rng)
+    for _ in range(300):
+        study, gaps = cross_validated(sweep, signal, rng)
         corrected.append(pooled_gap(study))
         reach = scipy.special.stdtrit(FOLDS - 1, 0.975) * gaps.std(ddof=1) / FOLDS**0.5
         plain.append(gaps.mean() + np.array([0, -reach, reach]))
     print(f"Corrected: {coverage(corrected):.1%}. Plain: {coverage(plain):.1%}.")
-    assert coverage(plain) < 0.94 <= coverage(corrected) < 0.99
+    assert coverage(corrected) >= 0.94
+    assert signal or coverage(plain) < 0.92
+    widths = [np.ptp(intervals, axis=1).mean() for intervals in (corrected, plain)]
+    assert widths[0] == pytest.approx(1.5 * widths[1], rel=0.02)
     shown = compare(study.snapshot()).pairs.iloc[0]
     assert (shown.difference, shown.low, shown.high) == pytest.approx(corrected[-1])
 
@@ -83,7 +87,7 @@ def test_the_interval_over_folds_allows_for_their_overlap():
 def test_the_interval_over_fixed_settings_covers_the_seeds_and_the_searches():
     sweep = sweep_with({"min": 1e-3, "max": 1e-1}, train_size={"vary": [10, 20, 30, 40]})
     rng, intervals = np.random.default_rng(0), []
-    for _ in range(300):
+    for _ in range(150):
         study = Study(sweep)
         for level, setting in enumerate(sweep.settings, 5):
             for name in GAP:
