@@ -91,7 +91,8 @@ class ImageTrainer(Trainer):
     def default_objective(self, sweep: Sweep) -> str:
         problem = problem_of(sweep)
         accuracy = "val/affnist" if "val/affnist" in problem.accuracies else CLEAN
-        is_misleading = problem.has_uneven_classes and accuracy not in sweep.declared
+        is_uneven = any(problem_of(each).has_uneven_classes for each in sweep.by_setting().values())
+        is_misleading = is_uneven and accuracy not in sweep.declared
         return f"{accuracy}/{BALANCED}" if is_misleading else accuracy
 
     def score(self, sweep: Sweep) -> str | None:
@@ -100,9 +101,9 @@ class ImageTrainer(Trainer):
     def tested(self, sweep: Sweep, metric: Metric) -> str | None:
         if not sweep.data.get("hold_out") or metric in sweep.declared:
             return None
-        alike = metric.replace(CLEAN, UNSEEN)
-        is_chosen = alike != metric and metric != self.default_objective(sweep)
-        return alike if is_chosen and alike in sweep.metrics else UNSEEN
+        # Results on held-out domains are reported as plain accuracy, whatever the classes' sizes.
+        alike = metric.removesuffix(f"/{BALANCED}").replace(CLEAN, UNSEEN)
+        return alike if alike.startswith(UNSEEN) and alike in sweep.metrics else UNSEEN
 
     def pruning_defaults(self, sweep: Sweep) -> dict[str, Any]:
         schedules = (space.listed("training.schedule") for space in sweep.contestants.values())
