@@ -144,8 +144,12 @@ class Judge:
     def guessing(self) -> dict[str, Guessing]:
         """The contestants that do no better than an answer given without a look at the input."""
         if self.by_setting:
-            first, *others = (judge.guessing for judge in self.by_setting.values())
-            return {n: guess for n, guess in first.items() if all(n in each for each in others)}
+            found = [judge.guessing for judge in self.by_setting.values()]
+            return {
+                name: replace(guess, score=fmean(each[name].score for each in found))
+                for name, guess in found[0].items()
+                if all(name in each for each in found)
+            }
         metric = self.metric
         seeds = {name: each.complete(metric) for name, each in self.evidence.items()}
         scored = [trial for own in seeds.values() for trial in own]

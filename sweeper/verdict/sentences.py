@@ -156,7 +156,8 @@ def of_one(judge: Judge, name: str) -> str:
 def of_guessers(judge: Judge) -> Iterator[str]:
     if names := list(judge.guessing):
         label, verb = judge.metric.label, "are" if names[1:] else "is"
-        yield f"On {label}, {wording.listed(names)} {verb} no {_guess(judge, names[0])}."
+        sentence = f"On {label}, {wording.listed(names)} {verb} no {_guess(judge, names[0])}."
+        yield scoped(judge, sentence)
 
 
 def of_ties(judge: Judge) -> Iterator[str]:

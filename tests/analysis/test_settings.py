@@ -24,6 +24,7 @@ from sweeper.runtime.running import run_assignment
 from sweeper.search.scheduler import Scheduler
 from sweeper.spec.resolve import resolve
 from sweeper.trainer import Host, Rehearsal
+from sweeper.vision.data.lazy import LazyImages
 from sweeper.vision.training.follow_ups import transfers
 from sweeper.vision.training.rescoring import score_kept_models
 from tests.support import opened, run_without_ray, tiny_spec, toy_arm, trial_runs
@@ -202,6 +203,8 @@ def test_each_domain_is_held_out_in_turn_and_judges_winners_that_never_saw_it(tm
     assert table["test/unseen"].notna().tolist() == (table["stage"] == "confirm").tolist()
     assert found.metric == "test/unseen" and "training domains alone" in found.notes[0]
     assert found.arms["mean"][0] == pytest.approx(table["test/unseen"].mean())
+    shared = load_inputs(results._sweep, None, None).data
+    assert all(isinstance(each.train.images, LazyImages) for each in shared.values())
     assert len(run_without_ray(results.spec, tmp_path).trials) == len(table)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sweeper.vision.data.lazy import LazyImages
 from sweeper.vision.data.loading import Data
 
 
@@ -72,7 +73,8 @@ def _swapped(value: Any, kind: type, swap: Callable[[Any], Any], done: dict[int,
         return done[id(value)]
     if isinstance(value, dict):
         return {key: _swapped(each, kind, swap, done) for key, each in value.items()}
-    if is_dataclass(value) and not isinstance(value, type):
+    # Lazy images are already rows of one cache.
+    if is_dataclass(value) and not isinstance(value, type | LazyImages):
         own = {each.name: getattr(value, each.name) for each in fields(value) if each.init}
         return replace(value, **_swapped(own, kind, swap, done))
     return value
