@@ -113,7 +113,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     # Every config of a table can be built, and measuring each anew would take most of the time.
-    with patch("sweeper.spec.configs.measure", lambda *model: Costs(0, 0, 0)):
+    with patch("sweeper.vision.models.costs.measure", lambda *model: Costs(0, 0, 0)):
         for part in sys.argv[1:] or PARTS:
             for row in PARTS[part]():
                 print("|", " | ".join(map(str, row)), "|", flush=True)

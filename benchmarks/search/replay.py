@@ -44,9 +44,8 @@ class TrialTable:
         self.best = max(map(self.score, arm.grid()))
 
     def sweep(self, **search: Any) -> Sweep:
-        objectives, arms = self._sweep.objectives, self._sweep.contestants.values()
-        settled = settle_search(Search.parse(search), objectives, arms, varies=False)
-        return self._sweep.model_copy(update={"search": settled})
+        written = self._sweep.model_copy(update={"search": Search.parse(search)})
+        return written.model_copy(update={"search": settle_search(written)})
 
     def curve(self, point: Point) -> list[float]:
         """Cut short if the trial diverged or failed."""
