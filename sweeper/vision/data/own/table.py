@@ -105,7 +105,8 @@ class Table:
     def summary(self) -> str:
         header, rows = self._grid
         uses = listed(f"{header[at]!r} is the {role}" for role, at in self.columns.items())
-        return f"{self.path} has {counted(len(rows), 'row')}, in which {uses}."
+        first = f"Its first image is {self.files()[0]}."
+        return f"{self.path} has {counted(len(rows), 'row')}, in which {uses}. {first}"
 
     @cached_property
     def cells(self) -> dict[str, list[str]]:
