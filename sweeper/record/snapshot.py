@@ -10,8 +10,6 @@ from functools import cached_property
 from itertools import product
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel
-
 from sweeper.errors import SweeperError
 from sweeper.record import migrations
 from sweeper.record.code import Code, Replacement, code_path
@@ -19,6 +17,7 @@ from sweeper.record.evidence import Evidence, gather
 from sweeper.record.selection import Candidate, candidates, first_of_each_search, ranked
 from sweeper.record.trials import Trial
 from sweeper.spec.metrics import Metric, in_split, split_of
+from sweeper.spec.options import Frozen
 from sweeper.spec.settings import of_setting
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
@@ -28,7 +27,7 @@ FINGERPRINT = "fingerprint"
 """Among a setting's `traces`, that of its data."""
 
 
-class Header(BaseModel, frozen=True):
+class Header(Frozen):
     """What is stored of a sweep besides its trials."""
 
     format: int = migrations.FORMAT

@@ -13,7 +13,15 @@ _WORDS_FOR_NOTHING = {"none", "null", "off", "no", "false"}
 _NOTHING_BY_TYPE: dict[Any, Any] = {"none": "none", bool: False, type(None): None, tuple: ()}
 
 
-class Options(BaseModel):
+class Frozen(BaseModel, frozen=True):
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """pydantic's own takes any key, so a change to a renamed field would be lost in silence."""
+        for key in (update or {}).keys() - type(self).model_fields.keys():
+            raise AttributeError(f"{type(self).__name__} has no field {key!r}")
+        return super().model_copy(update=update, deep=deep)
+
+
+class Options(Frozen):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=()
     )

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, model_validator
 
 from sweeper.spec.components import component_of
-from sweeper.spec.options import Options
+from sweeper.spec.options import Frozen, Options
 from sweeper.trainer import Trainer, trainer_for
 from sweeper.user_code import is_well_formed
 
@@ -91,7 +91,7 @@ def _exact(number: float) -> Decimal:
     return Decimal(str(number))
 
 
-class Space(BaseModel, frozen=True):
+class Space(Frozen):
     """The options of an arm or of one of its contestants, with every default written out."""
 
     kind: str = "model"

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field, PositiveFloat, PrivateAttr, field_validator
+from pydantic import Field, PositiveFloat, PrivateAttr, field_validator
 
 from sweeper.errors import InputError, suggest
 from sweeper.spec.metrics import SECONDS, Declaration, Metric, in_split, split_of
-from sweeper.spec.options import Options
+from sweeper.spec.options import Frozen, Options
 from sweeper.spec.search import Search
 from sweeper.spec.settings import Setting
 from sweeper.spec.space import Space, Varied, arm_of
@@ -60,7 +60,7 @@ class _Memo(dict[Any, Any]):
         return _Memo, ()
 
 
-class Sweep(BaseModel, frozen=True):
+class Sweep(Frozen):
     name: str
     data: dict[str, Any] = {}
     """As the trainer that reads it wrote it out. Where there are settings, it is the first's."""

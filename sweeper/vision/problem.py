@@ -5,10 +5,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from sweeper.errors import InputError
 from sweeper.spec.metrics import SPLITS, Declaration, Metric, is_scored
+from sweeper.spec.options import Frozen
 from sweeper.spec.sweep import Sweep
 from sweeper.vision.layers import kernels
 from sweeper.vision.metrics import (
@@ -26,7 +27,7 @@ from sweeper.vision.suite import Suite
 from sweeper.vision.task import Task
 
 
-class Problem(BaseModel, frozen=True):
+class Problem(Frozen):
     data: dict[str, Any]
     objectives: list[str]
     task: Task

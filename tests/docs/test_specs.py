@@ -18,6 +18,7 @@ SPECS = [
     pytest.param(block.text, id=f"{title(page)}:{block.line}")
     for page in PAGES
     for block in blocks(page)
+    if page.name != "architecture.md"  # Its spec is for its own trainer: see tests/trainers.
     if block.language == "yaml" and not _READERS_OWN.search(block.text)
 ]
 

@@ -159,7 +159,7 @@ def test_a_widened_range_keeps_its_trials_finds_the_optimum_and_is_reported(tmp_
     assert any("upper edge" in warning for warning in Results(first).compare().warnings)
     wider = ("training.lr.max=0.1", "search.trials=10")
     with pytest.raises(InputError, match=r"^search\.trials: .* has had all its 3 configs"):
-        check_resumable(first, resolve(read_spec(SPEC, wider[:1])))
+        check_resumable(first, resolve(read_spec(SPEC, wider[:1])), print)
     play(tmp_path, *wider)
     second = play(tmp_path, *wider)[0]
     assert [(t.key, t.metrics) for t in second.trials[:12]] == [

@@ -236,10 +236,12 @@ def test_a_limit_below_a_tried_config_or_an_edited_model_is_refused(tmp_path):
     written = spec(toy_arm(), trials=1)
     play(tmp_path, written)
     with open_stored(tmp_path, "tiny", print) as workspace:
-        check_resumable(workspace.snapshot({}), resolve(spec(trials=1, max_params=16_010)))
+        check_resumable(workspace.snapshot({}), resolve(spec(trials=1, max_params=16_010)), print)
         larger = workspace.trials["a-0"].metrics | {"cost/params": 16_011}
         workspace.save(replace(workspace.trials["a-0"], metrics=larger))
         with pytest.raises(InputError, match=r"max_params: a-0 already has 16,011"):
-            check_resumable(workspace.snapshot({}), resolve(spec(trials=1, max_params=16_010)))
+            check_resumable(
+                workspace.snapshot({}), resolve(spec(trials=1, max_params=16_010)), print
+            )
         with pytest.raises(InputError, match=r"not the network.*cost/params 16,011 -> 16,010"):
-            check_resumable(workspace.snapshot({}), resolve(written))
+            check_resumable(workspace.snapshot({}), resolve(written), print)

@@ -160,3 +160,10 @@ def test_a_family_may_be_typed_in_any_case():
         resolve({"name": "a", "arms": {"a": {"model": "CapsNet"}}}).contestants["a"].target
         == "capsnet"
     )
+
+
+def test_a_copy_with_a_field_that_does_not_exist_is_an_error():
+    found = sweep()
+    for record in (found, found.search, found.contestants["a"]):
+        with pytest.raises(AttributeError, match="no field 'model'"):
+            record.model_copy(update={"model": "cnn"})

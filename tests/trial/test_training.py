@@ -104,7 +104,7 @@ def test_stop_at_records_whether_it_was_reached(digits):
     assert (early.state, early.evaluation.step) == ("complete", 64)
     assert early.evaluation.metrics["train/reached_stop_at"] == 1
     never = final(job(stop_at=1), digits).evaluation
-    assert (never.images, never.metrics["train/reached_stop_at"]) == (384, 0)
+    assert (never.step, never.metrics["train/reached_stop_at"]) == (384, 0)
 
 
 @pytest.mark.parametrize(
