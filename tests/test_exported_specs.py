@@ -74,6 +74,6 @@ def test_each_change_gets_its_own_learning_rate(arm, training, winner, varied):
 def test_a_model_whose_file_is_gone_still_gets_its_ablation():
     sweep = resolve(tiny_spec(arms={"a": toy_arm(pause=[0.0, 0.1])}))
     trial = replace(Study(sweep).add("a", 0.9, {"pause": 0.1, RATE: 0.005}), files={WEIGHTS: 0})
-    gone = {"a": sweep.contestants["a"].model_copy(update={"model": "no_such_file:Net"})}
+    gone = {"a": sweep.contestants["a"].model_copy(update={"target": "no_such_file:Net"})}
     spec = ablation_spec(sweep.model_copy(update={"contestants": gone}), trial)
     assert spec["arms"]["a"]["pause"] == {"vary": [0.1, 0.0]}
