@@ -93,9 +93,10 @@ class Report:
     state: State = "running"
     reason: str = ""
     evaluation: Evaluation | None = None
-    checkpoint: bytes | None = None
+    # Ray Tune formats every report for its debug log, which is slow for a large model's bytes.
+    checkpoint: bytes | None = field(default=None, repr=False)
     """From which training goes on after the evaluations so far."""
-    files: dict[str, bytes] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)
     """To keep with the trial."""
     metrics: dict[str, float] = field(default_factory=dict)
     """To add to the trial's, without a point on a curve. One that is not finite is removed."""

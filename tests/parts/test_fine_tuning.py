@@ -15,6 +15,7 @@ from sweeper.errors import InputError
 from sweeper.record.trials import PREDICTIONS, WEIGHTS
 from sweeper.spec.configs import Configs
 from sweeper.spec.resolve import reading, resolve
+from sweeper.trainer import Report
 from sweeper.verdict.audit import audit
 from sweeper.vision.models import registry
 from sweeper.vision.spec.training_options import TrainingOptions
@@ -264,3 +265,8 @@ def test_the_audit_notices_an_advantage_that_only_one_arm_has(advantage):
     [message] = unequal(sweep_of(a=CNN, b=CNN | {"training": advantage}))
     assert next(iter(advantage)) in message
     assert not unequal(sweep_of(advantage, a=CNN, b=CNN))
+
+
+def test_a_report_is_cheap_to_format_however_large_the_model():
+    report = Report(checkpoint=bytes(10_000), files={WEIGHTS: bytes(10_000)})
+    assert len(repr(report)) < 1_000
