@@ -38,8 +38,6 @@ def describe_data(sweep: Sweep, data_folder: Path | None) -> Rehearsal:
         counts = ", ".join(f"{name} ({count:,})" for name, count in found.domains.items())
         held_out = f" {options.hold_out} is held out." if options.hold_out else ""
         lines.append(f"The training images are of the domains {counts}.{held_out}")
-    if options.folds:
-        lines.append(f"The test split below is fold {options.fold}, of {options.folds} folds.")
     if found.portions:
         rows = [_row(portion) for portion in found.portions]
         columns = [column for column in rows[0] if any(row[column] for row in rows)]
