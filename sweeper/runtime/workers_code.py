@@ -11,9 +11,10 @@ from sweeper.user_code.scripts import is_script
 
 def code_for_workers(sweep: Sweep) -> CodePackage:
     """Without the user's data sets, which the driver reads for them."""
-    data_sets = references_in(sweep.data_blocks) - references_in(
-        [{"set": s["set"]} for data in sweep.data_blocks for s in data.get("score", [])]
-    )
+    blocks = sweep.data_blocks
+    shifts = [{"set": entry["set"]} for data in blocks for entry in data.get("score", [])]
+    metrics = [{"metrics": data.get("metrics")} for data in blocks]
+    data_sets = references_in(blocks) - references_in([*shifts, *metrics])
     package = CodePackage.of(sweep.user_code - data_sets)
     folders = {str(module.parent) for module in user_modules(package.modules)}
     return replace(package, folders=sorted(folders))

@@ -13,10 +13,12 @@ from sweeper.record.workspace import open_workspace
 from sweeper.report.page import write_report
 from sweeper.results import Results
 from sweeper.runtime.resuming import load_inputs
+from sweeper.runtime.workers_code import code_for_workers
+from sweeper.spec.document import read_written
 from sweeper.spec.resolve import resolve
 from sweeper.vision import measures
 from sweeper.vision.data import ScoredSet, TrainingSet
-from sweeper.vision.metrics import OVER_CLASSES
+from sweeper.vision.metrics import OVER_CLASSES, figure_name
 from sweeper.vision.models import registry
 from sweeper.vision.problem import problem_of
 from sweeper.vision.spec.training_options import TrainingOptions
@@ -293,3 +295,13 @@ def test_an_edit_to_an_own_objective_is_noticed(tmp_path, monkeypatch):
     (tmp_path / "edited_metric.py").write_text(source.replace("mean()", "sum()"))
     with pytest.raises(InputError, match=r"edited_metric:doubt.*--retrain-changed"):
         run_without_ray(spec, tmp_path)
+
+
+def test_a_metric_from_a_notebook_travels_to_the_workers(tmp_path):
+    def doubt(labels, probabilities):
+        return probabilities.min(axis=1).mean()
+
+    spec = read_written(scans(tmp_path, data={"metrics": [doubt]})).spec
+    [reference] = spec["data"]["metrics"]
+    spec["metrics"] = {f"val/clean/{figure_name(reference)}": {"goal": "min"}}
+    assert list(code_for_workers(resolve(spec)).objects) == [reference]
