@@ -28,6 +28,11 @@ class Task:
     std: tuple[float, ...] = ()
     """Those of the training Dataset's `Normalize`, which each model applies to its input."""
 
+    def __post_init__(self) -> None:
+        # A task is hashed, and one that was read from JSON has lists.
+        object.__setattr__(self, "mean", tuple(self.mean))
+        object.__setattr__(self, "std", tuple(self.std))
+
 
 @dataclass(frozen=True)
 class Batch:

@@ -1,6 +1,8 @@
 """A training Dataset's random transforms and its Normalize do what they would in a DataLoader."""
 
+import json
 import shutil
+from dataclasses import asdict
 
 import cloudpickle
 import numpy as np
@@ -23,7 +25,7 @@ from sweeper.vision.training.sweep_data import load_for
 from sweeper.vision.training.weights import load_model
 from tests.data.own_files import Pictures, contents, expected, write_folders
 from tests.programs import support as programs
-from tests.support import run_without_ray
+from tests.support import run_without_ray, toy_arm
 
 TO_FLOAT = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
 NORMALIZE = v2.Normalize([0.25], [0.5])
@@ -185,3 +187,10 @@ def test_an_interrupted_trial_ends_as_it_would_have(digits, mine, own_folder):
     assert begun.state != "complete"
     [resumed] = programs.run(spec | {"probes": False})
     assert resumed.metrics["train/loss"] == whole.metrics["train/loss"]
+
+
+def test_an_own_model_is_built_from_the_task_as_an_export_stores_it():
+    stored = json.dumps(asdict(Task(8, 1, 2, mean=(0.25,), std=(0.5,))))
+    model = registry.build(toy_arm()["model"], {}, Task(**json.loads(stored))).eval()
+    images = torch.rand(2, 1, 8, 8)
+    assert torch.equal(model(images), model.model((images - 0.25) / 0.5))
