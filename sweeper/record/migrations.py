@@ -127,6 +127,7 @@ def _header_2_to_3(header: Json) -> None:
     sweep["facts"] = facts | {
         "accuracies": sweep.pop("metrics"),
         "has_uneven_classes": False,
+        "has_majority_class": False,
         "own_metrics": {},
         "later_sets": later_sets,
         "later_zero_shot": header.pop("extra_zero_shot"),

@@ -50,6 +50,7 @@ class Problem(Frozen):
     """Whether it began when a Dataset's `Normalize` was dropped, its random transforms were drawn
     once, and all images were padded to the largest."""
     has_uneven_classes: bool = False
+    has_majority_class: bool = False
     own_metrics: dict[str, Declaration] = {}
     """What the spec declares of each function in `data.metrics`, by its name."""
 

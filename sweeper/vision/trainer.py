@@ -58,7 +58,7 @@ class ImageTrainer(Trainer):
 
     def read_blocks(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         from sweeper.vision import data
-        from sweeper.vision.data.loading import has_uneven_classes
+        from sweeper.vision.data.loading import has_majority_class, has_uneven_classes
         from sweeper.vision.layers import kernels
         from sweeper.vision.spec.arms import LIMITS
         from sweeper.vision.training.metric_checks import own_declarations
@@ -69,6 +69,7 @@ class ImageTrainer(Trainer):
             "task": asdict(data.describe(options)),
             "accuracies": options.accuracies(),
             "has_uneven_classes": has_uneven_classes(options),
+            "has_majority_class": has_majority_class(options),
             "own_metrics": own_declarations(options.metrics, spec.get("metrics") or {}),
             "zero_shot": options.zero_shot(),
             "fast_kernels": kernels.are_wanted(),
@@ -99,10 +100,15 @@ class ImageTrainer(Trainer):
         return None if sweep.objective in sweep.declared else problem_of(sweep).score
 
     def tested(self, sweep: Sweep, metric: Metric) -> str | None:
-        if not sweep.data.get("hold_out") or metric in sweep.declared:
+        if not sweep.data.get("hold_out"):
             return None
-        # Results on held-out domains are reported as plain accuracy, whatever the classes' sizes.
-        alike = metric.removesuffix(f"/{BALANCED}").replace(CLEAN, UNSEEN)
+        problem = problem_of(sweep)
+        if metric in sweep.declared and problem.suite.figure_of(metric) not in problem.measured:
+            return None  # A program measures it.
+        alike = metric.replace(CLEAN, UNSEEN)
+        # Results on held-out domains are reported as plain accuracy, unless one class would win it.
+        if not any(problem_of(each).has_majority_class for each in sweep.by_setting().values()):
+            alike = alike.removesuffix(f"/{BALANCED}")
         return alike if alike.startswith(UNSEEN) and alike in sweep.metrics else UNSEEN
 
     def pruning_defaults(self, sweep: Sweep) -> dict[str, Any]:

@@ -236,3 +236,27 @@ def test_settings_share_their_images():
     assert torch.equal(shared.data["train_size=all"].train.images, plain.data.train.images)
     assert len(pickle.dumps(loaded({"folds": 5}).data)) < 2 * len(pickle.dumps(plain.data))
     assert "train_size=all and train_size=1000000 have the very same data" in shared.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "objective", "judged"),
+    [
+        ((8, 16, 16), None, "test/unseen"),
+        ((8, 32), None, "test/unseen/balanced_accuracy"),
+        ((8, 8), "val/clean/auroc", "test/unseen/auroc"),
+        ((8, 8), "val/clean/brier", "test/unseen/brier"),
+    ],
+)
+def test_the_held_out_domain_judges_by_a_metric_that_suits(sizes, objective, judged, tmp_path):
+    rng = np.random.default_rng(0)
+    for domain, (label, size) in product("ab", enumerate(sizes)):
+        (folder := tmp_path / domain / str(label)).mkdir(parents=True)
+        for number, image in enumerate(rng.integers(0, 256, (size, 8, 8), np.uint8)):
+            Image.fromarray(image).save(folder / f"{number}.png")
+    train = {"set": "own", "path": str(tmp_path), "domains": True, "size": 8}
+    data = {"train": train, "hold_out": "each", "metrics": ["tests.shifts.own_metrics:brier"]}
+    spec = ladder(data=data, objective=objective, metrics={"val/clean/brier": {"goal": "min"}})
+    with opened(tmp_path / ".home", spec | {"arms": {"linear": toy_arm()}}) as workspace:
+        snapshot = workspace.snapshot({})
+    assert snapshot.verdict_metric == snapshot.margin_metric == judged
+    assert snapshot.verdict_metric.is_minimised == judged.endswith("brier")

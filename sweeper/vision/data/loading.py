@@ -88,6 +88,14 @@ def has_uneven_classes(options: DataOptions) -> bool:
     return any(each.max() - 1 > _UNEVEN * each.min() for each in sizes)
 
 
+def has_majority_class(options: DataOptions) -> bool:
+    """Whether the classes are uneven, and one has most of the training images."""
+    if not has_uneven_classes(options):
+        return False
+    labels = options.splits(data_folder()).train.labels
+    return 2 * int(labels.bincount().max()) > len(labels)
+
+
 def load(
     options: DataOptions,
     folder: Path | None = None,
