@@ -9,8 +9,7 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
-from sweeper.record.trials import UNFINISHED
-from sweeper.spec.space import arm_of
+from sweeper.record.trials import UNFINISHED, Trial
 
 
 def read_lines(path: Path) -> Iterator[tuple[bytes, dict[str, Any] | None]]:
@@ -67,7 +66,7 @@ def _line(entry: dict[str, Any]) -> bytes:
     return b"\n%08x %s" % (zlib.crc32(text), text)
 
 
-_OPENING = re.compile(rb'"arm":"([^"\[]*).*?","number":(\d+),.*?"state":"(\w+)"')
+_OPENING = re.compile(rb'"(?:contestant|arm)":"([^"\[]*).*?","number":(\d+),.*?"state":"(\w+)"')
 _END = re.compile(rb'"ended":(\d+\.\d+)')
 _ROUNDING_S = 0.001
 
@@ -90,10 +89,10 @@ class Damage:
             if entry is None and line:
                 gap_start = latest
                 self._read_remains(line)
-            elif entry and (trial := entry.get("trial")):
-                if trial["ended"]:
-                    self._whole.add(f"{arm_of(trial['arm'])}-{trial['number']}")
-                if (time := trial["ended"] or trial["started"]) > latest:
+            elif entry and "trial" in entry:
+                if (trial := Trial.from_json(entry["trial"])).ended:
+                    self._whole.add(trial.key)
+                if (time := trial.ended or trial.started) > latest:
                     if gap_start is not None:
                         self._gaps.append((gap_start, time))
                     latest, gap_start = time, None

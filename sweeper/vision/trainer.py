@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_jsonable_python
 
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.record.snapshot import Snapshot
@@ -66,7 +67,7 @@ class ImageTrainer(Trainer):
         check_limits(spec.get("data"), LIMITS, "data", named_by="set")
         options = data.DataOptions.parse(spec.get("data"), "data")
         facts = {
-            "task": asdict(data.describe(options)),
+            "task": to_jsonable_python(data.describe(options)),
             "accuracies": options.accuracies(),
             "has_uneven_classes": has_uneven_classes(options),
             "has_majority_class": has_majority_class(options),

@@ -127,7 +127,8 @@ def test_the_switch_changes_no_more_than_rounding():
     on, off = (
         reports(job(schedule="cosine", precision="float32", capture=c)) for c in (True, False)
     )
-    assert set(off[-1].environment.values()) == {"eager"} and not off[-1].notice + on[-1].notice
+    paths = [off[-1].environment[f"capture.{work}"] for work in ("training", "scoring")]
+    assert paths == ["eager", "eager"] and not off[-1].notice + on[-1].notice
     losses = [found[-1].evaluation.metrics["train/loss"] for found in (on, off)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
     assert DEVICE.type != "cpu" or outcome(on) == outcome(off)

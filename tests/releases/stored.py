@@ -37,7 +37,7 @@ def cases(file, *keys):
 
 
 def unpacked(version, archive, folder):
-    shutil.unpack_archive(HERE / f"format_{version}" / f"{archive}.tar.xz", folder, filter="data")
+    shutil.unpack_archive(HERE / f"format_{version}" / f"{archive}.tar.xz", folder)
     return folder
 
 

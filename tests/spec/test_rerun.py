@@ -41,13 +41,13 @@ def test_changes_that_leave_the_contest_as_it_is(stored, change):
         ("search.confirm=5", "search.confirm: 3 -> 5"),
         ("search.margin=0.01", "search.margin: null -> 0.01"),
         ("arms.b.model=cnn", "arms.b: added"),
-        ("training.lr.max=1", "arms.a.training.lr: 0.01 to 0.1 -> 0.01 to 1.0"),
+        ("training.lr.max=1", "arms.a.training.lr: 0.01 to 0.1 -> 0.01 to 1"),
         ("arms.a.width=[2, 4, 8]", "arms.a.width: 4 or 8 -> 2, 4 or 8"),
         (
             "arms.a.width={min: 4, max: 16, step: 4}",
             "arms.a.width: 4 or 8 -> 4 to 16 in steps of 4",
         ),
-        ("arms.a.dropout={min: 0, max: 0.5}", "arms.a.dropout: 0 -> 0.0 to 0.5"),
+        ("arms.a.dropout={min: 0, max: 0.5}", "arms.a.dropout: 0 -> 0 to 0.5"),
     ],
 )
 def test_changes_that_extend_it(stored, change, named):

@@ -85,8 +85,9 @@ def test_every_family_and_data_set_is_in_some_sweep(resolved):
     used = {sweep.training_set for sweep in sweeps}
     used |= {entry["set"] for sweep in sweeps for entry in problem_of(sweep).suite.entries.values()}
     used |= {*CORRUPTIONS} - {*SUITE}  # one class serves every corruption
-    # One is a stand-in for small machines; the other's files must be fetched by hand.
-    assert {*TRAINING_SETS, *SCORED_SETS} - used <= {"multimnist-sample", "affnist-official"}
+    # A stand-in for small machines, files that must be fetched by hand, and a domain of the user's.
+    unshipped = {"multimnist-sample", "affnist-official", "unseen"}
+    assert {*TRAINING_SETS, *SCORED_SETS} - used <= unshipped
 
 
 @pytest.mark.parametrize("name", ["ablation", "ablation-small"])

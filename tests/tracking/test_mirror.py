@@ -187,7 +187,7 @@ def test_a_newer_format_is_refused(home, uri):
 def test_curves_longer_than_one_batch(home, uri):
     workspace = mirrored(home, uri)
     trial = workspace.trials["cnn-0"]
-    longer = [trial.curve[0]._replace(images=1000 + n) for n in range(300)]
+    longer = [trial.curve[0]._replace(step=1000 + n) for n in range(300)]
     workspace.save(replace(trial, curve=(*trial.curve, *longer)))
     sync(workspace, uri, print, thorough=False)
     run_id = sweeper.load("tiny", home=home).table().run_id[0]
