@@ -361,3 +361,13 @@ def test_check_says_what_it_understood():
     assert "scans.csv has 120 rows, in which 'file' is the image, 'diagnosis' is the label" in text
     assert re.search(r"domains NO \(\d+\), SE \(\d+\), US \(\d+\)\. UK is held out", text)
     assert "split images groups in a class" in text and "test/unseen 30 10 6 to 24" in text
+
+
+def test_an_accent_is_the_same_however_it_is_saved(read):
+    rows = [each.replace(",p0,", ",Zo\u00eb,") for each in ROWS]
+    write(rows)
+    plain = read()
+    write([rows[0].replace("\u00eb", "e\u0308"), *rows[1:]])
+    assert read().fingerprint == plain.fingerprint
+    write([rows[0].replace("\u00eb", "\u00eb."), *rows[1:]])
+    assert "count as two groups" in read().warnings[0]

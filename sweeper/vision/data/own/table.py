@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -32,7 +33,7 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _FIRST_ROWS = 50
 _PATIENT = re.compile("(patient|subject|participant|lesion|study|case)[ _-]?(id|no|number)?", re.I)
-_MISSING = {"na", "n/a", "#n/a", "nan", "null", "?", "-"}
+_MISSING = {"na", "n/a", "#n/a", "#ref!", "#value!", "#div/0!", "nan", "null", "?", "-"}
 
 
 class Columns(Options):
@@ -121,7 +122,12 @@ class Table:
             for role, at in self.columns.items():
                 if not row[at]:
                     raise ValueError(f"row {number} has no {role}: its {header[at]!r} is empty")
-        return {role: [row[at] for row in rows.values()] for role, at in self.columns.items()}
+        cells = {role: [row[at] for row in rows.values()] for role, at in self.columns.items()}
+        # An accent can be saved in two ways. A path has to stay as its file is spelled.
+        return {
+            role: own if role == "image" else [unicodedata.normalize("NFC", cell) for cell in own]
+            for role, own in cells.items()
+        }
 
     @cached_property
     def _grid(self) -> tuple[list[str], dict[int, list[str]]]:
@@ -252,5 +258,6 @@ def _plain(name: str) -> str:
 
 def _meaning(name: str) -> str | Decimal:
     """The same for `007`, `7` and `7.0`, and for `Benign` and `benign`."""
+    name = unicodedata.normalize("NFKC", name).rstrip(".")
     is_number = re.fullmatch(r"-?[0-9]+(\.[0-9]*)?", name)
     return Decimal(name) if is_number else " ".join(name.casefold().split())
