@@ -4,7 +4,6 @@ data:
   train: {set: own, path: images, size: 32}     # a folder for each class, or an .npz
   score:
     - {name: shifted, set: own, path: shifted-images}
-objective: val/clean
 training:
   schedule: one_cycle
   lr: {min: 1e-3, max: 2e-2, log: true}
