@@ -22,8 +22,6 @@ from sweeper.cli.common import (
 )
 from sweeper.errors import InputError
 from sweeper.record.locations import redact, tracking_location
-from sweeper.spec.metrics import PARAMS, SECONDS, SPLITS, split_of
-from sweeper.vision.metrics import GRADIENTS
 
 _MARKED_SETS = ("zero_shot", "flawed_attacks")
 
@@ -59,6 +57,7 @@ def trials(
 ) -> None:
     """Show a sweep's trials; --json and --csv have every column."""
     from sweeper.results import Results
+    from sweeper.spec.metrics import PARAMS, SECONDS, split_of
     from sweeper.text import wording
     from sweeper.text.tables import to_csv
 
@@ -105,8 +104,10 @@ def best(
     from sweeper.record.selection import ranked
     from sweeper.results import Results
     from sweeper.spec.document import to_yaml
+    from sweeper.spec.metrics import SPLITS, split_of
     from sweeper.text import wording
     from sweeper.verdict.query import only_settings
+    from sweeper.vision.metrics import GRADIENTS
 
     snapshot = load_snapshot(name, home, tracking_uri).within(setting)
     snapshot, conditions = only_settings(snapshot, parse_conditions(where))

@@ -157,7 +157,7 @@ def test_an_edited_shift_with_levels_is_named():
     written = spec(score=[{"set": "mine:rolled", "by": [1, 2]}])
     run(written)
     edit("mine.py", "roll(by,", "roll(-by,")
-    with pytest.raises(InputError, match="the images of mine:rolled differ"):
+    with pytest.raises(InputError, match="the outputs of mine:rolled differ"):
         run(written)
 
 
@@ -167,7 +167,7 @@ def test_a_shift_is_judged_by_its_images():
     edit("mine.py", "roll(2, dims=2)", "roll(1, dims=2).roll(1, dims=2)")
     assert run(written) == ["a-0", "b-0"]
     edit("mine.py", "roll(1", "roll(-1")
-    with pytest.raises(InputError, match="the images of mine:moved differ"):
+    with pytest.raises(InputError, match="the outputs of mine:moved differ"):
         run(written)
     run(written | {"name": "other"})
     with pytest.raises(InputError, match="the function that makes them was edited"):
@@ -196,7 +196,7 @@ def test_a_loader_is_kept_and_judged_by_its_images():
     edit("loader.py", "images * 1.0", "images")
     assert run(written) == ["a-0", "b-0"]
     edit("loader.py", "[0, 1]", "[1, 0]")
-    with pytest.raises(InputError, match="the images of loader:sets differ"):
+    with pytest.raises(InputError, match="the outputs of loader:sets differ"):
         run(written)
     assert run(written, retrain_changed=True) == ["a-1", "b-1"]
 

@@ -88,11 +88,12 @@ def test_objects_that_differ_get_different_names():
 
 def test_an_object_stands_wherever_its_name_may():
     images = torch.utils.data.TensorDataset(torch.zeros(2))
+    model = import_reference("tests.toy_models:Linear")  # An earlier sweep may have reloaded it.
     spec = read_spec(
         {
             "data": {"train": {"set": {"train": images, "test": images}}, "score": [torch.flip]},
             "training": {"optimizer": {"use": {"vary": [torch.optim.RMSprop, "sgd"]}}},
-            "arms": {"model": {"model": Linear, "dropout": torch.tensor([0.5])}},
+            "arms": {"model": {"model": model, "dropout": torch.tensor([0.5])}},
         }
     )
     assert spec["arms"]["model"] == {"model": "tests.toy_models:Linear", "dropout": [0.5]}

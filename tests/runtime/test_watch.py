@@ -53,7 +53,7 @@ def test_time_that_the_driver_was_suspended_is_not_counted():
 
 def test_the_timeout_counts_the_time_before_an_interruption_and_spares_probes():
     spent = {"cost/seconds": 30, "cost/scoring_seconds": 10}
-    resumed = replace(TRIAL, curve=curve((0.5, 0.5)), metrics=spent)
+    resumed = replace(TRIAL, curve=curve((0.5, 0.5)), metrics=spent, checkpoint="saved")
     scene = Scene(Assignment(None, resumed), trial_timeout="1m")
     assert "ran past search.trial_timeout (60 s)" in scene.first_fault(100)
     assert scene.now == 21

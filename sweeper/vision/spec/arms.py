@@ -21,9 +21,11 @@ from sweeper.vision.spec.components import LOSS, OPTIMIZER, SCHEDULE, TRANSFORM
 from sweeper.vision.spec.training_options import TrainingOptions
 
 _KEYS_BY_LIMIT = {
+    100: "folds fold",
     1_024: "kernel_size first_kernel_size primary_kernel_size capsule_kernel_size first_stride "
     "primary_stride pool_after growth max_shift shift size crop",
-    1_000_000: "epochs batch_size width dense decoder primary_types primary_dim class_dim "
+    1_000_000: "epochs patience batch_size width dense decoder primary_types primary_dim "
+    "class_dim "
     "capsule_types hidden_capsules hidden_dim capsules recognition_units generation_units",
     10**15: "train_size score_size eval_every",
 }
