@@ -125,7 +125,7 @@ class Writer:
         except OSError as error:
             self._discard()
             raise InputError(
-                f"Can't keep decoded images in {self._folder}: {error.strerror or error}. Make "
+                f"Can't keep decoded data in {self._folder}: {error.strerror or error}. Make "
                 "room, set SWEEPER_DATA to a larger disk, or give the set a smaller `size`."
             ) from None
 
@@ -173,8 +173,8 @@ def _locked(name: str) -> Iterator[None]:
             lock.acquire(timeout=1)
             break
         if seconds == _SILENT_WAIT_S:
-            print("Waiting for another sweep that is decoding the same images.", file=sys.stderr)
-        heartbeat.beat("waiting for the images")
+            print("Waiting for another sweep that is decoding the same data.", file=sys.stderr)
+        heartbeat.beat("waiting for the data")
     try:
         yield
     finally:

@@ -225,7 +225,7 @@ def test_what_cannot_fit_is_refused_before_it_is_decoded(
         assert len(loaded(train={"path": path, "size": 14}).train) == 12
     monkeypatch.delattr(folders, "from_picture")
     for path in paths:
-        with pytest.raises(InputError, match=r"Can't keep decoded images in .*: they need"):
+        with pytest.raises(InputError, match=r"Can't keep decoded data in .*: they need"):
             loaded(train=path)
 
 

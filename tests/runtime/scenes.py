@@ -15,7 +15,6 @@ from sweeper.runtime.ray import nodes
 from sweeper.runtime.ray.dispatcher import Dispatcher
 from sweeper.spec.sweep import Resources
 from sweeper.vision.trainer import ImageTrainer
-from sweeper.vision.training import process
 from tests.support import tiny_spec, toy_arm
 
 
@@ -31,7 +30,7 @@ def autoscaling():
 
 
 def _a_gpu_node_joins(cluster):
-    process.has_usable_gpu = lambda: True  # The node only claims a card.
+    nodes._can_use_gpu = lambda trainers: True  # The node only claims a card.
     opening = Dispatcher.open_slot
 
     def open_slot(self, trial_id):
@@ -48,7 +47,7 @@ def _a_gpu_node_joins(cluster):
 
 
 def _the_autoscaler_lists_gpu_nodes():
-    process.has_usable_gpu = lambda: False
+    nodes._can_use_gpu = lambda trainers: False
     assert nodes.Capacity(Resources(wait=True), [ImageTrainer()], print).request == {"CPU": 1}
     group = NodeGroupConfig(name="cards", resources={"CPU": 8, "GPU": 1}, max_count=4)
     internal_kv._internal_kv_put(

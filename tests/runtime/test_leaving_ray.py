@@ -13,7 +13,8 @@ _FREEING_MEANWHILE = """
 import threading, time, ray
 from sweeper.runtime.ray.session import ray_session
 from sweeper.spec.resolve import resolve
-from tests.support import tiny_spec
+
+sweep = resolve({"name": "a", "arms": {"a": {"model": "cnn"}}})
 
 def free(references):
     while references:
@@ -21,7 +22,7 @@ def free(references):
         time.sleep(0.0002)
 
 for _ in range(2):
-    with ray_session(None, [], resolve(tiny_spec()), demand=0):
+    with ray_session(None, [], sweep, demand=0):
         references = [ray.put(number) for number in range(5000)]
         freeing = threading.Thread(target=free, args=[references])
         freeing.start()
@@ -32,7 +33,8 @@ _STARTING_LATE = """
 import os, ray, sweeper
 from sweeper.runtime.ray.session import ray_session
 from sweeper.spec.resolve import resolve
-from tests.support import tiny_spec
+
+sweep = resolve({"name": "a", "arms": {"a": {"model": "cnn"}}})
 
 init, seconds = ray.init, iter(["0", "0", "0", "0", "120"])
 
@@ -43,7 +45,7 @@ def hurried(**options):
 ray.init = hurried
 for _ in range(2):
     try:
-        with ray_session(None, [], resolve(tiny_spec()), demand=0):
+        with ray_session(None, [], sweep, demand=0):
             print(ray.get(ray.put("started")))
     except sweeper.SweeperError as error:
         print(error)

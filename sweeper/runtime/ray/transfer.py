@@ -22,6 +22,6 @@ def pieces_from(node: str, cached: CachedFile) -> Iterator[bytes]:
     there = NodeAffinitySchedulingStrategy(node, soft=False)
     read = ray.remote(_read).options(num_cpus=0, scheduling_strategy=there)
     for start in range(0, cached.size, _PIECE):
-        heartbeat.beat(f"fetching the images, {start / cached.size:.0%}")
+        heartbeat.beat(f"fetching the data, {start / cached.size:.0%}")
         yield ray.get(read.remote(cached.origin, start, _PIECE))
     heartbeat.beat("starting")
