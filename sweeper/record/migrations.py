@@ -83,8 +83,6 @@ def header(stored: Mapping[str, Any]) -> Json:
     steps, found = {2: _header_1_to_2, 3: _header_2_to_3}, copy.deepcopy(dict(stored))
     for version in range(stored["format"] + 1, FORMAT + 1):
         steps[version](found)
-    if found["sweep"]["data"] and "old_reading" not in (facts := found["sweep"]["facts"]):
-        facts |= {"old_reading": True, "task": facts["task"] | {"mean": [], "std": []}}
     return found | {"format": FORMAT}
 
 
@@ -125,6 +123,8 @@ def _header_2_to_3(header: Json) -> None:
     scored = [entry["name"] for entry in (*sweep["data"]["score"], *later_sets)]
     sweep |= {"declared": {}, "settings": {}, "varied_data": {}}
     sweep["facts"] = facts | {
+        "task": facts["task"] | {"mean": [], "std": []},
+        "old_reading": True,
         "accuracies": sweep.pop("metrics"),
         "has_uneven_classes": False,
         "has_majority_class": False,

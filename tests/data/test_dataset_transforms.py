@@ -157,7 +157,7 @@ def test_a_stored_sweep_reads_its_dataset_as_it_did(digits, mine):
     assert problem_of(sweep).task.mean == (0.25,)
     stored = Header(id="0", sweep=sweep.with_facts(unchecked_sets=["clean"]), fingerprint="")
     written = stored.model_dump(mode="json")
-    del written["sweep"]["facts"]["old_reading"]
+    written["sweep"]["facts"]["old_reading"] = True  # as the migration has it
     header = Header.model_validate(migrations.header(written))
     data = load_for(sweep, header, None)
     assert data.fingerprint[:16] == "c7f4f1ca3c5a0ae6"
