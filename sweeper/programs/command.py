@@ -71,7 +71,7 @@ class CommandTrainer(ProgramTrainer):
 class _CommandRun(Run):
     def attempt(self) -> Iterator[Report]:
         job, host = self.job, self.host
-        space = job.sweep.contestants[job.trial.contestant]
+        space = job.space
         recorded = host.code.scripts if host.code else {}
         files = {k: v for name in space.user_code for k, v in recorded.get(name, {}).items()}
         folder = _working_folder(host, files)

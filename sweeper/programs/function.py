@@ -71,12 +71,12 @@ class _FunctionRun(Run):
     def attempt(self) -> Iterator[Report]:
         # A process keeps the images that it was sent, so it serves one setting.
         sweep, key = self.job.sweep, (self.host, self.job.trial.contestant, self.job.trial.setting)
-        space, program = sweep.contestants[key[1]], _idle.pop(key, None)
+        program = _idle.pop(key, None)
         close_idle_processes(keep=0 if self.host.gpus else _MOST_IDLE - 1)
         if program and program.process.returncode is not None:
             program.close()
             program = None
-        program = program or self._start(space.target)
+        program = program or self._start(self.job.space.target)
         try:
             _send(program, (self.variables, bool(sweep.data)))
             yield from self.watch(program)
@@ -124,7 +124,7 @@ class _DebuggedRun(Run):
 
     def attempt(self) -> Iterator[Report]:
         sweep = self.job.sweep
-        reference = sweep.contestants[self.job.trial.contestant].target
+        reference = self.job.space.target
         with environment(self.variables), kept_apart(), ExitStack() as stack:
             switch_as_set_by(reference)
             current().answerer = self.answer

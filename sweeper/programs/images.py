@@ -14,7 +14,7 @@ from torch.utils.data import Dataset
 
 from sweeper.programs.current import CurrentTrial
 from sweeper.record.trials import PREDICTIONS, WEIGHTS
-from sweeper.spec.metrics import SPLITS, split_of
+from sweeper.spec.metrics import SCORING_SECONDS, SPLITS, split_of
 from sweeper.trainer import Assignment, Host
 from sweeper.user_code.isolation import forked_generators, kept_apart
 from sweeper.vision.data import ScoredSet
@@ -86,7 +86,7 @@ def score(trial: CurrentTrial, module: nn.Module) -> tuple[dict[str, float], dic
         with suppress(RuntimeError), torch.no_grad():
             metrics["cost/flops"] = count_flops(model, sample, True) // len(sample)
         predictions = scoring.pack_predictions(results, images.problem)
-    metrics["cost/scoring_seconds"] = time.perf_counter() - began
+    metrics[str(SCORING_SECONDS)] = time.perf_counter() - began
     return metrics, {PREDICTIONS: predictions}
 
 

@@ -24,10 +24,9 @@ from sweeper.programs.process import Program, scratch
 from sweeper.programs.readings import Misread, Readings
 from sweeper.record.trials import FOLDER, PRINTED
 from sweeper.runtime import heartbeat
-from sweeper.spec.metrics import SECONDS
+from sweeper.spec.metrics import SCORING_SECONDS, SECONDS
 from sweeper.trainer import Assignment, Host, Report
 
-SCORING_SECONDS = "cost/scoring_seconds"
 _TICK_S = 1
 _BUSY_SHARE = 0.02
 """Of one core. A silent program that uses this much is computing, and has not stalled."""

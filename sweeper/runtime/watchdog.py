@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from sweeper.spec.metrics import SCORING_SECONDS, SECONDS
 from sweeper.spec.search import Search
 from sweeper.text import wording
 from sweeper.trainer import Assignment
@@ -11,7 +12,6 @@ from sweeper.trainer import Assignment
 _LONGEST_TICK_S = 5
 """A driver that was itself held up for longer can't blame its workers for that time."""
 _LOOKS_PER_STALL = 20
-_CLOCKS = ("cost/seconds", "cost/scoring_seconds")
 _ROLL_CALL_S, _MOST_NAMED = 60, 8
 
 
@@ -57,7 +57,7 @@ class Watchdog:
     def add(self, job: Assignment, listen: Callable[[], Heartbeat]) -> None:
         allowance = None if job.trial.is_over else self._search.trial_timeout
         if allowance and job.trial.checkpoint:  # Being interrupted wins a trial no time.
-            allowance -= sum(value for name, value in job.trial.metrics.items() if name in _CLOCKS)
+            allowance -= sum(job.trial.metrics.get(name, 0) for name in (SECONDS, SCORING_SECONDS))
         self._jobs[job.trial.key] = _Watched(listen, self._now, allowance, self._now, self._now)
 
     def remove(self, job: Assignment) -> None:

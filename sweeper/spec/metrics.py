@@ -72,6 +72,8 @@ class Declaration(Options):
 
 SECONDS = Metric("cost/seconds", "min", "seconds")
 """Of training. Every trainer reports it."""
+SCORING_SECONDS = Metric("cost/scoring_seconds", "min", "seconds")
+"""Where a trainer reports it, it counts towards `search.trial_timeout` too."""
 PARAMS = Metric("cost/params", "min", "count")
 """Where a trainer reports it, it breaks ties, and `search.max_params` limits it."""
 

@@ -6,7 +6,7 @@
 
 import math
 
-from sweeper.spec.metrics import PARAMS, Metric, is_scored
+from sweeper.spec.metrics import PARAMS, SCORING_SECONDS, Metric, is_scored
 
 CLEAN = "val/clean"
 UNSEEN = "test/unseen"
@@ -24,7 +24,7 @@ MOST_BRANCHES = 3
 
 SIZES = (PARAMS, *(Metric(f"cost/{n}", "min", "count") for n in ("inference_params", "flops")))
 OF_TRAINING = (
-    Metric("cost/scoring_seconds", "min", "seconds"),
+    SCORING_SECONDS,
     Metric("train/loss", "min"),
     Metric("train/clipped", "min"),
     Metric("train/kept_epoch", unit="count"),

@@ -11,6 +11,7 @@ import torch
 
 from sweeper.record.trials import PREDICTIONS, WEIGHTS, Evaluation
 from sweeper.runtime import heartbeat
+from sweeper.spec.metrics import SCORING_SECONDS, SECONDS
 from sweeper.spec.seeds import derive_seed
 from sweeper.trainer import Assignment, Host, Report
 from sweeper.user_code.isolation import forked_generators, seed_generators
@@ -83,7 +84,7 @@ class _Loop:
             self._watched.goal,
         )
         self._followed = {name: data.scored[name] for name in self._problem.followed}
-        self._seconds = {"cost/seconds": 0.0, "cost/scoring_seconds": 0.0}
+        self._seconds = {str(SECONDS): 0.0, str(SCORING_SECONDS): 0.0}
         if job.checkpoint is not None:
             self._learner.restore(state := safetensors.torch.load(job.checkpoint))
             self._best = {key: tensor for key, tensor in state.items() if key.startswith(_BEST)}
@@ -121,7 +122,7 @@ class _Loop:
                     weights = serialise(learner.model.state_dict())
             if is_last and stop_at is not None:
                 metrics["train/reached_stop_at"] = float(reached)
-            self._seconds["cost/scoring_seconds"] += time.perf_counter() - began
+            self._seconds[SCORING_SECONDS] += time.perf_counter() - began
             metrics |= self._figures(results, is_last) | self._seconds
             percent = 100 * learner.steps // self._total_steps if self._total_steps else 100
             evaluation = Evaluation(images, percent, time.time(), metrics)
@@ -178,7 +179,7 @@ class _Loop:
                 if (due or steps % _STEPS_BETWEEN_NAN_CHECKS == 0) and not total.isfinite():
                     raise Diverged(f"the loss was {total.item()} by step {learner.steps}")
                 if due:
-                    self._seconds["cost/seconds"] += time.perf_counter() - began
+                    self._seconds[SECONDS] += time.perf_counter() - began
                     yield images, {"train/loss": total.item() / steps, **learner.figures()}
                     total, steps, began = total.zero_(), 0, time.perf_counter()
 
