@@ -35,7 +35,7 @@ def test_many_arms_lead_with_the_answer_and_fit_two_screens(in_80_columns):
     comparison = compare(confirmed(**scores))
     whole = str(comparison)
     lines = in_80_columns(lambda: print(comparison))
-    assert lines[0].startswith("arm18 beats arm1, ")
+    assert lines[0].startswith("arm18 beats the other 17 arms on ")
     assert max(map(len, lines)) <= 80
     assert len(lines) < 60 < len(whole.splitlines())
     assert whole.count("is better than") == 18 * 17 / 2

@@ -21,7 +21,7 @@ from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.text.tables import Table
-from sweeper.verdict.comparison import Comparison, answer, leader_first
+from sweeper.verdict.comparison import Comparison, leader_first
 from sweeper.verdict.intervals import Interval, average, standard_deviation
 
 LEARNING_CURVES = "Learning curves"
@@ -38,7 +38,7 @@ def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
     frames = {"arms": comparison.arms, "settings": comparison.by_setting} | frames
     tables = comparison.tables()
     sheets = [Sheet(name, tables[name], frame) for name, frame in frames.items() if name in tables]
-    section = Section("Verdict", answer(comparison), sheets=sheets, notes=comparison.notes)
+    section = Section("Verdict", comparison.headline, sheets=sheets, notes=comparison.notes)
     seeds = {name: _dots(snapshot, name, metric) for name in snapshot.sweep.contestants}
     rows = [
         charts.Row(name, Interval(row.mean, row.low, row.high), colours[name], seeds[name])

@@ -2,13 +2,11 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import pandas as pd
 
-from sweeper.record.selection import as_loss, direction
 from sweeper.spec.metrics import Metric
 from sweeper.spec.settings import ALL
 from sweeper.text import terminal, wording
@@ -42,6 +40,8 @@ class Comparison:
     margin: float | None
     extensions: int
     """How often the sweep was given more to try after it began."""
+    headline: str
+    """The whole verdict in one sentence, without its full stop."""
     sentences: list[str]
     """The verdict on each pair and effect, significant ones first, and on what has no score.
     If anything is undecided, the last says what would decide it, and ends with `command`."""
@@ -82,8 +82,8 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         return in_notebook(
-            html_paragraphs([answer(self)], "h4"),
-            html_paragraphs(self._lead(is_brief=False)),
+            html_paragraphs([self.headline], "h4"),
+            html_paragraphs(self._lead(is_brief=False, is_headed=False)),
             html_paragraphs([self.command] if self.command else [], "pre"),
             html_paragraphs([f"Warning: {warning}" for warning in self.warnings], "blockquote"),
             *(table.to_html() for table in self.tables().values()),
@@ -95,15 +95,18 @@ class Comparison:
         text = terminal.paragraphs(self._lead(is_brief), indent, f"{indent}  ")
         return f"{text}\n{indent}  {terminal.printable(self.command)}" if self.command else text
 
-    def _lead(self, is_brief: bool) -> list[str]:
+    def _lead(self, is_brief: bool, is_headed: bool = True) -> list[str]:
         """The sentences, up to the command."""
         scope = [f"Among the configs{self._scope}:"] if self.where else []
         verdicts, step = self._verdicts, [self._step] if self.command else []
+        # A single comparison is its own headline.
+        is_headed = is_headed and len(self.pairs) + len(self.effects) > 1
+        top = [*scope, *[f"{self.headline}."] * is_headed]
         if not is_brief or len(verdicts) <= _MOST_SENTENCES:
-            return [*scope, *verdicts, *step]
+            return [*top, *verdicts, *step]
         more = len(verdicts) - _MOST_SENTENCES
         left_out = f"`sweeper compare` prints {wording.counted(more, 'more verdict')} to a pipe."
-        return [*scope, f"{answer(self)}.", *verdicts[:_MOST_SENTENCES], left_out, *step]
+        return [*top, *verdicts[:_MOST_SENTENCES], left_out, *step]
 
     @property
     def _verdicts(self) -> list[str]:
@@ -235,76 +238,6 @@ def _with_settings(table: Table, frame: pd.DataFrame) -> Table:
 def on_average(frame: pd.DataFrame) -> pd.DataFrame:
     """Without the rows of single settings."""
     return frame[frame["setting"] == ALL] if "setting" in frame else frame
-
-
-def answer(comparison: Comparison) -> str:
-    """The whole verdict in one line."""
-    if over := comparison._averaged_over:
-        pooled = {"pairs": on_average(comparison.pairs), "effects": on_average(comparison.effects)}
-        return f"On average over {over}: {answer(replace(comparison, _averaged_over='', **pooled))}"
-    arms, on = comparison.arms.dropna(subset="mean"), comparison.label
-    pairs, effects = comparison.pairs, comparison.effects.dropna(subset="difference")
-    if arms.empty:
-        return "No verdict: no winner has been measured"
-    if arms["at_chance"].all():
-        return f"No winner does better than guessing on {on}"
-    if pairs.empty and effects.empty:
-        best = arms.loc[(arms["mean"] * direction(comparison.metric)).idxmax()]
-        return (
-            f"{best['contestant']} scores {wording.level(best['mean'], comparison.metric)} on {on}"
-        )
-    if pairs["low"].isna().all() and effects["low"].isna().all():
-        return "No verdict: these trials can't tell a gap from luck"
-    reach = pd.concat([each[["low", "high"]] for each in (pairs, effects)]).abs().max(axis=1)
-    is_found = pairs["significant"].any() or effects["significant"].any()
-    if comparison.metric.is_share and not is_found and (reach.dropna() >= 1).all():
-        return "No verdict: there are too few trials to tell"
-    if effects.empty:
-        return _of_pairs(comparison)
-    if pairs.empty:
-        return f"{_of_effects(effects)} on {on}"
-    return f"{_of_pairs(comparison)}; {_of_effects(effects)}"
-
-
-def _of_pairs(comparison: Comparison) -> str:
-    pairs, on = comparison.pairs, comparison.label
-    if pairs["equal"].all():
-        return f"Equal within the margin on {on}"
-    if pairs["low"].isna().all():
-        return f"No verdict between the arms on {on}"
-    if not pairs["significant"].any():
-        return f"No difference detected between the arms on {on}"
-    arm_of = dict(zip(comparison.arms["contestant"], comparison.arms["arm"], strict=True))
-    is_lower_better = comparison.metric.is_minimised
-    for arm in (arms := dict.fromkeys(arm_of[name] for name in (*pairs["a"], *pairs["b"]))):
-        leads = [
-            pair.significant
-            and ((pair.difference < 0) == is_lower_better) == (arm_of[pair.a] == arm)
-            for pair in pairs.itertuples()
-            if arm in (arm_of[pair.a], arm_of[pair.b])
-        ]
-        if all(leads):
-            return f"{arm} beats {wording.listed(rival for rival in arms if rival != arm)} on {on}"
-    losses = comparison.arms.set_index("contestant")["mean"].map(
-        partial(as_loss, metric=comparison.metric)
-    )
-    rivals = losses[list(dict.fromkeys([*pairs["a"], *pairs["b"]]))]
-    first = rivals.index[rivals == rivals.min()]
-    if len(first) > 1:
-        return f"No single winner on {on}: {wording.listed(first)} tie for first place"
-    found = pairs["significant"].sum()
-    return f"No single winner on {on}: a difference in {found} of {len(pairs)} pairs"
-
-
-def _of_effects(effects: pd.DataFrame) -> str:
-    matters = (effects["significant"] & ~effects["equal"]) | effects["depends_on"].map(bool)
-    if options := list(dict.fromkeys(effects["option"][matters])):
-        return f"{wording.listed(options)} {'make' if options[1:] else 'makes'} a difference"
-    if effects["low"].isna().all():
-        return "no verdict on the varied options"
-    if effects["equal"].all():
-        return "every varied option stays within the margin"
-    return "no effect of the varied options detected"
 
 
 def leader_first(pairs: pd.DataFrame, metric: Metric) -> pd.DataFrame:

@@ -140,6 +140,11 @@ class Judge:
         gaps = {name: judge.interval(weights) for name, judge in self.by_setting.items()}
         return {name: gap for name, gap in gaps.items() if gap.excludes_zero and not self.has_folds}
 
+    def is_reversed_in_a_setting(self, weights: Weights) -> bool:
+        """Whether a significant gap in one setting runs against the average, or another's."""
+        gaps = [self.interval(weights), *self.found_in_settings(weights).values()]
+        return len({gap.estimate > 0 for gap in gaps}) > 1
+
     @cached_property
     def guessing(self) -> dict[str, Guessing]:
         """The contestants that do no better than an answer given without a look at the input."""

@@ -61,13 +61,11 @@ def scoped(judge: Judge, sentence: str, weights: Weights | None = None) -> str:
     sweep = judge.sweep
     if not (sweep.settings or sweep.setting):
         return sentence
-    gaps = judge.found_in_settings(weights) if weights else {}
-    ways = {gap.estimate > 0 for gap in gaps.values()}
-    if weights and len(ways | {judge.interval(weights).estimate > 0}) > 1:
+    if weights and judge.is_reversed_in_a_setting(weights):
         leads = (
             f"{_leader(judge, weights, gap)} leads by {wording.gap(gap.estimate, judge.metric)} "
             f"with {name}"
-            for name, gap in gaps.items()
+            for name, gap in judge.found_in_settings(weights).items()
         )
         sentence += f" That average misleads: {wording.listed(leads)}."
     if sweep.setting:

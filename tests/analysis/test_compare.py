@@ -7,7 +7,6 @@ import pytest
 
 from sweeper.errors import InputError
 from sweeper.results import Results
-from sweeper.verdict.comparison import answer
 from sweeper.verdict.verdict import compare
 from tests.analysis.builders import METRICS, Study, arm, confirmed, predictions, sweep
 
@@ -107,7 +106,7 @@ def test_winners_that_guess_are_called_that_and_are_not_equal(labels, score, wor
     assert f"a and b are {words}" in comparison.sentences[0]
     assert comparison.arms["at_chance"].all() and not comparison.pairs["equal"].any()
     assert "equal" not in str(comparison) and comparison.command is None
-    assert answer(comparison).startswith("No winner does better than guessing")
+    assert comparison.headline.startswith("No winner does better than guessing")
 
 
 def test_a_winner_that_beats_guessing_is_not_called_that():
@@ -126,7 +125,7 @@ def test_ties_for_first_place_are_mentioned():
     comparison = compare(study.snapshot())
     assert any("2 configs of a tied for first place" in each for each in comparison.sentences)
     assert "they tie" in comparison.pairs["sentence"][0]
-    assert answer(comparison).endswith("a and b tie for first place")
+    assert comparison.headline == "No clear winner on test/affnist: a and b each beat c"
 
 
 def test_without_confirmations_the_repeats_are_used_and_flagged():

@@ -5,7 +5,6 @@ import pytest
 from scipy import stats
 
 from sweeper.results import Results
-from sweeper.verdict.comparison import answer
 from sweeper.verdict.verdict import compare
 from tests.analysis.builders import Study, arm, sweep, vary, varying, warnings_of
 
@@ -44,7 +43,7 @@ def test_a_full_design_averages_over_the_other_options_and_corrects_for_its_effe
     assert list(effects.depends_on) == [[], []]
     assert comparison.pairs.empty
     assert "on average over y" in comparison.sentences[0]
-    assert answer(comparison) == "x and y make a difference on test/affnist"
+    assert comparison.headline == "x and y make a difference on test/affnist"
 
 
 def test_effects_that_cancel_on_average_are_not_called_absent_or_equal():

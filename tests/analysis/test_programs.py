@@ -14,7 +14,6 @@ from sweeper.spec.metrics import Metric
 from sweeper.text import wording
 from sweeper.verdict.across_sweeps import combine
 from sweeper.verdict.audit import audit
-from sweeper.verdict.comparison import answer
 from sweeper.verdict.verdict import compare
 from tests.analysis.builders import Study, arm, program, programs, sweep, vary
 
@@ -40,7 +39,7 @@ def test_the_lower_loss_wins_and_is_shown_as_a_loss():
     assert comparison.sentences == [
         "b is better than a on val/loss, by 0.12 (95% interval +0.1175 to +0.1227)."
     ]
-    assert answer(comparison) == "b beats a on val/loss"
+    assert comparison.headline == "b beats a on val/loss"
     for text in (str(comparison), comparison.to_markdown(), comparison._repr_html_()):
         assert "0.2312" in text and not OF_IMAGES.search(text)
     assert {"params", "flops"} <= {*comparison.arms} and "sampling_low" in comparison.pairs
@@ -49,7 +48,7 @@ def test_the_lower_loss_wins_and_is_shown_as_a_loss():
 
 def test_a_goal_is_declared_and_not_read_from_the_name():
     spec = programs(metrics={"val/loss": {"goal": "max"}})
-    assert answer(compare(contest(spec, a=BAD, b=GOOD).snapshot())) == "a beats b on val/loss"
+    assert compare(contest(spec, a=BAD, b=GOOD).snapshot()).headline == "a beats b on val/loss"
 
 
 def test_a_metric_without_a_goal_is_shown_but_never_judged():
@@ -63,7 +62,7 @@ def test_a_metric_without_a_goal_is_shown_but_never_judged():
 
 def test_the_best_of_arms_that_are_not_compared_follows_the_goal():
     study = contest(programs({"a": program(k=vary(1, 2, 3))}), **{"a[k=2]": BAD, "a[k=3]": GOOD})
-    assert answer(compare(study.snapshot())).startswith("a[k=3] scores 0.2312")
+    assert compare(study.snapshot()).headline.startswith("a[k=3] scores 0.2312")
 
 
 @pytest.mark.parametrize("scale", [1e-14, 1e-5, 1, 1e4])
@@ -119,7 +118,7 @@ def test_sweeps_that_declare_a_metric_differently_are_not_compared():
         return contest(spec.model_copy(update={"name": name}), a=losses).snapshot()
 
     old = named("old", "min", BAD)
-    assert answer(compare(*combine([old, named("new", "min", GOOD)], None))).startswith("new/a")
+    assert compare(*combine([old, named("new", "min", GOOD)], None)).headline.startswith("new/a")
     with pytest.raises(InputError, match="different goals"):
         combine([old, named("new", "max", GOOD)], None)
 
@@ -209,7 +208,7 @@ def test_a_lost_seed_never_wins_a_verdict(how):
     assert comparison.arms["low"].isna().tolist() == [True, False]
     assert comparison.sentences[0].startswith("No verdict between a and b")
     assert "This leaves out 1" in comparison.sentences[0] and comparison.command is None
-    assert answer(comparison).startswith("No verdict")
+    assert comparison.headline.startswith("No verdict")
 
 
 def test_a_confirmation_that_lacks_the_test_figure_is_not_quietly_left_out():

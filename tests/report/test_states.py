@@ -13,27 +13,10 @@ from sweeper.report import charts
 from sweeper.report.page import write_report
 from sweeper.report.theme import fitted
 from sweeper.results import Results
-from sweeper.verdict.comparison import answer
 from sweeper.verdict.verdict import compare
 from tests.analysis.builders import Study, arm, confirmed, sweep, vary, varying
 
 HIGH, LOW = [0.90, 0.91, 0.92], [0.70, 0.72, 0.71]
-
-
-@pytest.mark.parametrize(
-    ("scores", "wanted"),
-    [
-        ({"a": LOW, "b": HIGH, "c": LOW}, "b beats a and c on test/affnist"),
-        ({"a": HIGH, "b": HIGH, "c": LOW}, "No single winner"),
-        ({"a": HIGH, "b": HIGH}, "No difference detected"),
-        ({"a": [0.9], "b": [0.1]}, "No verdict"),
-        ({"a": HIGH, "b": LOW, "c": [0.1]}, "No single winner"),
-        ({"a": [0.2, 0.9], "b": [0.1, 0.2]}, "No verdict: there are too few trials"),
-        ({"a": HIGH, "b": []}, "a scores 91.00%"),
-    ],
-)
-def test_the_headline_claims_no_more_than_the_pairs(scores, wanted):
-    assert answer(compare(confirmed(**scores))).startswith(wanted)
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "grid"])

@@ -1,0 +1,108 @@
+"""The verdict in one sentence."""
+
+import re
+
+import numpy as np
+import pytest
+
+from sweeper.verdict.verdict import compare
+from tests.analysis.builders import Study, arm, confirmed, vary, varying
+
+HIGH, LOW = [0.90, 0.91, 0.92], [0.70, 0.72, 0.71]
+ON = "on test/affnist"
+
+
+@pytest.mark.parametrize(
+    ("scores", "wanted"),
+    [
+        ({"a": LOW, "b": HIGH, "c": LOW}, f"b beats a and c {ON}"),
+        ({"a": HIGH, "b": HIGH, "c": LOW}, f"No clear winner {ON}: a and b each beat c"),
+        ({"a": HIGH, "b": HIGH}, f"No difference detected between a and b {ON}"),
+        (dict.fromkeys("abcde", HIGH), f"No difference detected between 5 arms {ON}"),
+        ({"a": [0.9], "b": [0.1]}, "No verdict: these trials can't tell a gap from luck"),
+        (
+            {"a": HIGH, "b": LOW, "c": [0.1]},
+            f"No clear winner {ON}: a beats b, but is not shown to beat c",
+        ),
+        ({"a": [0.2, 0.9], "b": [0.1, 0.2]}, "No verdict: there are too few trials to tell"),
+        ({"a": HIGH, "b": []}, f"a scores 91.00% {ON}, while b has no score"),
+        ({"a": HIGH, "b": LOW, "c": []}, f"a beats b {ON}, while c has no score"),
+    ],
+)
+def test_of_arms(scores, wanted):
+    assert compare(confirmed(**scores)).headline == wanted
+
+
+def contest(arms, scores, **search):
+    study = Study(varying(arms, **search))
+    for name, own in zip(study.sweep.contestants, scores, strict=True):
+        study.confirm(name, own)
+    return compare(study.snapshot())
+
+
+K = arm(k=vary(3, 9))
+
+
+@pytest.mark.parametrize(
+    ("arms", "scores", "wanted"),
+    [
+        ({"a": K}, [LOW, HIGH], f"k=9 beats k=3 {ON}"),
+        ({"a": K}, [LOW, LOW], f"No effect of k was detected {ON}"),
+        ({"a": arm(k=vary(1, 2, 3))}, [HIGH, LOW, LOW], f"k=1 beats k=2 and k=3 {ON}"),
+        # The arm that loses has a value with which it may not.
+        (
+            {"a": K, "b": arm()},
+            [LOW, HIGH, HIGH],
+            f"b beats a {ON} with k=3, and k=9 beats k=3 in a",
+        ),
+        (
+            {"a": K, "b": K},
+            [HIGH, HIGH, LOW, LOW],
+            f"a beats b {ON} at each shared k, and no effect of k was detected",
+        ),
+        (
+            {"a": K, "b": K},
+            [HIGH, LOW, LOW, HIGH],
+            f"No clear winner {ON}: a beats b with k=3, but loses with k=9, and k makes a "
+            "difference in a and b",
+        ),
+        (
+            {"a": K, "b": K},
+            [HIGH, HIGH, LOW, HIGH],
+            f"No clear winner {ON}: a beats b with k=3, but not clearly with k=9, and k=9 beats "
+            "k=3 in b",
+        ),
+        (
+            {"a": K, "b": K, "c": arm()},
+            [HIGH, HIGH, LOW, LOW, LOW],
+            f"a beats b and c {ON} at the values that were compared, and no effect of k was "
+            "detected",
+        ),
+    ],
+)
+def test_with_a_varied_option(arms, scores, wanted):
+    assert contest(arms, scores).headline == wanted
+
+
+def test_equality_is_claimed_only_where_the_arms_met():
+    headline = contest({"a": K, "b": arm()}, [LOW, HIGH, LOW], margin=0.1).headline
+    assert headline == f"a and b are equal within the margin {ON} with k=3, and k=9 beats k=3 in a"
+
+
+def test_every_win_that_it_names_is_a_significant_pair():
+    rng, claims = np.random.default_rng(0), 0
+    for _ in range(40):
+        scores = {n: rng.normal(rng.uniform(0.4, 0.6), 0.02, 3).tolist() for n in "ABCD"}
+        comparison = compare(confirmed(**scores))
+        found = comparison.pairs.query("significant").itertuples()
+        wins = {(p.a, p.b) if p.difference > 0 else (p.b, p.a) for p in found}
+        before, _, after = comparison.headline.partition(", but")[0].partition(" beat")
+        named = {(a, b) for a in re.findall("[A-D]", before) for b in re.findall("[A-D]", after)}
+        assert named <= wins and bool(named) == bool(wins)
+        claims += len(named)
+    assert claims > 40
+
+
+def test_text_leads_with_it_where_there_are_several_comparisons():
+    assert str(compare(confirmed(a=HIGH, b=LOW, c=LOW))).startswith(f"a beats b and c {ON}.\n")
+    assert str(compare(confirmed(a=HIGH, b=LOW))).startswith("a is better than b")
