@@ -8,6 +8,7 @@ from sweeper.cli.common import print_table, say
 from sweeper.errors import InputError, UnbuildableError
 from sweeper.spec.configs import Configs
 from sweeper.spec.notes import search_notes
+from sweeper.spec.search import MOST_TIMED_TRIALS
 from sweeper.spec.settings import describe_settings, said_once
 from sweeper.spec.space import Point, Varied, arm_of
 from sweeper.spec.sweep import Sweep
@@ -66,7 +67,11 @@ def _describe_data(sweep: Sweep, trainer: Trainer, folder: Path | None) -> Rehea
 
 def _print_arm(sweep: Sweep, name: str) -> None:
     space, contestants = sweep.arm(name), sweep.contestants_of(name)
-    budget = f"up to {wording.counted(max(map(sweep.budget, contestants)), 'config')}"
+    most = max(map(sweep.budget, contestants))
+    budget = f"up to {wording.counted(most, 'config')}"
+    if (allowed := sweep.search.training_time) and most > 1:
+        cap = f" or {most:,} configs, whichever ends first" * (most != MOST_TIMED_TRIALS)
+        budget = f"{wording.exact_duration(allowed)} of training{cap}"
     if len(contestants) > 1:
         budget = f"{len(contestants)} contestants, each with {budget}"
     rows = [

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from sweeper.record.compute import charged
 from sweeper.record.selection import Candidate, ranked
 from sweeper.record.trials import Trial
 from sweeper.spec.metrics import Metric, is_scored
@@ -41,6 +42,8 @@ class SearchResult:
     wherever it happens to settle, so only its opening blind ones count."""
     seeds: list[Trial]
     """The winner's, in any state: its confirmations or, in a sweep that has none, its repeats."""
+    seconds: float = 0
+    """That its configs trained for."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class Evidence:
     """Under a margin, how many seeds of each winner decided how many there are in all."""
     ignores_seed: bool = False
     """Whether its seeds all gave the same run, and so count as one."""
+    training_time: float | None = None
+    """The budget in seconds, if that is what ended each of its searches."""
 
     @property
     def winner(self) -> Candidate | None:
@@ -131,19 +136,23 @@ def gather(snapshot: Snapshot, contestant: str) -> Evidence:
         length = min(blind_configs(search.trials), _LONGEST_LEARNING) if learns else tried
         # Even while there are no confirmations yet: the search trial won partly by luck.
         seeds = ranking[0].confirmations or ([] if search.confirm else ranking[0].search)
-        results.append(SearchResult(ranking, contenders, tried, min(length, tried), seeds))
-    # A search that was cut short answers a question about a smaller budget.
-    longest = max(each.tried for each in results)
-    results = [each for each in results if each.tried == longest or is_finished]
-    best = results[0]
+        length = min(length, tried)
+        results.append(SearchResult(ranking, contenders, tried, length, seeds, charged(own)))
+    allowed = search.training_time or math.inf
+    if not is_finished:
+        # A search that was cut short answers a question about a smaller budget.
+        longest = max(each.tried for each in results)
+        spent = [each for each in results if each.seconds >= allowed]
+        results = spent or [each for each in results if each.tried == longest]
+    best, has_spent = results[0], [each.seconds >= allowed for each in results]
     if space.trainer.is_untrained(space, best.ranking[0].first.point):
         scored = [trial for trial in best.seeds if trial.state == "complete"] or best.seeds
         only = replace(best, seeds=scored[:1])
         return Evidence(contestant, objective, [only], is_exhausted=True, is_checkpoint=True)
     # A finished search stops short only where no other config is distinct and can be built.
     is_short = is_finished and (search.runs_in_full or best.tried < search.trials)
-    ran_out = is_short and (space.size < math.inf or best.tried == 1)
-    is_whole = ran_out or best.tried >= (
+    ran_out = is_short and not any(has_spent) and (space.size < math.inf or best.tried == 1)
+    is_whole = ran_out or min(each.tried for each in results) >= (
         snapshot.sweep.budget(contestant) if search.runs_in_full else space.size
     )
     is_fresh = search.confirm or best.ranking[0].confirmations
@@ -155,6 +164,7 @@ def gather(snapshot: Snapshot, contestant: str) -> Evidence:
         picked_from=1 if is_fresh else len(best.ranking),
         first_seeds=search.confirm if search.margin else None,
         ignores_seed=not space.trainer.sets_every_seed and _ignores_seed(rules, results),
+        training_time=allowed if all(has_spent) else None,
     )
 
 
@@ -167,6 +177,7 @@ def over_settings(parts: Sequence[Evidence]) -> Evidence:
         picked_from=math.prod(each.picked_from for each in parts),
         is_checkpoint=any(each.is_checkpoint for each in parts),
         ignores_seed=any(each.ignores_seed for each in parts),
+        training_time=parts[0].training_time if all(e.training_time for e in parts) else None,
     )
 
 

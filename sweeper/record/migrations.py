@@ -57,7 +57,7 @@ ADDED_OPTIONS: dict[int, dict[str, Json]] = {
         },
     },
     3: {
-        "search": {"searches": 1, "max_searches": 1},
+        "search": {"searches": 1, "max_searches": 1, "training_time": None},
         "data": {
             "folds": None,
             "fold": None,
@@ -108,7 +108,7 @@ def _header_1_to_2(header: Json) -> None:
 def _header_2_to_3(header: Json) -> None:
     sweep, later_sets = header["sweep"], list(header.pop("extra_sets").values())
     header["digests"] = header.pop("image_digests")
-    header |= {"traces": {}, "code": {}, "code_id": "", "replaced": []}
+    header |= {"traces": {}, "code": {}, "code_id": "", "replaced": [], "sizes": {}}
 
     sweep["contestants"] = sweep.pop("arms")
     sweep["earlier_contestants"] = sweep.pop("earlier_arms")

@@ -49,6 +49,8 @@ class Header(Frozen):
     data_warnings: list[str] = []
     """Of anything that looked wrong as the data was read."""
     traces: dict[str, str] = {}
+    sizes: dict[str, int] = {}
+    """Those of the `Inputs` too. They are empty where no run recorded them."""
     code: dict[str, Code] = {}
     """Each version of the user's code, by its id and oldest first."""
     code_id: str = ""
@@ -65,6 +67,7 @@ class Header(Frozen):
             "fingerprint": traces.pop(FINGERPRINT, "").removeprefix("="),
             "digests": of_setting(setting, self.digests),
             "traces": traces,
+            "sizes": of_setting(setting, self.sizes),
         }
         return self.model_copy(update=own)
 

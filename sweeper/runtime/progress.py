@@ -54,7 +54,7 @@ class Progress:
             self.notify(message)
 
     def begin(self, sweep: Sweep, trials: list[Trial]) -> None:
-        self._objective = sweep.objective
+        self._objective, self._about = sweep.objective, "~" * bool(sweep.search.training_time)
         self._over = sum(trial.is_over for trial in trials)
         self._steps = {name: each.trainer.step_label for name, each in sweep.contestants.items()}
         data = f" on {sweep.training_set}" if sweep.data else ""
@@ -67,7 +67,7 @@ class Progress:
         self._bars.start()
 
     def expect(self, remaining: int) -> None:
-        """At most this many trials are running or yet to run."""
+        """At most so many trials are running or yet to run. A budget in time makes it a guess."""
         self._total = self._over + remaining
         self._count()
 
@@ -98,7 +98,8 @@ class Progress:
         outcome = self._score(trial.metrics) if trial.state in ("complete", "pruned") else ""
         about = "confirmation" if trial.stage == "confirm" else wording.settings(trial.point)
         varied = trial.contestant.removeprefix(arm_of(trial.contestant))
-        parts = [f"[{self._over}/{self._total}] {trial.key} {trial.state}", outcome, varied]
+        count = f"[{self._over}/{self._about}{self._total}]"
+        parts = [f"{count} {trial.key} {trial.state}", outcome, varied]
         message = "  ".join(filter(None, [*parts, trial.setting, about, trial.reason]))
         self.notify(message, _STYLES.get(trial.state, "red"))
 
@@ -106,7 +107,7 @@ class Progress:
         self._bars.remove_task(self._tasks.pop(trial.key))
 
     def _count(self) -> None:
-        status = f"{self._over} of {self._total} trials"
+        status = f"{self._over} of {self._about}{self._total} trials"
         self._bars.update(self._overall, total=self._total, completed=self._over, status=status)
 
     def _score(self, metrics: dict[str, float]) -> str:

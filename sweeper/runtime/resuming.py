@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from sweeper.errors import InputError, UnbuildableError
+from sweeper.record.compute import charged
+from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import FINGERPRINT, Snapshot
 from sweeper.record.trials import Trial
 from sweeper.record.workspace import read_stored
@@ -21,6 +23,7 @@ from sweeper.spec.resolve import resolve
 from sweeper.spec.settings import for_setting, naming, said_once
 from sweeper.spec.space import Space, arm_of
 from sweeper.spec.sweep import Sweep, check_name
+from sweeper.text import wording
 from sweeper.trainer import Inputs, Rehearsal
 from sweeper.user_code.provenance import import_afresh
 from sweeper.user_code.references import references_in
@@ -130,7 +133,12 @@ def check_resumable(
         )
     for setting, name in product(stored.by_setting, stored.sweep.contestants):
         own = [trial for trial in configs if (trial.setting, trial.contestant) == (setting, name)]
-        tried = sum(trial.search == 0 for trial in own)
+        first_search = (name, setting, 0)
+        tried = [
+            config
+            for config in stored.candidates
+            if (config.first.contestant, config.first.setting, config.first.search) == first_search
+        ]
         _check_budget_left(stored.sweep.contestants[name], sweep, name, tried)
         if sweep.contestants[name].is_users_own:
             # A trial that failed measured nothing, so its model may be mended.
@@ -138,16 +146,22 @@ def check_resumable(
             _check_same_shape(sweep.within(setting), name, measured)
 
 
-def _check_budget_left(before: Space, sweep: Sweep, name: str, tried: int) -> None:
+def _check_budget_left(before: Space, sweep: Sweep, name: str, tried: list[Candidate]) -> None:
     """A wider space that no trial looks into would pass for one that was searched."""
     after = sweep.contestants[name]
     is_wider = any(not covers(before.axis(key), axis) for key, axis in after.searched.items())
     has_more = is_wider or any(point not in before.first_points for point in after.first_points)
-    if has_more and sweep.budget(name) <= tried < after.size:
-        raise InputError(
-            f"search.trials: {name} has new values to try, but has had all its {tried} configs. "
-            "Raise search.trials as well."
-        )
+    if not has_more or len(tried) >= after.size:
+        return
+    if sweep.budget(name) <= len(tried):
+        key, spent = "search.trials", f"{len(tried)} configs"
+    elif (allowed := sweep.search.training_time) and allowed <= charged(tried):
+        key, spent = "search.training_time", f"time ({wording.duration(charged(tried))})"
+    else:
+        return
+    raise InputError(
+        f"{key}: {name} has new values to try, but has had all its {spent}. Raise {key} as well."
+    )
 
 
 def _check_same_shape(sweep: Sweep, contestant: str, trials: list[Trial]) -> None:

@@ -4,12 +4,15 @@ import contextlib
 import functools
 import os
 import platform
+import re
+import subprocess
 import sys
 import tempfile
 import traceback
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, TextIO
 
 from sweeper.errors import Diverged, SweeperError
@@ -37,7 +40,7 @@ def run_assignment(job: Assignment, host: Host) -> Generator[Report, None, None]
             yield replace(
                 report,
                 files=report.files | output,
-                environment=_environment() | report.environment,
+                environment=_environment(bool(host.gpus)) | report.environment,
                 notice=transcript.notice or report.notice,
             )
 
@@ -75,12 +78,38 @@ def _to_the_end(reports: Iterator[Report]) -> Iterator[Report]:
 
 
 @functools.cache
-def _environment() -> dict[str, str]:
-    return {
+def _environment(has_gpu: bool) -> dict[str, str]:
+    found = {
         "host": platform.node(),
+        "processor": _processor(),
+        "gpu": _cards() if has_gpu else "",
         "version.python": platform.python_version(),
         "version.sweeper": version("robustness-sweeper"),
     }
+    return {key: value for key, value in found.items() if value}
+
+
+def _processor() -> str:
+    if sys.platform == "darwin":
+        return _output_of("sysctl", "-n", "machdep.cpu.brand_string").strip()
+    with contextlib.suppress(OSError):
+        if found := re.search(r"^model name\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M):
+            return " ".join(found[1].split())
+    return ""
+
+
+def _cards() -> str:
+    """Without torch, which a program may lack. A node with several kinds is left unnamed."""
+    listing = _output_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
+    names = set(map(str.strip, listing.splitlines()))
+    return names.pop() if len(names) == 1 else ""
+
+
+def _output_of(*command: str) -> str:
+    try:
+        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL, timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return ""
 
 
 class Transcript:

@@ -1,10 +1,14 @@
 """One search: its configs, then its winner's confirmations; and whose weights stay."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
 
+from sweeper.record.compute import charged, configs_to_come, seconds_of
 from sweeper.record.selection import Candidate, candidates, pareto_front, ranked
 from sweeper.record.trials import FOLDER, PREDICTIONS, WEIGHTS, Stage, Trial
 from sweeper.record.workspace import Workspace
@@ -12,6 +16,7 @@ from sweeper.search.study import Proposal, Study
 from sweeper.spec.metrics import SECONDS, split_of
 from sweeper.spec.seeds import derive_seed
 from sweeper.spec.sweep import Sweep
+from sweeper.text import wording
 
 _Planned = tuple[Proposal, Stage, int]
 SearchKey = tuple[str, str, int]
@@ -44,6 +49,10 @@ class ContestantSearch:
         """The trials of each config."""
         self._undecided: set[str] = set()
         """Configs with a search trial still to end."""
+        self._seconds: list[float] = []
+        """What each of the other configs took."""
+        self._spent, self._sound = 0.0, 0
+        """Their sum, and how many of those configs neither failed nor diverged."""
         self._with_weights: set[str] = set()
         self._planned: deque[_Planned] = deque()
         self._proposing = True
@@ -61,12 +70,22 @@ class ContestantSearch:
 
     @property
     def budget(self) -> int:
-        return self._sweep.budget(self.name) if self._proposing else self.configs
+        goes_on = self._proposing and self._spent < (self._search.training_time or math.inf)
+        return self._sweep.budget(self.name) if goes_on else self.configs
+
+    @property
+    def effort(self) -> float:
+        """So far, in the budget's own terms. The search with the least goes next."""
+        return self._committed() if self._search.training_time else self.started
 
     @property
     def unstarted(self) -> int:
-        """The most trials that may yet be created."""
-        searches = max(0, self.budget - self.configs) * self._search.repeats
+        """The most trials that may yet be created or, under `training_time`, a likely number."""
+        configs = self.budget - self.configs
+        if allowed := self._search.training_time:
+            likely = configs_to_come(allowed, len(self._seconds), self._spent)
+            configs = min(configs, likely - len(self._undecided))
+        searches = max(0, configs) * self._search.repeats
         return len(self._planned) + searches + (0 if self._confirming else self._seeds)
 
     @property
@@ -74,7 +93,7 @@ class ContestantSearch:
         return self._confirming
 
     def has_next(self) -> bool:
-        if not self._planned and self._proposing:
+        if not self._planned and self._proposing and self._has_room():
             self._plan_search()
         self._confirm_once_searched()
         return bool(self._planned)
@@ -92,6 +111,7 @@ class ContestantSearch:
             repeat=repeat,
             seed=derive_seed(self._search.seed, self.name, stage, config, repeat),
             metrics=proposal.costs,
+            environment={"version.optuna": _optuna_version()},
             started=time.time(),
             search=self.index,
             setting=self._sweep.setting,
@@ -102,6 +122,12 @@ class ContestantSearch:
 
     def ended(self, trial: Trial) -> None:
         if trial.stage == "search" and self._decide(self._candidate(trial.config_id)):
+            if not self._undecided and self._spent >= (self._search.training_time or math.inf):
+                self._notify(
+                    f"{wording.in_setting(self.name, self._sweep.setting)} has used its training "
+                    f"time, with {wording.counted(self.configs, 'config')} in "
+                    f"{wording.duration(self._spent)}."
+                )
             self._release_weights()
             self._confirm_once_searched()
 
@@ -143,9 +169,30 @@ class ContestantSearch:
             return False
         self._undecided.discard(config.first.config_id)
         self.study.tell(config)
+        if self._search.training_time:
+            self._seconds.append(charged([config]))
+            self._spent = math.fsum(self._seconds)
+            self._sound += all(trial.state in ("complete", "pruned") for trial in config.search)
         if any(trial.has_weights or FOLDER in trial.files for trial in config.search):
             self._with_weights.add(config.first.config_id)
         return True
+
+    def _has_room(self) -> bool:
+        """Whether a further config would begin even if those in training had to end first.
+
+        Otherwise free workers would buy a search more time. Nothing says how long a first config
+        takes, so the number in training starts at one, and grows as configs end.
+        """
+        if not (self._search.training_time and self._undecided):
+            return True
+        is_cautious = len(self._undecided) <= self._sound
+        return is_cautious and self._committed() < self._search.training_time
+
+    def _committed(self) -> float:
+        """A config in training counts as the longest so far."""
+        keys = (keys for config in self._undecided if (keys := self._keys[config]))
+        so_far = [seconds_of(self._workspace.trials[key] for key in own) for own in keys]
+        return self._spent + len(so_far) * max([*self._seconds, *so_far], default=0)
 
     def _plan_search(self) -> None:
         proposal = self.study.propose() if self.configs < self.budget else None
@@ -198,6 +245,12 @@ class ContestantSearch:
                     gone = {WEIGHTS, FOLDER} | (set() if trial.is_tested else {PREDICTIONS})
                     files = {name: crc for name, crc in trial.files.items() if name not in gone}
                     self._workspace.save(replace(trial, files=files), durable=False)
+
+
+@cache
+def _optuna_version() -> str:
+    """The driver's, since that is where configs are drawn."""
+    return version("optuna")
 
 
 def _reseeded(sweep: Sweep, index: int) -> Sweep:

@@ -75,6 +75,8 @@ def _of_search(sweep: Sweep) -> Iterator[str]:
     search = sweep.search
     reasons = {
         "trials": search.runs_in_full and f"the {search.sampler} sampler tries every config",
+        "training_time": max(map(sweep.budget, sweep.contestants)) == 1
+        and "each search has only one config",
         "design": all(len(o) < 2 for o in sweep.varied.values()) and "no arm varies two options",
         "margin": not asked(sweep) and "there is only one contestant",
         "prune_after": search.pruner == "none" and "there is no pruner",

@@ -16,7 +16,7 @@ LIMITS = (
 )
 _FREE = (*LIMITS, "search.parallel", "search.learn_from", "data.curves")
 MAY_RISE = (
-    *("search.trials", "search.searches", "search.confirm"),
+    *("search.trials", "search.training_time", "search.searches", "search.confirm"),
     *("search.max_confirm", "search.max_searches"),
 )
 _BLOCKS = ("data", "metrics", "search")
@@ -38,8 +38,8 @@ def check_continues(stored: Sweep, new: Sweep) -> list[str]:
             f"{new.name!r} already has trials, and these changes would not continue it:{listed}\n"
             "Undo them, or start a new sweep with `--set name=NEW`. A sweep may gain an arm, a "
             "varied value, a setting if it has settings, or values to search around those that it "
-            "has. It may also raise search.trials, search.searches or search.confirm, and change "
-            "its resources and limits."
+            "has. It may also raise search.trials, search.searches, search.confirm or a "
+            "search.training_time that it began with, and change its resources and limits."
         )
     return [change.description for change in changes]
 
@@ -100,7 +100,7 @@ def _changed_keys(before: dict[str, Any], after: dict[str, Any]) -> Iterator[_Ch
         is_newly_declared = key.startswith("metrics.") and old is None
         if old != now and key not in _FREE and not is_newly_declared:
             extends = (
-                (key in MAY_RISE and after[key] > before[key])
+                (key in MAY_RISE and old is not None and now is not None and now > old)
                 or (key in _MAY_BE_SET and (bool(now) or key == "search.start_from"))
                 or (key, now) == ("search.design", "full")
             )

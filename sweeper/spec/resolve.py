@@ -10,7 +10,7 @@ from sweeper.spec.contestants import expand_all, varied_axes
 from sweeper.spec.limits import check_sweep_limits
 from sweeper.spec.metrics import Declaration, split_of
 from sweeper.spec.options import Options
-from sweeper.spec.search import SAMPLERS, Search, default_parallel
+from sweeper.spec.search import MOST_TIMED_TRIALS, SAMPLERS, Search, default_parallel
 from sweeper.spec.settings import Setting, as_one_block, expand_data, naming
 from sweeper.spec.space import Space
 from sweeper.spec.start_from import with_first_points
@@ -233,14 +233,17 @@ def settle_search(sweep: Sweep) -> Search:
         search = by_default(**trainer.pruning_defaults(sweep))
     configs_at_once = default_parallel(search.sampler, search.trials)
     search = by_default(parallel=configs_at_once and configs_at_once * search.repeats)
+    if search.training_time:
+        search = by_default(trials=MOST_TIMED_TRIALS)
     if SAMPLERS[search.sampler].learns and search.trials > _LEARN_FROM:
         search = by_default(learn_from=_LEARN_FROM)
     _check_margin(search, sweep)
-    if search.start_from and search.runs_in_full:
-        raise InputError(
-            f"search.start_from: the {search.sampler} sampler tries every config in any case. "
-            "Remove it, or choose another sampler."
-        )
+    for key in ("start_from", "training_time"):
+        if getattr(search, key) and search.runs_in_full:
+            raise InputError(
+                f"search.{key}: the {search.sampler} sampler tries every config in any case. "
+                "Remove it, or choose another sampler."
+            )
     return search
 
 

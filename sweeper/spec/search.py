@@ -68,6 +68,8 @@ def default_parallel(sampler: str, trials: int) -> int | None:
 Design = Literal["full", "one_at_a_time"]
 MOST_REPEATED = 1000
 """Searches of a contestant, or seeds that a margin gives a winner."""
+MOST_TIMED_TRIALS = 10_000
+"""What `trials` is under a `training_time`, unless the spec gives both."""
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
@@ -87,6 +89,8 @@ def _as_list(value: Any) -> Any:
 class Search(Options):
     sampler: SamplerName = "tpe"
     trials: PositiveInt = 20
+    training_time: Annotated[PositiveFloat, BeforeValidator(_as_seconds)] | None = None
+    """A search starts no further config once its trials have trained for so long in all."""
     searches: int = Field(1, ge=1, le=MOST_REPEATED)
     """How many independent searches each contestant gets, each with its own winner."""
     pruner: Literal["asha", "median", "none"] = "asha"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -25,6 +25,7 @@ ALL = "all"
 """In a column of settings, the average over them."""
 MAX_SETTINGS = 100
 
+_T = TypeVar("_T")
 _Path = tuple[str | int, ...]
 Domains = Callable[[dict[str, Any]], Sequence[str]]
 """Those of a `data` block."""
@@ -157,12 +158,12 @@ def said_once(by_setting: Mapping[str, Iterable[str]]) -> dict[str, str]:
     }
 
 
-def for_setting(setting: str, entries: Mapping[str, str]) -> dict[str, str]:
+def for_setting(setting: str, entries: Mapping[str, _T]) -> dict[str, _T]:
     """Under keys that can stand beside those of other settings."""
     return {f"{setting}|{key}" if setting else key: value for key, value in entries.items()}
 
 
-def of_setting(setting: str, entries: Mapping[str, str]) -> dict[str, str]:
+def of_setting(setting: str, entries: Mapping[str, _T]) -> dict[str, _T]:
     """The reverse of `for_setting`."""
     prefix = f"{setting}|"
     return {key.removeprefix(prefix): entries[key] for key in entries if key.startswith(prefix)}

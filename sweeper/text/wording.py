@@ -86,6 +86,13 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def exact_duration(seconds: float) -> str:
+    """For one that was typed: 5400 as `1 h 30 min`."""
+    minutes, rest = divmod(seconds, 60)
+    parts = zip((*divmod(minutes, 60), rest), ("h", "min", "s"), strict=True)
+    return " ".join(f"{amount:g} {unit}" for amount, unit in parts if amount)
+
+
 def option_value(value: Any) -> str:
     if value is None:
         return "none"

@@ -52,10 +52,12 @@ def combine(snapshots: Sequence[Snapshot], metric: str | None) -> tuple[Snapshot
     trials = [
         replace(trial, contestant=f"{name}/{trial.contestant}")
         for name, each in by_name.items()
-        for trial in each.trials
+        for trial in (*each.trials, *each.replaced)
     ]
+    counted, replaced = [t for t in trials if not t.replaced], [t for t in trials if t.replaced]
     origins = {f"{n}/{c}": each for n, each in by_name.items() for c in each.sweep.contestants}
-    return Snapshot(header, trials, fetch, origins=origins), sweep.metric(metric)
+    together = Snapshot(header, counted, fetch, origins=origins, replaced=replaced)
+    return together, sweep.metric(metric)
 
 
 def _as_one(snapshots: Sequence[Snapshot]) -> Sweep:

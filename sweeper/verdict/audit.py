@@ -5,7 +5,7 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,8 @@ from itertools import combinations
 from typing import Any, get_args
 
 from sweeper.record.code import describe_definitions, rewritten
+from sweeper.record.compute import charged, hardware_of
+from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import rival_pairs
 from sweeper.spec.settings import said_once
@@ -35,6 +37,8 @@ EDGE = 0.05
 MANY_LOST = 0.25
 """The share of a contestant's trials that may not diverge or fail unremarked."""
 MAX_SIZE_RATIO = 2
+MAX_TIME_RATIO = 1.5
+"""Under a budget in time. A search overruns that by a part of its last config."""
 UNLESS_STUDIED = "Unless that is what you are studying, run the arms in one sweep."
 GIVE_THE_SAME = "Give the arms the same values or, to study the option, use `vary`."
 
@@ -182,17 +186,38 @@ def unequal_first_configs(sweep: Sweep) -> Found:
 
 def unequal_budgets_planned(sweep: Sweep) -> Found:
     planned = {name: sweep.budget(name) for name in sweep.contestants}
-    return _unequal_budgets(planned, "will try up to")
+    # Only the run can tell whether a space has enough configs to fill the time.
+    if not sweep.search.training_time or 1 in planned.values():
+        yield from _unequal_budgets(planned, "will try up to")
 
 
 def unequal_budgets_spent(snapshot: Snapshot) -> Found:
     ended = (each for each in snapshot.candidates if any(trial.is_over for trial in each.search))
-    by_search = Counter((config.first.contestant, config.first.search) for config in ended)
+    by_search: dict[tuple[str, int], list[Candidate]] = defaultdict(list)
+    for config in ended:
+        by_search[config.first.contestant, config.first.search].append(config)
     tried = dict.fromkeys(snapshot.sweep.contestants, 0)
-    for (contestant, _), count in by_search.items():
-        if contestant in tried:
-            tried[contestant] = max(tried[contestant], count)
-    return _unequal_budgets(tried, "tried")
+    seconds = dict.fromkeys(tried, 0.0)
+    for (name, _), configs in by_search.items():
+        if name in tried:
+            tried[name] = max(tried[name], len(configs))
+            seconds[name] = max(seconds[name], charged(configs))
+    allowed = {name: snapshot.rules(name).search.training_time or math.inf for name in tried}
+    is_timed = max(allowed.values()) < math.inf
+    has_spent = any(seconds[name] >= allowed[name] for name in tried)
+    if not is_timed or (len(set(tried.values())) == 1 and not has_spent):
+        yield from _unequal_budgets(tried, "tried")
+    elif max(seconds.values()) > MAX_TIME_RATIO * min(seconds.values()):
+        times = {
+            name: f"{wording.duration(seconds[name])} ({wording.counted(count, 'config')})"
+            for name, count in tried.items()
+        }
+        message = (
+            f"Unequal budgets: the search trained for {by_arm(times)}. The arm that is tuned "
+            "longer has an advantage, so make `search.training_time` several times as long as a "
+            "trial, let each space and `search.trials` allow enough configs, and run them all."
+        )
+        yield times, message
 
 
 def _unequal_budgets(configs: Mapping[str, int], verb: str) -> Found:
@@ -219,9 +244,11 @@ def winners_on_edges(snapshot: Snapshot) -> Found:
         winners = (
             f"winners of {wording.listed(names)} have" if names[1:] else f"winner of {names[0]} has"
         )
+        is_timed = any(snapshot.evidence[name].training_time for name in names)
         message = (
             f"The {winners} {key}={value}, at the {edge}. If the option goes further, a better "
-            "value may lie beyond: widen its range, raise `search.trials` and run the sweep again."
+            "value may lie beyond: widen its range, raise "
+            f"`search.{'training_time' if is_timed else 'trials'}` and run the sweep again."
         )
         yield names, message
 
@@ -317,6 +344,21 @@ def unequal_sizes(snapshot: Snapshot) -> Found:
             return
 
 
+def unequal_speeds(snapshot: Snapshot) -> Found:
+    """Under a budget in time, a faster machine buys more configs."""
+    used: dict[str, set[str]] = defaultdict(set)
+    for trial in snapshot.trials:
+        if trial.stage == "search" and snapshot.rules(trial.contestant).search.training_time:
+            used[trial.contestant] |= {hardware_of(trial)} - {""}
+    if len(set().union(*used.values())) > 1:
+        kinds = {name: wording.listed(sorted(own)) for name, own in used.items() if own}
+        message = (
+            f"The budget is in time, and the searches ran on different hardware: {by_arm(kinds)}. "
+            "A faster machine buys more configs, so run the sweep on one kind of node."
+        )
+        yield kinds, message
+
+
 def unequal_devices(snapshot: Snapshot) -> Found:
     used = {
         name: {trial.environment.get("device", "") for trial in evidence.complete()} - {""}
@@ -383,7 +425,7 @@ def unequal_rules(snapshot: Snapshot) -> Found:
     sweeps = [origin.sweep for origin, _ in snapshot.by_origin()]
     yield from unequal_setting(snapshot, "objective", {s.name: s.objective for s in sweeps})
     # Not `searches`: each has the same budget, so more of them only narrow an interval.
-    for key in ("sampler", "pruner", "repeats", "max_params"):
+    for key in ("sampler", "pruner", "repeats", "max_params", "training_time"):
         values = {sweep.name: getattr(sweep.search, key) for sweep in sweeps}
         yield from unequal_setting(snapshot, f"search.{key}", values)
 
@@ -410,6 +452,7 @@ RULES = (
     Rule("data", "medium", of_results=data_warnings),
     Rule("unequal-sizes", "medium", of_results=unequal_sizes),
     Rule("unequal-devices", "medium", of_results=unequal_devices),
+    Rule("unequal-speeds", "medium", of_results=unequal_speeds),
     Rule("winner-on-edge", "medium", of_results=winners_on_edges),
     Rule("lost-trials", "medium", of_results=lost_trials),
     Rule("diverged-seeds", "medium", of_results=partial(lost_seeds, state="diverged")),

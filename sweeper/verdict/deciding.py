@@ -63,6 +63,7 @@ def next_step(judge: Judge, whole: Snapshot, flags: str) -> NextStep | None:
     if not (changes and (trials or margin)):
         return None
     cost = wording.counted(trials, "more trial") if trials else "no further trial"
+    cost = "about " * bool(trials and any(s.search.training_time for s in sweeps)) + cost
     cost += f", which would train for about {wording.duration(seconds)} in all" if seconds else ""
     in_each = " in each setting" * bool(whole.sweep.settings)
     sentence = f"Giving each contestant {plan}{in_each} {outlook}. That takes {cost}:"
