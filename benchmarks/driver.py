@@ -1,18 +1,24 @@
 """How many trials one driver can direct. Run as `python -m benchmarks.driver`.
 
-The scheduler, the journal and the mirror are real, and MLflow is a SQLite file. The slots are
-simulated: they train nothing and take no time, so the driver never waits. Ray is not involved.
+The scheduler, the journal and the mirror are real. MLflow is a SQLite file, or for `server` a real
+server of one process with its own. The slots are simulated: they train nothing and take no time,
+so the driver never waits. Ray is not involved.
 """
 
 import argparse
 import heapq
 import math
+import os
 import random
+import signal
+import socket
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from functools import partial
 from itertools import count
@@ -35,6 +41,7 @@ from sweeper.tracking.environment import silenced
 from sweeper.tracking.mirror import Mirror
 from sweeper.tracking.mlflow_client import mlflow_settings
 from sweeper.tracking.reader import read_sweep
+from sweeper.tracking.ui import SERVER_SETTINGS
 from sweeper.trainer import Assignment, Report
 
 EPOCHS, FILE_BYTES, PROPOSALS, ROUNDS = 4, 4096, 30, 9
@@ -113,12 +120,35 @@ def simulate(workspace: Workspace, slots: int, costs: Costs) -> Iterator[None]:
             yield
 
 
-def tracking_uri(home: Path) -> str:
-    return sqlite_uri(home / "mlflow.db")
+@contextmanager
+def in_a_file(home: Path) -> Iterator[str]:
+    yield sqlite_uri(home / "mlflow.db")
 
 
 @contextmanager
-def mirrored(home: Path, sweep: Sweep) -> Iterator[tuple[Workspace, Mirror]]:
+def on_a_server(home: Path) -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = f"--host 127.0.0.1 --port {port} --workers 1 --backend-store-uri sqlite:///db"
+    command = [sys.executable, "-m", "mlflow", "server", *options.split()]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    settings = os.environ | SERVER_SETTINGS
+    with subprocess.Popen(command, cwd=home, env=settings, process_group=0, **quiet) as process:
+        try:
+            while process.poll() is None and not _listens(port):
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def mirrored(home: Path, uri: str, sweep: Sweep) -> Iterator[tuple[Workspace, Mirror]]:
     with (
         (home / "log").open("w") as log,
         redirect_stderr(log),
@@ -127,21 +157,21 @@ def mirrored(home: Path, sweep: Sweep) -> Iterator[tuple[Workspace, Mirror]]:
         silenced("optuna"),
     ):
         begin(workspace, sweep, "simulated")
-        yield workspace, Mirror(workspace, tracking_uri(home), print)
+        yield workspace, Mirror(workspace, uri, print)
 
 
-def drive(home: Path, trials: int, slots: int, every: int, sampler: str) -> list[Counter[str]]:
+def drive(home: Path, uri: str, trials: int, options: argparse.Namespace) -> list[Counter[str]]:
     """The seconds spent by the end of each tenth of the sweep.
 
     The mirror takes a turn after `every` trials, in this thread, so that its cost can be told.
     """
-    costs, tenths, uri = Costs(), [], tracking_uri(home)
-    with mirrored(home, sweep_of(trials, sampler)) as (workspace, mirror):
+    costs, tenths = Costs(), []
+    with mirrored(home, uri, sweep_of(trials, options.sampler)) as (workspace, mirror):
         workspace.save = costs.of("journal")(workspace.save)
         cpu_before = time.process_time()
-        for ended, _ in enumerate(simulate(workspace, slots, costs), start=1):
+        for ended, _ in enumerate(simulate(workspace, options.slots, costs), start=1):
             ends_tenth = ended % (trials // 10) == 0
-            if ends_tenth or ended % every == 0:
+            if ends_tenth or ended % options.every == 0:
                 with costs.of("mirror"):
                     list(mirror.catch_up())
             if ends_tenth:
@@ -153,11 +183,19 @@ def drive(home: Path, trials: int, slots: int, every: int, sampler: str) -> list
 
 def whole(options: argparse.Namespace) -> None:
     """What a trial costs in each tenth of one sweep, and in all of it."""
-    with tempfile.TemporaryDirectory() as folder:
-        home, size = Path(folder), options.trials // 10
-        tenths = drive(home, options.trials, options.slots, options.every, options.sampler)
+    _by_tenths(in_a_file, options.trials, options)
+
+
+def server(options: argparse.Namespace) -> None:
+    """The same over HTTP, for a sweep a twentieth as long."""
+    _by_tenths(on_a_server, options.trials // 20, options)
+
+
+def _by_tenths(tracking: Callable, trials: int, options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder, tracking(Path(folder)) as uri:
+        tenths, size = drive(Path(folder), uri, trials, options), trials // 10
         began = time.perf_counter()
-        read_sweep("bench", tracking_uri(home)).winner("cnn")
+        read_sweep("bench", uri).winner("cnn")
         query = time.perf_counter() - began
     print(f"| Trials | {' | '.join(PARTS)} | ms a trial | CPU ms | Trials a second |")
     print("| --- " * 7 + "|")
@@ -173,7 +211,8 @@ def whole(options: argparse.Namespace) -> None:
 def rounds(home: Path, length: int, options: argparse.Namespace) -> Iterator[None]:
     """Runs a sweep, yielding each time that `length` more trials have ended and are in MLflow."""
     # The budget is never spent, so that every slot is busy in every round.
-    with mirrored(home, sweep_of(2 * options.trials, options.sampler)) as (workspace, mirror):
+    sweep = sweep_of(2 * options.trials, options.sampler)
+    with in_a_file(home) as uri, mirrored(home, uri, sweep) as (workspace, mirror):
         for ended, _ in enumerate(simulate(workspace, options.slots, Costs()), start=1):
             if ended % length == 0:
                 list(mirror.catch_up())
@@ -229,7 +268,7 @@ def proposals(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (whole, growth, proposals)}
+    parts = {part.__name__: part for part in (whole, server, growth, proposals)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--trials", type=int, default=20_000, help="a multiple of 200")

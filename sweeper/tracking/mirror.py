@@ -24,6 +24,7 @@ from sweeper.record.workspace import Workspace
 from sweeper.spec.document import to_yaml
 from sweeper.tracking import mlflow_client as mlflow
 from sweeper.tracking import runs
+from sweeper.tracking.batching import batcher
 from sweeper.tracking.front_page import FrontPage
 from sweeper.tracking.index import IndexWriter
 from sweeper.tracking.refusals import summarise
@@ -55,6 +56,8 @@ class Mirror:
         # An audit that was cut short goes on under the same mark.
         self._audit = (tags.get(mlflow.AUDIT) or f":{uuid.uuid4().hex[:8]}") if thorough else ""
         self._runs: dict[str, RunWriter] = {}
+        self._batcher = batcher(self._client, uri)
+        self._client = self._batcher.as_client
         self._seen_saves = len(workspace.saved)
         trials = dict(workspace.all_trials)
         self._survey(trials)
@@ -209,14 +212,12 @@ class Mirror:
         self._unscored |= dict.fromkeys(saved)
         self._unindexed |= dict.fromkeys(saved)
         # Runs that wrongly show as running come first, in case time is short.
-        for key in sorted(self._unscored, key=lambda key: key not in self._runs):
-            trial = self._workspace.all_trials[key]
-            run = self._run_of(trial)
-            if run.scored is not trial:
-                run.write_scores(self._workspace.header.as_it_was_for(trial), trial)
-            if not run.filed:
-                self._unfiled[key] = None
-            del self._unscored[key]
+        due = sorted(self._unscored, key=lambda key: key not in self._runs)
+        for keys in self._batcher.each(self._score, due):
+            for key in keys:
+                if not self._runs[key].filed:
+                    self._unfiled[key] = None
+                del self._unscored[key]
             self._keep_lease()
             yield
         for key in self._unindexed:
@@ -224,6 +225,12 @@ class Mirror:
             assert run.scored
             self._index.put(run.scored, run.run_id)
         self._unindexed.clear()
+
+    def _score(self, key: str) -> None:
+        trial = self._workspace.all_trials[key]
+        run = self._run_of(trial)
+        if run.scored is not trial:
+            run.write_scores(self._workspace.header.as_it_was_for(trial), trial)
 
     def _run_of(self, trial: Trial) -> RunWriter:
         if trial.key in self._runs and self._runs[trial.key].started != trial.started:
@@ -237,18 +244,21 @@ class Mirror:
     def _write_files(self) -> Iterator[None]:
         """Until newer scores are due, or a file fails, which may mean that all of them would."""
         began = time.monotonic()
-        for key in list(self._unfiled):
-            run = self._runs[key]
-            assert run.scored
-            store = mlflow.artifacts(self._uri, self._experiment, run.run_id)
-            run.write_files(store, partial(self._read, run.scored))
-            del self._unfiled[key]
-            self._lacking.pop(key, None)
-            if run.missing:
-                self._lacking[key] = None
+        for keys in self._batcher.each(self._file, list(self._unfiled)):
+            for key in keys:
+                del self._unfiled[key]
+                self._lacking.pop(key, None)
+            failed = [key for key in keys if self._runs[key].missing]
+            self._lacking |= dict.fromkeys(failed)
             yield
-            if run.missing or time.monotonic() - began > HEARTBEAT_S:
+            if failed or time.monotonic() - began > HEARTBEAT_S:
                 return
+
+    def _file(self, key: str) -> None:
+        run = self._runs[key]
+        assert run.scored
+        store = mlflow.artifacts(self._uri, self._experiment, run.run_id)
+        run.write_files(store, partial(self._read, run.scored))
 
     def _read(self, trial: Trial, name: str) -> bytes | None:
         content = self._workspace.read(trial, name)
