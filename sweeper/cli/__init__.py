@@ -6,7 +6,7 @@ from collections.abc import Callable
 import typer
 
 from sweeper import _refuse_windows
-from sweeper.cli import conclusions, launch, queries, submission, tools
+from sweeper.cli import bundles, conclusions, launch, queries, submission, tools
 from sweeper.cli.common import note
 from sweeper.errors import InputError, SweeperError
 from sweeper.runtime.process import defer_full_collections
@@ -15,6 +15,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Run": [launch.run, launch.check, launch.score, launch.sync],
     "Query": [queries.list_sweeps, queries.trials, queries.best],
     "Conclude": [conclusions.compare, conclusions.report, conclusions.export, conclusions.ensemble],
+    "Hand over": [bundles.pack, bundles.unpack],
     "Cluster": [submission.submit, submission.status, submission.logs, submission.stop],
     "Tools": [tools.ui, tools.data],
 }
@@ -30,7 +31,7 @@ def build_app() -> typer.Typer:
 
     @app.callback()
     def check_platform(context: typer.Context) -> None:
-        if context.invoked_subcommand in ("run", "check", "score", "sync", "ui"):
+        if context.invoked_subcommand in ("run", "check", "score", "sync", "ui", "pack", "unpack"):
             _refuse_windows()
 
     for panel, commands in _PANELS.items():

@@ -197,9 +197,7 @@ class Reach:
         for name in _imported_by_name(module, statement):
             self._follow(absolute(name, module.package))
         for name, path in _settings_read(module, statement):
-            lines = (line.rstrip() for line in path.read_bytes().splitlines())
-            kept = [line for line in lines if line and not line.lstrip().startswith(b"#")]
-            self.definitions[f"{name}:{CONTENTS}"] = digest_of(kept)
+            self.definitions[f"{name}:{CONTENTS}"] = settings_digest(path.read_bytes())
 
     def _add_unnamed(self) -> bool:
         """Definitions that a decorator or a base class enters in a table, or that a text names."""
@@ -232,6 +230,11 @@ class Reach:
                 hook._found, hook._due = dict(self._found), [(module, chain)]
                 hook._work()
             yield self._hooks[module.name, chain]
+
+
+def settings_digest(text: bytes) -> str:
+    lines = (line.rstrip() for line in text.splitlines())
+    return digest_of([line for line in lines if line and not line.lstrip().startswith(b"#")])
 
 
 @contextmanager

@@ -14,6 +14,7 @@ _CODE = (".py", ".sh", ".bash", ".R", ".r", ".jl", ".js", ".lua", ".m", ".pl", "
 _NAMING_SETTINGS = ("config_path", "default")
 """Keywords, of Hydra and of argparse."""
 _LARGEST_KEPT = 2**20
+TOO_LARGE = b"Too large to keep. SHA-256: "
 _STAND_INS = {"..": "_parent_", "/": "_root_"}
 
 
@@ -42,7 +43,7 @@ def files_of(reference: str) -> dict[str, bytes]:
             if path not in found and path.is_file():
                 found[path] = text = path.read_bytes()
                 if len(text) > _LARGEST_KEPT:
-                    found[path] = b"Too large to keep. SHA-256: " + _digest(text).encode()
+                    found[path] = TOO_LARGE + _digest(text).encode()
                 due += _named_by(path, found[path], [script.parent, Path()])
     return {"/".join(_STAND_INS.get(p, p) for p in path.parts): found[path] for path in found}
 
