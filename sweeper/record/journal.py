@@ -14,9 +14,10 @@ from sweeper.record.trials import UNFINISHED, Trial
 
 def read_lines(path: Path) -> Iterator[tuple[bytes, dict[str, Any] | None]]:
     """Each line, with its entry if it is whole."""
-    for line in path.read_bytes().splitlines():
-        checksum, _, text = line.partition(b" ")
-        yield line, json.loads(text) if checksum == b"%08x" % zlib.crc32(text) else None
+    with path.open("rb") as file:
+        for line in (line for chunk in file for line in chunk.splitlines()):
+            checksum, _, text = line.partition(b" ")
+            yield line, json.loads(text) if checksum == b"%08x" % zlib.crc32(text) else None
 
 
 def read_journal(path: Path) -> tuple[list[dict[str, Any]], list[int]]:
@@ -46,6 +47,8 @@ def rewrite_journal(path: Path, entries: list[dict[str, Any]]) -> None:
 
 
 def write_durably(path: Path, content: bytes) -> None:
+    """As a new file, since the old one may have a second name among MLflow's artifacts."""
+    path.unlink(missing_ok=True)
     with path.open("wb") as file:
         file.write(content)
         file.flush()

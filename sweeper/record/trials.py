@@ -13,6 +13,8 @@ PROBES = "probes.npz"
 TRACEBACK, OUTPUT = "traceback.txt", "output.txt"
 FOLDER = "folder.tar"
 """What a program left in its trial's folder. It is kept for as long as weights would be."""
+MODEL_FILES = (WEIGHTS, FOLDER)
+"""The large ones, which are written once and never changed."""
 PRINTED = "printed_metrics"
 """In a trial's environment, those that patterns read from its output."""
 RESTARTS = "train/restarts"

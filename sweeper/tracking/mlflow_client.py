@@ -3,10 +3,12 @@
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
-from urllib.parse import unquote
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.locations import redact
@@ -20,6 +22,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, RunTag, ViewType
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
+from mlflow.utils.file_utils import local_file_uri_to_path
 
 from sweeper.tracking import database
 from sweeper.tracking.refusals import refusal, summarise
@@ -134,31 +138,66 @@ def set_status(client: MlflowClient, run_id: str, status: str, ended: float | No
 
 def find_runs(client: MlflowClient, experiment: Experiment, role: str) -> list[Run]:
     """Oldest first, deleted ones too."""
-    runs: list[Run] = []
-    token = None
+    wanted = [experiment.experiment_id], f"tags.`{ROLE}` = '{role}'", ViewType.ALL
+    return all_pages(client.search_runs, *wanted, order_by=["attributes.start_time ASC"])
+
+
+def all_pages(search: Callable[..., Any], *arguments: Any, **keywords: Any) -> list[Any]:
+    found, token = [], None
     while True:
-        page = client.search_runs(
-            [experiment.experiment_id],
-            f"tags.`{ROLE}` = '{role}'",
-            ViewType.ALL,
-            order_by=["attributes.start_time ASC"],
-            page_token=token,
-        )
-        runs += page
+        page = search(*arguments, **keywords, page_token=token)
+        found += page
         if not (token := page.token):
-            return runs
+            return found
 
 
 def artifact_folder(uri: str, home: Path, name: str) -> Path:
-    """Without a server to hold them, artifacts lie beside the database or in the workspace."""
-    return (file.parent if (file := sqlite_file(uri)) else home) / "artifacts" / name
+    """Without a server to hold them, artifacts lie beside the database or in the workspace.
+
+    A sweep that is renamed keeps its folder, so the next one of that name gets another.
+    """
+    parent = (file.parent if (file := sqlite_file(uri)) else home) / "artifacts"
+    folders = (parent / (f"{name}~{number}" if number > 1 else name) for number in count(1))
+    return next(folder for folder in folders if not folder.exists())
 
 
 def artifacts(uri: str, experiment: Experiment, run_id: str) -> ArtifactRepository:
-    location = experiment.artifact_location
-    if (file := sqlite_file(uri)) and (moved := database.moved_folder(location, file.parent)):
-        location = moved.as_uri()
+    location = artifact_location(uri, experiment)
     return get_artifact_repository(f"{location}/{run_id}/artifacts", tracking_uri=uri)
+
+
+def artifact_location(uri: str, experiment: Experiment) -> str:
+    file, location = sqlite_file(uri), experiment.artifact_location
+    moved = file and database.moved_folder(location, file.parent)
+    return moved.as_uri() if moved else location
+
+
+def local_artifacts(uri: str, experiment: Experiment) -> Path | None:
+    """The experiment's folder, unless a server or a cloud store holds its files."""
+    location = artifact_location(uri, experiment)
+    is_local = urlsplit(location).scheme in ("", "file")
+    return Path(local_file_uri_to_path(location)) if is_local else None
+
+
+def link(store: ArtifactRepository, file: Path) -> bool:
+    """Make the file an artifact without copying it. Returns whether the store allows that."""
+    if not isinstance(store, LocalArtifactRepository):
+        return False
+    target = Path(store.artifact_dir, file.name)
+    draft = target.with_name(f".artifact.uploading.{file.name}")  # which MLflow doesn't list
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.unlink(missing_ok=True)
+        draft.hardlink_to(file)
+        # MLflow hands out a local artifact's own path, and a write there would change both.
+        draft.chmod(draft.stat().st_mode & ~0o222)
+        draft.replace(target)
+    except OSError:
+        return False
+    finally:
+        with suppress(OSError):  # It stays if the two were one file already.
+            draft.unlink()
+    return True
 
 
 def upload(store: ArtifactRepository, path: str, content: bytes) -> None:
