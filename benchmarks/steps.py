@@ -7,8 +7,10 @@ from torch import Tensor
 
 from benchmarks import baselines
 from benchmarks.harness import Settings, Work, main
+from sweeper.vision.models.costs import measure
 from sweeper.vision.models.registry import build_model
-from sweeper.vision.task import Batch
+from sweeper.vision.task import Batch, Task
+from sweeper.vision.training.precision import WORTHWHILE_FLOPS
 from sweeper.vision.training.process import configure, place
 
 # Model, image size and batch size.
@@ -41,15 +43,22 @@ def sweeper_step(name: str, image_size: int, batch_size: int, settings: Settings
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     images, labels = _examples(image_size, batch_size, settings)
     batch, progress = Batch(images, labels[:, None], images[:, None]), images.new_zeros(())
+    is_mixed = precision_on(images.device, name, Task(image_size), batch_size) == "bfloat16"
 
     def step() -> None:
         optimizer.zero_grad()
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=images.is_cuda):
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=is_mixed):
             loss = model.loss(batch, progress)
         loss.backward()
         optimizer.step()
 
     return step
+
+
+def precision_on(device: torch.device, name: str, task: Task, batch_size: int) -> str:
+    """What `auto` means for these models. On a CPU, each is small or has large kernels."""
+    flops = batch_size * measure(name, {}, task).flops if device.type == "cuda" else 0
+    return "bfloat16" if flops >= WORTHWHILE_FLOPS else "float32"
 
 
 def _examples(image_size: int, count: int, settings: Settings) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
@@ -81,6 +81,15 @@ class Host:
             # The last setting's data is let go first.
             self._by_setting, self.data, self._setting = self._by_setting or self.data, None, ""
             self.data, self._setting = self._by_setting[setting], setting
+
+
+@dataclass(frozen=True)
+class Workers:
+    """What a driver can learn of the machines that its trials will run on."""
+
+    have_gpus: bool
+    all_have: Callable[[Callable[[], bool]], bool]
+    """Whether a function returns true on each of them."""
 
 
 @dataclass(frozen=True)
@@ -294,6 +303,10 @@ class Trainer(ABC):
     def can_use_gpu(self) -> bool:
         """Asked on a node where Ray counts one, as it does on a Mac."""
         return sys.platform != "darwin"
+
+    def fitted_to(self, workers: Workers, sweep: Sweep, trials: Iterable[Trial]) -> Sweep:
+        """With the facts that depend on the hardware, but must be the same for every trial."""
+        return sweep
 
     def start(self, host: Host) -> None:  # noqa: B027
         """Once in each process, before the user's code is imported."""

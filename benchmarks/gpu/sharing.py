@@ -27,27 +27,28 @@ def processes(count: int) -> Iterator[list[ProcessPoolExecutor]]:
 
 
 def shared(workers: list[ProcessPoolExecutor], family: str, device: str, rounds: int) -> dict:
-    def trials_an_hour(busy: list[ProcessPoolExecutor]) -> float:
+    def trials_an_hour(busy: list[ProcessPoolExecutor], capture: bool) -> float:
         start = time.perf_counter()
-        for trial in [worker.submit(_run_a_trial, family, device) for worker in busy]:
+        for trial in [worker.submit(_run_a_trial, family, device, capture) for worker in busy]:
             trial.result()
         return 3600 * len(busy) / (time.perf_counter() - start)
 
-    trials_an_hour(workers)  # imports the libraries and loads the data
-    turns = [(trials_an_hour(workers[:1]), trials_an_hour(workers)) for _ in range(rounds)]
+    def turn() -> tuple[float, float]:
+        return trials_an_hour(workers[:1], capture=False), trials_an_hour(workers, capture=True)
+
+    turn()  # imports the libraries and loads the data
+    turns = [turn() for _ in range(rounds)]
     alone, together = (median(rates) for rates in zip(*turns, strict=True))
     return {"alone": alone, "together": together, "ratio": median(b / a for a, b in turns)}
 
 
-def _run_a_trial(family: str, device: str) -> None:
-    _trial(family, device)()
+def _run_a_trial(family: str, device: str, capture: bool) -> None:
+    _trial(family, device, capture)()
     free_memory(torch.device(device))
 
 
 @cache
-def _trial(family: str, device: str) -> Work:
+def _trial(family: str, device: str, capture: bool) -> Work:
     defer_full_collections()
     digits = _TINY if device == "cpu" else epoch.DATA
-    return epoch.sweeper_epoch(
-        family, Settings(device, 1), digits, capture=True, epochs=_DEMO_EPOCHS
-    )
+    return epoch.sweeper_epoch(family, Settings(device, 1), digits, capture, epochs=_DEMO_EPOCHS)

@@ -8,8 +8,8 @@ Compiled: the baseline's loss and forward pass are compiled, from one empty cach
 The first calls are six steps or one epoch. A trial of 10,000 steps or 20 epochs is worked out
 from those and the median.
 
-Sharing: trials of three epochs run in several processes at once, and then in one alone. The
-processes' start-up is not counted.
+Sharing: trials of three epochs run eagerly one at a time, and then with capture on in several
+processes at once. The processes' start-up is not counted.
 
 Streams: several trials' graphs are replayed in one process, each on its own stream, and must end
 with the weights that they reach alone.
@@ -46,17 +46,18 @@ def results(found: dict[str, dict]) -> str:
 
 
 _EAGER = ["Work", "Baseline", "Sweeper", "Sweeper, capture on", "Speed-up (range)"]
-_EAGER += ["MiB: baseline, off, on"]
+_EAGER += ["With capture on", "MiB: baseline, off, on"]
 _COMPILED = ["Work", "Compiled", "Sweeper, capture on", "Speed-up (range)"]
 _COMPILED += ["First calls: compiled, Sweeper", "Speed-up of a trial"]
-_SHARING = ["In processes that share the card", "Trials an hour: one at a time, together", "Gain"]
+_SHARING = ["Processes on one card", "Trials an hour: eager alone, captured together", "Gain"]
 _STREAMS = ["On streams of one process", "Steps a second, against one at a time", "Same weights"]
 
 
 def _against_eager(row: dict) -> list[str]:
     three = [row["usual"], row["off"], row["on"]]
     memory = ", ".join(f"{each['bytes'] / 2**20:,.0f}" for each in three)
-    return [_time(row["usual"]), _time(row["off"]), _captured(row["on"]), _speed_up(row), memory]
+    times = [_time(row["usual"]), _time(row["off"]), _captured(row["on"])]
+    return [*times, _speed_up(row, "off"), _speed_up(row), memory]
 
 
 def _against_compiled(row: dict) -> list[str]:
@@ -83,8 +84,8 @@ def _captured(contender: dict) -> str:
     return _time(contender) + ("" if contender["path"] == "graph" else f" ({contender['path']})")
 
 
-def _speed_up(row: dict) -> str:
-    ratios = [a / b for a, b in zip(row["usual"]["rounds"], row["on"]["rounds"], strict=True)]
+def _speed_up(row: dict, capture: str = "on") -> str:
+    ratios = [a / b for a, b in zip(row["usual"]["rounds"], row[capture]["rounds"], strict=True)]
     return f"{median(ratios):.1f}× ({min(ratios):.1f}–{max(ratios):.1f})"
 
 

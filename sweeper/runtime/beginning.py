@@ -18,6 +18,7 @@ from sweeper.spec.rerun import check_continues
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
+from sweeper.trainer import Workers
 
 
 def prepare(
@@ -77,6 +78,15 @@ def begin(
         _complete_points(workspace, sweep)
     fields |= workspace.keep_code(sweep.user_code)
     workspace.update_header(**fields, state="running", reason="")
+
+
+def fit_to(workers: Workers, workspace: Workspace) -> None:
+    """Record what must be the same for every trial, but depends on the hardware."""
+    sweep = workspace.header.sweep
+    for trainer in sweep.trainers:
+        sweep = trainer.fitted_to(workers, sweep, workspace.trials.values())
+    if sweep.facts != workspace.header.sweep.facts:
+        workspace.update_header(sweep=sweep)
 
 
 def retry_failed(workspace: Workspace) -> int:

@@ -9,7 +9,7 @@ from sweeper.errors import SweeperError
 from sweeper.record.locations import redact
 from sweeper.record.snapshot import Snapshot, failed_arms
 from sweeper.record.workspace import Workspace, open_workspace
-from sweeper.runtime.beginning import prepare
+from sweeper.runtime.beginning import fit_to, prepare
 from sweeper.runtime.edits import OnEdit
 from sweeper.runtime.process import StopRequest
 from sweeper.runtime.progress import Progress
@@ -97,6 +97,7 @@ def _search(
                 code = with_sources(code) if borrowed else code
                 stop.defer()
                 capacity = Capacity(sweep.resources, sweep.trainers, progress.notify)
+                fit_to(capacity.workers(), workspace)
 
                 # Imported only now, while a private Ray's workers import their own libraries.
                 from sweeper.runtime.ray.dispatcher import Dispatcher

@@ -268,7 +268,7 @@ class Scheduler:
             trial = replace(trial, curve=(), files={}, checkpoint=None, started=time())
         trial = self._workspace.save(replace(trial, state="running"), durable=False)
         self._unsaved[trial.key] = _Unsaved()
-        sweep = self._sweep.within(trial.setting)
+        sweep = self._workspace.header.sweep.within(trial.setting)  # as fitted to the workers
         trainer = sweep.contestants[trial.contestant].trainer
         files = {} if checkpoint else trainer.attachments(sweep, trial)
         if output := OUTPUT in trial.files and self._workspace.read(trial, OUTPUT):

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from sweeper.errors import InputError
+from sweeper.record.trials import Trial
 from sweeper.spec.metrics import SPLITS, Declaration, Metric, is_scored
 from sweeper.spec.options import Frozen
 from sweeper.spec.sweep import Sweep
@@ -41,6 +42,8 @@ class Problem(Frozen):
     """For each of the user's losses, which of `own_loss` and `to_logits` it asks for."""
     fast_kernels: bool = Field(default_factory=kernels.are_wanted)
     """Whether its trials use them, on every worker. If none is stored, the next run chooses."""
+    precision: str = ""
+    """What `auto` means for all its trials, once a driver has seen the workers."""
     later_sets: list[dict[str, Any]] = []
     """Those that kept models were scored on afterwards."""
     later_zero_shot: list[str] = []
@@ -149,6 +152,13 @@ class Problem(Frozen):
         if self.suite.is_flawed(name):
             return "flawed attack"
         return "zero-shot" if set_of(name) in self.zero_shot_sets else ""
+
+
+def auto_precision_of(trial: Trial) -> str | None:
+    """What `training.precision: auto` meant for a trial, if it has begun to train."""
+    if device := trial.environment.get("device"):
+        return trial.environment.get("auto_precision", "float32" if device == "cpu" else "bfloat16")
+    return None
 
 
 def problem_of(sweep: Sweep) -> Problem:

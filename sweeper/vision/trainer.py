@@ -19,7 +19,7 @@ from sweeper.spec.metrics import Metric
 from sweeper.spec.options import Options
 from sweeper.spec.space import Point, Space
 from sweeper.spec.sweep import Sweep
-from sweeper.trainer import Assignment, Guessing, Host, Inputs, Rehearsal, Report, Trainer
+from sweeper.trainer import Assignment, Guessing, Host, Inputs, Rehearsal, Report, Trainer, Workers
 from sweeper.vision.metrics import BALANCED, CLEAN, OF_TRAINING, SIZES, UNSEEN
 from sweeper.vision.problem import problem_of
 from sweeper.vision.spec import COMPONENTS, split_training
@@ -43,6 +43,7 @@ class ImageTrainer(Trainer):
     inert_options = ("training.capture", "training.compile", "training.eval_every")
     lasting_facts = (
         "fast_kernels",
+        "precision",
         "later_sets",
         "later_zero_shot",
         "unchecked_sets",
@@ -268,6 +269,12 @@ class ImageTrainer(Trainer):
         from sweeper.vision.training.process import has_usable_gpu
 
         return has_usable_gpu()
+
+    def fitted_to(self, workers: Workers, sweep: Sweep, trials: Iterable[Trial]) -> Sweep:
+        from sweeper.vision.training.precision import choose
+
+        precision = problem_of(sweep).precision or choose(sweep, trials, workers)
+        return sweep.with_facts(precision=precision)
 
     def start(self, host: Host) -> None:
         from sweeper.vision.training.process import configure

@@ -11,6 +11,7 @@ from sweeper.vision.layers.em_routing import (
     class_capsules,
     convolutional_capsules,
 )
+from sweeper.vision.layers.kernels.switch import fast_kernels
 
 
 def sharp(iterations=3):
@@ -32,8 +33,11 @@ def values_and_gradients(layer, children):
 
 def assert_matches_plain_form(layer, children, tolerance):
     expected = values_and_gradients(PlainEMRouting(layer), children)
-    for ours, theirs in zip(values_and_gradients(layer, children), expected, strict=True):
-        assert (ours - theirs).norm() <= tolerance * (theirs.norm() + 1e-3)
+    for is_fast in (True, False):  # as on a CPU, and as on a GPU
+        with fast_kernels(is_fast):
+            found = values_and_gradients(layer, children)
+        for ours, theirs in zip(found, expected, strict=True):
+            assert (ours - theirs).norm() <= tolerance * (theirs.norm() + 1e-3)
 
 
 @given(

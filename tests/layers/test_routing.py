@@ -70,12 +70,12 @@ def test_routing_has_the_textbook_values_couplings_and_gradients(
     ("device", "options", "form"),
     [
         ("cuda", {}, votes.BuiltVotes),
-        ("cuda", {"routing": "uniform"}, votes.UnsharedVotes),
+        ("cuda", {"routing": "uniform"}, votes.BuiltVotes),
         ("cuda", {"shared": True}, votes.SharedVotes),
         ("cpu", {}, votes.UnsharedVotes),
     ],
 )
-def test_votes_are_built_only_for_unshared_dynamic_routing_on_a_gpu(device, options, form):
+def test_votes_are_built_only_for_unshared_routing_on_a_gpu(device, options, form):
     assert RoutedCapsules(6, 3, 4, 5, 8, **options)._form(torch.device(device)) is form
 
 

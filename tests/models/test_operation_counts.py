@@ -2,13 +2,11 @@
 
 import pytest
 
-from benchmarks.operations import operations_in_a_step
+from benchmarks.operations import TASKS, operations_in_a_step
 
 
-@pytest.mark.parametrize(
-    ("name", "most"), [("cnn", 76), ("capsnet", 170), ("em_capsnet_small", 700)]
-)
-def test_a_step_keeps_to_its_operations(name, most):
+@pytest.mark.parametrize("name", TASKS)
+def test_a_step_has_no_more_operations_than_the_usual_one(name):
     counts = operations_in_a_step(name)
     assert counts["convolution_backward"] == counts["convolution"] > 0
-    assert counts.total() <= most, counts
+    assert counts.total() <= operations_in_a_step(name, is_baseline=True).total(), counts

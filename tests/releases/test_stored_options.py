@@ -125,7 +125,8 @@ def test_a_migrated_record_leaves_no_field_to_its_default(version, tmp_path):
             "Write the field out in the latest step of `migrations`."
         )
         facts = header["sweep"]["facts"]
-        # The choice of kernels was the environment's, and is stored at the next run.
-        assert {*facts, "data", "objectives", "fast_kernels"} == set(Problem.model_fields)
+        # The kernels and the precision were the machine's, and are stored at the next run.
+        unstored = {"data", "objectives", "fast_kernels", "precision"}
+        assert {*facts, *unstored} == set(Problem.model_fields)
         assert set(facts["task"]) == {field.name for field in fields(Task)}
         assert set(migrations.trial(stored_trial)) == {field.name for field in fields(Trial)}

@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from sweeper.errors import InputError
 from sweeper.runtime.ray import internals
 from sweeper.spec.sweep import Resources
-from sweeper.trainer import Trainer
+from sweeper.trainer import Trainer, Workers
 
 _T = TypeVar("_T")
 _TAIL_BYTES = 20_000
@@ -86,6 +87,19 @@ class Capacity:
                 self._notify(f"Each trial takes {_describe(self.request)}, and {room}.")
             self._slots = slots
         return self._slots + (_AUTOSCALER_DEMAND if self._waits else 0)
+
+    def workers(self) -> Workers:
+        return Workers("GPU" in self.request, self._all_have)
+
+    def _all_have(self, ability: Callable[[], bool]) -> bool:
+        nodes = {n["NodeID"] for n in ray.nodes() if n["Alive"] and self._count([n["Resources"]])}
+        if not nodes:
+            return "GPU" in self.request  # An autoscaler's cards are likely to be recent.
+        here = ray.get_runtime_context().get_node_id()
+        if here in nodes and not ability():
+            return False
+        with ThreadPoolExecutor() as pool:
+            return all(pool.map(lambda n: ask(n, ability, timeout=_ASKING_S), nodes - {here}))
 
     def _finds_gpu(self) -> bool:
         """Among the nodes not yet asked. Ray also counts cards that trials can't use."""

@@ -14,7 +14,7 @@ from sweeper.text import wording
 from sweeper.verdict.audit import GIVE_THE_SAME
 from sweeper.verdict.findings import Found, by_arm, differing
 from sweeper.vision.models.priors import Priors
-from sweeper.vision.problem import problem_of
+from sweeper.vision.problem import auto_precision_of, problem_of
 from sweeper.vision.spec import COMPONENTS, PART_LR
 
 AUGMENT = "training.augment."
@@ -263,8 +263,7 @@ def unequal_precision(snapshot: Snapshot) -> Found:
 
 def _precision(space: Space, trial: Trial) -> str:
     asked = space.values(trial.point).get(_PRECISION, "auto")
-    usual = "float32" if trial.environment["device"] == "cpu" else "bfloat16"
-    return trial.environment.get("auto_precision", usual) if asked == "auto" else asked
+    return str(auto_precision_of(trial) if asked == "auto" else asked)
 
 
 def unequal_switches(snapshot: Snapshot) -> Found:

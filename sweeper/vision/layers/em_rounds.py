@@ -130,9 +130,6 @@ def run_rounds(
 def _share_out(logits: Tensor, rivals: Rivals) -> Tensor:
     """A softmax of [B, P, J, I], in place, over every parent at any position that sees a child."""
     peak = rivals.highest(logits.amax(2, keepdim=True))
-    if logits.requires_grad:  # for a second derivative
-        shares = (logits - peak.detach()).clamp(min=_LOWEST_EXPONENT).exp()
-        return shares / rivals.total(shares.sum(2, keepdim=True))
     shares = logits.sub_(peak).clamp_(min=_LOWEST_EXPONENT).exp_()
     return shares.div_(rivals.total(shares.sum(2, keepdim=True)))
 
@@ -156,7 +153,8 @@ class Rounds(torch.autograd.Function):
         """`by_x` is the loss's derivative by x."""
         votes, activations, unit_cost, bonus, table, *parts = ctx.saved_tensors
         if torch.is_grad_enabled():
-            inputs, plain = (votes, activations, unit_cost, bonus), partial(_plain_rounds, ctx.plan)
+            inputs = (votes, activations, unit_cost, bonus)
+            plain = partial(plain_rounds, plan=ctx.plan)
             return *by_plain_form(plain, inputs, by_mean, by_logit), None
         plan, size = ctx.plan, len(Round._fields)
         rounds = [Round(*parts[start : start + size]) for start in range(0, len(parts), size)]
@@ -191,12 +189,27 @@ class Rounds(torch.autograd.Function):
         return by_votes, torch.stack(by_activations).sum(0), by_cost, by_bonus, None
 
 
-def _plain_rounds(
-    plan: Plan, votes: Tensor, activations: Tensor, unit_cost: Tensor, bonus: Tensor
+def plain_rounds(
+    votes: Tensor, activations: Tensor, unit_cost: Tensor, bonus: Tensor, plan: Plan
 ) -> tuple[Tensor, Tensor]:
-    table = torch.cat([votes, votes.square()], -1)
-    last = run_rounds(table, activations, unit_cost, bonus, plan)[-1]
-    return last.mean, last.logit
+    """What `Rounds` computes, by the paper's equations and left to autograd."""
+    assignments, rivals = plan.even, plan.rivals
+    for number, sharpness in enumerate(plan.sharpness, 1):
+        weights = assignments * activations + WEIGHT_FLOOR
+        count = weights.sum(-1, keepdim=True)
+        shares = (weights / count).unsqueeze(-1)
+        mean = (shares * votes).sum(-2, keepdim=True)
+        deviation = (votes - mean).square()
+        variance = (shares * deviation).sum(-2, keepdim=True) + plan.variance_floor
+        log_volume = variance.log().sum(-1)
+        cost = unit_cost.add(log_volume, alpha=0.5)
+        logit = bonus.add(cost * count, alpha=-plan.count_scale) * sharpness
+        if number < len(plan.sharpness):
+            distance = (deviation * variance.reciprocal()).sum(-1) + log_volume
+            fit = logsigmoid(logit).add(distance, alpha=-0.5)
+            odds = (fit - rivals.highest(fit.detach().amax(2, keepdim=True))).exp()
+            assignments = odds / rivals.total(odds.sum(2, keepdim=True))
+    return mean.squeeze(-2), logit
 
 
 def _back_through_e_step(by_fit: Tensor, this: Round, table: Tensor) -> tuple[Tensor, ...]:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sweeper.vision.layers.em_rounds import Plan, Rivals, Rounds, run_rounds, tabulate
+from sweeper.vision.layers.em_rounds import Plan, Rivals, Rounds, plain_rounds, run_rounds, tabulate
+from sweeper.vision.layers.kernels.switch import keeps_plain_forms
 
 POSE_SIDE = 4
 POSE_DIM = POSE_SIDE**2
@@ -89,8 +90,9 @@ class EMRouting(nn.Module):
         self.register_buffer("parents_of_child", parents, persistent=False)
 
     def forward(self, children: Capsules) -> Capsules:
+        rounds = plain_rounds if keeps_plain_forms(children.poses.device) else Rounds.apply
         with _without_autocast(children):
-            chunks = [Rounds.apply(*inputs) for inputs in self._chunks(children)]
+            chunks = [rounds(*inputs) for inputs in self._chunks(children)]
         means, logits = chunks[0] if len(chunks) == 1 else map(torch.cat, zip(*chunks, strict=True))
         return Capsules(means.flatten(1, 2), self.norm(logits.flatten(1)).sigmoid())
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sweeper.vision.layers.kernels.switch import keeps_plain_forms
 from sweeper.vision.layers.squash import full_precision, squash
 from sweeper.vision.layers.votes import BuiltVotes, SharedVotes, UnsharedVotes, Votes
 
@@ -81,7 +82,7 @@ class RoutedCapsules(nn.Module):
     def _form(self, device: torch.device) -> type[Votes]:
         if self.shared:
             return SharedVotes
-        return BuiltVotes if device.type == "cuda" and self.iterations > 1 else UnsharedVotes
+        return BuiltVotes if keeps_plain_forms(device) else UnsharedVotes
 
     def _votes_of(self, children: Tensor) -> Votes:
         form = self._form(children.device)

@@ -86,7 +86,7 @@ class TrainingOptions(Options):
     keep: Literal["auto", "last", "best"] = "auto"
     """The epoch whose weights are scored and kept. `auto` is the best if there is `patience`."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """`auto` is bfloat16 on a GPU that has it. Scoring is always in float32."""
+    """`auto` is chosen once for the whole sweep. Scoring is always in float32."""
     compile: bool = False
     capture: bool = False
     """On a GPU, replay steps and scoring as CUDA graphs wherever that changes no result."""

@@ -26,6 +26,7 @@ from sweeper.vision.training import process
 from sweeper.vision.training.capture.replaying import CALLS_TO_SETTLE
 from sweeper.vision.training.capture.stepping import Stepper
 from sweeper.vision.training.learner import Learner
+from sweeper.vision.training.precision import with_precision
 from sweeper.vision.training.scoring import score
 
 _CONFIGS, _TIMED_STEPS, _SCORED_IMAGES = 6, 3, 256
@@ -73,6 +74,7 @@ def _trial_seconds(
     # A rate this small keeps the scores finite, and changes no timing.
     rates = {part: rate and 1e-9 for part, rate in training.get("part_lr", {}).items()}
     options = TrainingOptions.parse(training | {"lr": 1e-9, "part_lr": rates})
+    options = with_precision(options, sweep, device)
     if options.schedule not in SCHEDULES:  # It may refuse to go on past a short training's end.
         options = options.reset("schedule")
     if complaint := lacking_memory(Configs(sweep, contestant).costs(point)["cost/params"]):

@@ -22,7 +22,8 @@ from sweeper.vision.spec.training_options import OPTIMIZERS, SCHEDULES, Training
 from sweeper.vision.task import Batch
 from sweeper.vision.training.checkpoints import Attributes, nested, save_state
 from sweeper.vision.training.optimizing import Optimizing
-from sweeper.vision.training.process import auto_precision, place
+from sweeper.vision.training.precision import arithmetic
+from sweeper.vision.training.process import place
 from sweeper.vision.training.training_loss import TrainingLoss
 from sweeper.vision.training.transforming import BatchTransform
 
@@ -50,8 +51,7 @@ class Learner:
         self.steps = 0
         self.scores: list[float] = []
         """Of each epoch on validation data, by a metric with this `goal`. The loop adds them."""
-        precision = auto_precision(device) if options.precision == "auto" else options.precision
-        self.mixed_precision = precision == "bfloat16"
+        self.mixed_precision = options.precision == "bfloat16"
         self._options, self._steps_per_epoch, self._device = options, steps_per_epoch, device
         self._clipped_steps = torch.zeros((), dtype=torch.long, device=device)
         if options.epochs == 0:
@@ -110,7 +110,7 @@ class Learner:
 
     def update(self, batch: Batch, numbers: Numbers) -> Tensor:
         """The device's share of a step. It can be captured if the numbers come as tensors."""
-        with self._rates_set(numbers):
+        with self._rates_set(numbers), arithmetic(self._options, self._device):
             # Once, so that an optimiser which asks for the loss again gets that of the same batch.
             batch = self._loss.prepared(batch, numbers)
             loss, clipped = self._backpropagate(batch, numbers)

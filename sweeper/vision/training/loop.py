@@ -26,6 +26,7 @@ from sweeper.vision.spec.weight_files import load_into, state_dicts_in
 from sweeper.vision.task import Batch
 from sweeper.vision.training.capture.stepping import Stepper
 from sweeper.vision.training.learner import Learner
+from sweeper.vision.training.precision import with_precision
 from sweeper.vision.training.process import has_compiler, run_on
 from sweeper.vision.training.scoring import (
     Diverged,
@@ -53,7 +54,8 @@ class _Loop:
         self, job: Assignment, data: Data, device: torch.device, may_capture: bool
     ) -> None:
         self._job, self._data, self._device = job, data, device
-        self._options = TrainingOptions.parse(split_training(job.options)[1])
+        options = TrainingOptions.parse(split_training(job.options)[1])
+        self._options = with_precision(options, job.sweep, device)
         if not may_capture:
             self._options = self._options.model_copy(update={"capture": False})
         self._problem, self._notice = problem_of(job.sweep), ""

@@ -29,6 +29,7 @@ from sweeper.vision.layers.kernels.switch import fast_kernels
 from sweeper.vision.models.model import Model
 from sweeper.vision.problem import problem_of
 from sweeper.vision.spec import COMPONENTS
+from sweeper.vision.training.precision import auto_precision
 
 _UNUSABLE_GPU = (
     "Warning: a trial was given a GPU, but torch finds no CUDA card that it can use on its node, "
@@ -53,7 +54,7 @@ def run_on(
     """Between two reports, the process has its own switches back."""
     device, reports, own = device_of(host), None, Switches()
     host.data = host.data.to(device)
-    environment = _describe(device)
+    environment = _describe(device) | {"auto_precision": auto_precision(job.sweep, device)}
     lacks_gpu = bool(host.gpus) and device.type == "cpu" and not host.is_debugged
     while True:
         with switches_of(job.sweep, job.trial.contestant, job.trial.point, own):
@@ -71,7 +72,6 @@ def _describe(device: torch.device) -> dict[str, str]:
     on_gpu = device.type == "cuda"
     return {
         "device": f"cuda ({torch.cuda.get_device_name(device)})" if on_gpu else "cpu",
-        "auto_precision": auto_precision(device),
         "threads": str(torch.get_num_threads()),
         "version.torch": str(torch.__version__),
     }
@@ -137,12 +137,6 @@ def free_memory(device: torch.device) -> None:
 def _spare_the_survivors() -> None:
     """What outlives the first trial is the libraries', which no later collection need walk."""
     gc.freeze()
-
-
-def auto_precision(device: torch.device) -> str:
-    """What `training.precision: auto` means on this device."""
-    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bfloat16" if has_bfloat16 else "float32"
 
 
 def place(model: Model, device: torch.device | str) -> Model:

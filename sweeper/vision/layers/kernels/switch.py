@@ -23,11 +23,15 @@ def fast_kernels(on: bool) -> Iterator[None]:
         _ARE_ON = before
 
 
+def keeps_plain_forms(device: torch.device) -> bool:
+    """Off the CPU, no custom operation has been measured to beat torch's own."""
+    return not _ARE_ON or device.type != "cpu"
+
+
 def fast_forms_apply(tensor: Tensor) -> bool:
     """Compilers, tracers, autocast and other devices always get the plain forms."""
     return (
-        _ARE_ON
-        and tensor.is_cpu
+        not keeps_plain_forms(tensor.device)
         and tensor.dtype == torch.float32
         and not torch.compiler.is_compiling()
         and not torch.jit.is_tracing()
@@ -39,6 +43,7 @@ def takes_written_gradient(tensor: Tensor) -> bool:
     """Whether only an ordinary backward pass can follow, which a custom `Function` may serve."""
     return (
         tensor.requires_grad
+        and not keeps_plain_forms(tensor.device)
         and not torch.compiler.is_compiling()
         and not torch.jit.is_tracing()
         and not torch._C._are_functorch_transforms_active()
