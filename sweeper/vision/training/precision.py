@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from sweeper.record.trials import Trial
 from sweeper.spec.configs import Configs
@@ -94,8 +96,9 @@ class _Emulated(TorchDispatchMode):
     def __torch_dispatch__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if call.overloadpacket not in _PRODUCTS or args[1].dtype != torch.bfloat16:
             return call(*args, **kwargs or {})
-        wide = [each.float() if isinstance(each, torch.Tensor) else each for each in args]
-        result = call(*wide, **kwargs or {})
-        if isinstance(result, torch.Tensor):
-            return result.bfloat16()
-        return tuple(None if each is None else each.bfloat16() for each in result)
+        result = call(*_cast(args, torch.float32), **kwargs or {})
+        return _cast(result, torch.bfloat16)
+
+
+def _cast(values: Any, dtype: torch.dtype) -> Any:
+    return tree_map_only(torch.Tensor, partial(_aten._to_copy, dtype=dtype), values)
