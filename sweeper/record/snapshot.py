@@ -56,6 +56,17 @@ class Header(Frozen):
     code_id: str = ""
     """That of the latest run."""
     replaced: list[Replacement] = []
+    names: list[str] = []
+    """If it was ever renamed, all that it has been called."""
+    dropped_weights: list[str] = []
+    """The keys of the trials whose weights `prune` dropped."""
+    has_leftovers: bool = False
+    """Whether its folder still holds files of a sweep whose place it has taken."""
+
+    def renamed(self, name: str) -> Self:
+        sweep = self.sweep.model_copy(update={"name": name})
+        written = self.written and self.written | {"name": name}
+        return self.model_copy(update={"sweep": sweep, "written": written})
 
     def within(self, setting: str) -> Self:
         """As if the sweep had only the data of that setting."""
@@ -229,8 +240,8 @@ class Snapshot:
         content = self.fetch(trial, name)
         if zlib.crc32(content) != trial.files[name]:
             raise SweeperError(
-                f"{name} of trial {trial.key} is damaged. "
-                f"`sweeper sync {self.sweep.name}` writes it again from the workspace."
+                f"{name} of trial {trial.key} is damaged. If the workspace has it whole, "
+                f"`sweeper sync {self.sweep.name}` writes it again."
             )
         return content
 

@@ -8,8 +8,8 @@ import os
 import platform
 import shutil
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,15 +17,17 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from sweeper.errors import InputError, SweeperError, suggest
-from sweeper.record import journal
+from sweeper.record import disk, journal
 from sweeper.record.code import Code, code_path
 from sweeper.record.journal import Damage
 from sweeper.record.migrations import FORMAT, check_format
 from sweeper.record.snapshot import Header, Snapshot
-from sweeper.record.trials import Trial
+from sweeper.record.trials import MODEL_FILES, Trial
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import check_name
 from sweeper.user_code.provenance import PresentCode
+
+_LEFTOVERS = ("trials", "tune", "journal.damaged")
 
 
 def read_stored(home: Path, name: str) -> Snapshot | None:
@@ -36,12 +38,30 @@ def read_stored(home: Path, name: str) -> Snapshot | None:
     return Workspace(folder, notify=None).snapshot({})
 
 
+def stored_names(home: Path) -> list[str]:
+    return sorted(path.parent.name for path in home.glob("sweeps/*/journal"))
+
+
+def stored_ids(home: Path) -> dict[str, str]:
+    """By name. Only the start of each journal is read, and one that is ruined is left out."""
+    ids = {}
+    for name in stored_names(home):
+        with suppress(OSError, StopIteration):
+            entries = (entry for _, entry in journal.read_lines(home / "sweeps" / name / "journal"))
+            ids[name] = next(each["header"]["id"] for each in entries if each and "header" in each)
+    return ids
+
+
+def no_such_sweep(home: Path, name: str) -> InputError:
+    hint = suggest(name, stored_names(home))
+    return InputError(f"The workspace {home} has no sweep {name!r}. {hint}")
+
+
 @contextmanager
 def open_stored(home: Path, name: str, notify: Callable[[str], None]) -> Iterator["Workspace"]:
     """A sweep that has run before, and by the lock is not running now."""
-    names = [path.parent.name for path in home.glob("sweeps/*/journal")]
-    if name not in names:
-        raise InputError(f"The workspace {home} has no sweep {name!r}. {suggest(name, names)}")
+    if name not in stored_names(home):
+        raise no_such_sweep(home, name)
     with open_workspace(home, name, notify) as workspace:
         workspace.interrupt()
         yield workspace
@@ -49,8 +69,23 @@ def open_stored(home: Path, name: str, notify: Callable[[str], None]) -> Iterato
 
 @contextmanager
 def open_workspace(home: Path, name: str, notify: Callable[[str], None]) -> Iterator["Workspace"]:
-    """The sweep's record, for this process alone. The lock dies with the process."""
+    """The sweep's record, for this process alone."""
     folder = home / "sweeps" / check_name(name, "name")
+    with locked(folder):
+        yield open_locked(folder, notify)
+
+
+def open_locked(folder: Path, notify: Callable[[str], None]) -> "Workspace":
+    """For the holder of its lock. What a killed command was removing is removed now."""
+    with _writing(folder):
+        workspace = Workspace(folder, notify)
+        workspace.clear_leftovers()
+    return workspace
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other writers out of a sweep's folder. The lock dies with the process."""
     lock, holder = FileLock(folder / "lock", timeout=0), folder / "holder"
     with _writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -62,8 +97,7 @@ def open_workspace(home: Path, name: str, notify: Callable[[str], None]) -> Iter
     try:
         with _writing(folder):
             holder.write_text(f"process {os.getpid()} on {platform.node()}")
-            workspace = Workspace(folder, notify)
-        yield workspace
+        yield
     finally:
         lock.release()
 
@@ -95,8 +129,13 @@ def _writing(folder: Path) -> Iterator[None]:
 class Workspace:
     header: Header
 
-    def __init__(self, folder: Path, notify: Callable[[str], None] | None) -> None:
-        """A damaged journal is repaired only where there is someone to `notify`."""
+    def __init__(
+        self, folder: Path, notify: Callable[[str], None] | None, afresh: bool = False
+    ) -> None:
+        """A damaged journal is repaired only where there is someone to `notify`.
+
+        A record that starts `afresh` replaces the folder's journal when it saves its header.
+        """
         self.folder = folder
         self.trials: dict[str, Trial] = {}
         """Those that count, by key."""
@@ -105,7 +144,7 @@ class Workspace:
         self.saved: list[str] = []
         """The key of each trial as it is saved, for another thread to follow."""
         self._journal, self._format = folder / "journal", FORMAT
-        if self._journal.exists():
+        if self._journal.exists() and not afresh:
             self._replay(notify)
 
     @property
@@ -160,7 +199,7 @@ class Workspace:
         known = len(before.curve) if before and not trial.is_over else 0
         known = min(known, len(trial.curve))
         entry = {"trial": trial.to_json() | {"curve": trial.curve[known:]}, "curve_from": known}
-        folder = self.folder / "trials" / trial.key
+        folder = self.folder_of(trial)
         with _writing(self.folder):
             if files:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -184,8 +223,11 @@ class Workspace:
         )
         return max(taken, default=-1) + 1
 
+    def folder_of(self, trial: Trial) -> Path:
+        return self.folder / "trials" / trial.key
+
     def path(self, trial: Trial, name: str) -> Path:
-        return self.folder / "trials" / trial.key / name
+        return self.folder_of(trial) / name
 
     def read(self, trial: Trial, name: str) -> bytes | None:
         """One of the trial's files; None if it is missing or damaged."""
@@ -202,6 +244,25 @@ class Workspace:
                 self.save(replace(trial, state="interrupted"))
         if self.header.state == "running":
             self.update_header(state="interrupted")
+
+    def drop_weights(self, trials: Sequence[Trial]) -> None:
+        dropped = {*self.header.dropped_weights, *(trial.key for trial in trials)}
+        self.update_header(dropped_weights=sorted(dropped))
+        for trial in trials:
+            files = {name: crc for name, crc in trial.files.items() if name not in MODEL_FILES}
+            self.save(replace(trial, files=files))
+
+    def clear_leftovers(self) -> None:
+        """Remove the files of a sweep that this one has taken the place of, and empty the trash."""
+        home = self.folder.parents[1]
+        if not self.is_new and self.header.has_leftovers:
+            code = [
+                path for path in self.folder.glob("code/*") if path.name not in self.header.code
+            ]
+            for path in (*code, *(self.folder / name for name in _LEFTOVERS)):
+                disk.discard(path, home)
+            self.update_header(has_leftovers=False)
+        disk.empty_trash(home)
 
     def snapshot(self, run_ids: Mapping[str, str]) -> Snapshot:
         return Snapshot(
@@ -236,6 +297,8 @@ class Workspace:
                 f"{self._journal} is too damaged to tell which sweep it records. Restore it from "
                 "a backup; what MLflow holds can still be queried."
             )
+        if self.folder.name in self.header.names:  # Moving the folder is what renames a sweep.
+            self.header = self.header.renamed(self.folder.name)
         self._sort_trials(self.header)
         if damaged and notify:
             backup = shutil.copyfile(self._journal, self._journal.with_suffix(".damaged"))

@@ -78,6 +78,14 @@ def size(count: float) -> str:
     return f"{rounded:g}"
 
 
+def byte_size(count: int) -> str:
+    """13475648 as 12.9 MiB."""
+    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if count >= 2**power:
+            return f"{count / 2**power:,.1f} {unit}"
+    return f"{count} B"
+
+
 def duration(seconds: float) -> str:
     if math.isnan(seconds):
         return MISSING

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
 from mlflow.entities import Experiment, Run
 
@@ -49,7 +50,7 @@ class Mirror:
     ) -> None:
         self._workspace, self._uri, self._notify = workspace, uri, notify
         self._client = mlflow.connect(uri)
-        self._owner = f"{platform.node()}:{workspace.folder}"
+        self._owner = owner_name(workspace.folder)
         self._experiment = self._claim_experiment()
         self._summary = self._claim_summary()
         self._summary_id, tags = self._summary.info.run_id, self._summary.data.tags
@@ -160,14 +161,11 @@ class Mirror:
             tags = {mlflow.ROLE: "summary", mlflow.OWNER: self._owner}
             return self._client.create_run(self._experiment.experiment_id, None, tags, "summary")
         summary, tags = found[0], found[0].data.tags
-        if tags[mlflow.OWNER] != self._owner and summary.info.status == "RUNNING":
-            written = tags.get(mlflow.SYNCED_AT)
-            last = datetime.fromisoformat(written).timestamp() if written else 0
-            if time.time() - max(last, summary.info.start_time / 1000) < _LEASE_S:
-                raise InputError(
-                    f"{self._experiment.name!r} is already running from a copy of this workspace, "
-                    f"{tags[mlflow.OWNER]}. Stop that one; if it has died, try again in a minute."
-                )
+        if tags[mlflow.OWNER] != self._owner and is_running(summary):
+            raise InputError(
+                f"{self._experiment.name!r} is already running from a copy of this workspace, "
+                f"{tags[mlflow.OWNER]}. Stop that one; if it has died, try again in a minute."
+            )
         if summary.info.lifecycle_stage == "deleted":
             self._client.restore_run(summary.info.run_id)
         return summary
@@ -258,7 +256,9 @@ class Mirror:
         run = self._runs[key]
         assert run.scored
         store = mlflow.artifacts(self._uri, self._experiment, run.run_id)
-        run.write_files(store, partial(self._read, run.scored))
+        run.write_files(
+            store, partial(self._read, run.scored), self._workspace.folder_of(run.scored)
+        )
 
     def _read(self, trial: Trial, name: str) -> bytes | None:
         content = self._workspace.read(trial, name)
@@ -323,6 +323,19 @@ class Mirror:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         mlflow.set_tags(self._client, self._summary_id, tags | {mlflow.SYNCED_AT: now})
         self._tagged_at = time.monotonic()
+
+
+def owner_name(folder: Path) -> str:
+    """How a summary run says which of a sweep's folders it was last written from."""
+    return f"{platform.node()}:{folder}"
+
+
+def is_running(summary: Run) -> bool:
+    """A sweep that has fallen silent is taken for dead."""
+    written = summary.data.tags.get(mlflow.SYNCED_AT)
+    last = datetime.fromisoformat(written).timestamp() if written else 0
+    silence = time.time() - max(last, summary.info.start_time / 1000)
+    return summary.info.status == "RUNNING" and silence < _LEASE_S
 
 
 def _is_known(run: Run, trials: dict[str, Trial]) -> bool:

@@ -6,6 +6,7 @@ Each of the two ends with a digest of the trial, by which a later mirror knows t
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 from mlflow import MlflowClient
@@ -14,7 +15,7 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.utils.mlflow_tags import MLFLOW_RUN_NAME
 
 from sweeper.record.snapshot import Header
-from sweeper.record.trials import Trial
+from sweeper.record.trials import MODEL_FILES, Trial
 from sweeper.tracking import mlflow_client as mlflow
 from sweeper.tracking import runs
 from sweeper.tracking.refusals import is_rejection, summarise
@@ -90,8 +91,13 @@ class RunWriter:
     def _lacks_dataset(self, header: Header) -> bool:
         return bool(header.sweep.data) and not self._has_dataset
 
-    def write_files(self, store: ArtifactRepository, read: Callable[[str], bytes | None]) -> None:
-        """Those of the trial whose scores were last written. One that fails is left out."""
+    def write_files(
+        self, store: ArtifactRepository, read: Callable[[str], bytes | None], folder: Path
+    ) -> None:
+        """Those of the trial whose scores were last written. One that fails is left out.
+
+        `folder` holds them in the workspace, so that the large ones can be stored only once.
+        """
         trial = self.scored
         assert trial
         if self._files is None:
@@ -108,7 +114,8 @@ class RunWriter:
         for name, crc in _lasting_files(trial).items():
             if self._files.get(name) != crc and (content := read(name)) is not None:
                 try:
-                    mlflow.upload(store, name, content)
+                    if not (name in MODEL_FILES and mlflow.link(store, folder / name)):
+                        mlflow.upload(store, name, content)
                     self._files[name] = crc
                 except Exception as error:
                     self.missing[name] = summarise(error)

@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -167,10 +169,45 @@ def test_a_moved_workspace_still_loads_its_models(home, uri, tmp_path):
 def test_damaged_weights_are_noticed_and_sync_mends_them(home, uri):
     workspace = mirrored(home, uri)
     for path in (home / "artifacts").rglob(WEIGHTS):
-        path.write_bytes(path.read_bytes()[:-4] + b"torn")
+        torn = path.read_bytes()[:-4] + b"torn"
+        path.unlink()  # It is one file with the workspace's, which must stay whole.
+        path.write_bytes(torn)
     with pytest.raises(SweeperError, match=r"damaged.*sweeper sync tiny"):
         sweeper.load("tiny", home=home).best().load_model()
     sync(workspace, uri, print, thorough=True)
+    assert not sweeper.load("tiny", home=home).best().load_model().training
+
+
+def test_weights_are_stored_once_and_nothing_writes_through_the_link(home, uri, tmp_path):
+    workspace = mirrored(home, uri)
+    sync(workspace, uri, pytest.fail, thorough=True)
+    trial = workspace.trials["cnn-2"]
+    own = workspace.path(trial, WEIGHTS)
+    [artifact] = [path for path in (home / "artifacts").rglob("*") if path.samefile(own)]
+    assert artifact.name == WEIGHTS and not artifact.stat().st_mode & 0o222
+
+    copy = shutil.copytree(home, tmp_path / "copy")  # which parts the two
+    with open_stored(copy, "tiny", print) as copied:
+        assert copied.path(trial, WEIGHTS).stat().st_nlink == 1
+        sync(copied, f"sqlite:///{copy}/mlflow.db", pytest.fail, thorough=True)
+        assert copied.path(trial, WEIGHTS).stat().st_nlink == own.stat().st_nlink == 2
+
+    before = artifact.read_bytes()
+    workspace.save(trial, {WEIGHTS: b"saved anew"})
+    assert artifact.read_bytes() == before
+    sync(workspace, uri, pytest.fail, thorough=False)
+    (tmp_path / WEIGHTS).write_bytes(b"logged by hand")
+    MlflowClient(uri).log_artifact(artifact.parents[1].name, tmp_path / WEIGHTS)
+    assert (own.read_bytes(), artifact.read_bytes()) == (b"saved anew", b"logged by hand")
+
+
+def test_weights_are_copied_where_they_cannot_be_linked(home, uri, monkeypatch):
+    def refuse(*arguments, **keywords):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    monkeypatch.setattr(os, "link", refuse)
+    mirrored(home, uri)
+    assert {path.stat().st_nlink for path in home.rglob(WEIGHTS)} == {1}
     assert not sweeper.load("tiny", home=home).best().load_model().training
 
 

@@ -82,10 +82,13 @@ def ensemble(
             f"{metric}. Choose another set, such as test/clean."
         )
     contestants = sweep.contestants_of(arm)
+    # A vote needs only predictions, so freeing disk does not change it.
+    dropped = set(snapshot.header.dropped_weights)
     kept = [
         trial
         for trial in sorted(snapshot.trials, key=lambda trial: (trial.contestant, trial.number))
-        if trial.state == "complete" and trial.has_weights and trial.contestant in contestants
+        if trial.state == "complete" and trial.contestant in contestants
+        if trial.has_weights or trial.key in dropped
     ]
     scored = {run.trial.key: run for run in read_predictions(snapshot, kept, metric)}
     trials = [run.trial for run in scored.values()]
