@@ -8,7 +8,7 @@ from sweeper.errors import InputError, SweeperError
 from sweeper.programs.current import current
 
 if TYPE_CHECKING:
-    from sweeper.api import compare, debug, load, run
+    from sweeper.api import compare, debug, delete, load, prune, rename, run
     from sweeper.cluster.client import Cluster, Job
     from sweeper.results import Best, Results
     from sweeper.vision.models.registry import build_model
@@ -22,7 +22,10 @@ _LAZY = {
     "build_model": "sweeper.vision.models.registry",
     "compare": "sweeper.api",
     "debug": "sweeper.api",
+    "delete": "sweeper.api",
     "load": "sweeper.api",
+    "prune": "sweeper.api",
+    "rename": "sweeper.api",
     "run": "sweeper.api",
 }
 
@@ -37,7 +40,10 @@ __all__ = [
     "compare",
     "current",
     "debug",
+    "delete",
     "load",
+    "prune",
+    "rename",
     "run",
 ]
 
@@ -45,7 +51,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'sweeper' has no attribute {name!r}")
-    if name in ("run", "debug"):
+    if name in ("run", "debug", "delete", "rename", "prune"):
         _refuse_windows()
     return getattr(import_module(_LAZY[name]), name)
 

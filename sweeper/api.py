@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sweeper.errors import InputError
-from sweeper.record.locations import PathLike, tracking_location, workspace_path
+from sweeper.errors import InputError, SweeperError
+from sweeper.record.locations import PathLike, redact, tracking_location, workspace_path
+from sweeper.text import terminal
 
 if TYPE_CHECKING:
     from sweeper.results import Results
@@ -27,12 +28,15 @@ def run(
     retry_failed: bool = False,
     retrain_changed: bool = False,
     trust_code: bool = False,
+    fresh: bool = False,
+    yes: bool = False,
 ) -> Results:
     """Run a sweep to its end, resuming it if it has run before.
 
     `spec` is a path, a dict, or the name of a shipped or a stored sweep. `overrides` are like
     `search.trials=50`. A stored sweep that names code of yours takes `trust_code=True`.
     `retrain_changed` trains those arms again whose code you have edited since they trained.
+    `fresh` first deletes the sweep of that name, for which it asks unless `yes` is set.
     """
     from sweeper.record.stored_spec import read_given_or_stored
 
@@ -42,6 +46,10 @@ def run(
 
     uri = tracking_location(tracking_uri, home)
     folder = Path(data) if data else None
+    if fresh:
+        from sweeper.runtime.housekeeping import start_afresh
+
+        start_afresh(written, workspace_path(home), uri, folder, address, _asking(yes), _tell)
     snapshot = run_sweep(
         written,
         workspace_path(home),
@@ -65,7 +73,7 @@ def debug(spec: Source, *, overrides: Iterable[str] = (), data: PathLike | None 
 
     from sweeper.runtime.debugging import debug_sweep
 
-    debug_sweep(written, Path(data) if data else None, lambda text: print(text, file=sys.stderr))
+    debug_sweep(written, Path(data) if data else None, _tell)
 
 
 def load(name: str, *, home: PathLike | None = None, tracking_uri: str | None = None) -> Results:
@@ -97,3 +105,66 @@ def compare(
     uri = tracking_location(tracking_uri, home)
     snapshot, metric = combine([read_sweep(name, uri) for name in names], metric)
     return Results(snapshot, home).compare(metric, where=where, arms=arms)
+
+
+def delete(
+    name: str,
+    *,
+    yes: bool = False,
+    any_owner: bool = False,
+    home: PathLike | None = None,
+    tracking_uri: str | None = None,
+) -> None:
+    """Remove a sweep from the workspace and from MLflow. It asks first, unless `yes` is set.
+
+    `any_owner` removes it from MLflow even if another workspace wrote it there.
+    """
+    from sweeper.runtime import housekeeping
+
+    uri = tracking_location(tracking_uri, home)
+    housekeeping.delete(name, workspace_path(home), uri, any_owner, _asking(yes), _tell)
+
+
+def rename(
+    name: str,
+    new_name: str,
+    *,
+    yes: bool = False,
+    home: PathLike | None = None,
+    tracking_uri: str | None = None,
+) -> None:
+    """Give a sweep another name, also in MLflow. It asks first, unless `yes` is set."""
+    from sweeper.runtime import housekeeping
+
+    uri = tracking_location(tracking_uri, home)
+    housekeeping.rename(name, new_name, workspace_path(home), uri, _asking(yes), _tell)
+
+
+def prune(
+    name: str, *, yes: bool = False, home: PathLike | None = None, tracking_uri: str | None = None
+) -> None:
+    """Drop the weights of all but a sweep's winners. It asks first, unless `yes` is set."""
+    from sweeper.runtime import housekeeping
+
+    uri = tracking_location(tracking_uri, home)
+    housekeeping.prune(name, workspace_path(home), uri, _asking(yes), _tell)
+
+
+def _tell(text: str) -> None:
+    print(terminal.printable(redact(text)), file=sys.stderr)
+
+
+def _asking(yes: bool) -> Callable[[str], None]:
+    def confirm(plan: str) -> None:
+        _tell(plan)
+        if yes:
+            return
+        if (agrees := terminal.ask("Go on?")) is None:
+            raise InputError(
+                "Nothing was changed, since there is no terminal to ask in. To go on without "
+                "being asked, add --yes, or pass yes=True."
+            )
+        if not agrees:
+            raise SweeperError("Nothing was changed.")
+
+    return confirm

@@ -21,6 +21,19 @@ def width() -> int | None:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
+def ask(question: str) -> bool | None:
+    """Whether the answer is yes. None if there is neither a terminal nor a notebook to ask in."""
+    if not ("ipykernel" in sys.modules or (sys.stdin and sys.stdin.isatty())):
+        return None
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    try:
+        return input().strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
+    except NotImplementedError:  # a notebook that runs unattended
+        return None
+
+
 def paragraphs(texts: Iterable[str], lead: str = "", indent: str = "  ") -> str:
     room = width()
     wrapper = textwrap.TextWrapper(

@@ -29,6 +29,7 @@ from sweeper.tracking.batching import batcher
 from sweeper.tracking.front_page import FrontPage
 from sweeper.tracking.index import IndexWriter
 from sweeper.tracking.refusals import summarise
+from sweeper.tracking.removal import finish_deleting
 from sweeper.tracking.run_writer import RunWriter
 
 HEARTBEAT_S = 20
@@ -136,8 +137,11 @@ class Mirror:
             **mlflow.NOT_GENAI,
             mlflow.SWEEP_ID: header.id,
         }
+        self._follow_renaming()
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
+            if self._workspace.all_trials:  # It may be missing since a deletion was cut short.
+                finish_deleting(client, self._uri, name, self._notify)
             folder = mlflow.artifact_folder(self._uri, self._workspace.folder.parents[1], name)
             location = folder.as_uri() if mlflow.is_database(self._uri) else None
             return client.get_experiment(client.create_experiment(name, location, tags))
@@ -154,6 +158,15 @@ class Mirror:
         if stored_format < FORMAT:
             client.set_experiment_tag(experiment.experiment_id, mlflow.FORMAT_TAG, str(FORMAT))
         return experiment
+
+    def _follow_renaming(self) -> None:
+        """An experiment that has one of the sweep's former names gets its present one."""
+        header = self._workspace.header
+        former, name = set(header.names) - {header.sweep.name}, header.sweep.name
+        if former and self._client.get_experiment_by_name(name) is None:
+            for each in mlflow.find_experiments(self._client):
+                if each.tags[mlflow.SWEEP_ID] == header.id and each.name in former:
+                    return self._client.rename_experiment(each.experiment_id, name)
 
     def _claim_summary(self) -> Run:
         found = mlflow.find_runs(self._client, self._experiment, "summary")

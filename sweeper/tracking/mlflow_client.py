@@ -72,6 +72,11 @@ def sqlite_file(uri: str) -> Path | None:
     return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).resolve()
 
 
+def is_missing(uri: str) -> bool:
+    file = sqlite_file(uri)
+    return file is not None and not file.exists()
+
+
 def check_uri(uri: str) -> None:
     if uri.startswith("databricks"):
         raise InputError(
@@ -122,7 +127,17 @@ def follow_move(uri: str, experiment: Experiment, home: Path) -> None:
 
 def find_experiments(client: MlflowClient, view: int = ViewType.ACTIVE_ONLY) -> list[Experiment]:
     """Those that hold sweeps."""
-    return list(client.search_experiments(view, 50_000, f"tags.`{SWEEP_ID}` LIKE '%'"))
+    found = client.search_experiments(view, 50_000, f"tags.`{SWEEP_ID}` LIKE '%'")
+    return [each for each in found if not is_being_deleted(each)]
+
+
+def deleted_name(name: str, experiment_id: str) -> str:
+    """What `sweeper delete` calls a sweep's experiment. No sweep can have such a name."""
+    return f"{name} (deleted {experiment_id})"
+
+
+def is_being_deleted(experiment: Experiment) -> bool:
+    return experiment.name.endswith(deleted_name("", experiment.experiment_id))
 
 
 def set_tags(client: MlflowClient, run_id: str, tags: dict[str, str]) -> None:

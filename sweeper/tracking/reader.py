@@ -1,16 +1,19 @@
 """Read sweeps from MLflow, with nothing but the tracking URI."""
 
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment
 
 from sweeper.errors import InputError, SweeperError, suggest
+from sweeper.record.disk import size_of
 from sweeper.record.locations import redact
 from sweeper.record.migrations import check_format
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
+from sweeper.record.workspace import stored_ids
 from sweeper.spec.sweep import check_name
 from sweeper.tracking import mlflow_client as mlflow
 from sweeper.tracking.index import IndexReader
@@ -74,13 +77,15 @@ def read_sweep(name: str, uri: str) -> Snapshot:
     ).under(header)
 
 
-def list_sweeps(uri: str) -> list[dict[str, Any]]:
-    if _is_missing(uri):
+def list_sweeps(uri: str, home: Path | None = None) -> list[dict[str, Any]]:
+    """With `home`, a sweep's `size` is that of its files on this machine, if any are here."""
+    if mlflow.is_missing(uri):
         return []
     with mlflow.reaching(uri):
         client = mlflow.connect(uri)
         experiments = mlflow.find_experiments(client)
         summaries = {found.name: _summary(client, found)[1] for found in experiments}
+    sizes = _sizes(uri, experiments, home) if home else {}
     return [
         {
             "name": name,
@@ -88,14 +93,24 @@ def list_sweeps(uri: str) -> list[dict[str, Any]]:
             "trials": int(tags.get("trials", 0)),
             "data": tags.get("data"),
             "synced_at": tags.get(mlflow.SYNCED_AT),
+            "size": sizes.get(name),
         }
         for name, tags in sorted(summaries.items())
     ]
 
 
+def _sizes(uri: str, experiments: list[Experiment], home: Path) -> dict[str, int | None]:
+    ids, sizes = stored_ids(home), {}
+    for each in experiments:
+        own = [home / "sweeps" / name for name in ids if ids[name] == each.tags[mlflow.SWEEP_ID]]
+        folders = filter(None, [*own[:1], mlflow.local_artifacts(uri, each)])
+        sizes[each.name] = size_of(folder.resolve() for folder in folders) or None
+    return sizes
+
+
 def find_experiment(name: str, uri: str) -> tuple[MlflowClient, Experiment]:
     check_name(name, "name")
-    if _is_missing(uri):
+    if mlflow.is_missing(uri):
         raise InputError(
             f"No sweep {name!r}: {mlflow.sqlite_file(uri)} does not exist. Go to the folder that "
             "the sweep ran in, or set SWEEPER_HOME or MLFLOW_TRACKING_URI."
@@ -118,11 +133,6 @@ def attach(snapshot: Snapshot, name: str, content: bytes) -> None:
         with mlflow.reaching(uri):
             experiment = find_experiment(snapshot.sweep.name, uri)[1]
             mlflow.upload(mlflow.artifacts(uri, experiment, run_id), name, content)
-
-
-def _is_missing(uri: str) -> bool:
-    file = mlflow.sqlite_file(uri)
-    return file is not None and not file.exists()
 
 
 def _summary(client: MlflowClient, experiment: Experiment) -> tuple[str, dict[str, str]]:
