@@ -232,6 +232,22 @@ class Results:
             )
         return queries.predictions(self._snapshot, metric, probabilities)
 
+    def confusion(self, metric: str | None = None, *, names: bool = False) -> pd.DataFrame:
+        """How often each contestant gave each answer for each label, over its confirmations.
+
+        Classes go by number, or with `names` by name. What never happened has no row.
+        """
+        if self.settings:
+            frame = self._of_each_setting(lambda r: queries.confusion(r._snapshot, metric, names))
+        else:
+            frame = queries.confusion(self._snapshot, metric, names)
+        if frame.empty:
+            raise SweeperError(
+                f"No winner of {self.name!r} has a confirmation that kept predictions"
+                f"{f' for {metric}' if metric else ''} yet."
+            )
+        return frame
+
     def images(
         self,
         metric: str | None = None,
@@ -261,16 +277,19 @@ class Results:
             raise InputError(f"arm: a study holds one arm. Name {wording.listed(names, 'or')}.")
         return to_study(self._snapshot, arm or names[0], self._select(arm, where=where))
 
-    def report(self, out: PathLike | None = None) -> Path:
+    def report(self, out: PathLike | None = None, *, metric: str | None = None) -> Path:
         """Write the HTML page and attach it in MLflow. Returns the page's path.
 
         `out` is an `.html` file or a folder; by default, `reports/NAME.html` in the workspace.
+        With `metric` the verdict is on that, and by default the page is one of its own.
         """
         from sweeper.report.page import write_report
         from sweeper.tracking.reader import attach
 
-        file = f"{self._suffix}.html"
-        page = write_report(self._snapshot, out or self._home / "reports" / f"{self.name}{file}")
+        is_other = choose_metric(self._snapshot, metric) != self._snapshot.verdict_metric
+        file = f"{self._suffix}{_as_suffix(metric or '') * is_other}.html"
+        path = out or self._home / "reports" / f"{self.name}{file}"
+        page = write_report(self._snapshot, path, metric)
         try:
             attach(self._snapshot, f"report{file}", page.read_bytes())
         except SweeperError as error:
@@ -307,7 +326,7 @@ class Results:
     @property
     def _suffix(self) -> str:
         """Keeps the files of one setting apart from the others'."""
-        return re.sub(r"[^\w.]+", "-", f"-{self._sweep.setting}")[:100].rstrip("-")
+        return _as_suffix(self._sweep.setting)
 
     def _select(
         self,
@@ -368,6 +387,10 @@ def _trial_of(snapshot: Snapshot, run_id: str) -> Trial:
         if snapshot.run_ids.get(trial.key) == run_id:
             return trial
     raise InputError(f"run_id: {snapshot.sweep.name!r} has no run {run_id!r:.80}.")
+
+
+def _as_suffix(name: str) -> str:
+    return re.sub(r"[^\w.]+", "-", f"-{name}")[:100].rstrip("-")
 
 
 def _cells(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -355,6 +355,7 @@ class Trainer(ABC):
         """What it adds to the report, whose verdict is on `metric`. Empty ones are left out.
 
         One with the title `Learning curves` replaces the usual curves of this trainer's arms.
+        A snapshot with settings has no winners of its own, so look into `by_setting`.
         """
         return ()
 

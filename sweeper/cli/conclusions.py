@@ -77,12 +77,13 @@ def report(
             help="An .html file or a folder. Default: reports/NAME.html in the workspace."
         ),
     ] = None,
+    metric: Metric = None,
     setting: Setting = None,
     home: Home = None,
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Write the sweep as one HTML page, attach it in MLflow, and print its path."""
-    print(_load(name, home, tracking_uri).within(setting).report(out))
+    print(_load(name, home, tracking_uri).within(setting).report(out, metric=metric))
 
 
 def export(

@@ -2,10 +2,7 @@
 
 import base64
 import hashlib
-import json
 import re
-import zlib
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,8 +12,8 @@ from sweeper.errors import InputError
 from sweeper.record.locations import PathLike, redact
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
-from sweeper.report import sections
-from sweeper.report.blocks import Chart, Section, Sheet
+from sweeper.report import files, record_section, sections
+from sweeper.report.blocks import Chart, Section
 from sweeper.report.figures import Rendered, render
 from sweeper.report.search_section import what_mattered
 from sweeper.report.settings_section import settings
@@ -24,7 +21,7 @@ from sweeper.report.theme import contestant_colours, style
 from sweeper.spec.document import to_yaml
 from sweeper.spec.metrics import Metric
 from sweeper.text import wording
-from sweeper.text.tables import to_csv, with_code
+from sweeper.text.tables import with_code
 from sweeper.verdict.verdict import compare
 
 _OTHER_FORMATS = re.compile(
@@ -32,36 +29,34 @@ _OTHER_FORMATS = re.compile(
     r"|[xm]html|docx?|pptx?|xlsx?|odt|rtf|ipynb|zip|tar|t?gz)",
     re.IGNORECASE,
 )
-_LONGEST_FILE_NAME = 100
-_FILE_LIST = re.compile(rb"<meta name=\"sweeper-files\" content='([^']*)'>")
-# MLflow shows the page from a blob, in a sandbox that may not load it again. A link to `#part`
-# counts as loading it.
+# MLflow shows the page from a blob, in a sandbox that allows no download and may not load it
+# again. A link to `#part` counts as loading it. And a browser prints nothing that is folded.
 _SCRIPT = """
-for (const link of document.querySelectorAll("nav a")) link.onclick = event => {
-  if (location.protocol != "blob:") return;
+const isInViewer = location.protocol == "blob:";
+document.body.classList.toggle("in-viewer", isInViewer);
+if (isInViewer) for (const link of document.querySelectorAll("nav a")) link.onclick = event => {
   event.preventDefault();
   document.getElementById(link.hash.slice(1)).scrollIntoView();
 };
+let folded = [];
+onbeforeprint = () => {
+  folded = [...document.querySelectorAll("details:not([open], .source, .long)")];
+  for (const each of folded) each.open = true;
+};
+onafterprint = () => { for (const each of folded) each.open = false; };
 """
 
 
-def write_report(snapshot: Snapshot, path: PathLike) -> Path:
+def write_report(snapshot: Snapshot, path: PathLike, metric: str | None = None) -> Path:
     """Write the page to `path`, or to `report.html` in it unless it ends in `.html`.
 
     Beside it, the folder `STEM-tables` gets its tables as Markdown, LaTeX and CSV, and
     `STEM-figures` its charts as PDF, SVG and CSV. Those of the page that it replaces are removed.
     """
     page = _page_at(Path(path).expanduser())
-    html, folders = _compose(_fetching_once(snapshot))
+    html, folders = _compose(_fetching_once(snapshot), metric, page.stem)
     try:
-        earlier = _listed_files(page)
-        for kind, files in folders.items():
-            (folder := page.with_name(f"{page.stem}-{kind}")).mkdir(parents=True, exist_ok=True)
-            for file in list(folder.iterdir()):
-                if file.name in earlier.get(kind, ()) and file.name not in files:
-                    file.unlink()
-            for name, content in files.items():
-                (folder / name).write_bytes(content)
+        files.write_beside(page, folders)
         page.write_text(html, encoding="utf-8")
     except OSError as error:
         raise InputError(f"{page}: can't write the report here: {error.strerror}.") from None
@@ -80,28 +75,21 @@ def _page_at(path: Path) -> Path:
     return path / "report.html"
 
 
-def _listed_files(page: Path) -> dict[str, list[str]]:
-    """What a report that is already there wrote into each folder. Other files are the user's."""
-    with suppress(FileNotFoundError, ValueError):
-        if found := _FILE_LIST.search(page.read_bytes()):
-            return json.loads(found[1])
-    return {}
-
-
-def _compose(snapshot: Snapshot) -> tuple[str, dict[str, dict[str, bytes]]]:
+def _compose(snapshot: Snapshot, metric: str | None, stem: str) -> tuple[str, files.Folders]:
     """The page, and the files of each folder beside it."""
-    comparison = compare(snapshot)
+    comparison = compare(snapshot, metric)
     with style():
         top, middle = sections.verdict(snapshot, comparison), _sections(snapshot, comparison.metric)
         figures = _figures([top, *middle])
-    trials = sections.trial_counts(snapshot)
-    sheets = [*(sheet for section in (top, *middle) for sheet in section.sheets), trials]
+    record = record_section.record(snapshot, comparison)
+    sheets = [sheet for section in (top, *middle, record) for sheet in section.sheets]
+    tables = {name: content for each in sheets for name, content in files.of_table(each).items()}
     drawings = {
         f"{name}.{suffix}": content
         for name, rendered in figures.values()
         for suffix, content in rendered.files.items()
     }
-    folders = {"tables": _table_files(sheets), "figures": drawings}
+    folders = {"tables": tables, "figures": drawings}
     templates = Environment(
         loader=PackageLoader("sweeper.report", ""),
         autoescape=True,
@@ -115,7 +103,10 @@ def _compose(snapshot: Snapshot) -> tuple[str, dict[str, dict[str, bytes]]]:
         script=_SCRIPT,
         script_hash=base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode(),
         figures=figures,
-        files={kind: list(files) for kind, files in folders.items()},
+        files={kind: list(own) for kind, own in folders.items()},
+        stem=stem,
+        files_of_chart=lambda name: files.downloads(drawings, name),
+        files_of_table=lambda sheet: files.downloads(tables, files.stem_of_table(sheet)),
         snapshot=snapshot,
         sweep=snapshot.sweep,
         reason=redact(snapshot.header.reason),
@@ -123,9 +114,9 @@ def _compose(snapshot: Snapshot) -> tuple[str, dict[str, dict[str, bytes]]]:
         comparison=comparison,
         verdict=top,
         sections=middle,
-        trials=trials,
-        lost=sections.lost_trials(snapshot),
-        environment=sections.environment(snapshot),
+        record=record,
+        lost=record_section.reasons_for_losses(snapshot),
+        environment=record_section.environment(snapshot),
         spec=redact(to_yaml(snapshot.sweep.as_spec())),
     )
     return html, folders
@@ -133,8 +124,6 @@ def _compose(snapshot: Snapshot) -> tuple[str, dict[str, dict[str, bytes]]]:
 
 def _sections(snapshot: Snapshot, metric: Metric) -> list[Section]:
     """Those between the verdict and the record that have anything to show."""
-    if snapshot.sweep.settings:
-        return [settings(snapshot, metric)]
     early, late = list[Section](), list[Section]()
     own_curves, drawn = [], set[str]()
     for trainer in snapshot.sweep.trainers:
@@ -144,44 +133,25 @@ def _sections(snapshot: Snapshot, metric: Metric) -> list[Section]:
                 drawn |= {n for n, s in snapshot.sweep.contestants.items() if s.trainer is trainer}
             else:
                 (early if section.is_early else late).append(section)
-    curves = sections.learning_curves(snapshot, drawn)
-    curves.panels[:0] = own_curves
-    in_order = [sections.winners(snapshot), *early, what_mattered(snapshot, metric), *late, curves]
+    if snapshot.sweep.settings:
+        in_order = [settings(snapshot, metric), *early, *late]
+    else:
+        curves = sections.learning_curves(snapshot, drawn)
+        curves.panels[:0] = own_curves
+        search = what_mattered(snapshot, metric)
+        in_order = [sections.winners(snapshot), *early, search, *late, curves]
     return [section for section in in_order if not section.is_empty]
 
 
-def _table_files(sheets: list[Sheet]) -> dict[str, bytes]:
-    files: dict[str, bytes] = {}
-    for sheet in sheets:
-        table, name = sheet.table, sheet.name
-        # A contestant's name holds its varied values, which may be paths or whole sentences.
-        if "/" in name or len(name.encode()) > 2 * _LONGEST_FILE_NAME:
-            name = f"{_plain(name)}-{_checksum(name)}"
-        texts = {"md": table.to_markdown(), "tex": table.to_latex(), "csv": to_csv(sheet.frame)}
-        files |= {f"{name}.{suffix}": text.encode() for suffix, text in texts.items()}
-    return files
-
-
 def _figures(shown: list[Section]) -> dict[Chart, tuple[str, Rendered]]:
-    """Each chart with a file name of its own, which LaTeX and every file system can take."""
-    figures, names = {}, set()
+    """Each chart with the stem of its files."""
+    figures, stems = {}, set[str]()
     for section in shown:
         for panel in section.panels:
             if panel.chart:
-                name = _plain(f"{section.title} {panel.title}")
-                if name in names or len(name) == _LONGEST_FILE_NAME:
-                    name = f"{name}-{_checksum(panel.title)}"
-                names.add(name)
-                figures[panel.chart] = name, render(panel.chart, panel.title)
+                stems.add(stem := files.stem_of_figure(section.title, panel.title, stems))
+                figures[panel.chart] = stem, render(panel.chart, panel.title)
     return figures
-
-
-def _plain(title: str) -> str:
-    return "-".join(re.findall(r"[a-z0-9]+", title.lower().replace("'", "")))[:_LONGEST_FILE_NAME]
-
-
-def _checksum(text: str) -> str:
-    return f"{zlib.crc32(text.encode()):08x}"
 
 
 def _fetching_once(snapshot: Snapshot) -> Snapshot:

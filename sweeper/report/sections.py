@@ -4,15 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
-from typing import get_args
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from sweeper.record.locations import redact
 from sweeper.record.snapshot import Snapshot
-from sweeper.record.trials import State, Trial
+from sweeper.record.trials import Trial
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Mark, Panel, Section, Sheet
 from sweeper.report.theme import INK, contestant_colours
@@ -28,7 +26,6 @@ LEARNING_CURVES = "Learning curves"
 _UNSURE = "#98a1ab"
 _MAX_CURVES = 12
 _MAX_DOTS_ON_A_CURVE = 50
-_MAX_REASONS = 8
 
 
 def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
@@ -39,6 +36,13 @@ def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
     tables = comparison.tables()
     sheets = [Sheet(name, tables[name], frame) for name, frame in frames.items() if name in tables]
     section = Section("Verdict", comparison.headline, sheets=sheets, notes=comparison.notes)
+    if metric != snapshot.verdict_metric:
+        section.notes = [
+            f"This page was made for {metric.label}, while the sweep's own verdict is on "
+            f"{snapshot.verdict_metric.label}. The intervals are not corrected for any other "
+            "metrics that you looked at.",
+            *section.notes,
+        ]
     seeds = {name: _dots(snapshot, name, metric) for name in snapshot.sweep.contestants}
     rows = [
         charts.Row(name, Interval(row.mean, row.low, row.high), colours[name], seeds[name])
@@ -224,35 +228,3 @@ def draw_curve(axes: Axes, sweep: Sweep, trial: Trial, metric: Metric, colour: s
         {"arm": trial.contestant, "trial": trial.number, unit: steps}
         | {"metric": str(metric), "value": values}
     )
-
-
-def trial_counts(snapshot: Snapshot) -> Sheet:
-    counts = Counter((trial.contestant, trial.state) for trial in snapshot.trials)
-    states, spaces = get_args(State), snapshot.sweep.contestants
-    rows = [
-        [name, redact(space.target), *(counts[name, state] for state in states)]
-        for name, space in spaces.items()
-    ]
-    kinds = wording.listed(dict.fromkeys(space.kind for space in spaces.values()), "or")
-    frame = pd.DataFrame(rows, columns=["arm", kinds, *states])
-    columns, cells = [*map(str.capitalize, frame.columns)], [[*map(str, row)] for row in rows]
-    return Sheet("trials", Table("Trials, confirmations included.", columns, cells, 2), frame)
-
-
-def lost_trials(snapshot: Snapshot) -> list[str]:
-    """The commonest reasons why trials diverged or failed."""
-    lost = (trial for trial in snapshot.trials if trial.state in ("diverged", "failed"))
-    reasons = Counter((trial.contestant, trial.state, redact(trial.reason)) for trial in lost)
-    return [
-        f"{wording.counted(count, 'trial')} of {contestant} {state}: {reason}"
-        for (contestant, state, reason), count in reasons.most_common(_MAX_REASONS)
-    ]
-
-
-def environment(snapshot: Snapshot) -> dict[str, str]:
-    """Every value that any trial recorded."""
-    seen: dict[str, set[str]] = {}
-    for trial in snapshot.trials:
-        for key, value in trial.environment.items():
-            seen.setdefault(key, set()).add(redact(value))
-    return {key: ", ".join(sorted(values)) for key, values in seen.items()}

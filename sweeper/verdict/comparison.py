@@ -235,11 +235,6 @@ def _with_settings(table: Table, frame: pd.DataFrame) -> Table:
     return Table(table.caption, ["Setting", *table.columns], rows, table.text_columns + 1)
 
 
-def on_average(frame: pd.DataFrame) -> pd.DataFrame:
-    """Without the rows of single settings."""
-    return frame[frame["setting"] == ALL] if "setting" in frame else frame
-
-
 def leader_first(pairs: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     """As the sentences have them, so that a gap has the same sign wherever it is shown."""
     turned = pairs.assign(a=pairs["b"], b=pairs["a"], difference=-pairs["difference"])

@@ -64,10 +64,11 @@ def with_settings(judge: Judge, frame_of: Callable[[Judge], pd.DataFrame]) -> pd
 
 def effects(judge: Judge) -> pd.DataFrame:
     """A row for each varied value against its option's base."""
-    return with_settings(judge, _effects)
+    return with_settings(judge, average_effects)
 
 
-def _effects(judge: Judge) -> pd.DataFrame:
+def average_effects(judge: Judge) -> pd.DataFrame:
+    """Without the rows of single settings."""
     asked = [(effect, _breakdowns(judge.sweep, effect)) for effect in effects_asked(judge.sweep)]
     checks = [weights for _, own in asked for each in own for weights in each.differences()]
     # Each dependence is met twice, once from each of its two options.

@@ -9,6 +9,7 @@ from sweeper.spec.contrasts import mean_difference, rival_pairs
 from sweeper.spec.settings import describe_settings
 from sweeper.spec.space import arm_of
 from sweeper.text import wording
+from sweeper.verdict.effects import average_effects
 from sweeper.verdict.judge import Judge
 
 _MOST_NAMED = 4
@@ -26,36 +27,40 @@ class _Match(NamedTuple):
         return self.won == self.pairs
 
 
-def headline(judge: Judge, effects: pd.DataFrame) -> str:
-    """Without a full stop. Where there are settings, `effects` are those on average."""
-    sweep, sentence = judge.sweep, _claim(judge, effects.dropna(subset="difference"))
+def headline(judge: Judge) -> str:
+    """Without a full stop."""
+    sweep, sentence = judge.sweep, claim(judge, f" on {judge.metric.label}")
     if not (sweep.settings and judge.levels):
         return sentence
-    if any(map(judge.is_reversed_in_a_setting, judge.asked)):
-        sentence += ", though the settings disagree"
     if sentence.startswith("No "):
         sentence = f"no {sentence[3:]}"
     return f"On average over {describe_settings(sweep.settings)}, {sentence}"
 
 
-def _claim(judge: Judge, effects: pd.DataFrame) -> str:
+def claim(judge: Judge, on: str) -> str:
+    """`on` says which metric it is about, and is empty where the reader knows."""
+    is_split = any(map(judge.is_reversed_in_a_setting, judge.asked))
+    return _on_average(judge, on) + ", though the settings disagree" * is_split
+
+
+def _on_average(judge: Judge, on: str) -> str:
     metric, levels = judge.metric, judge.levels
-    on = f"on {metric.label}"
     if not levels:
         return "No verdict: no winner has been measured"
     if levels.keys() <= judge.guessing.keys():
-        return f"No winner does better than guessing {on}"
+        return f"No winner does better than guessing{on}"
     if not judge.asked:
         best = max(levels, key=lambda name: judge.direction * levels[name].estimate)
-        return f"{best} scores {wording.level(levels[best].estimate, metric)} {on}{_absent(judge)}"
+        return f"{best} scores {wording.level(levels[best].estimate, metric)}{on}{_absent(judge)}"
     gaps = [gap for gap in map(judge.interval, judge.asked) if gap.is_known]
     if not gaps:
         return "No verdict: these trials can't tell a gap from luck"
     if metric.is_share and all(not g.excludes_zero and max(-g.low, g.high) >= 1 for g in gaps):
         return "No verdict: there are too few trials to tell"
+    effects = average_effects(judge).dropna(subset="difference")
     if not (matches := _matches(judge)):
         clause = _of_effects(judge, effects)
-        return f"{'No' + clause[2:] if clause.startswith('no ') else clause} {on}{_absent(judge)}"
+        return f"{'No' + clause[2:] if clause.startswith('no ') else clause}{on}{_absent(judge)}"
     varied = f", and {_of_effects(judge, effects)}" if len(effects) else ""
     return f"{_of_arms(judge, matches, on)}{varied}{_absent(judge)}"
 
@@ -89,7 +94,7 @@ def _of_arms(judge: Judge, matches: Mapping[Pair, _Match], on: str) -> str:
         return _of_no_lead(judge, matches, arms, on)
     beaten = {a: [b for b in arms if (a, b) in matches and matches[a, b].is_won] for a in arms}
     if not any(beaten.values()):
-        return f"No clear winner {on}: {_of_partial_lead(judge, matches)}"
+        return f"No clear winner{on}: {_of_partial_lead(judge, matches)}"
     losers = {name for own in beaten.values() for name in own}
     leader = max((a for a in arms if beaten[a]), key=lambda a: (a not in losers, len(beaten[a])))
     leaders = [arm for arm in arms if beaten[arm] == beaten[leader]]
@@ -97,12 +102,12 @@ def _of_arms(judge: Judge, matches: Mapping[Pair, _Match], on: str) -> str:
     where = _where(judge, [matches[a, b].pairs for a in leaders for b in rivals])
     if len(rivals) == len(arms) - 1:
         others = wording.listed(rivals) if len(rivals) <= _MOST_NAMED else ""
-        return f"{leader} beats {others or f'the other {len(rivals)} arms'} {on}{where}"
+        return f"{leader} beats {others or f'the other {len(rivals)} arms'}{on}{where}"
     if leaders[1:]:
-        return f"No clear winner {on}: {_named(leaders)} each beat {_named(rivals)}{where}"
+        return f"No clear winner{on}: {_named(leaders)} each beat {_named(rivals)}{where}"
     rest = [arm for arm in arms if arm != leader and arm not in rivals]
     return (
-        f"No clear winner {on}: {leader} beats {_named(rivals)}{where}, but is not shown to beat "
+        f"No clear winner{on}: {leader} beats {_named(rivals)}{where}, but is not shown to beat "
         f"{_named(rest, 'others', 'or')}"
     )
 
@@ -114,10 +119,10 @@ def _of_no_lead(judge: Judge, matches: Mapping[Pair, _Match], arms: list[str], o
     asked = [mean_difference([pair]) for pair in met]
     who, where = _named(arms), _where(judge, in_order)
     if all(map(judge.is_equal, asked)):
-        return f"{who} are equal within the margin {on}{where}"
+        return f"{who} are equal within the margin{on}{where}"
     if not any(judge.interval(weights).is_known for weights in asked):
-        return f"No verdict between {who} {on}"
-    return f"No difference detected between {who} {on}{where}"
+        return f"No verdict between {who}{on}"
+    return f"No difference detected between {who}{on}{where}"
 
 
 def _of_partial_lead(judge: Judge, matches: Mapping[Pair, _Match]) -> str:

@@ -26,13 +26,13 @@ class Judge:
     ) -> None:
         """`whole` is the snapshot before a query narrowed it to some of its configs.
 
-        `among` is how many settings are judged in the same way, and so are corrected for.
+        `among` is how many settings or metrics are judged alike, and so are corrected for.
         """
         self.snapshot, self.sweep, self.metric = snapshot, snapshot.sweep, metric
         self.direction = direction(metric)
         self._among, before = among, (whole or snapshot).by_setting
         self.by_setting = {
-            name: Judge(within, metric, before[name], len(self.sweep.settings))
+            name: Judge(within, metric, before[name], among * len(self.sweep.settings))
             for name, within in snapshot.by_setting.items()
             if self.sweep.settings
         }

@@ -14,7 +14,7 @@ from sweeper.spec.space import arm_of
 from sweeper.text import wording
 from sweeper.verdict import sentences
 from sweeper.verdict.audit import audit
-from sweeper.verdict.comparison import Comparison, on_average
+from sweeper.verdict.comparison import Comparison
 from sweeper.verdict.deciding import next_step
 from sweeper.verdict.effects import changes_from_base, effects, with_settings
 from sweeper.verdict.findings import Finding
@@ -73,7 +73,7 @@ def compare(
         effects=changes,
         margin=judge.margin,
         extensions=len(snapshot.header.extensions),
-        headline=headline(judge, on_average(changes)),
+        headline=headline(judge),
         sentences=[
             *sentences.of_guessers(judge),
             *(row.sentence for row in found),

@@ -32,6 +32,8 @@ class Problem(Frozen):
     data: dict[str, Any]
     objectives: list[str]
     task: Task
+    class_names: list[str] = []
+    """By number, if they were recorded."""
     accuracies: list[str]
     """Those that trials are scored on."""
     zero_shot: list[str] = []

@@ -16,8 +16,10 @@ from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.verdict.query import choose_metric
 from sweeper.vision.analysis.by_image import prediction_frame
+from sweeper.vision.analysis.confusion import count_confusions
 from sweeper.vision.analysis.predictions import read_predictions
 from sweeper.vision.audit.images import flawed_attacks
+from sweeper.vision.metrics import is_worst
 from sweeper.vision.problem import problem_of
 
 if TYPE_CHECKING:
@@ -48,6 +50,18 @@ def predictions(snapshot: Snapshot, name: str | None, probabilities: bool) -> pd
         without = wording.counted(unsure, "run")
         print(f"Warning: `confidence` is empty for {without} that kept none.", file=sys.stderr)
     return frame
+
+
+def confusion(snapshot: Snapshot, name: str | None, names: bool) -> pd.DataFrame:
+    """Empty while no winner's seed has kept its answers."""
+    suite = problem_of(snapshot.sweep).suite
+    metric = _accuracy(snapshot, name and suite.accuracy_of(choose_metric(snapshot, name)))
+    if is_worst(metric):
+        raise InputError(
+            f"metric: each seed has its own worst part, so {metric} has no confusions. Name the "
+            f"whole, {metric.rpartition('/')[0]}, or one part of it."
+        )
+    return count_confusions(snapshot, metric, names)
 
 
 def images(

@@ -60,7 +60,7 @@ class ImageTrainer(Trainer):
 
     def read_blocks(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         from sweeper.vision import data
-        from sweeper.vision.data.loading import has_majority_class, has_uneven_classes
+        from sweeper.vision.data.loading import class_names, has_majority_class, has_uneven_classes
         from sweeper.vision.layers import kernels
         from sweeper.vision.spec.arms import LIMITS
         from sweeper.vision.training.metric_checks import own_declarations
@@ -69,6 +69,7 @@ class ImageTrainer(Trainer):
         options = data.DataOptions.parse(spec.get("data"), "data")
         facts = {
             "task": to_jsonable_python(data.describe(options)),
+            "class_names": class_names(options),
             "accuracies": options.accuracies(),
             "has_uneven_classes": has_uneven_classes(options),
             "has_majority_class": has_majority_class(options),

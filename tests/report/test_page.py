@@ -58,7 +58,9 @@ def test_the_page_stands_alone_with_the_verdict_first(browser, page, trained_hom
     assert browser.each(".audit li", with_backticks) == comparison.warnings
     assert browser.each(".verdict", "e.getBoundingClientRect().bottom < innerHeight") == [True]
     assert all(browser.each("nav a", "document.querySelector(e.hash) != null"))
-    assert "2 trials of own failed: ValueError: the model tripped" in browser.each("#record li")[0]
+    assert browser.each("#record li")[0].startswith(
+        "2 trials of own failed (own-2 and own-3): ValueError: the model tripped"
+    )
 
 
 def test_every_finding_is_drawn(browser, page):
@@ -71,7 +73,14 @@ def test_every_finding_is_drawn(browser, page):
     }
     assert browser.each("nav a") == [
         *("Verdict", "Winners", "Matched accuracy", "Effective robustness", "Calibration"),
-        *("What mattered", "Where it breaks", "Image by image", "Ensemble", "Inside the winners"),
+        *(
+            "What mattered",
+            "Where it breaks",
+            "Confusions",
+            "Image by image",
+            "Ensemble",
+            "Inside the winners",
+        ),
         *("Learning curves", "Record"),
     ]
     assert "Of 6 kept models" in browser.each("#ensemble .lead")[0]

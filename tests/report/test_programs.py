@@ -98,7 +98,7 @@ def test_each_metric_keeps_its_own_unit_and_may_be_missing_or_infinite(browser, 
     ]
     assert browser.each("#learning-curves h3")[0] == "val/loss against steps"
     assert browser.each("#record li") == [
-        "1 trial of b failed: It ended with:\n  `first`\n  <b>last"
+        "1 trial of b failed (b-3): It ended with:\n  `first`\n  <b>last"
     ]
 
 

@@ -78,6 +78,10 @@ def describe(options: DataOptions) -> Task:
     return _task(options, traits or Traits.measured(options.splits(data_folder())))
 
 
+def class_names(options: DataOptions) -> list[str]:
+    return list((options.train.known_traits() or options.splits(data_folder())).class_names)
+
+
 def has_uneven_classes(options: DataOptions) -> bool:
     """No test label has a say. No shipped set has a class that is common enough to matter."""
     if options.train.known_traits():

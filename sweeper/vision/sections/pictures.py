@@ -14,7 +14,7 @@ from PIL import Image
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Mark, Picture, data_uri
 from sweeper.report.charts import HOLLOW, ROW_LABEL, WIDTH
-from sweeper.report.theme import CHARACTER, LINE, PAPER, extent, fitted
+from sweeper.report.theme import CHARACTER, INK, LINE, PAPER, extent, fitted
 
 _T = TypeVar("_T")
 _FRAME: Mark = {"color": "#f0a500", "linewidth": 1.5}
@@ -50,10 +50,12 @@ def heat_map(
     ylabel: str,
     width: float = WIDTH,
     framed: pd.DataFrame | None = None,
+    mistakes_up_to: int | None = None,
 ) -> Chart:
     """Each cell shows its percentage, on one scale of colour for all maps.
 
-    `framed` marks the cells that were in training.
+    `framed` marks the cells that were in training. With `mistakes_up_to` it is a confusion matrix,
+    whose scale ends at that percentage and leaves the right answers uncoloured.
     """
     percent = 100 * accuracy.to_numpy(dtype=float)
     rows, columns = (
@@ -64,20 +66,30 @@ def heat_map(
     beside, lines = extent(rows)
     width = max(width, (beside + 3.6 * len(columns)) * CHARACTER + 1.1)
     axes = charts.new(xlabel, ylabel, width, max(1.8, 0.8 + (0.1 + lines * LINE) * len(rows)))
+    colours, top, meaning, coloured = "Blues", 100, "accuracy (%)", percent
+    if mistakes_up_to:
+        colours, top, meaning = "Reds", mistakes_up_to, "of the label's images (%)"
+        coloured = np.where(np.equal.outer(*map(np.asarray, accuracy.axes)), np.nan, percent)
     cells = axes.pcolormesh(
-        percent, cmap=_shades("Blues"), vmin=0, vmax=100, edgecolors=PAPER, linewidth=0.6
+        coloured, cmap=_shades(colours), vmin=0, vmax=top, edgecolors=PAPER, linewidth=0.6
     )
     for (row, column), value in np.ndenumerate(percent):
         if not np.isnan(value):
-            ink = _ON_DEEP if value >= 64 else _ON_PALE
+            ink = _ON_DEEP if value >= 0.64 * top else _ON_PALE
+            ink = INK if np.isnan(coloured[row, column]) else ink
+            written = "<1" if mistakes_up_to and value < 1 else f"{value:.0f}"
             text: dict[str, Any] = {"ha": "center", "va": "center", "in_layout": False}
-            axes.text(column + 0.5, row + 0.5, f"{value:.0f}", color=ink, **text)
+            axes.text(column + 0.5, row + 0.5, written, color=ink, **text)
     axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
     charts.name_the_columns(axes, list(np.arange(len(columns)) + 0.5), columns)
-    charts.colour_bar(axes, cells, "accuracy (%)").set_ticks([0, 50, 100])
+    charts.colour_bar(axes, cells, meaning).set_ticks([0, top // 2, top])
     charts.unframe(axes)
     names = [ylabel or "arm", xlabel or "part"]
-    frame = accuracy.stack().rename_axis(names).reset_index(name="accuracy")
+    frame = (
+        accuracy.stack()
+        .rename_axis(names)
+        .reset_index(name="share" if mistakes_up_to else "accuracy")
+    )
     if framed is None:
         return Chart(axes, frame)
     for row, column in np.argwhere(framed.to_numpy()):

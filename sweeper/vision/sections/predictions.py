@@ -1,12 +1,14 @@
 """What the kept predictions show: the images that are missed, and whether a vote helps."""
 
 from contextlib import suppress
+from functools import partial
 
 from sweeper.record.snapshot import Snapshot
 from sweeper.report.blocks import Panel, Section, Sheet
 from sweeper.spec.metrics import Metric
 from sweeper.text import wording
 from sweeper.vision.analysis.by_image import Agreement, agreement
+from sweeper.vision.analysis.confusion import name_of
 from sweeper.vision.analysis.ensemble import NoModelsError, ensemble
 from sweeper.vision.analysis.predictions import read_predictions
 from sweeper.vision.problem import problem_of
@@ -55,9 +57,7 @@ def _missed(found: Agreement, probes: Probes) -> list[Panel]:
         )
     }
 
-    def name(label: int | tuple[int, ...]) -> str:
-        return "+".join(names[list(label) if isinstance(label, tuple) else [label]])
-
+    name = partial(name_of, names=names)
     pictures = [
         picture(
             stored[row.Index], f"{name(row.label)} → {name(row.mistaken_for)}\n{row.wrong}/{runs}"

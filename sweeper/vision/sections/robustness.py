@@ -34,7 +34,9 @@ def matched(snapshot: Snapshot) -> Section:
     section = Section(
         "Matched accuracy",
         "Shifted accuracy rises with clean accuracy, so a model can look robust by being trained "
-        "further. A more robust model has the higher curve at the same clean accuracy.",
+        "further. So each seed is read here at the moment in its training when it first reached a "
+        "given accuracy on clean validation images. Only that accuracy is matched: the models may "
+        "differ in size and in how long they had trained. The higher curve is the more robust.",
         is_early=True,
     )
     frames = []
@@ -48,6 +50,10 @@ def matched(snapshot: Snapshot) -> Section:
         advice += " A program gets a point each time it calls `trial.score`."
     if frames:
         section.sheets.append(sheet := _matched_sheet(sweep, pd.concat(frames)))
+        section.notes.append(
+            "Each clean accuracy in the table is the highest that all the seeds of one winner "
+            "reached. These figures describe the winners, and are no verdict."
+        )
         if absent := [name for name in sweep.contestants if name not in set(sheet.frame["arm"])]:
             section.notes.append(
                 f"Not in the table: {wording.listed(absent)}. An arm is matched only at a clean "
@@ -92,7 +98,7 @@ def _tracks(snapshot: Snapshot, metric: Metric, levels: Collection[float]) -> Pa
     for level in levels:
         axes.axvline(100 * level, color=GREY, **charts.DOTTED)
     marks = {"a winner's seed": charts.JOINED, "another trial": _FAINT}
-    marks |= {"arms matched": charts.DOTTED} if len(levels) else {}
+    marks |= {"equal clean accuracy": charts.DOTTED} if len(levels) else {}
     frame = pd.DataFrame(
         [(t.contestant, t.number, t.key in winning, *p) for t, points in tracks for p in points],
         columns=["arm", "trial", "is_winner", CLEAN, metric],
@@ -112,10 +118,13 @@ def _matched_sheet(sweep: Sweep, frame: pd.DataFrame) -> Sheet:
                 cells[row.arm] += f" ({wording.span(row.low, row.high, CLEAN)})"
         rows.append([label, wording.score(level, CLEAN), *cells.values()])
     caption = (
-        "Shifted accuracy in % (95% interval), interpolated where each winner first "
-        f"reaches the same clean accuracy. Trained on {sweep.training_set}."
+        "Shifted validation accuracy in % (95% interval), at the point in training where each "
+        "winner first reached the same clean validation accuracy, interpolated between "
+        f"evaluations. Trained on {sweep.training_set}."
     )
-    return Sheet("matched", Table(caption, ["Set", f"At {CLEAN}", *contestants], rows), frame)
+    return Sheet(
+        "matched", Table(caption, ["Set", f"Matched {CLEAN} (%)", *contestants], rows), frame
+    )
 
 
 def effective(snapshot: Snapshot) -> Section:

@@ -44,8 +44,8 @@ def severity(snapshot: Snapshot, probes: Probes) -> Section:
     if levelled:
         section.notes.append(
             "Lines are means over seeds, and bands their 95% intervals. They are not widened for "
-            "the number of points, so among many a few will stand apart by luck. To test one, "
-            "name it in `sweeper compare --metric`."
+            "the number of points, so among many a few will stand apart by luck. They describe "
+            "the winners, and are no verdict."
         )
     return section
 
