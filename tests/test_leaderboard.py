@@ -1,5 +1,8 @@
+from itertools import product
+
 import pytest
 
+from sweeper.cli import queries
 from sweeper.cli.leaderboard import print_conclusion
 from sweeper.errors import SweeperError
 from sweeper.results import Results
@@ -30,3 +33,19 @@ def test_the_leaderboard_names_varied_values_and_counts_diverged_seeds(capsys):
     print_conclusion(Results(study.snapshot()), with_report=False, location_flags="")
     rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("a-")]
     assert {row[-1]: row[3] for row in rows} == {"[head=flat]": "80.00%", "[head=pooled]": "60.00%"}
+
+
+def test_both_tables_say_which_search_and_varied_value_a_row_has(capsys, monkeypatch):
+    study = Study(varying({"a": arm(head=vary("flat", "pooled"))}, searches=2))
+    for search, name in product(range(2), ("a[head=flat]", "a[head=pooled]")):
+        study.add(name, 0.9, search=search)
+    expected = {trial.key: (str(trial.search), trial.contestant[1:]) for trial in study.trials}
+
+    print_conclusion(Results(study.snapshot()), with_report=False, location_flags="")
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if " a-" in line]
+    assert rows and all(expected[row[1]] == (row[0], row[-1]) for row in rows)
+
+    monkeypatch.setattr(queries, "load_snapshot", lambda *arguments: study.snapshot())
+    queries.trials("study")
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("a-")]
+    assert {row[0]: (row[1], row[-1]) for row in rows} == expected

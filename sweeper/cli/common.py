@@ -89,6 +89,12 @@ def brief_metrics(snapshot: Snapshot) -> list[Metric]:
     return [metric for metric in snapshot.metrics if metric.is_brief]
 
 
+def places_of(snapshot: Snapshot) -> list[str]:
+    """The fields of a trial that tell its contestant's searches apart, if it has several."""
+    has_searches = snapshot.sweep.search.searches > 1 or any(t.search for t in snapshot.trials)
+    return ["setting"] * bool(snapshot.sweep.settings) + ["search"] * has_searches
+
+
 def print_json(value: Any) -> None:
     """DataFrames become lists of records, with null for what is missing."""
 

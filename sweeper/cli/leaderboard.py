@@ -3,7 +3,7 @@
 import shlex
 from itertools import product
 
-from sweeper.cli.common import brief_metrics, note, print_table, say
+from sweeper.cli.common import brief_metrics, note, places_of, print_table, say
 from sweeper.errors import SweeperError
 from sweeper.record.selection import Candidate, each_once, ranked
 from sweeper.record.snapshot import Snapshot, failed_arms
@@ -89,11 +89,11 @@ def _print_configs(
     snapshot: Snapshot, configs: list[Candidate], names: list[str], title: str
 ) -> None:
     metrics = list(map(snapshot.sweep.metric, names))
-    columns = ["setting"] if snapshot.sweep.settings else []
-    columns += ["trial", *(metric.label for metric in metrics), "config"]
+    places = places_of(snapshot)
+    columns = [*places, "trial", *(metric.label for metric in metrics), "config"]
     rows = [
         [
-            *filter(None, [config.first.setting]),
+            *(getattr(config.first, place) for place in places),
             config.first.key,
             *(_mean(config, m) for m in metrics),
             wording.described(config.first.contestant, config.first.point),

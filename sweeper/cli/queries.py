@@ -16,6 +16,7 @@ from sweeper.cli.common import (
     load_snapshot,
     note,
     parse_conditions,
+    places_of,
     print_json,
     print_table,
     say,
@@ -73,9 +74,11 @@ def trials(
         shown = dict.fromkeys([*brief_metrics(snapshot), *map(sweep.metric, sweep.objectives)])
         metrics = [metric for metric in shown if split_of(metric) not in ("test", "cost")]
         metrics += [metric for metric in (PARAMS, SECONDS) if metric in sweep.metrics]
+        fields = [*places_of(snapshot), "stage", "state"]
         rows = [
             [
-                *(trial.key, *filter(None, [trial.setting]), trial.stage, trial.state),
+                trial.key,
+                *(getattr(trial, field) for field in fields),
                 *(
                     wording.level(trial.metrics[m], m) if m in trial.metrics else ""
                     for m in metrics
@@ -84,8 +87,7 @@ def trials(
             ]
             for trial in sorted(snapshot.trials, key=lambda trial: (trial.contestant, trial.number))
         ]
-        columns = ["trial", "stage", "state", *(m.label for m in metrics), "config"]
-        columns[1:1] = ["setting"] if sweep.settings else []
+        columns = ["trial", *fields, *(m.label for m in metrics), "config"]
         print_table(columns, rows, f"Trained on {sweep.training_set}" if sweep.data else "")
 
 

@@ -55,6 +55,7 @@ class Progress:
 
     def begin(self, sweep: Sweep, trials: list[Trial]) -> None:
         self._objective, self._about = sweep.objective, "~" * bool(sweep.search.training_time)
+        self._has_searches = sweep.search.searches > 1
         self._over = sum(trial.is_over for trial in trials)
         self._steps = {name: each.trainer.step_label for name, each in sweep.contestants.items()}
         data = f" on {sweep.training_set}" if sweep.data else ""
@@ -98,9 +99,10 @@ class Progress:
         outcome = self._score(trial.metrics) if trial.state in ("complete", "pruned") else ""
         about = "confirmation" if trial.stage == "confirm" else wording.settings(trial.point)
         varied = trial.contestant.removeprefix(arm_of(trial.contestant))
+        search = f"search {trial.search}" * (self._has_searches or trial.search > 0)
         count = f"[{self._over}/{self._about}{self._total}]"
         parts = [f"{count} {trial.key} {trial.state}", outcome, varied]
-        message = "  ".join(filter(None, [*parts, trial.setting, about, trial.reason]))
+        message = "  ".join(filter(None, [*parts, trial.setting, search, about, trial.reason]))
         self.notify(message, _STYLES.get(trial.state, "red"))
 
     def dismiss(self, trial: Trial) -> None:
