@@ -106,10 +106,11 @@ def test_it_ends_with_a_leaderboard_a_verdict_and_what_to_try(swept):
 
 
 def test_a_log_has_plain_lines_and_none_of_rays(swept):
-    notes = "Sweep tiny|Each trial|The asha pruner will stop no trial|Running: "
+    notes = "Sweep tiny|Each trial|The asha pruner will stop no trial|Running: |Progress: "
     ours = rf"\d\d:\d\d:\d\d ({notes}|\[\d/8\] (capsules|cnn)-\d complete)"
     assert [line for line in swept.stderr.splitlines() if not re.match(ours, line)] == []
     assert "[8/8]" in swept.stderr
+    assert "Progress: 8 of 8 trials.\n" in swept.stderr
 
 
 def test_only_loopback_is_listened_on_or_contacted(swept):

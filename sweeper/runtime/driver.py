@@ -81,14 +81,16 @@ def _search(
     mirror: "BackgroundMirror",
     started: Callable[[], None],
 ) -> None:
+    from sweeper.runtime.forecast import Forecast
     from sweeper.runtime.ray.nodes import Capacity
     from sweeper.runtime.ray.session import ray_session
     from sweeper.runtime.watchdog import Watchdog
     from sweeper.search.scheduler import Scheduler
 
     sweep = workspace.header.sweep
-    with silenced("optuna"):
+    with silenced("optuna"), ExitStack() as stack:
         scheduler = Scheduler(workspace, progress)
+        forecast = stack.enter_context(Forecast(workspace, scheduler, progress.say_in_log))
         # A new sweep isn't asked, so that its first proposal is made while the workers start.
         if not (workspace.trials and scheduler.is_finished()):
             code = as_recorded(code_for_workers(sweep), workspace.snapshot({}))
@@ -106,7 +108,12 @@ def _search(
                 mirror.await_admission(stop.check)
                 started()
                 watch = Watchdog(sweep.search, progress.say_in_log)
-                dispatcher = Dispatcher(scheduler, capacity, watch, (code, data), stop.check)
+
+                def look_up() -> None:
+                    stop.check()
+                    forecast.update(capacity.slots)
+
+                dispatcher = Dispatcher(scheduler, capacity, watch, (code, data), look_up)
                 run_on_ray(dispatcher, workspace.folder / "tune", tidy=borrowed)
     workspace.update_header(state="out of time" if scheduler.out_of_time else "finished")
     for sentence in failed_arms(workspace.snapshot({})).values():

@@ -95,6 +95,24 @@ class Scheduler:
         outstanding = self._trials_to_come + following
         return min(outstanding, (self._sweep.search.parallel or outstanding) * len(self._searches))
 
+    @property
+    def running(self) -> int:
+        return len(self._running)
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether a margin is yet to decide on further trials."""
+        return self._owes_margin
+
+    def unstarted(self) -> dict[SearchKey, tuple[int, int]]:
+        """For each search, how many trials of its search and of its winner may yet be created."""
+        counts = {}
+        for key, search in self._searches.items():
+            both = search.unstarted
+            confirmations = both if search.is_searched else min(both, self._sweep.search.confirm)
+            counts[key] = both - confirmations, confirmations
+        return counts
+
     def is_finished(self) -> bool:
         return not self._running and not self._has_job()
 
