@@ -6,13 +6,13 @@ from collections.abc import Callable
 import typer
 
 from sweeper import _refuse_windows
-from sweeper.cli import bundles, conclusions, launch, queries, submission, tools
+from sweeper.cli import bundles, conclusions, launch, queries, scoring, submission, tools
 from sweeper.cli.common import note
 from sweeper.errors import InputError, SweeperError
 from sweeper.runtime.process import defer_full_collections
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Run": [launch.run, launch.check, launch.score, launch.sync],
+    "Run": [launch.run, launch.check, scoring.score, launch.sync],
     "Query": [queries.list_sweeps, queries.trials, queries.best],
     "Conclude": [conclusions.compare, conclusions.report, conclusions.export, conclusions.ensemble],
     "Hand over": [bundles.pack, bundles.unpack],

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from sweeper.cli.common import (
-    AsTrained,
     DataFolder,
     Home,
     Name,
@@ -102,34 +101,6 @@ def check(
         print_preview(sweep, rehearsal, data)
         if time:
             print_duration(sweep, data)
-
-
-def score(
-    name: Name,
-    scored_set: Annotated[
-        str,
-        typer.Argument(metavar="SET", help="A set's name, or a mapping as in a spec's data.score."),
-    ],
-    trust_code: TrustCode = False,
-    as_trained: AsTrained = False,
-    home: Home = None,
-    data: DataFolder = None,
-    tracking_uri: TrackingUri = None,
-) -> None:
-    """Score a sweep's kept models on a further set, without retraining."""
-    from sweeper.cli.leaderboard import print_further_scores
-    from sweeper.record.workspace import open_stored
-    from sweeper.spec.document import parse_yaml
-    from sweeper.tracking.sync import sync as sync_workspace
-    from sweeper.vision.training.rescoring import score_kept_models
-
-    entry = parse_yaml(scored_set.encode(), "SET")
-    with open_stored(workspace_path(home), name, note) as workspace:
-        metrics = score_kept_models(workspace, entry, data, trust_code, note, as_trained)
-        print_further_scores(workspace.snapshot({}), metrics)
-        uri = tracking_location(tracking_uri, home)
-        if missing := sync_workspace(workspace, uri, note, thorough=False):
-            note(f"Warning: {missing}")
 
 
 def sync(name: Name, home: Home = None, tracking_uri: TrackingUri = None) -> None:

@@ -12,10 +12,18 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from sweeper.cluster.connection import Connection
-from sweeper.cluster.request import ENTRYPOINT, ERROR, REFUSED, REQUEST_FILE, STARTED, Request
+from sweeper.cluster.request import (
+    ENTRYPOINT,
+    ERROR,
+    REFUSED,
+    REQUEST_FILE,
+    SCORING,
+    STARTED,
+    Request,
+)
 from sweeper.errors import InputError, SweeperError, suggest
 from sweeper.record.locations import PathLike, redact, tracking_location
 from sweeper.tracking.environment import silenced
@@ -27,7 +35,7 @@ if TYPE_CHECKING:
 
 JobState = Literal["pending", "running", "succeeded", "stopped", "failed"]
 
-_NAME_KEY = "sweeper.name"
+_NAME_KEY, _TASK_KEY = "sweeper.name", "sweeper.task"
 _POLL_S, _STOP_POLL_S = 1.0, 0.2
 _STOP_GRACE_S = 8
 """From SIGTERM to SIGKILL. Ray's own 3 s can end the driver before it has told MLflow."""
@@ -49,6 +57,7 @@ class Job:
     ended: datetime | None
     reason: str
     """Why it failed."""
+    task: Literal["run", "score"] = "run"
 
     @property
     def is_over(self) -> bool:
@@ -58,7 +67,7 @@ class Job:
 class Cluster:
     """A Ray cluster, by its dashboard's URL; by default RAY_API_SERVER_ADDRESS or RAY_ADDRESS.
 
-    A sweep's name stands for its running job, or else the latest that was not refused.
+    A sweep's name stands for its running job, or else the latest that ran it.
     """
 
     def __init__(self, address: str | None = None) -> None:
@@ -88,27 +97,47 @@ class Cluster:
 
         written = read_written(spec, overrides)
         name = check_name(written.spec.get("name"), "name")
-        self._check_ray_version()
-        self._check_not_running(name)
+        self._check_ready_for(name)
 
         from sweeper.cluster import destination, uploads
-        from sweeper.user_code.provenance import SUBMITTED_COMMIT, PresentCode
+        from sweeper.user_code.provenance import PresentCode
         from sweeper.user_code.references import references_in
 
         files = uploads.gather(written.spec)
         commit = PresentCode(references_in(written.spec)).commit()
         uri = tracking_location(tracking_uri)
-        request = Request(
-            version=version("robustness-sweeper"),
-            spec=written.spec,
+        mark = destination.check_queryable(uri, name) if check_tracking else None
+        return self._start(
+            *(written.spec, files, home, data, uri, mark, commit),
             overrides=written.overrides,
             shipped=written.shipped,
             retry_failed=retry_failed,
             retrain_changed=retrain_changed,
+        )
+
+    def _start(
+        self,
+        spec: dict[str, Any],
+        files: dict[Path, Path | bytes],
+        home: PathLike | None,
+        data: PathLike | None,
+        uri: str,
+        server_mark: str | None,
+        commit: str = "",
+        **task: Any,
+    ) -> Job:
+        """`task` has the further fields of the request."""
+        from sweeper.cluster import destination, uploads
+        from sweeper.user_code.provenance import SUBMITTED_COMMIT
+
+        request = Request(
+            version=version("robustness-sweeper"),
+            spec=spec,
             home=str(home) if home else None,
             data=str(data) if data else None,
             tracking_uri=destination.without_credentials(uri),
-            server_mark=destination.check_queryable(uri, name) if check_tracking else None,
+            server_mark=server_mark,
+            **task,
         )
         with tempfile.TemporaryDirectory() as folder, silenced(*_CHATTY_LOGGERS):
             uploads.pack(files, Path(folder))
@@ -116,7 +145,10 @@ class Cluster:
             job_id = self._ray.submit_job(
                 entrypoint=ENTRYPOINT,
                 submission_id=f"sweeper-{uuid.uuid4().hex[:12]}",
-                metadata={_NAME_KEY: name},
+                metadata={
+                    _NAME_KEY: str(spec["name"]),
+                    _TASK_KEY: "score" if request.scoring else "run",
+                },
                 runtime_env={
                     "working_dir": folder,
                     "env_vars": {
@@ -154,7 +186,7 @@ class Cluster:
         began, job = time.monotonic(), self.status(name)
         while not job.is_over and (timeout is None or time.monotonic() - began < timeout):
             time.sleep(_POLL_S)
-            job = _job(self._ray.get_job_info(job.id))
+            job = self._now(job)
         return job
 
     def stop(self, name: str) -> Job:
@@ -167,8 +199,15 @@ class Cluster:
             # Ray drops the request while the job is still being placed.
             asked = asked or self._ray.stop_job(job.id)
             time.sleep(_STOP_POLL_S)
-            job = _job(self._ray.get_job_info(job.id))
+            job = self._now(job)
         return job
+
+    def _now(self, job: Job) -> Job:
+        return _job(self._ray.get_job_info(job.id))
+
+    def _check_ready_for(self, name: str) -> None:
+        self._check_ray_version()
+        self._check_not_running(name)
 
     def _check_ray_version(self) -> None:
         ours, theirs = version("ray"), self._ray.ray_version
@@ -188,7 +227,7 @@ class Cluster:
                 )
 
     def _await_start(self, job_id: str) -> Job:
-        started = any(line.endswith(STARTED) for line in self._follow(job_id))
+        started = any(line.endswith((STARTED, SCORING)) for line in self._follow(job_id))
         details = self._ray.get_job_info(job_id)
         job = _job(details)
         if started or job.state != "failed":
@@ -227,13 +266,14 @@ def _job(details: JobDetails) -> Job:
         submitted=_moment(details.start_time),
         ended=_moment(details.end_time) if details.end_time else None,
         reason=_reason(details.message or "") if state == "failed" else "",
+        task="score" if details.metadata.get(_TASK_KEY) == "score" else "run",
     )
 
 
-def _relevance(details: JobDetails) -> tuple[bool, bool, int]:
-    """A refused job must not hide the status and the log of the sweep's last real one."""
-    is_live = not details.status.is_terminal()
-    return is_live, details.driver_exit_code != REFUSED, details.start_time or 0
+def _relevance(details: JobDetails) -> tuple[bool, bool, bool, int]:
+    """A job that was refused, or has scored, must not hide the status and log of the last run."""
+    is_live, is_run = not details.status.is_terminal(), _job(details).task == "run"
+    return is_live, details.driver_exit_code != REFUSED, is_run, details.start_time or 0
 
 
 def _moment(milliseconds: int) -> datetime:

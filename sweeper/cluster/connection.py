@@ -9,12 +9,12 @@ import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
+from sweeper.cluster.request import ADDRESS_VARIABLES
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.locations import redact
 from sweeper.runtime.ray.internals import JobsClientHooks, forget_token
 from sweeper.tracking.environment import environment
 
-_ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
 _CONNECT_S, _ANSWER_S = 5, 120
 
 
@@ -33,7 +33,7 @@ class Connection(JobsClientHooks, JobSubmissionClient):
             forget_token()
         try:
             # Ray lets this variable win over the address that it is given.
-            with environment({_ADDRESS_VARIABLES[0]: url}):
+            with environment({ADDRESS_VARIABLES[0]: url}):
                 super().__init__(url)
         except AuthenticationError:
             raise self._token_error("needs a token, and none is set here") from None
@@ -69,7 +69,7 @@ class Connection(JobsClientHooks, JobSubmissionClient):
 
 
 def _dashboard_url(address: str | None) -> str:
-    url = next(filter(None, [address, *map(os.environ.get, _ADDRESS_VARIABLES)]), "")
+    url = next(filter(None, [address, *map(os.environ.get, ADDRESS_VARIABLES)]), "")
     if not url.startswith(("http://", "https://")):
         raise InputError(
             "Give the URL of the cluster's dashboard, as in --address http://127.0.0.1:8265, or "

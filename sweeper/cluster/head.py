@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from sweeper.cluster.request import OBJECTS_FILE, REQUEST_FILE, Request
 from sweeper.errors import InputError
@@ -15,7 +15,13 @@ if TYPE_CHECKING:
     from sweeper.record.snapshot import Snapshot
 
 
-def run_request(notify: Callable[[str], None], started: Callable[[], None]) -> "Snapshot":
+class Places(NamedTuple):
+    home: Path
+    data: Path | None
+    tracking_uri: str
+
+
+def read_request(notify: Callable[[str], None]) -> tuple[Request, Places]:
     fields = json.loads(Path(REQUEST_FILE).read_text(encoding="utf-8"))
     if fields["version"] != (installed := version("robustness-sweeper")):
         raise InputError(
@@ -30,17 +36,19 @@ def run_request(notify: Callable[[str], None], started: Callable[[], None]) -> "
     home = _lasting(request.home or os.environ.get("SWEEPER_HOME") or "sweeper-runs")
     data = request.data or os.environ.get("SWEEPER_DATA")
     notify(f"On the head node, the workspace is {home} and MLflow is at {uri}.")
+    return request, Places(home, _lasting(data) if data else None, uri)
 
+
+def run_request(request: Request, places: Places, started: Callable[[], None]) -> "Snapshot":
     from sweeper.record.stored_spec import read_given_or_stored
     from sweeper.runtime.driver import run_sweep
     from sweeper.spec.document import Written
 
     if Path(OBJECTS_FILE).exists():  # Uploaded with this very job, as its modules were.
         pickle.loads(Path(OBJECTS_FILE).read_bytes()).open()
-    written = Written(request.spec, request.overrides)
+    written, (home, data_folder, uri) = Written(request.spec, request.overrides), places
     if request.shipped:
         written = read_given_or_stored(request.shipped, request.overrides, home, trust_code=False)
-    data_folder = _lasting(data) if data else None
     again = request.retry_failed, request.retrain_changed
     return run_sweep(written, home, uri, data_folder, None, started, *again)
 

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
 ENTRYPOINT = "exec python -m sweeper.cli.job"
 """The same for every job, so nothing that a user writes ever meets a shell."""
 REQUEST_FILE = "sweeper-request.json"
 OBJECTS_FILE = "sweeper-objects.pickle"
 """What the submitter's notebook or script defined, if the spec uses any of it."""
 STARTED = "The sweep has started."
+SCORING = "Scoring has started."
 ERROR = "error: "
 REFUSED = 2
 """The exit status of a job whose sweep was refused before it started."""
@@ -31,3 +33,5 @@ class Request:
     shipped: str | None = None
     retry_failed: bool = False
     retrain_changed: bool = False
+    scoring: dict[str, Any] | None = None
+    """The arguments of `score`, if that is the job's task. `spec` then has only the name."""

@@ -26,25 +26,24 @@ def gather(spec: dict[str, Any]) -> dict[Path, Path | bytes]:
     paths = {
         path: key for each in trainers_in(spec) for path, key in each.local_paths(spec).items()
     }
-    travelling = [path for path in paths if not path.is_absolute()]
-    for path in travelling:
-        if ".." in path.parts or not path.exists():
-            raise InputError(
-                f"{paths[path]}: {path} is not in {Path.cwd()}. A relative path there travels "
-                "with the job; an absolute one is read on the head node."
-            )
+    travelling = _travelling(paths)
     # The rest of the spec may depend on files that only the head can read.
     data = spec["data"] if isinstance(spec.get("data"), dict) else {}
     is_all_here = len(travelling) == len(paths) and not references_in(data.get("train"), "train")
     if is_all_here or not isinstance(spec.get("arms"), dict):
         resolve(spec)
-    code = CodePackage.of(references_in(spec))
+    return files_of(references_in(spec), paths)
+
+
+def files_of(references: set[str], paths: dict[Path, str]) -> dict[Path, Path | bytes]:
+    """For this code and these paths, each of which comes with the key that names it."""
+    code = CodePackage.of(references)
     roots = {Path(module.name): module for module in user_modules(code.modules)}
-    for module in PresentCode(references_in(spec)).modules.values():
+    for module in PresentCode(references).modules.values():
         # Such as one that is only imported inside a function.
         if module.path and is_users_file(str(module.path)):
             roots[Path(module.file)] = module.path
-    roots |= {path: path for path in travelling}
+    roots |= {path: path for path in _travelling(paths)}
     files = {
         place / file.relative_to(root): file
         for place, root in roots.items()
@@ -72,6 +71,17 @@ def pack(files: dict[Path, Path | bytes], folder: Path) -> None:
                 shutil.copy(source, folder / place)  # with its mode, since it may be a program
         except OSError as error:
             raise InputError(f"Can't send {place} with the job: {error.strerror}.") from None
+
+
+def _travelling(paths: dict[Path, str]) -> list[Path]:
+    relative = [path for path in paths if not path.is_absolute()]
+    for path in relative:
+        if ".." in path.parts or not path.exists():
+            raise InputError(
+                f"{paths[path]}: {path} is not in {Path.cwd()}. A relative path there travels "
+                "with the job; an absolute one is read on the head node."
+            )
+    return relative
 
 
 def _files_under(root: Path) -> list[Path]:

@@ -17,6 +17,7 @@ A page that needs more than Sweeper says so in a comment, and is skipped where t
 
 Tests download nothing, so such data must already be in the user's cache (`sweeper data cifar10`),
 and such a model in Hugging Face's (`make pretrained`).
+A page that starts servers names its own test instead, as in `<!-- run by: tests/cluster/... -->`.
 Keep a recipe well under a minute on two cores. To run one: `pytest -m docs -k NAME`.
 """
 
@@ -31,6 +32,7 @@ import pytest
 from tests.docs.pages import DOCS, blocks, read, save, title
 
 WITH_EXAMPLES = [*DOCS.glob("tutorial.md"), *sorted(DOCS.glob("recipes/*.md"))]
+WITH_EXAMPLES = [page for page in WITH_EXAMPLES if "<!-- run by: " not in read(page)]
 _INTERPRETERS = {"sh": ["bash", "-euo", "pipefail"], "python": [sys.executable]}
 
 

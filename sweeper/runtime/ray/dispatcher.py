@@ -20,6 +20,7 @@ from sweeper.runtime.ray import heartbeats, internals
 from sweeper.runtime.ray.heartbeats import CrashReporter, summarise
 from sweeper.runtime.ray.nodes import Capacity
 from sweeper.runtime.watchdog import Heartbeat, Watchdog
+from sweeper.search.backlog import Backlog
 from sweeper.search.scheduler import Scheduler
 from sweeper.trainer import Assignment, Report
 from sweeper.user_code.packaging import CodePackage
@@ -42,7 +43,7 @@ class _Slot:
 class Dispatcher:
     def __init__(
         self,
-        scheduler: Scheduler,
+        scheduler: Scheduler | Backlog,
         capacity: Capacity,
         watch: Watchdog,
         supplies: tuple[CodePackage, Any],

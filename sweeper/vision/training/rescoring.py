@@ -1,8 +1,9 @@
 """Score kept models on a set that the sweep did not name."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,13 @@ from sweeper.record.snapshot import Snapshot
 from sweeper.record.trained_code import as_it_trained
 from sweeper.record.trials import WEIGHTS, Trial, predictions_file
 from sweeper.record.workspace import Workspace
+from sweeper.search.backlog import Backlog, Stage
 from sweeper.spec.metrics import split_of
 from sweeper.spec.settings import for_setting, naming
 from sweeper.spec.sweep import Sweep
+from sweeper.trainer import Assignment, Host, Report
 from sweeper.user_code.references import check_trusted, references_in
+from sweeper.user_code.stored_modules import kept_reference
 from sweeper.vision import data as datasets
 from sweeper.vision.data.loading import image_digests
 from sweeper.vision.data.score_list import read_added
@@ -22,9 +26,9 @@ from sweeper.vision.data.shifts.own import shift_traces
 from sweeper.vision.metrics import set_of
 from sweeper.vision.problem import problem_of
 from sweeper.vision.suite import Entry, Suite, refuse_flawed_attacks
-from sweeper.vision.training.follow_ups import transfers
+from sweeper.vision.training.follow_ups import Transfer, transfers
 from sweeper.vision.training.metric_checks import metric_traces
-from sweeper.vision.training.process import local_device, place, switches_of
+from sweeper.vision.training.process import device_of, local_device, place, switches_of
 from sweeper.vision.training.scoring import (
     CLEAN,
     Diverged,
@@ -37,6 +41,34 @@ from sweeper.vision.training.scoring import (
 from sweeper.vision.training.sweep_data import load_for
 from sweeper.vision.training.weights import load_model
 
+_Sets = Mapping[str, datasets.ScoredSet]
+_Runner = Callable[[Backlog, Sweep, _Sets], None]
+
+
+@dataclass(frozen=True)
+class _Rescoring(Assignment):
+    work: Callable[[_Sets], Report]
+    kept_code: list[dict[str, bytes]]
+    """The modules of those models that are built from the sweep's copy of their code."""
+
+    def reports(self, host: Host) -> Iterator[Report]:
+        for sources in self.kept_code:
+            kept_reference("", sources)
+        device, moved = device_of(host), dict[int, Any]()
+        host.data = {name: each.to(device, moved) for name, each in host.data.items()}
+        try:
+            with _models_switches(self.sweep, self.trial):
+                report = self.work(host.data)
+        except Diverged as error:
+            report = Report("diverged", str(error))
+        yield report
+
+
+def _run_here(backlog: Backlog, sweep: Sweep, sets: _Sets) -> None:
+    host = Host(cpus=1, gpus=local_device(sweep).type == "cuda", data=sets)
+    while job := backlog.next_job():
+        backlog.report(job, next(job.reports(host)))
+
 
 def score_kept_models(
     workspace: Workspace,
@@ -45,12 +77,13 @@ def score_kept_models(
     trust_code: bool,
     notify: Callable[[str], None],
     as_trained: bool = False,
+    run: _Runner = _run_here,
 ) -> list[str]:
     """Returns the new metrics' names. Test is scored only where the sweep itself scored it."""
     for setting in workspace.header.sweep.by_setting():
         with naming(setting):
             metrics = _score_in(
-                setting, workspace, entry, data_folder, trust_code, notify, as_trained
+                setting, workspace, entry, data_folder, trust_code, notify, as_trained, run
             )
     return metrics
 
@@ -63,6 +96,7 @@ def _score_in(
     trust_code: bool,
     notify: Callable[[str], None],
     as_trained: bool,
+    run: _Runner,
 ) -> list[str]:
     whole, snapshot = workspace.header, workspace.snapshot({}).by_setting[setting]
     header, sweep = snapshot.header, snapshot.sweep
@@ -93,8 +127,7 @@ def _score_in(
         loaded, scored={m: s for m, s in loaded.scored.items() if m.partition("/")[2] in names}
     )
 
-    device = local_device(sweep)
-    digests, sets = image_digests(loaded), loaded.to(device).scored
+    digests, sets = image_digests(loaded), loaded.scored
     check_unrecorded_models(snapshot, sets[CLEAN])
     traces = shift_traces(loaded.scored)
     for metric in header.changed_data(digests, traces):
@@ -121,20 +154,17 @@ def _score_in(
         ),
     )
     suite = Suite(options.model_dump(mode="json")["score"], known.measured)
-    for trial in kept:
-        try:
-            with _models_switches(trained, trial):
-                if _score_one(workspace, trained, trial, suite, sets):
-                    notify(f"Scored {trial.key}.")
-        except Diverged as error:
-            notify(f"{trial.key} is left unscored: {error}.")
-    for job in transfers(
-        workspace, [metric for metric in sets if suite.is_attack(metric)], setting
-    ):
-        with _models_switches(trained, job.trial):
-            models = replace(job, sweep=trained).models(device)
-            leads = check_transfer(*models, {name: sets[name] for name in job.attacks})
-        workspace.save(replace(job.trial, metrics=job.trial.metrics | leads))
+
+    def keep(job: Assignment, report: Report) -> None:
+        trial = workspace.trials[job.trial.key]
+        if report.state == "diverged":
+            notify(f"{trial.key} is left unscored: {report.reason}.")
+            return
+        workspace.save(replace(trial, metrics=trial.metrics | report.metrics), report.files)
+        if report.files:
+            notify(f"Scored {trial.key}.")
+
+    run(Backlog(_stages(workspace, snapshot, trained, suite, sets), keep), trained, sets)
     accuracies = [metric for metric in options.accuracies() if set_of(metric) == name]
     asked = (f"{metric}/{figure}" for metric in accuracies for figure in known.measured)
     measured = {metric for trial in workspace.trials.values() for metric in trial.metrics}
@@ -173,36 +203,59 @@ def _models_switches(sweep: Sweep, trial: Trial) -> AbstractContextManager[None]
     return switches_of(sweep.model_copy(update={"contestants": arms}), trial.contestant, {})
 
 
-def _score_one(
-    workspace: Workspace,
-    sweep: Sweep,
-    trial: Trial,
-    suite: Suite,
-    sets: Mapping[str, datasets.ScoredSet],
-) -> bool:
-    """Whether the trial lacked anything."""
-    due = {
-        metric: scored_set
-        for metric, scored_set in sets.items()
-        if metric not in trial.metrics and (trial.is_tested or split_of(metric) == "val")
-    }
-    metrics, files = figures({}, suite, trial.metrics), {}
-    if due:
+def _stages(
+    workspace: Workspace, snapshot: Snapshot, trained: Sweep, suite: Suite, sets: _Sets
+) -> Iterator[Stage]:
+    """Each model on the sets that it lacks, and then each winner on its rivals' attacks."""
+    kept, sweep = [trial for trial in snapshot.trials if trial.has_weights], snapshot.sweep
+    copies = [
+        snapshot.sources(code, [target])
+        for name, trial in {trial.contestant: trial for trial in kept}.items()
+        if (target := sweep.contestants[name].target) != trained.contestants[name].target
+        if (code := snapshot.header.code_of(trial, target))
+    ]
+
+    def scoring(trial: Trial, due: list[str]) -> Assignment:
         if (weights := workspace.read(trial, WEIGHTS)) is None:
             raise SweeperError(f"{workspace.path(trial, WEIGHTS)} is damaged or missing.")
-        model = place(load_model(sweep, trial, weights), sets[CLEAN].images.device)
-        problem = problem_of(sweep)
-        results = score(model, {CLEAN: sets[CLEAN], **due}, "val", problem=problem)
-        results = score(model, due, "test", results, problem=problem)
-        results = {metric: scored for metric, scored in results.items() if metric in due}
-        metrics = figures(results, suite, trial.metrics) | check_attacks(model, results)
-        listed_as = {metric: suite.listed_as[set_of(metric)] for metric in results}
-        for name in set(listed_as.values()):
-            own = {metric: each for metric, each in results.items() if listed_as[metric] == name}
-            files[predictions_file(name)] = pack_predictions(own, problem)
-    if metrics:
-        workspace.save(replace(trial, metrics=trial.metrics | metrics), files)
-    return bool(metrics)
+        work = partial(_score_one, trained, trial, weights, suite, due)
+        return _Rescoring(trained, trial, work, copies)
+
+    jobs = []
+    for trial in kept:
+        lacking = (metric for metric in sets if metric not in trial.metrics)
+        if due := [metric for metric in lacking if trial.is_tested or split_of(metric) == "val"]:
+            jobs.append(partial(scoring, trial, due))
+        elif of_groups := figures({}, suite, trial.metrics):
+            workspace.save(replace(trial, metrics=trial.metrics | of_groups))
+    yield jobs
+    yield [
+        partial(
+            _Rescoring, trained, job.trial, partial(_transfer, replace(job, sweep=trained)), copies
+        )
+        for job in transfers(workspace, list(filter(suite.is_attack, sets)), sweep.setting)
+    ]
+
+
+def _score_one(
+    sweep: Sweep, trial: Trial, weights: bytes, suite: Suite, metrics: list[str], sets: _Sets
+) -> Report:
+    model = place(load_model(sweep, trial, weights), sets[CLEAN].images.device)
+    due, problem, files = {metric: sets[metric] for metric in metrics}, problem_of(sweep), {}
+    results = score(model, {CLEAN: sets[CLEAN], **due}, "val", problem=problem)
+    results = score(model, due, "test", results, problem=problem)
+    results = {metric: scored for metric, scored in results.items() if metric in due}
+    found = figures(results, suite, trial.metrics) | check_attacks(model, results)
+    listed_as = {metric: suite.listed_as[set_of(metric)] for metric in results}
+    for name in set(listed_as.values()):
+        own = {metric: each for metric, each in results.items() if listed_as[metric] == name}
+        files[predictions_file(name)] = pack_predictions(own, problem)
+    return Report("complete", metrics=found, files=files)
+
+
+def _transfer(job: Transfer, sets: _Sets) -> Report:
+    models = job.models(sets[CLEAN].images.device)
+    return Report("complete", metrics=check_transfer(*models, {n: sets[n] for n in job.attacks}))
 
 
 def _check_name_is_free(sweep: Sweep, entry: Entry) -> None:
