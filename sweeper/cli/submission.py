@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -131,7 +132,10 @@ def _on_cluster(cluster: Cluster, name: str | None) -> Iterator[tuple[dict[str, 
     from sweeper.record.outlook import Outlook
 
     for job in [cluster.status(name)] if name else cluster.jobs():
-        yield asdict(job), Outlook.last_in(cluster._log(job.id), job.state == "running")
+        log = ""
+        with suppress(SweeperError):  # A job's state outlasts its log.
+            log = cluster._log(job.id)
+        yield asdict(job), Outlook.last_in(log, job.state == "running")
 
 
 def _in_workspace(
