@@ -27,6 +27,7 @@ from sweeper.text.tables import html_paragraphs, in_notebook
 from sweeper.verdict.comparison import Comparison
 from sweeper.verdict.effects import effects
 from sweeper.verdict.judge import Judge
+from sweeper.verdict.methods import methods
 from sweeper.verdict.query import check_options, choose_metric, meets, only_settings, option_names
 from sweeper.verdict.verdict import compare
 from sweeper.vision import queries
@@ -207,6 +208,10 @@ class Results:
         """
         arms = [arms] if isinstance(arms, str) else arms
         return compare(self._snapshot, metric, where, arms, self._flags)
+
+    def methods(self, metric: str | None = None, *, latex: bool = False) -> str:
+        """A paragraph for a paper that reports `metric`. It says only what the record holds."""
+        return methods(self._snapshot, metric, latex)
 
     def effects(self, metric: str | None = None) -> pd.DataFrame:
         """A row for each varied value: how much it changes `metric` from the option's base."""

@@ -58,6 +58,8 @@ class Inputs:
     traces: dict[str, str] = field(default_factory=dict)
     """The same, as `REFERENCE=DIGEST`, of what the user's code makes while scoring."""
     warnings: Sequence[str] = ()
+    sizes: dict[str, int] = field(default_factory=dict)
+    """How many examples there are to `train` on, and behind each metric."""
 
 
 @dataclass(eq=False)
@@ -320,6 +322,8 @@ class Trainer(ABC):
     """Whether training is sure to use the seed. If not, identical seeds give no verdict."""
     sampled_examples = ""
     """What `sampling_errors` are over, such as `images`."""
+    option_words: Mapping[str, str] = MappingProxyType({})
+    """What a paper calls some of its options, such as `the learning rate`."""
 
     def audit_rules(self) -> Sequence[Rule]:
         """What else can make a contest unfair. Each rule sees the arms of other trainers too."""
@@ -345,6 +349,13 @@ class Trainer(ABC):
 
     def verdict_notes(self, judge: Judge) -> Iterable[str]:
         """What else must be read with the verdict."""
+        return ()
+
+    def methods(self, snapshot: Snapshot) -> Iterable[str]:
+        """Sentences for a paper on its data and its training. They say only what the record holds.
+
+        Mark the user's own words with `sweeper.text.prose.code`.
+        """
         return ()
 
     def combine(self, snapshots: Sequence[Snapshot], metric: Metric) -> dict[str, Any]:

@@ -14,7 +14,13 @@ from sweeper.runtime.process import defer_full_collections
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Run": [launch.run, launch.check, scoring.score, launch.sync],
     "Query": [queries.list_sweeps, queries.trials, queries.best],
-    "Conclude": [conclusions.compare, conclusions.report, conclusions.export, conclusions.ensemble],
+    "Conclude": [
+        conclusions.compare,
+        conclusions.methods,
+        conclusions.report,
+        conclusions.export,
+        conclusions.ensemble,
+    ],
     "Hand over": [bundles.pack, bundles.unpack],
     "Cluster": [submission.submit, submission.status, submission.logs, submission.stop],
     "Tools": [tools.ui, tools.data],

@@ -69,6 +69,18 @@ def compare(
         print(comparison)
 
 
+def methods(
+    name: Name,
+    metric: Metric = None,
+    setting: Setting = None,
+    latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX.")] = False,
+    home: Home = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Print a paragraph for a paper's methods section, from what the sweep recorded."""
+    print(_load(name, home, tracking_uri).within(setting).methods(metric, latex=latex))
+
+
 def report(
     name: Name,
     out: Annotated[

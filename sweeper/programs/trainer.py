@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from sweeper.errors import InputError
 from sweeper.programs.readings import misnamed
+from sweeper.record.trials import PRINTED
 from sweeper.spec.axes import as_axes, fixed_and_searched, read_axis, settle_axis
 from sweeper.spec.space import Range, Space
 from sweeper.spec.sweep import Sweep
+from sweeper.text import prose
 from sweeper.trainer import Rehearsal, Trainer
 
 if TYPE_CHECKING:
+    from sweeper.record.snapshot import Snapshot
     from sweeper.verdict.findings import Rule
     from sweeper.verdict.judge import Judge
 
@@ -54,6 +57,18 @@ class ProgramTrainer(Trainer):
         from sweeper.programs.audit import notes
 
         return notes(judge)
+
+    def methods(self, snapshot: "Snapshot") -> Iterator[str]:
+        """What a program does with its data, the record can't tell."""
+        sweep = snapshot.sweep
+        own = [
+            name for name in sweep.arm_names if isinstance(sweep.arm(name).trainer, ProgramTrainer)
+        ]
+        if sweep.data:
+            yield f"For {prose.codes(own)}, a program with access to these data did the training."
+        printed = {n for t in snapshot.trials for n in t.environment.get(PRINTED, "").split(", ")}
+        if names := sorted(printed - {""}):
+            yield f"We read {prose.codes(names)} from the printed output of the training program."
 
     def notes(self, arm: str, space: Space) -> Iterable[str]:
         return ()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from sweeper.record.compute import charged
 from sweeper.record.selection import Candidate, ranked
-from sweeper.record.trials import Trial
+from sweeper.record.trials import UNFINISHED, Trial
 from sweeper.spec.metrics import Metric, is_scored
 from sweeper.spec.search import SAMPLERS, blind_configs
 from sweeper.spec.sweep import Sweep
@@ -160,7 +160,8 @@ def gather(snapshot: Snapshot, contestant: str) -> Evidence:
         contestant,
         objective,
         results,
-        is_exhausted=is_whole and all(config.first.state != "pruned" for config in configs),
+        is_exhausted=is_whole
+        and not any(c.first.state in ("pruned", *UNFINISHED) for c in configs),
         picked_from=1 if is_fresh else len(best.ranking),
         first_seeds=search.confirm if search.margin else None,
         ignores_seed=not space.trainer.sets_every_seed and _ignores_seed(rules, results),

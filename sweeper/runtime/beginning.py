@@ -36,7 +36,7 @@ def prepare(
     if stored:
         check_resumable(stored, sweep, notify, on_edit)
     inputs = load_inputs(sweep, stored, data_folder)
-    details |= {"digests": inputs.digests, "traces": inputs.traces}
+    details |= {"digests": inputs.digests, "traces": inputs.traces, "sizes": inputs.sizes}
     begin(
         workspace, sweep, inputs.fingerprint, on_edit, data_warnings=[*inputs.warnings], **details
     )

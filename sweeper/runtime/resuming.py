@@ -102,9 +102,10 @@ def _load_settings(sweep: Sweep, stored: dict[str, Snapshot], folder: Path | Non
             del inputs  # before the next is loaded
 
     data = sweep.trainers[0].by_setting(one_at_a_time())
-    digests, traces = dict[str, str](), dict[str, str]()
+    digests, traces, sizes = dict[str, str](), dict[str, str](), dict[str, int]()
     for name, inputs in found.items():
         digests |= for_setting(name, inputs.digests)
+        sizes |= for_setting(name, inputs.sizes)
         traces |= for_setting(name, inputs.traces | {FINGERPRINT: f"={inputs.fingerprint}"})
     warnings = [*said_once({name: inputs.warnings for name, inputs in found.items()}).values()]
     for (one, its), (other, others) in combinations(found.items(), 2):
@@ -114,7 +115,7 @@ def _load_settings(sweep: Sweep, stored: dict[str, Snapshot], folder: Path | Non
                 "size may be more than there is."
             )
             break
-    return Inputs(data, "", digests, traces, list(dict.fromkeys(warnings)))
+    return Inputs(data, "", digests, traces, list(dict.fromkeys(warnings)), sizes)
 
 
 def check_resumable(

@@ -12,6 +12,7 @@ from sweeper.record.precision import plan_for_margin
 from sweeper.record.trials import OUTPUT, RESTARTS, TRACEBACK, Evaluation, State, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.search.search import ContestantSearch, SearchKey, search_of
+from sweeper.spec.metrics import SECONDS
 from sweeper.spec.space import arm_of
 from sweeper.spec.sweep import Sweep
 from sweeper.trainer import Assignment, Report
@@ -23,7 +24,7 @@ class Observer(Protocol):
     def notify(self, message: str) -> None: ...
 
     def expect(self, remaining: int) -> None:
-        """At most this many trials are running or yet to run."""
+        """At most so many trials are running or yet to run. A budget in time makes it a guess."""
 
     def started(self, trial: Trial, probing: bool) -> None: ...
 
@@ -49,8 +50,10 @@ class _Unsaved:
     metrics: dict[str, float] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
+    heard_at: float = field(default_factory=monotonic)
 
     def add(self, report: Report) -> None:
+        self.heard_at = monotonic()
         if report.evaluation:
             self.curve.append(report.evaluation)
             self.metrics |= report.evaluation.metrics
@@ -181,6 +184,14 @@ class Scheduler:
             self._set_aside(trial)
             self._waiting.append(trial.key)
 
+    def cut_off(self, job: Assignment, fault: str) -> None:
+        """The job hung or overran, and was killed before it could say for how long."""
+        metrics, key = {}, job.trial.key
+        if unsaved := self._unsaved.get(key):
+            known = (self._workspace.trials[key].metrics | unsaved.metrics).get(SECONDS, 0)
+            metrics = {str(SECONDS): known + monotonic() - unsaved.heard_at}
+        self.report(job, Report("failed", fault, metrics=metrics))
+
     def is_overdue(self, job: Assignment) -> bool:
         """Whether it holds up a search that is out of time, and must be `put_aside`."""
         limit = self._sweep.search.time_limit or inf
@@ -241,7 +252,7 @@ class Scheduler:
         """Searches take turns, so that a sweep cut short is still a fair one."""
         full = self._full()
         free = (search for key, search in self._searches.items() if key not in full)
-        in_turn = sorted(free, key=lambda search: (search.is_searched, search.started))
+        in_turn = sorted(free, key=lambda search: (search.is_searched, search.effort))
         return next((search for search in in_turn if search.has_next()), None)
 
     def _next_waiting(self) -> str | None:

@@ -74,9 +74,9 @@ class ContestantSearch:
         return self._sweep.budget(self.name) if goes_on else self.configs
 
     @property
-    def effort(self) -> float:
+    def effort(self) -> tuple[float, int]:
         """So far, in the budget's own terms. The search with the least goes next."""
-        return self._committed() if self._search.training_time else self.started
+        return self._committed() if self._search.training_time else 0, self.started
 
     @property
     def unstarted(self) -> int:

@@ -16,6 +16,8 @@ _GREEK_COMMANDS = (
 )
 _GREEK = dict(zip("αβγδεζηθικλμνξπρςστυφχψωϵϑϕµΓΔΘΛΞΠΣΥΦΨΩ", _GREEK_COMMANDS.split(), strict=True))
 _SIGNS = {"±": "pm", "×": "times", "≤": "leq", "≥": "geq", "∞": "infty"}
+_ACCENTED = str.maketrans("άέήίόύώϊϋΐΰΆΈΉΊΌΎΏΪΫ", "αεηιουωιυιυΑΕΗΙΟΥΩΙΥ")
+"""LaTeX has these letters as symbols only, which take no Greek accent."""
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
     | {char: f"$\\{command}$" for char, command in (_GREEK | _SIGNS).items()}
@@ -74,11 +76,11 @@ class Table:
 
     def to_latex(self) -> str:
         """Needs the booktabs and graphicx packages. A table wider than the text is shrunk."""
-        head, *rows = (" & ".join(line) + r" \\" for line in self._cells(_in_latex))
+        head, *rows = (" & ".join(line) + r" \\" for line in self._cells(in_latex))
         lines = [
             r"\begin{table}",
             r"\centering\small",
-            rf"\caption{{{_in_latex(self.caption)}}}",
+            rf"\caption{{{in_latex(self.caption)}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join(self._sides(*'lr'))}}}",
             *(r"\toprule", head, r"\midrule", *rows, r"\bottomrule"),
@@ -126,9 +128,9 @@ def _in_markdown(text: str) -> str:
     return _in_html(text).translate(_MARKDOWN)
 
 
-def _in_latex(text: str) -> str:
+def in_latex(text: str) -> str:
     """Pandas' own escapes leave `<`, `|`, `[` and all symbols as they are."""
-    return _one_line(text).translate(_LATEX)
+    return _one_line(text).translate(_ACCENTED).translate(_LATEX)
 
 
 def _one_line(text: str) -> str:

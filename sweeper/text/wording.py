@@ -94,6 +94,11 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def total_duration(seconds: float) -> str:
+    """Fine enough that parts add up to their sum."""
+    return f"{seconds / 60:.1f} min" if 120 <= seconds < 7200 else duration(seconds)
+
+
 def exact_duration(seconds: float) -> str:
     """For one that was typed: 5400 as `1 h 30 min`."""
     minutes, rest = divmod(seconds, 60)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
-from typing import Any, get_args
+from typing import Any
 
 from sweeper.record.code import describe_definitions, rewritten
 from sweeper.record.compute import charged, hardware_of
@@ -25,10 +25,10 @@ from sweeper.verdict.findings import (
     Finding,
     Found,
     Rule,
-    Severity,
     among,
     by_arm,
     differing,
+    most_severe_first,
     values_of,
 )
 
@@ -62,7 +62,7 @@ def audit(subject: Sweep | Snapshot) -> list[Finding]:
         return _in_each_setting(snapshot.by_setting if snapshot else sweep.by_setting())
     rules = [*RULES, *(rule for trainer in sweep.trainers for rule in trainer.audit_rules())]
     found = [finding for rule in dict.fromkeys(rules) for finding in rule.findings(sweep, snapshot)]
-    return sorted(found, key=lambda finding: get_args(Severity).index(finding.severity))
+    return most_severe_first(found)
 
 
 def _in_each_setting(subjects: Mapping[str, Sweep | Snapshot]) -> list[Finding]:
@@ -70,7 +70,7 @@ def _in_each_setting(subjects: Mapping[str, Sweep | Snapshot]) -> list[Finding]:
     found = {name: audit(subject) for name, subject in subjects.items()}
     texts = said_once({name: [each.message for each in own] for name, own in found.items()})
     once = {f.message: replace(f, message=texts[f.message]) for own in found.values() for f in own}
-    return sorted(once.values(), key=lambda finding: get_args(Severity).index(finding.severity))
+    return most_severe_first(once.values())
 
 
 def role_of(key: str) -> str | None:

@@ -11,6 +11,7 @@ from sweeper.spec.metrics import Metric
 from sweeper.spec.settings import ALL
 from sweeper.text import terminal, wording
 from sweeper.text.tables import Table, html_paragraphs, in_notebook
+from sweeper.verdict.compute import compute_table
 from sweeper.verdict.effects import Changes
 from sweeper.verdict.findings import Finding
 
@@ -37,6 +38,8 @@ class Comparison:
     With settings, this and `effects` have a column `setting`, and begin with the average, `all`."""
     effects: pd.DataFrame
     """A row for each varied value against its option's base."""
+    compute: pd.DataFrame
+    """A row for each contestant: what all its trials took, whichever configs are compared."""
     margin: float | None
     extensions: int
     """How often the sweep was given more to try after it began."""
@@ -126,7 +129,9 @@ class Comparison:
         changes = {f"changes-{each.arm}": each.table for each in self._changes}
         effects = {"effects": self._effect_table()} if len(self.effects) else {}
         settings = {"settings": self._setting_table()} if self._by_setting else {}
-        return {"arms": self._arm_table(), **settings, **pairs, **effects, **changes}
+        is_timed = self.compute["total_seconds"].any()
+        compute = {"compute": compute_table(self.compute)} if is_timed else {}
+        return {"arms": self._arm_table(), **settings, **pairs, **effects, **changes, **compute}
 
     def to_markdown(self) -> str:
         return "\n".join(table.to_markdown() for table in self.tables().values())
@@ -143,6 +148,7 @@ class Comparison:
             "arms": _records(self.arms),
             "pairs": _records(self.pairs),
             "effects": _records(self.effects),
+            "compute": _records(self.compute),
             "changes": {arm: _records(frame) for arm, frame in self.changes.items()},
             **({"by_setting": _records(self.by_setting)} if self._by_setting else {}),
         }

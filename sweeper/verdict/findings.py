@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import rival_pairs
@@ -42,6 +42,10 @@ class Rule:
         else:
             found = self.of_spec(sweep) if self.of_spec else iter(())
         return [Finding(self.code, self.severity, list(names), text) for names, text in found]
+
+
+def most_severe_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
 
 
 def differing(sweep: Sweep, describe: Callable[[Space], str | None]) -> dict[str, str]:

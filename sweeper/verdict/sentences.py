@@ -175,7 +175,12 @@ def _budget(judge: Judge, names: Iterable[str]) -> str:
     sides = list(names)
     if not any(judge.sweep.contestants[name].searched for name in sides):
         return ""
-    *others, last = dict.fromkeys(judge.evidence[name].tried for name in sides)
+    evidence = [judge.evidence[name] for name in sides]
+    if len(times := {each.training_time for each in evidence}) == 1 and (allowed := times.pop()):
+        each_one = " each" * (len(sides) > 1)
+        return f"tuned with a budget of {wording.exact_duration(allowed)} of training{each_one}"
+    # A side that stopped short of its time is not said to have had it.
+    *others, last = dict.fromkeys(each.tried for each in evidence)
     counts = wording.listed([*map(str, others), wording.counted(last, "config")])
     return f"tuned with {counts}{' each' * (len(sides) > 1 and not others)}"
 
@@ -294,6 +299,11 @@ def notes(judge: Judge) -> Iterator[str]:
         yield (
             "Each effect is measured with the other varied options at their first values. Whether "
             "it holds at their other values was not tested; `search.design: full` would tell."
+        )
+    if any(each.training_time for each in judge.evidence.values()):
+        yield (
+            "The budget was in training time, so the verdict also depends on how fast each "
+            "implementation runs on this hardware."
         )
     if judge.margin:
         yield (

@@ -15,9 +15,10 @@ from sweeper.text import wording
 from sweeper.verdict import sentences
 from sweeper.verdict.audit import audit
 from sweeper.verdict.comparison import Comparison
+from sweeper.verdict.compute import compute_frame, unequal_compute
 from sweeper.verdict.deciding import next_step
 from sweeper.verdict.effects import changes_from_base, effects, with_settings
-from sweeper.verdict.findings import Finding
+from sweeper.verdict.findings import Finding, most_severe_first
 from sweeper.verdict.headline import headline
 from sweeper.verdict.intervals import Interval, standard_deviation
 from sweeper.verdict.judge import Judge
@@ -44,8 +45,8 @@ def compare(
     metric = choose_metric(snapshot, metric)
     whole, asked_for = snapshot, dict(where or {})
     all_configs, where = only_settings(snapshot, asked_for)
-    snapshot = only_arms(all_configs, arms) if arms else all_configs
-    snapshot = narrow(snapshot, where) if where else snapshot
+    all_trials = only_arms(all_configs, arms) if arms else all_configs
+    snapshot = narrow(all_trials, where) if where else all_trials
     judge, sweep = Judge(snapshot, metric, all_configs if where else None), snapshot.sweep
     pairs, changes = with_settings(judge, _pair_frame), effects(judge)
     rows = [row for frame in (pairs, changes) for row in frame.itertuples()]
@@ -71,6 +72,7 @@ def compare(
         arms=_arm_frame(judge),
         pairs=pairs,
         effects=changes,
+        compute=compute_frame(all_trials),
         margin=judge.margin,
         extensions=len(snapshot.header.extensions),
         headline=headline(judge),
@@ -82,7 +84,9 @@ def compare(
             *([f"{step.sentence} `{step.command}`"] if step else []),
         ],
         command=step.command if step else None,
-        findings=[*audit(snapshot), *_unconfirmed(judge, where)],
+        findings=most_severe_first(
+            [*audit(snapshot), *unequal_compute(judge, all_trials), *_unconfirmed(judge, where)]
+        ),
         notes=list(dict.fromkeys(sentences.notes(judge))),
         _changes=[] if snapshot.origins else changes_from_base(snapshot, metric),
         _examples=judge.examples,

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
@@ -52,6 +53,15 @@ class ImageTrainer(Trainer):
     step_label = "images"
     sets_every_seed = True
     sampled_examples = "images"
+    option_words = MappingProxyType(
+        {
+            "training.lr": "the learning rate",
+            "training.epochs": "the number of epochs",
+            "training.batch_size": "the batch size",
+            "training.weight_decay": "the weight decay",
+            "training.optimizer": "the optimiser",
+        }
+    )
 
     def read_arm(self, body: dict[str, Any], spec: Mapping[str, Any], path: str) -> Space:
         from sweeper.vision.spec.arms import check_training, resolve_arm
@@ -197,7 +207,8 @@ class ImageTrainer(Trainer):
             warnings = list(dict.fromkeys([*stored.header.data_warnings, *warnings]))
         digests, traces = image_digests(data), shift_traces(data.scored)
         traces |= metric_traces(problem_of(sweep))
-        return Inputs(data, data.fingerprint, digests, traces, warnings)
+        sizes = {name: len(each) for name, each in {"train": data.train, **data.scored}.items()}
+        return Inputs(data, data.fingerprint, digests, traces, warnings, sizes)
 
     def by_setting(self, loaded: Iterable[tuple[str, Any]]) -> Mapping[str, Any]:
         from sweeper.vision.data.sharing import SharedImages
@@ -323,6 +334,11 @@ class ImageTrainer(Trainer):
         from sweeper.vision.analysis import verdict
 
         return verdict.notes(judge)
+
+    def methods(self, snapshot: Snapshot) -> Iterable[str]:
+        from sweeper.vision.analysis.methods import sentences
+
+        return sentences(snapshot)
 
     def combine(self, snapshots: Sequence[Snapshot], metric: Metric) -> dict[str, Any]:
         from sweeper.vision.analysis import verdict

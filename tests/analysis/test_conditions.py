@@ -34,7 +34,9 @@ def test_the_verdict_is_that_of_a_sweep_of_those_configs_alone():
 def test_every_form_of_the_verdict_names_the_condition():
     comparison = grid(a={3: 0.6, 9: 0.9}, b={3: 0.8, 9: 0.7}).compare(where={"kernel_size": 3})
     assert str(comparison).startswith("Among the configs with kernel_size=3:")
-    assert all("with kernel_size=3" in table.caption for table in comparison.tables().values())
+    tables = comparison.tables()
+    assert "over all trials" in tables.pop("compute").caption
+    assert all("with kernel_size=3" in table.caption for table in tables.values())
     assert comparison.to_json()["where"] == {"kernel_size": 3}
 
 

@@ -92,7 +92,7 @@ def test_results_keep_the_arm_as_written():
     assert (set(table.arm), set(table.x), table.number.is_unique) == ({"a"}, {0, 1}, True)
     best = results.best(arm="a", where={"x": 1})
     assert (best.arm, best.contestant, best.config["x"]) == ("a", "a[x=1]", 1)
-    assert list(results.compare().tables()) == ["arms", "effects"]
+    assert list(results.compare().tables()) == ["arms", "effects", "compute"]
     assert results.compare().to_json()["effects"][0]["value"] == 1
 
 

@@ -170,3 +170,20 @@ def test_a_search_that_time_ended_still_has_its_luck(tmp_path):
 def test_a_grid_takes_no_budget_in_time():
     with pytest.raises(InputError, match=r"search\.training_time: the grid sampler"):
         resolve(spec([1, 2], sampler="grid"))
+
+
+def test_searches_take_turns_by_their_time(tmp_path):
+    """So a sweep that is cut short has still given each about the same."""
+    fast, slow = compute_of(play(tmp_path, spec(), stop_after=60)).values()
+    assert fast.search_seconds >= 100 and abs(fast.search_seconds - slow.search_seconds) <= 40
+
+
+def test_a_trial_that_hangs_is_charged_for_its_silence(tmp_path, monkeypatch):
+    with opened(tmp_path, spec()) as workspace:
+        scheduler, now = Scheduler(workspace, Progress()), [0]
+        monkeypatch.setattr("sweeper.search.scheduler.monotonic", lambda: now[0])
+        job = scheduler.next_job()
+        scheduler.report(job, Report(metrics={"cost/seconds": 5}))
+        now[0] = 900
+        scheduler.cut_off(job, "it made no progress")
+        assert workspace.trials[job.trial.key].metrics["cost/seconds"] == 905

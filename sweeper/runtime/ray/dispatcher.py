@@ -22,7 +22,7 @@ from sweeper.runtime.ray.nodes import Capacity
 from sweeper.runtime.watchdog import Heartbeat, Watchdog
 from sweeper.search.backlog import Backlog
 from sweeper.search.scheduler import Scheduler
-from sweeper.trainer import Assignment, Report
+from sweeper.trainer import Assignment
 from sweeper.user_code.packaging import CodePackage
 
 _IDLE_LIMIT_S = 30
@@ -161,7 +161,7 @@ class Dispatcher:
                 continue
             ray.kill(internals.actor_of(self._close_slot(trial_id).trial))
             if fault := faults.get(job.trial.key):
-                self._scheduler.report(job, Report("failed", fault))
+                self._scheduler.cut_off(job, fault)
             else:
                 self._scheduler.put_aside(job, slot.listen().whereabouts)
 

@@ -11,6 +11,7 @@ from statistics import fmean, median
 import torch
 
 from sweeper.errors import InputError
+from sweeper.record.compute import configs_to_come
 from sweeper.runtime.process import allowed_cores
 from sweeper.spec.configs import Configs
 from sweeper.spec.space import Point
@@ -51,16 +52,20 @@ def estimate(
     slots = max(1, torch.cuda.device_count() if on_gpu else int(allowed_cores() / resources.cpu))
     process.configure(max(1, int(resources.cpu)))
     data = datasets.load(datasets.DataOptions.parse(sweep.data), data_folder).to(device)
-    seconds = {}
+    seconds, configs = {}, {}
     for contestant, points in samples.items():
         spread = points[:: max(1, len(points) // _CONFIGS)][:_CONFIGS]
         times = []
         for point in spread:
             with process.switches_of(sweep, contestant, point):
                 times.append(_trial_seconds(sweep, contestant, point, data, device))
-        seconds[contestant] = fmean(times)
+        seconds[contestant], configs[contestant] = fmean(map(sum, times)), sweep.budget(contestant)
+        if search.training_time:
+            training = search.repeats * fmean(training for training, _ in times)
+            fitting = configs_to_come(search.training_time + training, 1, training)
+            configs[contestant] = min(configs[contestant], fitting)
     trials = {
-        contestant: search.searches * (sweep.budget(contestant) * search.repeats + search.confirm)
+        contestant: search.searches * (configs[contestant] * search.repeats + search.confirm)
         for contestant in seconds
     }
     work = sum(trials[contestant] * seconds[contestant] for contestant in seconds)
@@ -69,7 +74,8 @@ def estimate(
 
 def _trial_seconds(
     sweep: Sweep, contestant: str, point: Point, data: datasets.Data, device: torch.device
-) -> float:
+) -> tuple[float, float]:
+    """Of training, and of scoring."""
     model_options, training = split_training(sweep.contestants[contestant].values(point))
     # A rate this small keeps the scores finite, and changes no timing.
     rates = {part: rate and 1e-9 for part, rate in training.get("part_lr", {}).items()}
@@ -102,7 +108,7 @@ def _trial_seconds(
     total_steps = steps * options.epochs
     evaluations = options.epochs + (total_steps // options.eval_every if options.eval_every else 0)
     followed = problem_of(sweep).followed
-    return step * total_steps + sum(
+    return step * total_steps, sum(
         seconds[set_of(name)] * (max(1, evaluations) if name in followed else 1)
         for name in validated
     )

@@ -94,9 +94,14 @@ class _Loop:
         self._stepper = Stepper(self._learner, data.train, self._options, device)
 
     def reports(self) -> Iterator[Report]:
-        for report in self._reports():
-            notice = f"{self._notice.strip()} {self._stepper.notice()}".strip()
-            yield replace(report, environment=self._stepper.paths(), notice=notice)
+        try:
+            for report in self._reports():
+                notice = f"{self._notice.strip()} {self._stepper.notice()}".strip()
+                yield replace(report, environment=self._stepper.paths(), notice=notice)
+        except Exception:
+            # A trial that goes wrong has used its time all the same.
+            yield Report(metrics=dict(self._seconds))
+            raise
 
     def _reports(self) -> Iterator[Report]:
         learner, stop_at = self._learner, self._options.stop_at
@@ -174,6 +179,7 @@ class _Loop:
             for plan in plans:
                 heartbeat.beat(f"training step {learner.steps + 1:,} of {self._total_steps:,}")
                 total += self._stepper.step(plan)
+                began = self._count_time(began)
                 images, steps = images + len(plan["labels"]), steps + 1
                 due = learner.steps % self._epoch_steps == 0 or (
                     every and learner.steps % every == 0
@@ -181,9 +187,13 @@ class _Loop:
                 if (due or steps % _STEPS_BETWEEN_NAN_CHECKS == 0) and not total.isfinite():
                     raise Diverged(f"the loss was {total.item()} by step {learner.steps}")
                 if due:
-                    self._seconds[SECONDS] += time.perf_counter() - began
+                    self._count_time(began)
                     yield images, {"train/loss": total.item() / steps, **learner.figures()}
                     total, steps, began = total.zero_(), 0, time.perf_counter()
+
+    def _count_time(self, since: float) -> float:
+        self._seconds[SECONDS] += (now := time.perf_counter()) - since
+        return now
 
     def _some_batches(self) -> Iterator[Batch]:
         options, seed = self._options, derive_seed(self._job.trial.seed, "statistics")

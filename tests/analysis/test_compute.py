@@ -1,0 +1,82 @@
+"""Each contestant's total of training time, and the warning where that could explain a lead."""
+
+from dataclasses import replace
+
+import pytest
+
+from sweeper.verdict.audit import audit
+from sweeper.verdict.verdict import compare
+from tests.analysis.builders import Study, program, programs
+from tests.search.test_training_time import play, spec
+
+X = {"min": 0.0, "max": 1.0}
+
+
+def contest(seconds, losses=(0.1, 0.2), **search):
+    """Of a and b, with four configs and three seeds each, whose trials take those seconds."""
+    study = Study(programs({name: program(x=X) for name in "ab"}, trials=4, **search))
+    for name, took, loss in zip("ab", seconds, losses, strict=True):
+        timed = {"cost/seconds": took}
+        for at in range(4):
+            study.add(name, loss + at / 100, {"x": 0.5 + at / 10}, metrics=timed)
+        for at in range(3):
+            point, seed = {"x": 0.5}, {"stage": "confirm", "repeat": at}
+            study.add(name, loss + at / 1000, point, metrics=timed, **seed)
+    return study
+
+
+def warned(snapshot, **query):
+    found = compare(snapshot, **query).findings
+    return [each.message for each in found if each.code == "unequal-compute"]
+
+
+def test_the_total_has_every_trial_whatever_became_of_it():
+    study = contest((100, 50))
+    for at, state in enumerate(["pruned", "diverged", "failed", "interrupted"]):
+        study.add("a", 9, {"x": at / 10}, state=state, metrics={"cost/seconds": 10})
+    study.trials.append(replace(study.trials[-1], number=99, state="failed", metrics={}))
+    old = replace(study.trials[0], number=100, replaced=True)
+    comparison = compare(study.snapshot(replaced=[old]))
+    a, b = comparison.to_json()["compute"]
+    assert [a[f"{part}_seconds"] for part in ("search", "confirm", "replaced")] == [440, 300, 100]
+    assert (a["trials"], a["total_seconds"], a["untimed"], b["total_seconds"]) == (13, 840, 1, 350)
+    assert comparison.tables()["compute"].rows == [
+        ["a", "13", "7.3 min", "5.0 min", "100 s", "≥ 14.0 min"],
+        ["b", "7", "3.3 min", "2.5 min", "–", "5.8 min"],
+    ]
+
+
+def test_a_query_leaves_out_contestants_but_none_of_their_trials():
+    found = compare(contest((100, 50)).snapshot(), where={"x": 0.5}, arms=["b"]).compute
+    assert found[["contestant", "total_seconds"]].to_numpy().tolist() == [["b", 350]]
+
+
+def test_a_lead_that_took_many_times_the_compute_is_noticed():
+    [message] = warned(contest((3600, 600)).snapshot())
+    assert "a leads b, but its search trained for 6.0× as long (4.0 h against 40.0 min)" in message
+
+
+@pytest.mark.parametrize(
+    ("seconds", "losses"),
+    [((3600, 600), (0.2, 0.1)), ((3600, 1500), (0.1, 0.2)), ((100, 0.01), (0.1, 0.2))],
+    ids=["the cheaper leads", "a small ratio", "short timings"],
+)
+def test_other_differences_in_compute_are_not(seconds, losses):
+    assert not warned(contest(seconds, losses).snapshot())
+
+
+def test_a_budget_in_time_on_mixed_hardware_is_noticed():
+    def codes(**search):
+        study = contest((100, 100), **search)
+        study.trials = [replace(t, environment={"processor": t.contestant}) for t in study.trials]
+        return {finding.code for finding in audit(study.snapshot())}
+
+    assert codes(training_time=400) - codes() == {"unequal-speeds"}
+
+
+def test_the_verdict_names_a_budget_in_time_only_if_each_side_had_it(tmp_path):
+    timed = compare(play(tmp_path / "timed", spec(training_time=150)))
+    assert "as tuned with a budget of 2 min 30 s of training each" in timed.sentences[0].lower()
+    assert any("The budget was in training time" in note for note in timed.notes)
+    capped = compare(play(tmp_path / "capped", spec(training_time=150, trials=6)))
+    assert "as tuned with 6 and 4 configs" in capped.sentences[0].lower()
