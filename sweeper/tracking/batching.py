@@ -174,8 +174,9 @@ class DatabaseBatcher(Batcher):
         )
         return Run(info, RunData(tags=listed))
 
-    def set_terminated(self, run_id: str, status: str, end_time: int) -> None:
-        if not self._is_gathering:
+    def set_terminated(self, run_id: str, status: str, end_time: int | None = None) -> None:
+        if not (self._is_gathering and end_time):
+            self._commit()
             return self._client.set_terminated(run_id, status, end_time)
         self._endings[run_id] = {"run": run_id, "status": status, "end_time": end_time}
         self._touched.add(run_id)
