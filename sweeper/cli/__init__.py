@@ -6,7 +6,16 @@ from collections.abc import Callable
 import typer
 
 from sweeper import _refuse_windows
-from sweeper.cli import bundles, conclusions, launch, queries, scoring, submission, tools
+from sweeper.cli import (
+    bundles,
+    conclusions,
+    housekeeping,
+    launch,
+    queries,
+    scoring,
+    submission,
+    tools,
+)
 from sweeper.cli.common import note
 from sweeper.errors import InputError, SweeperError
 from sweeper.runtime.process import defer_full_collections
@@ -22,9 +31,12 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         conclusions.ensemble,
     ],
     "Hand over": [bundles.pack, bundles.unpack],
+    "Clear up": [housekeeping.prune, housekeeping.rename, housekeeping.delete],
     "Cluster": [submission.submit, submission.status, submission.logs, submission.stop],
     "Tools": [tools.ui, tools.data],
 }
+_NEED_POSIX: tuple[str, ...] = ("run", "check", "score", "sync", "ui", "pack", "unpack")
+_NEED_POSIX += ("prune", "rename", "delete")
 
 
 def build_app() -> typer.Typer:
@@ -37,7 +49,7 @@ def build_app() -> typer.Typer:
 
     @app.callback()
     def check_platform(context: typer.Context) -> None:
-        if context.invoked_subcommand in ("run", "check", "score", "sync", "ui", "pack", "unpack"):
+        if context.invoked_subcommand in _NEED_POSIX:
             _refuse_windows()
 
     for panel, commands in _PANELS.items():

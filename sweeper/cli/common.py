@@ -56,6 +56,7 @@ AsTrained = Annotated[
     typer.Option("--as-trained", help="Where you have edited a model, use the code that was kept."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go on without asking.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Allow running code that the sweep names or kept.")
 ]

@@ -16,9 +16,10 @@ from sweeper.cli.common import (
     Spec,
     TrackingUri,
     TrustCode,
+    Yes,
     note,
 )
-from sweeper.errors import SweeperError
+from sweeper.errors import InputError, SweeperError
 from sweeper.record.locations import location_flags, redact, tracking_location, workspace_path
 
 
@@ -36,6 +37,10 @@ def run(
     ] = False,
     retry_failed: RetryFailed = False,
     retrain_changed: RetrainChanged = False,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Delete the sweep of that name first. It asks.")
+    ] = False,
+    yes: Yes = False,
     debug: Annotated[
         bool,
         typer.Option("--debug", help="Train one config of each arm here, with pdb; store nothing."),
@@ -46,6 +51,8 @@ def run(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Run a sweep, or resume it."""
+    if debug and fresh:
+        raise InputError("Give --debug or --fresh, not both.")
     if debug:
         from sweeper.cli.post_mortem import run_with_debugger
 
@@ -64,9 +71,12 @@ def run(
             retry_failed=retry_failed,
             retrain_changed=retrain_changed,
             trust_code=trust_code,
+            fresh=fresh,
+            yes=yes,
         )
     except KeyboardInterrupt:
-        note(f"  sweeper {shlex.join(sys.argv[1:])}")
+        resuming = [word for word in sys.argv[1:] if word not in ("--fresh", "--yes", "-y")]
+        note(f"  sweeper {shlex.join(resuming)}")
         raise typer.Exit(1) from None
 
     from sweeper.cli.leaderboard import print_conclusion

@@ -22,30 +22,47 @@ from sweeper.cli.common import (
     say,
 )
 from sweeper.errors import InputError
-from sweeper.record.locations import redact, tracking_location
+from sweeper.record.locations import redact, tracking_location, workspace_path
 
+_LISTED = {key: key for key in ("name", "state", "trials", "size", "data")} | {
+    "synced_at": "last written"
+}
 _MARKED_SETS = ("zero_shot", "flawed_attacks")
 
 
 def list_sweeps(
     as_json: AsJson = False, home: Home = None, tracking_uri: TrackingUri = None
 ) -> None:
-    """List the sweeps in MLflow."""
+    """List the sweeps in MLflow, with the size of each one's files on this machine."""
+    from sweeper.record.disk import size_of
+    from sweeper.record.workspace import stored_names
     from sweeper.spec.document import shipped_specs
+    from sweeper.text import wording
     from sweeper.tracking import reader
 
-    uri = tracking_location(tracking_uri, home)
-    sweeps = reader.list_sweeps(uri)
+    uri, workspace = tracking_location(tracking_uri, home), workspace_path(home)
+    sweeps = reader.list_sweeps(uri, workspace)
     if as_json:
         print_json(sweeps)
         return
     if sweeps:
-        columns = ["name", "state", "trials", "data", "last written"]
-        print_table(
-            columns, [["" if cell is None else cell for cell in s.values()] for s in sweeps]
-        )
+        rows = [s | {"size": s["size"] and wording.byte_size(s["size"])} for s in sweeps]
+        # A program may have no `data`, and a cluster's sweep has no files here.
+        keys = [key for key in _LISTED if any(row[key] is not None for row in rows)]
+        cells = [[wording.MISSING if row[k] is None else row[k] for k in keys] for row in rows]
+        print_table([_LISTED[key] for key in keys], cells)
     else:
         note(f"No sweeps yet in {redact(uri)}.")
+    listed = {each["name"] for each in sweeps if each["size"]}
+    if others := [
+        f"{name} ({wording.byte_size(size_of([workspace / 'sweeps' / name]))})"
+        for name in stored_names(workspace)
+        if name not in listed
+    ]:
+        note(
+            f"In the workspace, but not in this MLflow: {', '.join(others)}. "
+            "`sweeper sync NAME` adds one."
+        )
     note(f"Shipped sweeps, for `sweeper run`: {', '.join(shipped_specs())}.")
 
 

@@ -45,7 +45,7 @@ def delete(
             _agree(stored, f"Deleting {name!r} removes:", _losses(stored, going), confirm)
         was_under_way = _empty_mlflow(stored, going, notify) or disk.is_in_trash(name, home)
         if not (stored.exists or was_under_way):
-            raise _nothing_to_delete(stored)
+            raise _not_here(stored, "Delete it there, or add --any-owner.")
         if stored.exists:
             disk.discard(stored.folder, home)
     disk.empty_trash(home)
@@ -81,6 +81,7 @@ def start_afresh(
             workspace = Workspace(stored.folder, notify, afresh=True)
             begin(workspace, sweep, fingerprint, written=written.spec, has_leftovers=True)
             workspace.clear_leftovers()
+    notify(f"{stored.name!r} starts afresh. If it stops early, resume it without `--fresh`.")
 
 
 def rename(name: str, new: str, home: Path, uri: str, confirm: Confirm, notify: Notify) -> None:
@@ -221,9 +222,9 @@ def _empty_mlflow(stored: StoredSweep, going: Sequence[Tracked], notify: Notify)
     return removed
 
 
-def _nothing_to_delete(stored: StoredSweep) -> InputError:
+def _not_here(stored: StoredSweep, way_out: str) -> InputError:
     for each in stored.tracked:
-        way = " Delete it there, or add --any-owner." * (each.whose == "other")
+        way = f" {way_out}" * (each.whose == "other")
         return InputError(
             f"The workspace {stored.home} has no sweep {stored.name!r}, and "
             f"{each.why_not_own(stored.name)}{way}"
@@ -235,7 +236,7 @@ def _own_record(stored: StoredSweep) -> Snapshot:
     """Raises unless the sweep is there, and MLflow can be made to follow a change to it."""
     snapshot = stored.exists and (stored.snapshot or read_stored(stored.home, stored.name))
     if not snapshot:
-        raise no_such_sweep(stored.home, stored.name)
+        raise _not_here(stored, "Run the command there.")
     if stored.original:
         raise InputError(
             f"{stored.folder} is a copy of the sweep {stored.original!r}, and the two would share "

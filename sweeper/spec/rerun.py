@@ -36,7 +36,8 @@ def check_continues(stored: Sweep, new: Sweep) -> list[str]:
         listed = "".join(f"\n  {change}" for change in refused)
         raise InputError(
             f"{new.name!r} already has trials, and these changes would not continue it:{listed}\n"
-            "Undo them, or start a new sweep with `--set name=NEW`. A sweep may gain an arm, a "
+            "Undo them, or start a new sweep with `--set name=NEW`, or delete this one and start "
+            "again with `sweeper run --fresh`. A sweep may gain an arm, a "
             "varied value, a setting if it has settings, or values to search around those that it "
             "has. It may also raise search.trials, search.searches, search.confirm or a "
             "search.training_time that it began with, and change its resources and limits."

@@ -98,9 +98,11 @@ def load_model(snapshot: Snapshot, trial: Trial, trust_code: bool) -> Model:
             "in the trial's folder."
         )
     if not trial.has_weights:
+        is_dropped = trial.key in snapshot.header.dropped_weights
+        why = "dropped by `sweeper prune`" if is_dropped else f"search.keep is {sweep.search.keep}"
         raise SweeperError(
-            f"The weights of config {trial.config_id} were not kept (search.keep is "
-            f"{sweep.search.keep}). To retrain it, run a sweep whose arm is its `config`: "
+            f"The weights of config {trial.config_id} were not kept ({why}). To retrain it, run "
+            "a sweep whose arm is its `config`: "
             f"sweeper.run({{'name': 'retrain', 'data': {sweep.data}, "
             "'arms': {best.arm: best.config}})"
         )

@@ -3,7 +3,6 @@
 import re
 import shutil
 import time
-import uuid
 from itertools import count
 
 import mlflow
@@ -14,8 +13,6 @@ from sweeper.cli import main
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.trials import PREDICTIONS, WEIGHTS
 from sweeper.tracking.sync import BackgroundMirror, sync
-from tests.faults.proxy import Proxy
-from tests.faults.rig import Rig, free_port
 from tests.support import (
     assert_mirrored_exactly,
     opened,
@@ -30,28 +27,6 @@ pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("proxy")]
 
 HTML, JSON = {"Content-Type": "text/html"}, {"Content-Type": "application/json"}
 RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
-
-
-@pytest.fixture(scope="module")
-def server_port(tmp_path_factory):
-    rig, port = Rig(tmp_path_factory.mktemp("server")), free_port()
-    try:
-        rig.serve_mlflow(port)
-        yield port
-    finally:
-        rig.clean_up()
-
-
-@pytest.fixture
-def proxy(server_port):
-    with Proxy(server_port) as proxy:
-        yield proxy
-        proxy.shutdown()
-
-
-@pytest.fixture
-def name():
-    return f"sweep-{uuid.uuid4().hex[:8]}"
 
 
 @pytest.fixture
