@@ -109,6 +109,7 @@ def _header_2_to_3(header: Json) -> None:
     sweep, later_sets = header["sweep"], list(header.pop("extra_sets").values())
     header["digests"] = header.pop("image_digests")
     header |= {"traces": {}, "code": {}, "code_id": "", "replaced": [], "sizes": {}}
+    header |= {"names": [], "dropped_weights": [], "has_leftovers": False}
 
     sweep["contestants"] = sweep.pop("arms")
     sweep["earlier_contestants"] = sweep.pop("earlier_arms")
