@@ -19,10 +19,12 @@ import sweeper
 from sweeper.cli import build_app
 from sweeper.errors import InputError
 from sweeper.export.credentials import Credentials
+from sweeper.export.project import relative_data
 from sweeper.export.unpacking import extract
 from sweeper.record import journal
 from sweeper.spec.document import read_spec
 from sweeper.tracking.sync import sync
+from sweeper.vision.data.loading import fingerprinted
 from tests.programs import support as programs
 from tests.programs.support import write
 from tests.support import run_without_ray
@@ -160,6 +162,22 @@ def test_models_rerun_and_extend_with_the_same_scores(models, tmp_path):
         assert scores(extended.trials) == scores(further.trials)
         begun = {trial.key: trial.started for trial in extended.trials}
         assert all(begun[trial.key] == trial.started for trial in snapshot.trials)
+
+
+def test_only_paths_that_the_fingerprint_leaves_out_are_made_relative():
+    def data(table, images, other):
+        loader = {"set": "own", "path": "lab:load", "root": "/srv/photos"}
+        scored = [loader, {"set": "own", "path": other}]
+        return {"train": {"set": "own", "path": table, "root": images}, "score": scored}
+
+    given = data("/a/scans.csv", "~/images/", "/b/scans.csv")
+    header = {
+        "sweep": {"data": given, "varied_data": {}, "settings": {}, "facts": {}},
+        "written": {},
+    }
+    moved = relative_data(header)["sweep"]["data"]
+    assert moved == data("data/scans.csv", "data/images", "data/2/scans.csv")
+    assert fingerprinted(moved) == fingerprinted(given)
 
 
 def pack_programs(spec, bundle, **options):

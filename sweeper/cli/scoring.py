@@ -97,7 +97,7 @@ def _files_for(sweep: Sweep, entry: Any, trust_code: bool) -> dict[Path, Path | 
         with suppress(InputError):  # Without its file, the head takes the code that the sweep kept.
             import_reference(model)
             needed.add(model)
-    paths = {}
+    paths: dict[Path, str] = {}
     for block in sweep.data_blocks:
         known = [*block["score"], *earlier]
         scored = [*(each for each in known if each["name"] != added["name"]), added]

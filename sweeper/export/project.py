@@ -21,7 +21,7 @@ _PATH_KEYS = ("path", "val_path", "root", "weights")
 
 def project_files(snapshot: Snapshot) -> dict[Path, bytes]:
     """By their place from the folder that the sweep ran in."""
-    files = {}
+    files: dict[Path, bytes] = {}
     for code in _versions(snapshot):
         kept = {file: snapshot.read_code(code, file) for file in code.files}
         kept = {file: text for file, text in kept.items() if not text.startswith(scripts.TOO_LARGE)}
@@ -43,12 +43,15 @@ def working_folder(files: Iterable[Path]) -> Path:
 def relative_data(header: dict[str, Any]) -> dict[str, Any]:
     """With `data/scans` for `/home/ada/scans`. Data is known by its contents, wherever it lies.
 
-    A path elsewhere in the spec, or one that names a setting, stays, since seeds derive from it.
+    Any other path stays, since the data's fingerprint covers it, or seeds derive from it.
     """
     sweep, places = header["sweep"], dict[str, str]()
+    blocks = [sweep["data"], *(each["data"] for each in sweep["settings"].values())]
+    sets = [each for data in blocks if data for each in (data["train"], *data["score"])]
+    fixed = set().union(*map(_texts_besides_places, [*sets, *sweep["facts"].get("later_sets", ())]))
 
     def moved(text: str) -> str:
-        if not _is_absolute(text) or any(text in setting for setting in sweep["settings"]):
+        if not _is_absolute(text) or text in fixed or any(text in s for s in sweep["settings"]):
             return text
         place = f"data/{Path(text).name}"
         is_taken = place in places.values() or place in relative
@@ -72,17 +75,19 @@ def lacking(snapshot: Snapshot, files: Mapping[Path, bytes]) -> Iterator[str]:
     words = (w for key, text in texts if key == "command" for w in text.replace("=", " ").split())
     paths = {t for key, t in texts if key in _PATH_KEYS and t and not is_well_formed(t)}
     paths |= set(filter(_is_absolute, [*words, *(text for key, text in texts if key != "command")]))
-    paths |= {text for _, text in _texts(sweep.data) if text.startswith("data/")}
     for code in _versions(snapshot):
         paths |= {str(place) for place in map(_place, code.files) if place not in files}
         paths |= {str(each[0]) for each, _ in _settings(code) if each and not files.keys() & each}
     if relative := sorted(path for path in paths if not _is_absolute(path)):
-        yield f"To run it, put or link these in {folder}: {', '.join(relative)}."
+        table = " A table needs its images too." * any(
+            p.endswith((".csv", ".tsv")) for p in relative
+        )
+        yield f"To run it, put or link these in {folder}: {', '.join(relative)}.{table}"
     if absolute := sorted(filter(_is_absolute, paths)):
         yield (
             f"The spec names {wording.listed(absolute)}. Only with the files at the same place can "
             "the sweep be extended, or give the same scores. If you change the spec instead, it "
-            "runs from scratch, and confirmations get other seeds."
+            "runs from scratch, and confirmations may get other seeds."
         )
     if any(space.kind != "model" for space in sweep.contestants.values()):
         yield f"Files that your program opens by itself must be put in {folder} as well."
@@ -102,6 +107,15 @@ def mapped(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list | tuple):
         return [mapped(inner, change) for inner in value]
     return change(value) if isinstance(value, str) else value
+
+
+def _texts_besides_places(entry: Any) -> set[str]:
+    """A table's `root` is a place, but for the user's own code it is a keyword like any other."""
+    if not isinstance(entry, dict):
+        return set()
+    is_read_by_sweeper = entry["set"] == "own" and not is_well_formed(entry["path"])
+    places = ["path", "val_path", *["root"] * is_read_by_sweeper]
+    return {text for _, text in _texts({k: v for k, v in entry.items() if k not in places})}
 
 
 def _versions(snapshot: Snapshot) -> list[Code]:
