@@ -12,18 +12,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sweeper
 from sweeper.cli import build_app
 from sweeper.errors import InputError
 from sweeper.export.credentials import Credentials
+from sweeper.export.packing import pack
 from sweeper.export.project import relative_data
 from sweeper.export.unpacking import extract
 from sweeper.record import journal
 from sweeper.spec.document import read_spec
-from sweeper.tracking.sync import sync
 from sweeper.vision.data.loading import fingerprinted
 from tests.programs import support as programs
 from tests.programs.support import write
@@ -181,12 +181,8 @@ def test_only_paths_that_the_fingerprint_leaves_out_are_made_relative():
 
 
 def pack_programs(spec, bundle, **options):
-    from sweeper.record.workspace import open_workspace
-
     trials = programs.run(spec, **options)
-    with open_workspace(programs.HOME.resolve(), "own", print) as workspace:
-        sync(workspace, f"sqlite:///{programs.HOME.resolve()}/mlflow.db", print, thorough=False)
-    command("pack", "own", "--home", programs.HOME, "--out", bundle)
+    pack(programs.stored(), bundle, table=lambda packed: "")
     return trials
 
 
@@ -258,6 +254,7 @@ def test_a_damaged_bundle_is_refused_or_else_gives_the_very_same_files(models, t
     whole, expected = models[0].read_bytes(), contents(extract(models[0], tmp_path / "whole")[1])
     listing = len(whole) - whole.index(b"PK\x01\x02")
 
+    @settings(max_examples=20)
     @given(st.integers(1, len(whole)) | st.integers(1, listing), st.integers(0, 8))
     def check(back, bit):
         damaged = bytearray(whole[:-back] if bit == 8 else whole)

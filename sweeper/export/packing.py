@@ -169,7 +169,9 @@ def _copy_record(snapshot: Snapshot, folder: Path) -> tuple[Snapshot, Credential
         clean = Trial.from_json(mapped(trial.to_json(), credentials.out_of_text))
         clean = replace(clean, files={}, checkpoint=None, code=ids[trial.code])
         if not trial.is_over:  # Without its checkpoint, it starts over.
-            clean = replace(clean, state="interrupted", curve=())
+            reported = {name for point in trial.curve for name in point.metrics}
+            costs = {name: cost for name, cost in trial.metrics.items() if name not in reported}
+            clean = replace(clean, state="interrupted", curve=(), metrics=costs)
         workspace.save(clean, files, durable=False)
     return workspace.snapshot({}), credentials, notes
 
