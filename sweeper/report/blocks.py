@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 
 from sweeper.text.tables import Table
 
+_WIDEST_TABLE = 100
+"""In characters, about what a printed page takes."""
 Mark = dict[str, Any]
 """A kind of line or dot, as the keywords of `Axes.plot`."""
 
@@ -74,6 +76,17 @@ class Section:
     @property
     def is_empty(self) -> bool:
         return not (self.panels or self.sheets)
+
+
+def upright(table: Table) -> Table:
+    """A table with a column for each contestant gets a row for each, if it is too wide."""
+    columns, *rows = map(list, zip(["Arm", *table.columns[1:]], *table.rows, strict=True))
+    turned = Table(table.caption, columns, rows)
+    return turned if _width(table) > max(_WIDEST_TABLE, _width(turned)) else table
+
+
+def _width(table: Table) -> int:
+    return sum(2 + max(map(len, cells)) for cells in zip(table.columns, *table.rows, strict=True))
 
 
 def data_uri(content: bytes, media_type: str) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
@@ -11,7 +12,16 @@ from matplotlib.lines import Line2D
 
 from sweeper.report.blocks import Chart, data_uri
 from sweeper.report.charts import FILLED, figure_of
-from sweeper.report.theme import CHARACTER, GREY, IN_THE_DARK, LINE, extent, fitted, wrapped
+from sweeper.report.theme import (
+    CHARACTER,
+    GREY,
+    IN_THE_DARK,
+    LINE,
+    MOST_COLOURS,
+    extent,
+    fitted,
+    wrapped,
+)
 from sweeper.text.tables import to_csv
 
 _POINTS = 72
@@ -48,8 +58,11 @@ def _lay_out(figure: Figure, chart: Chart, title: str) -> float:
     title = wrapped(title, int(width / CHARACTER) - 2)
     title_height, body = LINE * (extent([title])[1] + 0.7), height
     placed: dict[str, Any] = {"transform": figure.dpi_scale_trans, "va": "top", "gid": "title"}
-    if handles := _handles(chart):
-        labels = fitted([*chart.legend, *chart.marks], int(width / CHARACTER) - 5)
+    colours = chart.legend
+    if len(colours) > MOST_COLOURS:
+        colours = {f"a colour for each of {len(colours)} arms": GREY}
+    if handles := _handles(colours, chart):
+        labels = fitted([*colours, *chart.marks], int(width / CHARACTER) - 5)
         legend = figure.legend(handles, labels, loc="lower left", ncols=_columns(labels, width))
         legend.set_bbox_to_anchor((0, body), figure.dpi_scale_trans)
         height += legend.get_window_extent().height / figure.dpi + LINE / 2
@@ -68,8 +81,8 @@ def _wrap_axis_labels(axes: Axes, width: float, height: float) -> None:
     axes.set_ylabel(wrapped(axes.get_ylabel(), int(height / CHARACTER) - 4))
 
 
-def _handles(chart: Chart) -> list[Line2D]:
-    styles = [FILLED | {"color": colour} for colour in chart.legend.values()]
+def _handles(colours: Mapping[str, str], chart: Chart) -> list[Line2D]:
+    styles = [FILLED | {"color": colour} for colour in colours.values()]
     return [Line2D([], [], **{"color": GREY, **each}) for each in (*styles, *chart.marks.values())]
 
 

@@ -176,7 +176,7 @@ def parallel_coordinates(sweep: Sweep, arm: str, tried: Sequence[Tried]) -> Char
     places = np.array([list(map(s.place, own)) for s, own in zip(scales, values, strict=True)]).T
     paths = [np.column_stack([row, range(len(row))]) for row in places]
     # Without its ends, this scale of colour shows on white and on black.
-    shades = matplotlib.colormaps["plasma"](np.linspace(0.2, 0.85, 25))
+    shades = matplotlib.colormaps["plasma"](np.linspace(0.33, 0.85, 25))
     drawn = LineCollection(
         paths,
         array=places[:, -1],

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import re
 from dataclasses import replace
+from html import escape
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -17,7 +18,7 @@ from sweeper.report.blocks import Chart, Section
 from sweeper.report.figures import Rendered, render
 from sweeper.report.search_section import what_mattered
 from sweeper.report.settings_section import settings
-from sweeper.report.theme import contestant_colours, style
+from sweeper.report.theme import MOST_COLOURS, contestant_colours, style
 from sweeper.spec.document import to_yaml
 from sweeper.spec.metrics import Metric
 from sweeper.text import wording
@@ -97,7 +98,7 @@ def _compose(snapshot: Snapshot, metric: str | None, stem: str) -> tuple[str, fi
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["with_code"] = with_code
+    templates.filters |= {"with_code": with_code, "breakable": _breakable}
     html = templates.get_template("page.html.jinja").render(
         counted=wording.counted,
         script=_SCRIPT,
@@ -115,6 +116,8 @@ def _compose(snapshot: Snapshot, metric: str | None, stem: str) -> tuple[str, fi
         verdict=top,
         sections=middle,
         record=record,
+        methods=record_section.methods_paragraph(snapshot, metric),
+        has_legend=len(snapshot.sweep.contestants) <= MOST_COLOURS,
         lost=record_section.reasons_for_losses(snapshot),
         environment=record_section.environment(snapshot),
         spec=redact(to_yaml(snapshot.sweep.as_spec())),
@@ -152,6 +155,11 @@ def _figures(shown: list[Section]) -> dict[Chart, tuple[str, Rendered]]:
                 stems.add(stem := files.stem_of_figure(section.title, panel.title, stems))
                 figures[panel.chart] = stem, render(panel.chart, panel.title)
     return figures
+
+
+def _breakable(text: str) -> str:
+    """As HTML in which a long name, such as a contestant's, may wrap where it has joints."""
+    return "<wbr>".join(map(escape, re.split(r"(?=\[)|(?<=[=/])|(?<=,)(?=\D)", text)))
 
 
 def _fetching_once(snapshot: Snapshot) -> Snapshot:

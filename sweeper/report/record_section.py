@@ -1,10 +1,12 @@
 """What was run and on what, and which trials were lost."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from typing import get_args
 
 import pandas as pd
 
+from sweeper.errors import SweeperError
 from sweeper.record.locations import redact
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import State, Trial
@@ -12,15 +14,26 @@ from sweeper.report.blocks import Section, Sheet
 from sweeper.text import wording
 from sweeper.text.tables import Table
 from sweeper.verdict.comparison import Comparison
+from sweeper.verdict.methods import methods
 
 _MOST_REASONS, _MOST_NAMED, _LONGEST_REASON = 8, 6, 200
 
 
 def record(snapshot: Snapshot, comparison: Comparison) -> Section:
     section = Section("Record", "What was run, and on what.", sheets=[_counts(snapshot)])
+    if compute := comparison.tables().get("compute"):
+        section.sheets.insert(0, Sheet("compute", compute, comparison.compute))
     if lost := _lost(snapshot):
         section.sheets.append(_lost_sheet(lost))
     return section
+
+
+def methods_paragraph(snapshot: Snapshot, metric: str | None) -> dict[str, str]:
+    """As `text` and as `latex`, once there is anything to describe."""
+    with suppress(SweeperError):
+        forms = {"text": False, "latex": True}
+        return {form: redact(methods(snapshot, metric, latex)) for form, latex in forms.items()}
+    return {}
 
 
 def _counts(snapshot: Snapshot) -> Sheet:
@@ -62,13 +75,15 @@ def reasons_for_losses(snapshot: Snapshot) -> list[str]:
     """The commonest, each with the trials that it cost. The table has them all."""
     groups = defaultdict(list)
     for trial in _lost(snapshot):
-        groups[trial.contestant, trial.state, redact(trial.reason)].append(trial.key)
+        groups[trial.state, redact(trial.reason)].append(trial)
     sentences = []
-    for (contestant, state, reason), keys in sorted(groups.items(), key=lambda g: -len(g[1])):
+    for (state, reason), own in sorted(groups.items(), key=lambda group: -len(group[1])):
+        keys, contestants = [trial.key for trial in own], {trial.contestant for trial in own}
+        whose = f" of {own[0].contestant}" * (len(contestants) == 1)
         more = [f"{len(keys) - _MOST_NAMED:,} more"] if keys[_MOST_NAMED:] else []
         names = wording.listed([*keys[:_MOST_NAMED], *more])
         trials = wording.counted(len(keys), "trial")
-        sentences.append(f"{trials} of {contestant} {state} ({names}): {reason}")
+        sentences.append(f"{trials}{whose} {state} ({names}): {reason}")
     if others := len(sentences[_MOST_REASONS:]):
         sentences[_MOST_REASONS:] = [f"The table has {wording.counted(others, 'more reason')}."]
     return sentences
@@ -80,4 +95,4 @@ def environment(snapshot: Snapshot) -> dict[str, str]:
     for trial in snapshot.trials:
         for key, value in trial.environment.items():
             seen.setdefault(key, set()).add(redact(value))
-    return {key: ", ".join(sorted(values)) for key, values in seen.items()}
+    return {key: ", ".join(sorted(values)) for key, values in sorted(seen.items())}

@@ -9,12 +9,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
+from sweeper.record.selection import as_loss
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.report import charts
-from sweeper.report.blocks import Chart, Mark, Panel, Section, Sheet
-from sweeper.report.theme import INK, contestant_colours
+from sweeper.report.blocks import Chart, Mark, Panel, Section, Sheet, upright
+from sweeper.report.theme import INK, MOST_COLOURS, UNSURE, contestant_colours
 from sweeper.spec.metrics import Metric, is_scored, split_of
+from sweeper.spec.settings import ALL
 from sweeper.spec.space import Point
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
@@ -23,7 +25,7 @@ from sweeper.verdict.comparison import Comparison, leader_first
 from sweeper.verdict.intervals import Interval, average, standard_deviation
 
 LEARNING_CURVES = "Learning curves"
-_UNSURE = "#98a1ab"
+_MOST_GAPS = 30
 _MAX_CURVES = 12
 _MAX_DOTS_ON_A_CURVE = 50
 
@@ -34,6 +36,8 @@ def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
     frames = {"pairs": pairs, "effects": comparison.effects}
     frames = {"arms": comparison.arms, "settings": comparison.by_setting} | frames
     tables = comparison.tables()
+    if "settings" in tables:
+        tables["settings"] = upright(tables["settings"])
     sheets = [Sheet(name, tables[name], frame) for name, frame in frames.items() if name in tables]
     section = Section("Verdict", comparison.headline, sheets=sheets, notes=comparison.notes)
     if metric != snapshot.verdict_metric:
@@ -49,6 +53,8 @@ def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
         for row in comparison.arms.itertuples()
         if seeds[name := row.contestant] and not math.isnan(row.mean)
     ]
+    if len(rows) > MOST_COLOURS:
+        rows.sort(key=lambda row: as_loss(row.interval.estimate, metric))
     if rows:
         dot = "setting" if snapshot.sweep.settings else "seed"
         chart = charts.intervals(rows, metric, wording.heading(metric), dot)
@@ -56,9 +62,11 @@ def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
             Panel("Each arm's winner", "Lower is better." * metric.is_minimised, chart)
         )
     if len(pairs):
-        labels = [f"{_setting_of(pair)}{pair.a} − {pair.b}" for pair in pairs.itertuples()]
-        caption = "The leader's score minus the other's."
-        section.panels.append(_gaps("Differences", caption, labels, pairs, comparison))
+        drawn, caption = _pairs_to_draw(pairs), "The leader's score minus the other's."
+        if len(drawn) < len(pairs):
+            caption += f" These are {len(drawn)} of the table's {len(pairs):,} differences."
+        labels = [f"{_setting_of(pair)}{pair.a} − {pair.b}" for pair in drawn.itertuples()]
+        section.panels.append(_gaps("Differences", caption, labels, drawn, comparison))
     if len(effects := comparison.effects.dropna(subset="difference")):
         several_arms = effects["arm"].nunique() > 1
         labels = [
@@ -70,6 +78,16 @@ def verdict(snapshot: Snapshot, comparison: Comparison) -> Section:
         caption = "Each varied value minus the first value of its option, with both sides tuned."
         section.panels.append(_gaps("Effects", caption, labels, effects, comparison))
     return section
+
+
+def _pairs_to_draw(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Of too many, those on average; and then those of whoever leads most, the closest first."""
+    if len(pairs) > _MOST_GAPS and "setting" in pairs:
+        pairs = pairs[pairs["setting"] == ALL]
+    if len(pairs) <= _MOST_GAPS:
+        return pairs
+    leading = pairs[pairs["a"] == pairs["a"].mode()[0]]
+    return leading.sort_values("difference", key=abs).head(_MOST_GAPS)
 
 
 def _dots(snapshot: Snapshot, contestant: str, metric: Metric) -> list[float]:
@@ -87,11 +105,11 @@ def _gaps(
 ) -> Panel:
     rows = [
         charts.Row(
-            label, Interval(gap.difference, gap.low, gap.high), INK if gap.significant else _UNSURE
+            label, Interval(gap.difference, gap.low, gap.high), INK if gap.significant else UNSURE
         )
         for label, gap in zip(labels, gaps.itertuples(), strict=True)
     ]
-    kinds = {INK: "95% interval, excludes zero", _UNSURE: "95% interval, includes zero"}
+    kinds = {INK: "95% interval, excludes zero", UNSURE: "95% interval, includes zero"}
     marks: dict[str, Mark] = {
         kinds[row.colour]: {"color": row.colour, "linewidth": 2.5}
         for row in rows
@@ -133,7 +151,9 @@ def _options_sheet(sweep: Sweep, points: dict[str, Point]) -> Sheet:
     ]
     table = Table("The winners' values of the searched options.", ["Option", *values], rows)
     in_full = [[key, *(own.get(key) for own in values.values())] for key in keys]
-    return Sheet("winners", table, pd.DataFrame(in_full, columns=table.columns, dtype=object))
+    return Sheet(
+        "winners", upright(table), pd.DataFrame(in_full, columns=table.columns, dtype=object)
+    )
 
 
 def _is_main(metric: Metric) -> bool:
@@ -160,7 +180,7 @@ def score_sheet(
     caption = f"{subject}{' in %' * are_shares}, mean ± sd over seeds{trained_on}."
     table = Table(caption, ["Metric", *(each.contestant for each in found)], rows)
     frame = pd.DataFrame(records, columns=["metric", "arm", "mean", "sd", "seeds"])
-    return Sheet(name, table, frame)
+    return Sheet(name, upright(table), frame)
 
 
 def learning_curves(snapshot: Snapshot, drawn: Collection[str]) -> Section:

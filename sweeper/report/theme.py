@@ -15,14 +15,18 @@ from matplotlib.colors import to_hex
 from sweeper.spec.sweep import Sweep
 
 PAPER, INK, GREY, _EDGE, _GRID = "#ffffff", "#1c2530", "#5d6773", "#b9c0c8", "#eceff2"
+UNSURE = "#98a1ab"
 IN_THE_DARK = {
     PAPER: "#14181d",
     INK: "#e4e8ec",
     GREY: "#a5aeb9",
+    UNSURE: "#6b7581",
     _EDGE: "#59626d",
     _GRID: "#272e36",
 }
 """What the page swaps these colours for. All others stay as they are."""
+MOST_COLOURS = 16
+"""A legend of more is no help, since nobody can tell them apart."""
 FONT_SIZE = 10
 CHARACTER, LINE = 0.6 * FONT_SIZE / 72, 1.2 * FONT_SIZE / 72
 """The room that text needs, in inches."""

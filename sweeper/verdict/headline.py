@@ -1,5 +1,6 @@
 """The whole verdict in one sentence, which claims nothing that an interval does not."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -32,8 +33,7 @@ def headline(judge: Judge) -> str:
     sweep, sentence = judge.sweep, claim(judge, f" on {judge.metric.label}")
     if not (sweep.settings and judge.levels):
         return sentence
-    if sentence.startswith("No "):
-        sentence = f"no {sentence[3:]}"
+    sentence = re.sub("^No ", "no ", sentence)
     return f"On average over {describe_settings(sweep.settings)}, {sentence}"
 
 
@@ -59,9 +59,9 @@ def _on_average(judge: Judge, on: str) -> str:
         return "No verdict: there are too few trials to tell"
     effects = average_effects(judge).dropna(subset="difference")
     if not (matches := _matches(judge)):
-        clause = _of_effects(judge, effects)
-        return f"{'No' + clause[2:] if clause.startswith('no ') else clause}{on}{_absent(judge)}"
-    varied = f", and {_of_effects(judge, effects)}" if len(effects) else ""
+        clause = re.sub("^no ", "No ", _of_effects(judge, effects))
+        return f"{clause}{on}{_absent(judge)}"
+    varied = f"; {_of_effects(judge, effects)}" if len(effects) else ""
     return f"{_of_arms(judge, matches, on)}{varied}{_absent(judge)}"
 
 
@@ -163,7 +163,7 @@ def _values(judge: Judge, pairs: list[Pair]) -> tuple[str, str]:
             else:
                 held.setdefault(option, []).extend(own)
     values = (" against ".join(dict.fromkeys(own)) for own in held.values())
-    return " ".join(values), wording.listed(ranged) if ranged else ""
+    return " and ".join(values), wording.listed(ranged) if ranged else ""
 
 
 def _of_effects(judge: Judge, effects: pd.DataFrame) -> str:

@@ -53,30 +53,29 @@ K = arm(k=vary(3, 9))
         (
             {"a": K, "b": arm()},
             [LOW, HIGH, HIGH],
-            f"b beats a {ON} with k=3, and k=9 beats k=3 in a",
+            f"b beats a {ON} with k=3; k=9 beats k=3 in a",
         ),
         (
             {"a": K, "b": K},
             [HIGH, HIGH, LOW, LOW],
-            f"a beats b {ON} at each shared k, and no effect of k was detected",
+            f"a beats b {ON} at each shared k; no effect of k was detected",
         ),
         (
             {"a": K, "b": K},
             [HIGH, LOW, LOW, HIGH],
-            f"No clear winner {ON}: a beats b with k=3, but loses with k=9, and k makes a "
+            f"No clear winner {ON}: a beats b with k=3, but loses with k=9; k makes a "
             "difference in a and b",
         ),
         (
             {"a": K, "b": K},
             [HIGH, HIGH, LOW, HIGH],
-            f"No clear winner {ON}: a beats b with k=3, but not clearly with k=9, and k=9 beats "
+            f"No clear winner {ON}: a beats b with k=3, but not clearly with k=9; k=9 beats "
             "k=3 in b",
         ),
         (
             {"a": K, "b": K, "c": arm()},
             [HIGH, HIGH, LOW, LOW, LOW],
-            f"a beats b and c {ON} at the values that were compared, and no effect of k was "
-            "detected",
+            f"a beats b and c {ON} at the values that were compared; no effect of k was detected",
         ),
     ],
 )
@@ -86,7 +85,7 @@ def test_with_a_varied_option(arms, scores, wanted):
 
 def test_equality_is_claimed_only_where_the_arms_met():
     headline = contest({"a": K, "b": arm()}, [LOW, HIGH, LOW], margin=0.1).headline
-    assert headline == f"a and b are equal within the margin {ON} with k=3, and k=9 beats k=3 in a"
+    assert headline == f"a and b are equal within the margin {ON} with k=3; k=9 beats k=3 in a"
 
 
 def test_every_win_that_it_names_is_a_significant_pair():

@@ -164,3 +164,21 @@ def test_a_varied_path_makes_no_folder_among_the_tables(tmp_path):
             study.add(name, k / 10, {"k": k})
     write_report(study.snapshot(), tmp_path)
     assert len(list(tmp_path.glob("report-tables/changes-a-file-in-*.tex"))) == 2
+
+
+def test_a_report_for_another_metric_is_a_page_of_its_own(tmp_path):
+    study = Study(sweep())
+    for name, scores, size in (("a", HIGH, 9e4), ("b", LOW, 1e4)):
+        study.add(name, 0.99)
+        for at, score in enumerate(scores):
+            other = {"test/clean": 1.5 - score, "cost/params": size}
+            study.add(name, score, stage="confirm", repeat=at, metrics=other)
+    results = Results(study.snapshot(), tmp_path)
+    own, other = results.report(metric="test/affnist"), results.report(metric="test/clean")
+    assert (own.name, other.name) == ("study.html", "study-test-clean.html")
+    assert "<h2>a beats b on test/affnist</h2>" in own.read_text()
+    assert "<h2>b beats a on test/clean</h2>" in other.read_text()
+    assert ["was made for" in page.read_text() for page in (own, other)] == [False, True]
+    assert "made for cost/params" in results.report(metric="cost/params").read_text()
+    with pytest.raises(InputError, match="Did you mean 'test/clean'"):
+        results.report(metric="clean")

@@ -40,6 +40,8 @@ def confusions(snapshot: Snapshot, verdict_metric: Metric) -> Section:
     wrong = wrong.sort_values("count", ascending=False, kind="stable")
     contestants = list(dict.fromkeys(cells["contestant"]))
     section.sheets.append(_commonest(wrong, contestants, metric, frame))
+    if absent := [name for name in snapshot.sweep.contestants if name not in contestants]:
+        section.notes.append(f"No confirmation has kept its answers in {wording.listed(absent)}.")
     if wrong.empty:
         return section
 
@@ -63,7 +65,7 @@ def confusions(snapshot: Snapshot, verdict_metric: Metric) -> Section:
     if len(inside):
         top = min(100, 2 * math.ceil(50 * inside["share"].max()))
         section.panels += [_matrix(cells, name, shown, top) for name in drawn]
-        section.notes.insert(0, "A row is one label's images, in %. Only mistakes are coloured.")
+        section.lead += " A row is one label's images, in %, and only mistakes are coloured."
     return section
 
 

@@ -1,5 +1,7 @@
 """A verdict at each level of a shift or an attack."""
 
+import shlex
+
 import pandas as pd
 
 from sweeper.record.snapshot import Snapshot
@@ -48,12 +50,14 @@ def by_level(snapshot: Snapshot, metric: Metric) -> Section:
     table = Table(caption, ["Level", "Verdict", *shown], rows, text_columns=2)
     frame = pd.DataFrame(records, columns=_COLUMNS)
     section.sheets.append(Sheet("levels", table, frame, len(rows) > _LONGEST_OPEN_TABLE))
+    command = f"sweeper compare {sweep.name} --metric {levels[-1]}"
+    command += f" --setting {shlex.quote(sweep.setting)}" if sweep.setting else ""
     section.notes += [
         "Among many comparisons, a few would stand out by luck. These intervals are widened so "
-        "that the chance of any false difference in the whole table is at most 5%.",
+        "that the chance of any false difference in the whole table is no more than about 5%.",
         "A difference at one level and none at the next doesn't show that the gap changes there.",
-        f"`sweeper compare {sweep.name} --metric {levels[-1]}` tests one level alone, with "
-        "narrower intervals. That is fair only for a level that you chose before you saw these.",
+        f"`{command}` tests one level alone, with narrower intervals. "
+        "That is fair only for a level that you chose before you saw these.",
     ]
     return section
 

@@ -5,21 +5,20 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.colors import ListedColormap, to_rgba
 from matplotlib.patches import Rectangle
 from PIL import Image
 
 from sweeper.report import charts
 from sweeper.report.blocks import Chart, Mark, Picture, data_uri
 from sweeper.report.charts import HOLLOW, ROW_LABEL, WIDTH
-from sweeper.report.theme import CHARACTER, INK, LINE, PAPER, extent, fitted
+from sweeper.report.theme import CHARACTER, LINE, PAPER, extent, fitted
 
 _T = TypeVar("_T")
 _FRAME: Mark = {"color": "#f0a500", "linewidth": 1.5}
-# On a cell, text keeps its colour in the dark.
-_ON_PALE, _ON_DEEP = "#101010", "#fefefe"
+_BLUE, _RED = "#2f8fdc", "#e5532d"
 _SHADES = 25
 
 
@@ -66,20 +65,18 @@ def heat_map(
     beside, lines = extent(rows)
     width = max(width, (beside + 3.6 * len(columns)) * CHARACTER + 1.1)
     axes = charts.new(xlabel, ylabel, width, max(1.8, 0.8 + (0.1 + lines * LINE) * len(rows)))
-    colours, top, meaning, coloured = "Blues", 100, "accuracy (%)", percent
+    colour, top, meaning, coloured = _BLUE, 100, "accuracy (%)", percent
     if mistakes_up_to:
-        colours, top, meaning = "Reds", mistakes_up_to, "of the label's images (%)"
+        colour, top, meaning = _RED, mistakes_up_to, "of the label's images (%)"
         coloured = np.where(np.equal.outer(*map(np.asarray, accuracy.axes)), np.nan, percent)
     cells = axes.pcolormesh(
-        coloured, cmap=_shades(colours), vmin=0, vmax=top, edgecolors=PAPER, linewidth=0.6
+        coloured, cmap=_shades(colour), vmin=0, vmax=top, edgecolors=PAPER, linewidth=0.6
     )
     for (row, column), value in np.ndenumerate(percent):
         if not np.isnan(value):
-            ink = _ON_DEEP if value >= 0.64 * top else _ON_PALE
-            ink = INK if np.isnan(coloured[row, column]) else ink
             written = "<1" if mistakes_up_to and value < 1 else f"{value:.0f}"
             text: dict[str, Any] = {"ha": "center", "va": "center", "in_layout": False}
-            axes.text(column + 0.5, row + 0.5, written, color=ink, **text)
+            axes.text(column + 0.5, row + 0.5, written, **text)
     axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
     charts.name_the_columns(axes, list(np.arange(len(columns)) + 0.5), columns)
     charts.colour_bar(axes, cells, meaning).set_ticks([0, top // 2, top])
@@ -99,11 +96,11 @@ def heat_map(
 
 
 def stripes(shares: pd.DataFrame, xlabel: str, meaning: str) -> Chart:
-    """A stripe for each column of `shares`, darker where the share is larger."""
+    """A stripe for each column of `shares`, stronger where the share is larger."""
     axes = charts.by_row(list(shares.columns), xlabel, width=2 * WIDTH)
     placed: dict[str, Any] = {"extent": (0, len(shares), shares.shape[1] - 0.5, -0.5)}
     image = axes.imshow(
-        100 * shares.T, _shades("Reds"), aspect="auto", interpolation="none", **placed
+        100 * shares.T, _shades(_RED), aspect="auto", interpolation="none", **placed
     )
     image.set_clim(0, 100)
     axes.hlines(np.arange(1, shares.shape[1]) - 0.5, 0, len(shares), PAPER, linewidth=3)
@@ -113,6 +110,6 @@ def stripes(shares: pd.DataFrame, xlabel: str, meaning: str) -> Chart:
     return Chart(axes, shares.reset_index(names="image", allow_duplicates=True))
 
 
-def _shades(name: str) -> Any:
-    """With so few, a colour bar is drawn as shapes and not as pixels."""
-    return matplotlib.colormaps[name].resampled(_SHADES)
+def _shades(colour: str) -> ListedColormap:
+    """They fade into the page, light or dark. With so few, a colour bar is drawn as shapes."""
+    return ListedColormap([to_rgba(colour, alpha) for alpha in np.linspace(0.06, 0.9, _SHADES)])

@@ -37,7 +37,7 @@ def _missed(found: Agreement, probes: Probes) -> list[Panel]:
         return []
     runs = sum(found.runs.values())
     caption = (
-        f"Darker where more of an arm's seeds are wrong. Of {len(found.images):,} images, "
+        f"Redder where more of an arm's seeds are wrong. Of {len(found.images):,} images, "
         f"{len(missed):,} are missed at least once, and {len(found.always_wrong):,} by every one "
         f"of {wording.counted(runs, 'run')}."
     )

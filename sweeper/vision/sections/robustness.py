@@ -24,8 +24,9 @@ from sweeper.vision.problem import problem_of
 
 _FAINT: Mark = {"alpha": 0.4, "linewidth": 0.8}
 _DASHED: Mark = {"linestyle": "--", "linewidth": 1}
+_MOST_COLUMNS = 4
 _NO_EXTRAPOLATION = (
-    "Nothing is extrapolated; a smaller training.eval_every gives the curves earlier points."
+    "Nothing is extrapolated; a smaller `training.eval_every` gives the curves earlier points."
 )
 
 
@@ -109,22 +110,24 @@ def _tracks(snapshot: Snapshot, metric: Metric, levels: Collection[float]) -> Pa
 
 def _matched_sheet(sweep: Sweep, frame: pd.DataFrame) -> Sheet:
     contestants = [name for name in sweep.contestants if name in set(frame["arm"])]
-    rows = []
+    rows, is_tall = [], len(contestants) > _MOST_COLUMNS
     for (label, level), group in frame.groupby(["metric", "clean"], sort=False):
         cells = dict.fromkeys(contestants, wording.MISSING)
         for row in group.itertuples():
             cells[row.arm] = wording.score(row.mean, CLEAN)
             if Interval(row.mean, row.low, row.high).is_known:
                 cells[row.arm] += f" ({wording.span(row.low, row.high, CLEAN)})"
-        rows.append([label, wording.score(level, CLEAN), *cells.values()])
+        start = [label, wording.score(level, CLEAN)]
+        own_rows = [[name, *start, cells[name]] for name in group["arm"]]
+        rows += own_rows if is_tall else [[*start, *cells.values()]]
     caption = (
         "Shifted validation accuracy in % (95% interval), at the point in training where each "
         "winner first reached the same clean validation accuracy, interpolated between "
         f"evaluations. Trained on {sweep.training_set}."
     )
-    return Sheet(
-        "matched", Table(caption, ["Set", f"Matched {CLEAN} (%)", *contestants], rows), frame
-    )
+    columns = ["Set", f"Matched {CLEAN} (%)"]
+    columns = ["Arm", *columns, "Shifted accuracy"] if is_tall else [*columns, *contestants]
+    return Sheet("matched", Table(caption, columns, rows, 1 + is_tall), frame)
 
 
 def effective(snapshot: Snapshot) -> Section:
