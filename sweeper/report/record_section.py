@@ -11,6 +11,7 @@ from sweeper.record.locations import redact
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import State, Trial
 from sweeper.report.blocks import Section, Sheet
+from sweeper.spec.space import arm_of
 from sweeper.text import wording
 from sweeper.text.tables import Table
 from sweeper.verdict.comparison import Comparison
@@ -22,7 +23,7 @@ _MOST_REASONS, _MOST_NAMED, _LONGEST_REASON = 8, 6, 200
 def record(snapshot: Snapshot, comparison: Comparison) -> Section:
     section = Section("Record", "What was run, and on what.", sheets=[_counts(snapshot)])
     if compute := comparison.tables().get("compute"):
-        section.sheets.insert(0, Sheet("compute", compute, comparison.compute))
+        section.sheets.append(Sheet("compute", compute, comparison.compute))
     if lost := _lost(snapshot):
         section.sheets.append(_lost_sheet(lost))
     return section
@@ -51,7 +52,7 @@ def _counts(snapshot: Snapshot) -> Sheet:
 
 def _lost(snapshot: Snapshot) -> list[Trial]:
     lost = (trial for trial in snapshot.trials if trial.state in ("diverged", "failed"))
-    return sorted(lost, key=lambda trial: (trial.contestant, trial.number))
+    return sorted(lost, key=lambda trial: (arm_of(trial.contestant), trial.number))
 
 
 def _lost_sheet(lost: list[Trial]) -> Sheet:

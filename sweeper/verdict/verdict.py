@@ -25,6 +25,7 @@ from sweeper.verdict.judge import Judge
 from sweeper.verdict.query import Where, choose_metric, narrow, only_arms, only_settings
 
 _COSTS = ("cost/params", "cost/inference_params", "cost/flops", "cost/seconds")
+_MANY_PAIRS = 6
 _PAIR_COLUMNS = [
     *("a", "b", "difference", "low", "high", "significant"),
     *("sampling_low", "sampling_high", "sentence", "equal", "configs_low", "configs_high"),
@@ -51,6 +52,8 @@ def compare(
     pairs, changes = with_settings(judge, _pair_frame), effects(judge)
     rows = [row for frame in (pairs, changes) for row in frame.itertuples()]
     found = [row for row in rows if getattr(row, "setting", ALL) == ALL]
+    if len(pairs) > _MANY_PAIRS:
+        found.sort(key=lambda row: _standing(judge, row))
     found.sort(key=lambda row: not row.significant)
     if judge.by_setting and not judge.has_folds:
         found += [row for row in rows if row.setting != ALL and row.significant]
@@ -93,6 +96,12 @@ def compare(
         _by_setting={name: _arm_frame(own) for name, own in judge.by_setting.items()},
         _averaged_over=describe_settings(sweep.settings) if sweep.settings else "",
     )
+
+
+def _standing(judge: Judge, row: Any) -> list[float]:
+    """Among many pairs, those of the leader come first, its closest rivals at their head."""
+    sides = (row.a, row.b) if hasattr(row, "a") else ()
+    return sorted(-judge.direction * judge.levels[name].estimate for name in sides) or [math.inf]
 
 
 def _unconfirmed(judge: Judge, where: Where | None) -> Iterator[Finding]:

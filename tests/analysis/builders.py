@@ -18,6 +18,7 @@ from sweeper.vision.problem import problem_of
 from sweeper.vision.task import Task
 
 COSTS = {"cost/params": 5e4, "cost/inference_params": 5e4, "cost/flops": 3e6, "cost/seconds": 9.0}
+WHOLE = {"train_size": "all", "hold_out": None, "folds": None}
 METRICS = ["val/clean", "val/affnist", "test/clean", "test/affnist"]
 
 
@@ -42,7 +43,7 @@ def sweep(
 ):
     return Sweep(
         name="study",
-        data={"train": "mnist-sample", "canvas": 40, "shift": 6, "score": list(score)},
+        data={"train": "mnist-sample", "canvas": 40, "shift": 6, "score": list(score)} | WHOLE,
         objectives=[objective],
         search=Search(**search),
         resources=Resources(),

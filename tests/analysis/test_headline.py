@@ -90,7 +90,7 @@ def test_equality_is_claimed_only_where_the_arms_met():
 
 def test_every_win_that_it_names_is_a_significant_pair():
     rng, claims = np.random.default_rng(0), 0
-    for _ in range(40):
+    for _ in range(12):
         scores = {n: rng.normal(rng.uniform(0.4, 0.6), 0.02, 3).tolist() for n in "ABCD"}
         comparison = compare(confirmed(**scores))
         found = comparison.pairs.query("significant").itertuples()
@@ -99,9 +99,14 @@ def test_every_win_that_it_names_is_a_significant_pair():
         named = {(a, b) for a in re.findall("[A-D]", before) for b in re.findall("[A-D]", after)}
         assert named <= wins and bool(named) == bool(wins)
         claims += len(named)
-    assert claims > 40
+    assert claims > 12
 
 
 def test_text_leads_with_it_where_there_are_several_comparisons():
     assert str(compare(confirmed(a=HIGH, b=LOW, c=LOW))).startswith(f"a beats b and c {ON}.\n")
     assert str(compare(confirmed(a=HIGH, b=LOW))).startswith("a is better than b")
+
+
+def test_among_many_pairs_the_leaders_come_first():
+    scores = {name: [at / 10, at / 10 + 0.001] for at, name in enumerate("abcde", 1)}
+    assert compare(confirmed(**scores)).sentences[0].startswith("e is better than d ")

@@ -92,4 +92,4 @@ def test_a_viewer_that_blocks_downloads_shows_no_link(browser, page, tmp_path):
 def test_the_record_has_the_methods_and_each_contestants_compute(browser, page):
     browser.open(page.as_uri())
     assert re.search(r"\b120 trials", browser.each(".methods p")[0])
-    assert browser.each("#record table", "e.rows[1].innerText.split('\\t')")[0][-1] == "45 s"
+    assert browser.each("#record table", "e.rows[1].innerText.split('\\t')")[1][-1] == "45 s"
