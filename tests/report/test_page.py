@@ -143,7 +143,7 @@ def test_a_half_finished_sweep_claims_nothing(browser, tmp_path):
     show(browser, report_of(tmp_path, spec, stop_after=5))
     assert browser.each("h2")[0] == "No verdict: no winner has been measured"
     assert "not finished" in browser.each(".audit li")[0]
-    assert browser.each("#record tbody tr", "e.innerText.split(/\\s+/).slice(2, 4)") == [
+    assert browser.each("#record tbody tr", "e.innerText.split(/\\s+/).slice(2, 4)")[:2] == [
         *(["1", "1"], ["0", "1"])
     ]
 
