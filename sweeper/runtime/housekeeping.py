@@ -5,7 +5,9 @@ is written. MLflow is only a mirror, so it is emptied before that step or synced
 kill, the same command finishes the change, and `run` or `sync` makes MLflow match the workspace.
 """
 
+import json
 import os
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -73,6 +75,8 @@ def start_afresh(
                 raise InputError(f"Nothing was deleted: {each.why_not_own(stored.name)}")
         if stored.exists or going:
             losses = _losses(stored, going)
+            artifacts = [path for each in going for path in each.contents.local_paths()]
+            _check_not_needed(written, [stored.folder, *artifacts])
             sweep, fingerprint = _as_new_sweep(written, data_folder, address)
             _agree(stored, f"Starting {stored.name!r} afresh removes:", losses, confirm)
         _empty_mlflow(stored, going, notify)
@@ -278,6 +282,16 @@ def _sync(stored: StoredSweep, workspace: Workspace, notify: Notify) -> None:
             raise
         except SweeperError as error:
             raise SweeperError(f"{error}\nRun the command again to finish it.") from None
+
+
+def _check_not_needed(written: Written, going: Sequence[Path]) -> None:
+    """The new sweep may start from weights that the old one trained."""
+    text = json.dumps(written.spec, default=str, ensure_ascii=False)
+    folders = {folder.resolve() for folder in going}
+    for word in re.findall(r"""[^\s"'=]*/[^\s"']+""", text):
+        path = Path(os.path.realpath(Path.home() / word[2:] if word.startswith("~/") else word))
+        if folders & {path, *path.parents}:
+            raise InputError(f"The spec names {word}, which `--fresh` would delete. Copy it first.")
 
 
 def _as_new_sweep(

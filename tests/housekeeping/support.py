@@ -70,21 +70,22 @@ _CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.link", "open")
 _SOURCE = str(Path(sweeper.__file__).parent)
 
 
-def kills(command, home, restore, every_step=False):
+def kills(command, home, restore):
     """Kills `command` before one step after another, and yields twice after each kill.
 
-    The workspace is as the kill left it both times, and what is yielded is True and then False.
-    A step changes a file in `home` or commits to the database. Unless `every_step` is set, those
-    that are reached through the same lines of this package count as one.
+    It yields True and then False, both times with the workspace as the kill left it. A step
+    changes a file in `home` or commits to the database. Steps that are reached through the same
+    lines of this package count as one.
     """
     for fatal in count():
         restore()
         disconnect()
         if not (child := os.fork()):
-            _run_until(fatal, command, home, every_step)
+            _run_until(fatal, command, home)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if status != -signal.SIGKILL:
             assert status == 0 and fatal > 3
+            print(f"It was killed at {fatal} steps.")
             return
         with tempfile.TemporaryDirectory() as folder:
             shutil.copytree(home, folder, dirs_exist_ok=True)
@@ -99,16 +100,16 @@ def disconnect():
         engine.dispose()
 
 
-def _run_until(fatal, command, home, every_step):
+def _run_until(fatal, command, home):
     seen = []
 
     def step(kind):
         frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_stack(None)]
         own = [frame for frame in frames if frame[0].startswith(_SOURCE)]
         # The mirror has tests of its own, so here only its first step of each kind is cut.
-        if not every_step and any(file.endswith("sync.py") for file, _ in own):
+        if any(file.endswith("sync.py") for file, _ in own):
             own = [frame for frame in own if frame[0].endswith("housekeeping.py")]
-        if every_step or (kind, own) not in seen:
+        if (kind, own) not in seen:
             if len(seen) == fatal:
                 os.kill(os.getpid(), signal.SIGKILL)
             seen.append((kind, own))

@@ -206,10 +206,15 @@ def test_a_fresh_start_keeps_nothing_of_the_old_sweep(home):
 
 @pytest.mark.parametrize(
     "override",
-    ["search.trails=2", "arms.a.model=missing:Net", "data.train={set: own, path: nowhere}"],
+    [
+        "search.trails=2",
+        "arms.a.model=missing:Net",
+        "data.train={set: own, path: nowhere}",
+        "training.weights=HOME/sweeps/tiny/trials/a-0/weights.safetensors",
+    ],
 )
 def test_a_bad_spec_is_refused_before_anything_goes(override, home, command):
-    before = files_in(home)
+    before, override = files_in(home), override.replace("HOME", str(home))
     status, said = command("run", "tiny", "--fresh", "--yes", "--trust-code", "--set", override)
     assert status == 2 and "removes" not in said
     assert files_in(home) == before
