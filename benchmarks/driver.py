@@ -243,8 +243,8 @@ def growth(options: argparse.Namespace) -> None:
 
 
 def proposals(options: argparse.Namespace) -> None:
-    """What TPE takes to propose a config, after a tenth of the trials and after all of them."""
-    sweep, rng, studies = sweep_of(options.trials, "tpe"), random.Random(0), {}
+    """What `gp` takes to propose a config, after a tenth of the trials and after all of them."""
+    sweep, rng, studies = sweep_of(options.trials, "gp"), random.Random(0), {}
     configs = Configs(sweep, "cnn")
     for size in (options.trials // 10, options.trials):
         studies[size] = Study(sweep, "cnn")
@@ -264,7 +264,7 @@ def proposals(options: argparse.Namespace) -> None:
                     study.propose()
     for size in studies:
         each = 1000 * costs.seconds[f"{size}"] / PROPOSALS
-        print(f"A proposal by TPE after {size:,} configs: {each:.0f} ms")
+        print(f"A proposal by gp after {size:,} configs: {each:.0f} ms")
 
 
 if __name__ == "__main__":

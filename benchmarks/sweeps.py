@@ -23,7 +23,7 @@ from sweeper.record.trials import Trial
 from sweeper.record.workspace import open_stored
 from sweeper.spec.document import to_yaml
 
-SLOTS = 2
+ROOT, SLOTS = Path(__file__).parents[1], 2
 _SECONDS_BETWEEN_MEMORY_READINGS = 1
 _ROUNDS = 3
 _START_RAY = "import torch, ray; ray.init(include_dashboard=False)"
@@ -52,25 +52,25 @@ Command = Callable[[Path], Run]
 
 def first_trial() -> None:
     """A sweep of one empty trial in a new workspace, against importing torch and starting Ray."""
-    _in_turns("one trial", _empty_sweep(1), "starting Ray", lambda at: _run(at, "-c", _START_RAY))
+    in_turns({"one trial": _empty_sweep(1)}, "starting Ray", lambda at: timed(at, "-c", _START_RAY))
 
 
 def check() -> None:
     def ours(folder: Path) -> Run:
-        return _run(folder, "-m", "sweeper", "check", "capsules-vs-cnns")
+        return timed(folder, "-m", "sweeper", "check", "capsules-vs-cnns")
 
-    _in_turns("`check`", ours, "importing torch", lambda at: _run(at, "-c", "import torch"))
+    in_turns({"`check`": ours}, "importing torch", lambda at: timed(at, "-c", "import torch"))
 
 
 def overhead() -> None:
     """100 empty trials, against the stock recipe at its best."""
-    stock = _stock_sweep("--reuse-actors")
-    _in_turns("100 empty trials", _empty_sweep(100), "stock, with reuse_actors", stock)
+    ours = {"100 empty functions": _function_sweep(100), "100 empty models": _empty_sweep(100)}
+    in_turns(ours, "stock, with reuse_actors", _stock_sweep("--reuse-actors"))
 
 
 def default_overhead() -> None:
     """The same against the stock recipe's defaults, which take minutes."""
-    _in_turns("100 empty trials", _empty_sweep(100), "stock", _stock_sweep(), rounds=1)
+    in_turns({"100 empty functions": _function_sweep(100)}, "stock", _stock_sweep(), rounds=1)
 
 
 def utilisation() -> None:
@@ -96,7 +96,7 @@ def scale() -> None:
         with _folder() as folder:
             run, trials = _sweep(folder, _empty_spec(count))
             query = [sys.executable, "-c", _TIME_BEST]
-            best = float(subprocess.check_output(query, cwd=folder, env=_settings(folder)))
+            best = float(subprocess.check_output(query, cwd=folder, env=settings_for(folder)))
         # Start-up is left out, as spreading it over more trials would flatter the long sweep.
         costs.append((run.ended - min(trial.started for trial in trials)) / count)
         print(f"{count} empty trials: {run}; {1000 * costs[-1]:.0f} ms each; `best` {best:.2f} s")
@@ -109,20 +109,36 @@ def start_up() -> None:
     print(f"`sweeper --help`: {statistics.median(seconds):.2f} s")
 
 
-def _in_turns(
-    name: str, ours: Command, other_name: str, other: Command, rounds: int = _ROUNDS
+def in_turns(
+    ours: dict[str, Command], other_name: str, other: Command, rounds: int = _ROUNDS
 ) -> None:
-    ratios = []
+    ratios: dict[str, list[float]] = {name: [] for name in ours}
     for _ in range(rounds):
-        with _folder() as first, _folder() as second:
-            baseline, run = other(first), ours(second)
-        ratios.append(run.seconds / baseline.seconds)
-        print(f"{name}: {run}; {other_name}: {baseline}", flush=True)
-    ratio = statistics.median(ratios)
-    print(
-        f"  {ratio:.2f}× as long ({min(ratios):.2f} to {max(ratios):.2f}), "
-        f"or {1 / ratio:.2f}× as fast"
-    )
+        with _folder() as folder:
+            baseline = other(folder)
+        for name, command in ours.items():
+            with _folder() as folder:
+                run = command(folder)
+            ratios[name].append(run.seconds / baseline.seconds)
+            print(f"{name}: {run}; {other_name}: {baseline}", flush=True)
+    for name, each in ratios.items():
+        ratio = statistics.median(each)
+        print(
+            f"  {name}: {ratio:.2f}× as long ({min(each):.2f} to {max(each):.2f}), "
+            f"or {1 / ratio:.2f}× as fast"
+        )
+
+
+def _function_sweep(trials: int) -> Command:
+    rate = {"min": 1e-4, "max": 1e-1, "log": True}
+    spec = {
+        "name": "bench",
+        "objective": "val/accuracy",
+        "metrics": {"val/accuracy": {"goal": "max"}},
+        "search": {"trials": trials, "confirm": 0, "pruner": "none"},
+        "arms": {"empty": {"function": "benchmarks.empty_function:train", "lr": rate}},
+    }
+    return lambda folder: _sweep(folder, spec)[0]
 
 
 def _empty_sweep(trials: int) -> Command:
@@ -130,7 +146,7 @@ def _empty_sweep(trials: int) -> Command:
 
 
 def _stock_sweep(*flags: str) -> Command:
-    return lambda folder: _run(folder, "-m", "benchmarks.stock_tune", "100", *flags)
+    return lambda folder: timed(folder, "-m", "benchmarks.stock_tune", "100", *flags)
 
 
 def _empty_spec(trials: int) -> dict[str, Any]:
@@ -146,20 +162,20 @@ def _empty_spec(trials: int) -> dict[str, Any]:
 
 def _sweep(folder: Path, spec: dict[str, Any]) -> tuple[Run, list[Trial]]:
     (folder / "spec.yaml").write_text(to_yaml(spec))
-    run = _run(folder, "-m", "sweeper", "run", "spec.yaml")
+    run = timed(folder, "-m", "sweeper", "run", "spec.yaml")
     with open_stored(folder / "sweeper-runs", spec["name"], print) as workspace:
         trials = list(workspace.trials.values())
     assert [trial.state for trial in trials] == ["complete"] * spec["search"]["trials"]
     return run, trials
 
 
-def _run(folder: Path, *command: str) -> Run:
+def timed(folder: Path, *command: str, checkout: Path = ROOT) -> Run:
     peak, began = 0, time.time()
     with (folder / "log").open("w") as log:
         process = psutil.Popen(
-            [sys.executable, *command],
+            [python_of(checkout), *command],
             cwd=folder,
-            env=_settings(folder),
+            env=settings_for(folder, checkout),
             stdout=log,
             stderr=log,
         )
@@ -175,6 +191,11 @@ def _run(folder: Path, *command: str) -> Run:
     return Run(ended - began, peak, ended)
 
 
+def python_of(checkout: Path) -> str:
+    own = checkout / ".venv" / "bin" / "python"
+    return str(own) if checkout != ROOT and own.exists() else sys.executable
+
+
 @contextmanager
 def _folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as name:
@@ -183,12 +204,12 @@ def _folder() -> Iterator[Path]:
         yield Path(name)
 
 
-def _settings(folder: Path) -> dict[str, str]:
+def settings_for(folder: Path, checkout: Path = ROOT) -> dict[str, str]:
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RAY", "MLF", "SWEEP"))}
     return inherited | {
         "HOME": str(folder),
         "MLFLOW_DISABLE_TELEMETRY": "true",
-        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "PYTHONPATH": str(checkout),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_OVERRIDE_RESOURCES": f'{{"CPU": {SLOTS}, "GPU": 0}}',
         "RAY_USAGE_STATS_ENABLED": "0",

@@ -5,6 +5,8 @@ import re
 import shlex
 from pathlib import Path
 
+from sweeper.errors import InputError
+
 PathLike = str | os.PathLike[str]
 
 
@@ -12,9 +14,26 @@ def workspace_path(home: PathLike | None = None) -> Path:
     return Path(home or os.environ.get("SWEEPER_HOME") or "sweeper-runs").expanduser().resolve()
 
 
+def users_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sweeper").expanduser()
+
+
 def tracking_location(tracking_uri: str | None = None, home: PathLike | None = None) -> str:
     default = sqlite_uri(workspace_path(home) / "mlflow.db")
     return tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or default
+
+
+def check_uri(uri: str) -> None:
+    if uri.startswith("databricks"):
+        raise InputError(
+            "Databricks can't track a sweep, since its experiments must be named by a path. Give "
+            "the tracking URI of another MLflow server, or unset MLFLOW_TRACKING_URI."
+        )
+    if "://" not in uri.removeprefix("file://"):
+        raise InputError(
+            "The tracking URI must name an MLflow server or a database, as in "
+            f"http://localhost:5000 or sqlite:///mlflow.db; got {uri!r}."
+        )
 
 
 def location_flags(home: PathLike | None, tracking_uri: str | None) -> str:

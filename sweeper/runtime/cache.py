@@ -23,6 +23,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from sweeper.errors import InputError
+from sweeper.record.locations import users_cache
 from sweeper.runtime import heartbeat
 
 _KEPT_S = 30 * 24 * 3600
@@ -33,17 +34,13 @@ _SHARE_OF_DISK = 0.1
 
 def data_folder(folder: Path | str | None = None) -> Path:
     """The folder given, else SWEEPER_DATA, else one in the user's cache."""
-    return Path(folder or os.environ.get("SWEEPER_DATA") or _users_folder()).expanduser()
-
-
-def _users_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sweeper").expanduser()
+    return Path(folder or os.environ.get("SWEEPER_DATA") or users_cache()).expanduser()
 
 
 def cache_folder() -> Path:
     """Below the data folder, unless that is read-only, as a shared one may be."""
     scratch = Path(tempfile.gettempdir(), f"sweeper-{os.getuid()}")
-    for folder in (each / "decoded" for each in (data_folder(), _users_folder(), scratch)):
+    for folder in (each / "decoded" for each in (data_folder(), users_cache(), scratch)):
         with suppress(OSError):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if folder.stat().st_uid == os.getuid() and os.access(folder, os.W_OK):

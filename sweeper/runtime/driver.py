@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweeper.errors import SweeperError
-from sweeper.record.locations import redact
+from sweeper.record.locations import check_uri, redact
 from sweeper.record.snapshot import Snapshot, failed_arms
 from sweeper.record.workspace import Workspace, open_workspace
 from sweeper.runtime.beginning import fit_to, prepare
@@ -49,27 +50,33 @@ def run_sweep(
         details = {"written": written.spec, "model_warnings": list(rehearsal.warnings)}
         data = prepare(workspace, sweep, data_folder, on_edit, retries, progress.notify, **details)
 
-        # Imported only now, so that mistakes in the input are reported without the wait.
-        from sweeper.tracking.sync import BackgroundMirror
+        check_uri(tracking_uri)
 
-        with BackgroundMirror(workspace, tracking_uri, progress.notify) as mirror:
-            try:
-                _search(workspace, data, address, progress, stop, mirror, started)
-                stop.defer(False)
-                return mirror.results()
-            except (KeyboardInterrupt, SystemExit):  # while it starts, Ray exits on SIGTERM
-                stop.defer()
+        @cache
+        def mirror() -> "BackgroundMirror":
+            """MLflow is slow to import, so that waits until Ray has other processes at work."""
+            from sweeper.tracking.sync import BackgroundMirror
+
+            return stack.enter_context(BackgroundMirror(workspace, tracking_uri, progress.notify))
+
+        try:
+            _search(workspace, data, address, progress, stop, mirror, started)
+            stop.defer(False)
+            return mirror().results()
+        except (KeyboardInterrupt, SystemExit):  # while it starts, Ray exits on SIGTERM
+            stop.defer()
+            workspace.interrupt()
+            if mirror.cache_info().currsize:
+                mirror().finish(_MIRROR_WAIT_ON_STOP_S)
+            progress.notify(f"Interrupted. To resume, run {sweep.name!r} again as before.")
+            raise KeyboardInterrupt from None
+        except Exception as error:
+            with suppress(SweeperError):  # the disk may be the very trouble
+                if workspace.header.state == "running":
+                    workspace.update_header(state="failed", reason=redact(error))
                 workspace.interrupt()
-                mirror.finish(_MIRROR_WAIT_ON_STOP_S)
-                progress.notify(f"Interrupted. To resume, run {sweep.name!r} again as before.")
-                raise KeyboardInterrupt from None
-            except Exception as error:
-                with suppress(SweeperError):  # the disk may be the very trouble
-                    if workspace.header.state == "running":
-                        workspace.update_header(state="failed", reason=redact(error))
-                    workspace.interrupt()
-                mirror.finish()
-                raise
+            mirror().finish()
+            raise
 
 
 def _search(
@@ -78,7 +85,7 @@ def _search(
     address: str | None,
     progress: Progress,
     stop: StopRequest,
-    mirror: "BackgroundMirror",
+    mirror: Callable[[], "BackgroundMirror"],
     started: Callable[[], None],
 ) -> None:
     from sweeper.runtime.forecast import Forecast
@@ -95,27 +102,30 @@ def _search(
         if not (workspace.trials and scheduler.is_finished()):
             code = as_recorded(code_for_workers(sweep), workspace.snapshot({}))
             modules = user_modules(code.modules)
-            with ray_session(address, modules, sweep, scheduler.demand) as borrowed:
-                code = with_sources(code) if borrowed else code
-                stop.defer()
-                capacity = Capacity(sweep.resources, sweep.trainers, progress.notify)
-                fit_to(capacity.workers(), workspace)
+            session = ray_session(address, modules, sweep, scheduler.demand, meanwhile=mirror)
+            borrowed = stack.enter_context(session)
+            mirror()
+            code = with_sources(code) if borrowed else code
+            stop.defer()
+            capacity = Capacity(sweep.resources, sweep.trainers, progress.notify)
+            fit_to(capacity.workers(), workspace)
 
-                # Imported only now, while a private Ray's workers import their own libraries.
-                from sweeper.runtime.ray.dispatcher import Dispatcher
-                from sweeper.runtime.ray.placement import run_on_ray
+            # Imported only now, while a private Ray's workers import their own libraries.
+            from sweeper.runtime.ray.dispatcher import Dispatcher
+            from sweeper.runtime.ray.placement import run_on_ray
 
-                mirror.await_admission(stop.check)
-                started()
-                watch = Watchdog(sweep.search, progress.say_in_log)
+            mirror().await_admission(stop.check)
+            started()
+            watch = Watchdog(sweep.search, progress.say_in_log)
 
-                def look_up() -> None:
-                    stop.check()
-                    forecast.update(capacity.slots)
+            def look_up() -> None:
+                stop.check()
+                forecast.update(capacity.slots)
 
-                dispatcher = Dispatcher(scheduler, capacity, watch, (code, data), look_up)
-                run_on_ray(dispatcher, workspace.folder / "tune", tidy=borrowed)
-    workspace.update_header(state="out of time" if scheduler.out_of_time else "finished")
+            dispatcher = Dispatcher(scheduler, capacity, watch, (code, data), look_up)
+            run_on_ray(dispatcher, workspace.folder / "tune", tidy=borrowed)
+        workspace.update_header(state="out of time" if scheduler.out_of_time else "finished")
+        mirror().wind_up()
     for sentence in failed_arms(workspace.snapshot({})).values():
         progress.notify(f"Warning: {sentence}", "red")
     if scheduler.out_of_time:

@@ -117,7 +117,10 @@ class Scheduler:
         return counts
 
     def is_finished(self) -> bool:
-        return not self._running and not self._has_job()
+        if self._running and any(search.unstarted for search in self._searches.values()):
+            return False  # without a proposal, which had better wait for a free worker
+        # This plans the follow-ups that are due, so that `demand` finds workers for them.
+        return not self._has_job() and not self._running
 
     def next_job(self) -> Assignment | None:
         """None while there is nothing to start, which may change when a running job ends."""

@@ -8,8 +8,10 @@ contestants with different options would get different points from it.
 import random
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, reduce
 from itertools import chain
+from operator import xor
+from pathlib import Path
 
 import numpy as np
 import scipy
@@ -20,6 +22,7 @@ from sweeper.spec.space import Point, Space
 from sweeper.spec.sweep import Sweep
 
 _DIGITS = 30
+_TABLE = Path(scipy.__file__).parent / "stats/_sobol_direction_numbers.npz"
 _STAND_INS = 8
 """How many other values of some options are offered before more options are given up."""
 
@@ -61,13 +64,30 @@ class SobolPoints:
 
     def _share(self, key: str, step: int) -> float:
         """Owen's scrambling: a coin flips each binary digit, with a coin for each prefix."""
-        points = _unscrambled(len(self._dimensions), step.bit_length())
-        digits = f"{points[step, self._dimensions.index(key)]:0{_DIGITS}b}"
+        digits = f"{_unscrambled(self._dimensions.index(key), step):0{_DIGITS}b}"
         coins = (derive_seed(self._seed, "qmc", key, digits[:at]) % 2 for at in range(_DIGITS))
         return sum((int(digits[at]) ^ coin) / 2 ** (at + 1) for at, coin in enumerate(coins))
 
 
+def _unscrambled(dimension: int, step: int) -> int:
+    """The digits of `scipy.stats.qmc.Sobol`, which takes a second to import."""
+    if not _TABLE.exists():  # SciPy doesn't promise to keep it there.
+        sequence = scipy.stats.qmc.Sobol(dimension + 1, scramble=False, bits=_DIGITS)
+        return int(sequence.random_base2(step.bit_length())[step, dimension] * 2**_DIGITS)
+    gray = step ^ step >> 1
+    return reduce(xor, (n for at, n in enumerate(_directions(dimension)) if gray >> at & 1), 0)
+
+
 @cache
-def _unscrambled(dimensions: int, log_count: int) -> np.ndarray:
-    shares = scipy.stats.qmc.Sobol(dimensions, scramble=False, bits=_DIGITS).random_base2(log_count)
-    return (shares * 2**_DIGITS).astype(int)
+def _directions(dimension: int) -> list[int]:
+    """Joe and Kuo's direction numbers, from the table that comes with SciPy."""
+    numbers = [1] * _DIGITS
+    if dimension:
+        with np.load(_TABLE) as table:
+            polynomial, first = int(table["poly"][dimension]), table["vinit"][dimension].tolist()
+        degree = polynomial.bit_length() - 1
+        numbers = first[:degree]
+        while len(numbers) < _DIGITS:
+            backs = (back for back in range(1, degree + 1) if polynomial >> degree - back & 1)
+            numbers.append(reduce(xor, (numbers[-n] << n for n in backs), numbers[-degree]))
+    return [number << _DIGITS - 1 - at for at, number in enumerate(numbers)]

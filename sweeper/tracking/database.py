@@ -1,19 +1,21 @@
 """MLflow's database where no server looks after it: making it, upgrading it and moving it."""
 
+import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+import mlflow
 import sqlalchemy
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.db import commands
 
 from sweeper.errors import InputError
-from sweeper.record.locations import sqlite_uri
+from sweeper.record.locations import sqlite_uri, users_cache
 
 _PATH_COLUMNS = {
     "experiments": ["artifact_location"],
@@ -24,11 +26,32 @@ _PATH_COLUMNS = {
 
 
 def create(file: Path) -> None:
+    """MLflow takes seconds to replay its migrations, so the user's cache keeps their result."""
     file.parent.mkdir(parents=True, exist_ok=True)
     with _draft_of(file) as draft:
-        if not file.exists():
+        if file.exists():
+            return
+        blank = users_cache() / f"blank-mlflow-{mlflow.__version__}.db"
+        try:
+            copy = Path(shutil.copyfile(blank, draft.with_name("copy")))
+            _revision(copy)
+            MlflowClient(sqlite_uri(copy))
+            draft = copy
+        except Exception:  # It is missing or damaged.
             MlflowClient(sqlite_uri(draft))
-            draft.rename(file)
+            with suppress(OSError, sqlite3.Error):
+                _keep_blank(draft, blank)
+        draft.rename(file)
+
+
+def _keep_blank(new: Path, blank: Path) -> None:
+    blank.parent.mkdir(parents=True, exist_ok=True)
+    with _draft_of(blank) as draft:
+        _copy(new, draft)
+        # The default experiment names the current folder, and MLflow makes it again.
+        with closing(sqlite3.connect(draft)) as connection, connection:
+            connection.execute("DELETE FROM experiments")
+        draft.replace(blank)
 
 
 def has_other_schema(error: BaseException) -> bool:

@@ -10,13 +10,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from sweeper.errors import InputError, SweeperError
-from sweeper.record.locations import redact
-from sweeper.tracking.environment import environment, silenced
-
-# MLflow decides on telemetry as it is imported.
-os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-
 import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, RunTag, ViewType
@@ -25,7 +18,10 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from mlflow.utils.file_utils import local_file_uri_to_path
 
+from sweeper.errors import InputError, SweeperError
+from sweeper.record.locations import check_uri, redact
 from sweeper.tracking import database
+from sweeper.tracking.environment import environment, silenced
 from sweeper.tracking.refusals import refusal, summarise
 
 SWEEP_ID, FORMAT_TAG = "sweeper.id", "sweeper.format"
@@ -75,19 +71,6 @@ def sqlite_file(uri: str) -> Path | None:
 def is_missing(uri: str) -> bool:
     file = sqlite_file(uri)
     return file is not None and not file.exists()
-
-
-def check_uri(uri: str) -> None:
-    if uri.startswith("databricks"):
-        raise InputError(
-            "Databricks can't track a sweep, since its experiments must be named by a path. Give "
-            "the tracking URI of another MLflow server, or unset MLFLOW_TRACKING_URI."
-        )
-    if "://" not in uri.removeprefix("file://"):
-        raise InputError(
-            "The tracking URI must name an MLflow server or a database, as in "
-            f"http://localhost:5000 or sqlite:///mlflow.db; got {uri!r}."
-        )
 
 
 def connect(uri: str) -> MlflowClient:

@@ -9,10 +9,11 @@ from math import inf
 from typing import Self
 
 from sweeper.errors import InputError, SweeperError
+from sweeper.record.locations import check_uri
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.workspace import Workspace
 from sweeper.tracking.mirror import Mirror
-from sweeper.tracking.mlflow_client import check_uri, mlflow_settings, reaching
+from sweeper.tracking.mlflow_client import mlflow_settings, reaching, sqlite_file
 from sweeper.tracking.reader import read_sweep
 from sweeper.tracking.refusals import refusal, summarise
 
@@ -68,6 +69,9 @@ class BackgroundMirror:
         self._mirror: Mirror | None = None
         self._error: Exception | None = None
         self._answered, self._finishing = threading.Event(), threading.Event()
+        if (file := sqlite_file(uri)) and not file.exists():
+            self._answered.set()  # It takes seconds to make, and will hold no rival.
+        self._is_finished = False
         self._admitted = self._abandoned = self._caught_up = self._told_of_missing = False
         self._backlog = inf
         """What was left to write at the latest error; infinite if MLflow wasn't even reached."""
@@ -94,11 +98,16 @@ class BackgroundMirror:
             self._admitted = False
             raise self._error
 
+    def wind_up(self) -> None:
+        """Nothing more will be saved, so the last writes can begin while the caller tidies up."""
+        self._finishing.set()
+
     def finish(self, timeout: float | None = None) -> None:
         """Write what remains. Gives up when it gets no further, or after `timeout` seconds."""
-        if self._finishing.is_set() and not self._thread.is_alive():
+        if self._is_finished and not self._thread.is_alive():
             return
-        self._finishing.set()
+        self._is_finished = True
+        self.wind_up()
         self._thread.join(timeout)
         if self._caught_up:
             assert self._mirror

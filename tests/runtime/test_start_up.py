@@ -51,3 +51,29 @@ def test_trials_run_in_the_processes_that_were_warmed_for_them(tmp_path, monkeyp
     search = {"trials": 4, "confirm": 0, "pruner": "none"}
     sweeper.run(tiny_spec(search=search, arms={"a": arm}), home=tmp_path)
     assert {os.getpid()} < {os.getpid(), *map(int, notes.read_text().split())} <= before_tune
+
+
+_RUN = """
+import atexit, sys
+from sweeper.cli import main
+from sweeper.runtime.ray import internals
+launch = internals.Node.start_ray_processes
+def noting(node):
+    print("at Ray's start:", sorted({"mlflow", "ray.tune"} & {*sys.modules}))
+    launch(node)
+internals.Node.start_ray_processes = noting
+atexit.register(lambda: print("at the end:", sorted({"scipy.stats", "torch"} & {*sys.modules})))
+main(["run", "spec.yaml"])
+"""
+
+
+@pytest.mark.cluster
+def test_a_functions_sweep_starts_ray_before_mlflow_and_never_imports_torch(tmp_path):
+    (tmp_path / "mine.py").write_text("def train(lr):\n    return lr\n")
+    (tmp_path / "spec.yaml").write_text(
+        "{name: f, objective: val/loss, metrics: {val/loss: {goal: min}}, search: {trials: 12},"
+        " arms: {a: {function: 'mine:train', lr: {min: 0.1, max: 0.9}}}}"
+    )
+    output = subprocess.check_output([sys.executable, "-c", _RUN], cwd=tmp_path, text=True)
+    assert "at Ray's start: []" in output
+    assert "at the end: []" in output

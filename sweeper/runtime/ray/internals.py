@@ -1,6 +1,6 @@
 """Every use of a name that Ray keeps private. These are why its minor release is pinned."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
+from ray import _raylet
 from ray._private import ray_constants, services, state, utils, worker
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
@@ -25,7 +26,8 @@ def starting_privately() -> Iterator[None]:
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with the dashboard off, its process starts and requests the metadata addresses.
         patch.object(Node, "start_api_server", _do_nothing),
-        # Otherwise Ray's agent opens two more ports, for a dashboard that isn't there.
+        _with_raylet_flags(_without_dashboard_agent),
+        # Its check for the dashboard's libraries would import them all.
         patch("ray._private.utils.get_dashboard_dependency_error", ImportError),
         # Two processes with nothing to watch, which were measured at 95 MiB and a second to start.
         patch.object(Node, "start_monitor", _do_nothing),
@@ -43,13 +45,47 @@ def keeping_stdout_clean() -> Iterator[None]:
 
 def starting_idle_processes(count: int) -> AbstractContextManager[object]:
     """Ray would start one for each core, however few trials there are."""
-    flag, start = "--num_prestart_python_workers=", services.start_ray_process
+    return _with_raylet_flags(lambda flags: {"--num_prestart_python_workers": str(count)})
 
-    def start_with_count(command: list[str], *args: Any, **kwargs: Any) -> Any:
-        command = [f"{flag}{count}" if word.startswith(flag) else word for word in command]
-        return start(command, *args, **kwargs)
 
-    return patch.object(services, "start_ray_process", start_with_count)
+def _without_dashboard_agent(flags: dict[str, str]) -> dict[str, str]:
+    """It would take over a second of CPU, only to write that it has no ports and then wait.
+
+    The raylet insists on a process that lives as long as it does, and adds flags of its own.
+    """
+    for name in (
+        _raylet.METRICS_AGENT_PORT_NAME,
+        _raylet.METRICS_EXPORT_PORT_NAME,
+        _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    ):
+        _raylet.persist_port(flags["--session_dir"], flags["--node_id"], name, -1)
+    return {"--dashboard_agent_command": f"sh -c 'exec sleep {2**31 - 1}'"}
+
+
+def _with_raylet_flags(
+    changes: Callable[[dict[str, str]], dict[str, str]],
+) -> AbstractContextManager[object]:
+    start = services.start_ray_process
+
+    def start_changed(command: list[str], kind: str, **options: Any) -> Any:
+        if kind == ray_constants.PROCESS_TYPE_RAYLET:
+            flags = dict(word.partition("=")[::2] for word in command)
+            # Of a flag that is given twice, the last counts.
+            command = [*command, *map("=".join, changes(flags).items())]
+        return start(command, kind, **options)
+
+    return patch.object(services, "start_ray_process", start_changed)
+
+
+def instead_of_waiting(work: Callable[[], object]) -> AbstractContextManager[object]:
+    """`ray.init` does this work once it has launched its processes, and would sleep."""
+    launch = Node.start_ray_processes
+
+    def launch_and_work(node: Node) -> None:
+        launch(node)
+        work()
+
+    return patch.object(Node, "start_ray_processes", launch_and_work)
 
 
 def actors_taking_idle_processes() -> AbstractContextManager[object]:

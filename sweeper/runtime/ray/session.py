@@ -4,7 +4,7 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,9 @@ _PRIVATE = {
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "PL_DISABLE_FORK": "1",  # as Tune sets it, for Lightning
+    # The raylet's first call on its own object store comes too soon, and would cost a second.
+    "RAY_raylet_client_connect_timeout_milliseconds": "100",
+    "RAY_raylet_client_num_connect_attempts": "1200",
     # On a busy machine, Ray's processes need longer to start than it would give them.
     "RAY_gcs_server_port_wait_time_s": "120",
     "RAY_agent_register_timeout_ms": "120000",
@@ -41,12 +44,16 @@ _LONGEST_SCRATCH = 32
 
 @contextmanager
 def ray_session(
-    address: str | None, modules: list[Path], sweep: Sweep, demand: int
+    address: str | None,
+    modules: list[Path],
+    sweep: Sweep,
+    demand: int,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Iterator[bool]:
     """Yields whether the connection is the caller's, and so outlives the sweep.
 
     `modules` are the user's own, which a cluster's workers are sent. `demand` is the number
-    of trials that could start now.
+    of trials that could start now. `meanwhile` is called while a private Ray's processes start.
     """
     with silenced("ray", "ray.tune", "ray.train"), ExitStack() as stack:
         if ray.util.client.ray.is_connected():
@@ -65,7 +72,8 @@ def ray_session(
                 _join(address, modules)
             else:
                 stack.enter_context(_private_token())
-                stack.enter_context(_start_patiently(sweep, demand))
+                with internals.instead_of_waiting(meanwhile):
+                    stack.enter_context(_start_patiently(sweep, demand))
                 stack.enter_context(internals.actors_taking_idle_processes())
             yield False
         finally:
