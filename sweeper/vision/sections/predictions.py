@@ -48,7 +48,7 @@ def _missed(found: Agreement, probes: Probes) -> list[Panel]:
     if not probes:
         return panels
 
-    names = next(iter(probes.values()))["class_names"]
+    names = next(iter(probes.values()))["class_names"].tolist()
     stored = {
         row: image
         for arrays in probes.values()
