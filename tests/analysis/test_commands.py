@@ -36,7 +36,7 @@ def test_compare_as_json(command):
 @pytest.mark.parametrize(("flag", "mark"), [("--markdown", "| :-- |"), ("--latex", r"\toprule")])
 def test_tables_for_a_paper_keep_their_warnings_on_stderr(command, flag, mark):
     printed = command("compare", "tiny", flag)
-    assert printed.out.count(mark) == 4
+    assert printed.out.count(mark) == 5
     assert "Warning" not in printed.out
     assert "Warning: depth differs" in printed.err
 
@@ -74,3 +74,9 @@ def test_a_mistake_exits_with_2(command, arguments, complaint, tmp_path, monkeyp
     assert complaint in printed.err
     assert not printed.out
     assert not list(tmp_path.iterdir())
+
+
+def test_methods_needs_mlflow_alone(command):
+    text, latex = (command("methods", "tiny", *flags).out for flags in ([], ["--latex"]))
+    assert text.count("\n") == 1 and "taken from the full grid" in text
+    assert "failed (2 of own)" in text and r"failed (2 of \texttt{own})" in latex
