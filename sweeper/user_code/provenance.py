@@ -90,7 +90,11 @@ class PresentCode:
     def packages(self) -> dict[str, str]:
         """The versions of those that the code itself imports."""
         installed = sorted(_installed().items())
-        return {k: v for k, v in installed if k.lower().replace("-", "_") in self._libraries}
+        as_imported = {name: name.lower().replace("-", "_") for name, _ in installed}
+        # Such as sklearn. Finding their packages is slow, so it is done only for these.
+        others = self._libraries - {*as_imported.values(), *sys.stdlib_module_names, "sweeper"}
+        renamed = {name for library in others for name in _providers().get(library, ())}
+        return {k: v for k, v in installed if as_imported[k] in self._libraries or k in renamed}
 
     def commit(self) -> str:
         """Of the repository that holds the code, with `-dirty` if the code differs from it."""
@@ -172,6 +176,9 @@ def _functions(live: types.ModuleType) -> Iterator[types.FunctionType]:
 def _git(folder: Path, *arguments: str) -> str:
     command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
     return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
+
+
+_providers = functools.cache(metadata.packages_distributions)
 
 
 @functools.cache

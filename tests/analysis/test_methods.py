@@ -8,7 +8,9 @@ import pytest
 
 from sweeper.errors import SweeperError
 from sweeper.record.workspace import read_stored
+from sweeper.runtime import running
 from sweeper.spec.search import SAMPLERS
+from sweeper.user_code.provenance import PresentCode
 from sweeper.verdict.methods import methods
 from sweeper.verdict.methods.search import SAMPLING
 from tests.analysis.builders import Study, program, programs, vary
@@ -112,7 +114,7 @@ def test_a_budget_in_time_and_a_margin(tmp_path):
         methods(play(tmp_path, written)),
         "We ran two independent searches for each method",
         "a budget of 1 min 30 s of training time",
-        "A search tried 9 configurations for fast and 3 for slow.",
+        "Each search tried 9 configurations for fast and 3 for slow.",
         "equivalence margin of 0.01 on val/loss",
         "and one search; further searches were added by Stein's",
     )
@@ -138,6 +140,18 @@ def test_lost_retried_and_replaced_trials():
     )
 
 
+def test_many_variants_get_the_range_of_their_times():
+    study = Study(programs({"a": program(depth=vary(1, 2, 3, 4))}))
+    for depth, name in enumerate(study.sweep.contestants, 1):
+        study.confirm(name, [0.1, 0.2], metrics={"cost/seconds": 10 * depth})
+    holds(
+        methods(study.snapshot()),
+        "In a we varied depth (1, 2, 3 or 4), which gave four variants.",
+        "We trained each variant on two seeds, after a first run that is not counted",
+        "5.0 min: 30 s to 2.0 min for each of four variants of a (10 s to 40 s in first runs, ",
+    )
+
+
 def test_mixed_hardware_and_versions():
     study = contest((100, 50))
     machines = {
@@ -150,6 +164,19 @@ def test_mixed_hardware_and_versions():
         "7 trials on a GPU (H100) and 7 trials on a CPU (two threads per trial)",
         "Python 3.11.7 (in some trials 3.12.1)",
     )
+
+
+def test_a_package_is_named_although_it_is_imported_under_another_name(own_folder):
+    (own_folder / "pictures.py").write_text("import PIL\n\ndef train():\n    return PIL\n")
+    assert [name.lower() for name in PresentCode(["pictures:train"]).packages()] == ["pillow"]
+
+
+def test_a_programs_card_is_recorded_without_torch(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'NVIDIA H100'; echo 'NVIDIA H100'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert running._environment.__wrapped__(has_gpu=True)["gpu"] == "NVIDIA H100"
+    assert "gpu" not in running._environment.__wrapped__(has_gpu=False)
 
 
 def test_every_sampler_has_its_words():

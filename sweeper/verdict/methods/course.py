@@ -2,17 +2,17 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from sweeper.record.compute import compute_of, hardware_of
+from sweeper.record.compute import Compute, compute_of, hardware_of
 from sweeper.record.locations import redact
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec.search import SAMPLERS
+from sweeper.spec.sweep import Sweep
 from sweeper.text import prose, wording
 from sweeper.text.prose import code
 from sweeper.verdict.judge import Judge
-from sweeper.verdict.methods.design import named
 
 _UNFINISHED = {
     "running": "The study is still running",
@@ -20,6 +20,8 @@ _UNFINISHED = {
     "failed": "An error stopped the study before its end",
     "out of time": "A limit on wall-clock time ended the search early",
 }
+_MOST_VARIANTS = 3
+"""An arm with more gets the range of their times."""
 _PRODUCTS = {"sweeper": "Sweeper", "python": "Python", "optuna": "Optuna", "torch": "PyTorch"}
 
 
@@ -43,7 +45,8 @@ def outcomes(judge: Judge) -> Iterator[str]:
     states = Counter(trial.state if trial.is_over else "unfinished" for trial in trials)
     total = prose.counted(len(trials), "trial")
     if states.keys() == {"complete"}:
-        yield f"{'All' if trials[2:] else 'The'} {total} ran to completion."
+        whole = {1: "The only trial", 2: "Both trials"}.get(len(trials), f"All {total}")
+        yield f"{whole} ran to completion."
     else:
         endings = {
             "complete": "ran to completion",
@@ -86,31 +89,46 @@ def _whose(snapshot: Snapshot, state: str) -> str:
 
 
 def compute(snapshot: Snapshot) -> Iterator[str]:
-    spent = {name: each for name, each in compute_of(snapshot).items() if each.total_seconds}
-    if not spent:
+    sweep, spent = snapshot.sweep, compute_of(snapshot)
+    if not (total := sum(each.total_seconds for each in spent.values())):
         return
-    untimed = sum(each.untimed for each in compute_of(snapshot).values())
-    total = wording.total_duration(sum(each.total_seconds for each in spent.values()))
     shares = []
-    for name, each in spent.items():
-        first = "searching" if snapshot.sweep.contestants[name].searched else "in first runs"
-        stages = {
-            first: each.search_seconds,
-            "on fresh seeds": each.confirm_seconds,
-            "in discarded trials": each.replaced_seconds,
-        }
-        parts = [
-            f"{wording.total_duration(time)} {stage}" for stage, time in stages.items() if time
-        ]
-        apart = f" ({', '.join(parts)})" * (len(parts) > 1)
-        own = f"{wording.total_duration(each.total_seconds)} for {named(snapshot.sweep, [name])}"
-        shares.append(own + apart)
-    split = f": {wording.listed(shares)}" if len(snapshot.sweep.contestants) > 1 else apart
-    yield f"Summed over all trials, training took {'at least ' * bool(untimed)}{total}{split}."
+    for arm in sweep.arm_names:
+        own = {name: spent[name] for name in sweep.contestants_of(arm) if spent[name].total_seconds}
+        if len(own) > _MOST_VARIANTS:
+            variants = f"each of {prose.counted(len(own), 'variant')} of {code(arm)}"
+            groups = {variants: list(own.values())}
+        else:
+            groups = {code(name): [each] for name, each in own.items()}
+        for who, group in groups.items():
+            time = _span(each.total_seconds for each in group)
+            shares.append(f"{time} for {who}{_stages(sweep, arm, group)}")
+    split = f": {wording.listed(shares)}"
+    if len(sweep.contestants) == 1:
+        split = _stages(sweep, sweep.arm_names[0], spent.values())
+    untimed = sum(each.untimed for each in spent.values())
+    took = "at least " * bool(untimed) + _span([total])
+    yield f"Summed over all trials, training took {took}{split}."
     if untimed:
         yield f"The time of {prose.counted(untimed, 'trial')} was not recorded."
     if scoring := sum(each.scoring_seconds for each in spent.values()):
-        yield f"Evaluation, where timed apart, took another {wording.total_duration(scoring)}."
+        yield f"Evaluation, where timed apart, took another {_span([scoring])}."
+
+
+def _stages(sweep: Sweep, arm: str, spent: Collection[Compute]) -> str:
+    is_tuned = any(sweep.contestants[name].searched for name in sweep.contestants_of(arm))
+    stages = {
+        "searching" if is_tuned else "in first runs": [each.search_seconds for each in spent],
+        "on fresh seeds": [each.confirm_seconds for each in spent],
+        "in discarded trials": [each.replaced_seconds for each in spent],
+    }
+    parts = [f"{_span(times)} {stage}" for stage, times in stages.items() if any(times)]
+    return f" ({', '.join(parts)})" * (len(parts) > 1)
+
+
+def _span(seconds: Iterable[float]) -> str:
+    times = sorted(seconds)
+    return " to ".join(dict.fromkeys(map(wording.total_duration, (times[0], times[-1]))))
 
 
 def hardware(snapshot: Snapshot) -> Iterator[str]:
@@ -146,7 +164,7 @@ def software(snapshot: Snapshot) -> Iterator[str]:
     codes = [each for name, each in snapshot.header.code.items() if name in ran]
     on_workers = set(versions)
     for package, version in (item for each in codes for item in each.packages.items()):
-        if package not in on_workers and package != "robustness-sweeper":
+        if package not in on_workers:
             versions[package].add(version)
     order = [*_PRODUCTS, *sorted(versions)]
     used = [

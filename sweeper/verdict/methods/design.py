@@ -99,10 +99,11 @@ def settings(sweep: Sweep) -> Iterator[str]:
             parts.append(f"{prose.counted(len(values), 'held-out domain')} ({shown})")
         else:
             parts.append(f"{prose.counted(len(values), 'value')} of {code(key)} ({shown})")
-    yield (
-        f"The study had {prose.counted(len(sweep.settings), 'setting')}, given by "
-        f"{wording.listed(parts)}, and the whole procedure was carried out separately in each."
-    )
+    if others := parts[1:]:
+        count = prose.counted(len(sweep.settings), "setting")
+        parts = [f"{count}, the combinations of {wording.listed([parts[0], *others])}"]
+    called = ", which we call settings" * (not others)
+    yield f"The whole procedure was carried out separately for each of {parts[0]}{called}."
 
 
 def spaces(sweep: Sweep) -> Iterator[str]:

@@ -46,7 +46,8 @@ def searches(judge: Judge) -> Iterator[str]:
                 "training time, after which it began no further configuration"
                 f"{f', and a limit of {search.trials:,} configurations' * is_capped}."
             )
-        yield f"{'The search' if is_single else 'A search'} tried {amount}."
+        has_one_each = max(begun) == 1 and not sweep.settings
+        yield f"{'The' if has_one_each else 'Each'} search tried {amount}."
     else:
         which = "each of which" if max(begun) > 1 else "which"
         yield f"{ran}, {which} tried {amount} {sampling}, with {seeds}."

@@ -182,13 +182,16 @@ def _training(space: Space) -> Iterator[str]:
     may_stop = any(
         filter(None, space.listed("training.patience") + space.listed("training.stop_at"))
     )
+    switches = [key for key, value in fixed.items() if key.startswith("augment.") and value is True]
     first = ("optimizer", "epochs", "batch_size", "lr", "schedule")
     for key in dict.fromkeys([*(key for key in first if key in fixed), *fixed]):
         value, is_rate = fixed[key], key.startswith("part_lr.") and fixed[key] is not None
         if key in _NEEDS and _NEEDS[key][1] not in space.listed(f"training.{_NEEDS[key][0]}"):
             continue
-        if key not in _TOLD_APART and (value or is_rate):
+        if key not in (*_TOLD_APART, *switches) and (value or is_rate):
             yield _training_option(key, value, may_stop)
+    if switches:
+        yield f"augmentation ({', '.join(code(key.partition('.')[2]) for key in switches)})"
     if fixed.get("augment.corruption") and "augment.severity" in fixed:
         yield f"a severity of {prose.value(fixed['augment.severity'])} for its corruptions"
     keep = fixed.get("keep")
@@ -218,8 +221,6 @@ def _training_option(key: str, value: Any, may_stop: bool) -> str:
             return f"initial weights from {code(PurePath(value).name)}"
         case ["loss" | "transform" | "schedule"]:
             return f"the {key} {shown}"
-        case ["augment", kind] if value is True:
-            return f"{code(kind)} augmentation"
     return f"{code(key)} = {shown}"
 
 

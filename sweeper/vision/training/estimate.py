@@ -62,7 +62,7 @@ def estimate(
         seconds[contestant], configs[contestant] = fmean(map(sum, times)), sweep.budget(contestant)
         if search.training_time:
             training = search.repeats * fmean(training for training, _ in times)
-            fitting = configs_to_come(search.training_time + training, 1, training)
+            fitting = 1 + configs_to_come(search.training_time, 1, training)
             configs[contestant] = min(configs[contestant], fitting)
     trials = {
         contestant: search.searches * (configs[contestant] * search.repeats + search.confirm)
