@@ -48,6 +48,9 @@ class Backlog:
         self._running -= 1
         self._due.append(lambda: job)
 
+    def cut_off(self, job: Assignment, fault: str) -> None:
+        self.report(job, Report("failed", fault))
+
     def is_overdue(self, job: Assignment) -> bool:
         return False
 
