@@ -1,7 +1,8 @@
 """Direct against transform-domain convolution. Run as `python -m benchmarks.convolution`.
 
 Forward and backward at batch 64. Both sides have a trial's process settings and memory format, and
-each row's name ends in the form that Sweeper's rule picks.
+each row's name ends in the form that Sweeper's rules pick. Where they pick the direct one, the row
+shows what the transform for wide layers would have cost.
 """
 
 from collections.abc import Callable
@@ -12,12 +13,16 @@ import torch.nn.functional as F
 
 from benchmarks.harness import Settings, Work, main
 from sweeper.vision.layers.convolution import winograd_pays
+from sweeper.vision.layers.kernels import narrow
 from sweeper.vision.layers.kernels.winograd import Geometry, winograd_conv2d
 from sweeper.vision.training.process import configure
 
 BATCH = 64
 # Channels, kernel, stride and the side of the map.
-LAYERS = [(16, 9, 1, 20), (32, 3, 1, 10), (32, 5, 1, 10), (64, 9, 1, 20), (128, 3, 1, 10)]
+LAYERS = [
+    *((16, 3, 1, 20), (32, 3, 1, 10), (32, 5, 1, 10), (128, 3, 1, 10)),
+    *((16, 9, 1, 20), (64, 9, 1, 20), (256, 3, 1, 10), (32, 3, 2, 10)),
+]
 
 
 def there_and_back(convolve: Callable, layer: Geometry, settings: Settings) -> Work:
@@ -35,6 +40,9 @@ if __name__ == "__main__":
     for channels, kernel, stride, side in LAYERS:
         layer = Geometry(channels, channels, side, side, kernel, stride, kernel // 2)
         choice = "transform" if winograd_pays(layer, BATCH) else "direct"
-        sides = (partial(there_and_back, form, layer) for form in (F.conv2d, winograd_conv2d))
-        rows[f"{channels}ch-{kernel}x{kernel}-on-{side}-{choice}"] = tuple(sides)
+        fast: Callable = winograd_conv2d
+        if narrow.pays(layer, BATCH):
+            choice, fast = "compiled", narrow.narrow_conv2d
+        sides = (partial(there_and_back, form, layer) for form in (F.conv2d, fast))
+        rows[f"{channels}ch-{kernel}x{kernel}-on-{side}-by-{stride}-{choice}"] = tuple(sides)
     main(__doc__, rows)

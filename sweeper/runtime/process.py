@@ -19,7 +19,7 @@ import psutil
 def build_id() -> str:
     """Tells two copies of Sweeper apart, even where they have the same version number."""
     package, digest = Path(__file__).parents[1], hashlib.sha256()
-    for path in sorted(package.rglob("[!.]*.py")):
+    for path in sorted([*package.rglob("[!.]*.py"), *package.rglob("[!.]*.c")]):
         digest.update(path.read_text(encoding="utf-8").encode())
     return f"{version('robustness-sweeper')} (code {digest.hexdigest()[:8]})"
 

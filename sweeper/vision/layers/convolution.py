@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sweeper.vision.layers.kernels.narrow import convolves, narrow_conv2d
 from sweeper.vision.layers.kernels.switch import fast_forms_apply
 from sweeper.vision.layers.kernels.winograd import Geometry, winograd_conv2d
 
@@ -23,6 +24,10 @@ class Conv2d(nn.Conv2d):
             picked = maps[..., :: self.stride[0], :: self.stride[1]]
             return F.conv2d(picked, self.weight, self.bias, groups=self.groups)
         geometry = self._geometry(maps) if fast_forms_apply(maps) else None
+        # An attack follows its gradient's signs, and a transform leaves rounding in place of zeros.
+        is_attacked = maps.requires_grad and not self.training
+        if geometry and not is_attacked and convolves(maps, self.weight, geometry):
+            return narrow_conv2d(maps, self.weight, self.bias, geometry.stride, geometry.padding)
         if geometry and winograd_pays(geometry, len(maps)):
             return winograd_conv2d(maps, self.weight, self.bias, geometry.stride, geometry.padding)
         return super().forward(maps)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sweeper.vision.layers.kernels import narrow
 from sweeper.vision.layers.kernels.switch import keeps_plain_forms
 from sweeper.vision.layers.squash import full_precision, squash
 from sweeper.vision.layers.votes import BuiltVotes, SharedVotes, UnsharedVotes, Votes
@@ -90,6 +91,7 @@ class RoutedCapsules(nn.Module):
         return form(children, self.weight if self.gain == 1 else self.weight * self.gain)
 
     def _route(self, votes: Votes, history: list[Tensor]) -> Tensor:
+        """A `history` that holds the first round's couplings is given the others'."""
         if self.routing == "random" and self.training:
             noise = votes.children.new_empty(votes.coupling_shape()).uniform_(0.8, 1.2)
             return votes.weighted_total(noise) * self._even_share
@@ -99,8 +101,15 @@ class RoutedCapsules(nn.Module):
         for _ in range(self.iterations - 1):
             parents = self._squash(totals, dim=-1)
             past_parents = parents if past_parents is None else past_parents + parents
-            history.append(self._softmax(votes.agreement(past_parents)))
-            totals = votes.weighted_total(history[-1])
+            if (
+                not history
+                and isinstance(votes, SharedVotes)
+                and narrow.routes(votes.children, votes.weight)
+            ):
+                totals = votes.compiled_round(past_parents, self.none_slot)
+            else:
+                history.append(self._softmax(votes.agreement(past_parents)))
+                totals = votes.weighted_total(history[-1])
         return totals
 
     def _softmax(self, logits: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ always second to last.
 import torch
 from torch import Tensor
 
+from sweeper.vision.layers.kernels import narrow
 from sweeper.vision.layers.kernels.blockwise_votes import VoteAgreement, WeightedTotal
 from sweeper.vision.layers.kernels.switch import fast_forms_apply
 
@@ -47,12 +48,23 @@ class SharedVotes:
         return sums.bmm(self.weight.flatten(1, 2)).transpose(0, 1)
 
     def weighted_total(self, couplings: Tensor) -> Tensor:
-        weighted = (couplings @ self.children.mT).permute(2, 0, 1, 3).flatten(2)
-        return weighted.bmm(self.weight.flatten(1, 2)).transpose(0, 1)
+        return self._total_of(couplings @ self.children.mT)
 
     def agreement(self, parents: Tensor) -> Tensor:
+        return self._wanted_by(parents) @ self.children
+
+    def compiled_round(self, parents: Tensor, none_slot: bool) -> Tensor:
+        """The total weighted by the softmax of the agreement, without storing either."""
+        wanted = self._wanted_by(parents)
+        return self._total_of(narrow.coupled_sums(wanted, self.children, none_slot))
+
+    def _wanted_by(self, parents: Tensor) -> Tensor:
         wanted = parents.transpose(0, 1).bmm(self.weight.flatten(1, 2).mT)
-        return wanted.unflatten(2, self.weight.shape[1:3]).permute(1, 2, 0, 3) @ self.children
+        return wanted.unflatten(2, self.weight.shape[1:3]).permute(1, 2, 0, 3)
+
+    def _total_of(self, weighted: Tensor) -> Tensor:
+        by_parent = weighted.permute(2, 0, 1, 3).flatten(2)
+        return by_parent.bmm(self.weight.flatten(1, 2)).transpose(0, 1)
 
 
 class UnsharedVotes:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from sweeper.errors import UnbuildableError
 from sweeper.spec.options import Options, one_is_a_list
 from sweeper.vision.layers.convolution import BlurPool2d, Conv2d
+from sweeper.vision.layers.kernels import narrow
 from sweeper.vision.task import Task
 
 Pooling = Literal["none", "stride", "max", "avg", "blur"]
@@ -119,7 +120,15 @@ class ConvLayer(nn.Module):
         self.pool = _pool(plan)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        maps = self.norm(self.conv(F.pad(inputs, (0, 1, 0, 1)) if self.pads_far_side else inputs))
+        maps = self.conv(F.pad(inputs, (0, 1, 0, 1)) if self.pads_far_side else inputs)
+        if not narrow.normalises(maps, self.norm, self.pool):
+            maps = self.norm(maps)
+        elif self.plan.shortcut:
+            maps = narrow.normalise(maps, self.norm, rectifies=False)
+        else:
+            halves = self.plan.pooling == "max"
+            maps = narrow.normalise(maps, self.norm, self.plan.relu, window=1 + halves)
+            return maps if halves else self.pool(maps)
         if self.plan.shortcut:
             start, size = (inputs.shape[-1] - maps.shape[-1]) // 2, maps.shape[-1]
             maps = maps + inputs[..., start : start + size, start : start + size]

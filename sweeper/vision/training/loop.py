@@ -16,6 +16,7 @@ from sweeper.spec.seeds import derive_seed
 from sweeper.trainer import Assignment, Host, Report
 from sweeper.user_code.isolation import forked_generators, seed_generators
 from sweeper.vision.data import Data, ScoredSet
+from sweeper.vision.layers.kernels import compiled
 from sweeper.vision.metrics import CLEAN, is_calibration
 from sweeper.vision.models.parts import head_of
 from sweeper.vision.problem import problem_of
@@ -96,8 +97,11 @@ class _Loop:
     def reports(self) -> Iterator[Report]:
         try:
             for report in self._reports():
-                notice = f"{self._notice.strip()} {self._stepper.notice()}".strip()
-                yield replace(report, environment=self._stepper.paths(), notice=notice)
+                notices, tags = [self._notice, self._stepper.notice()], self._stepper.paths()
+                if self._problem.fast_kernels:
+                    notices, tags = [*notices, compiled.notice()], tags | compiled.tags()
+                notice = " ".join(each.strip() for each in notices if each)
+                yield replace(report, environment=tags, notice=notice.strip())
         except Exception:
             # A trial that goes wrong has used its time all the same.
             yield Report(metrics=dict(self._seconds))

@@ -51,6 +51,7 @@ def takes_written_gradient(tensor: Tensor) -> bool:
     )
 
 
+@torch.enable_grad()
 def by_plain_form(
     plain: Callable[..., Any], inputs: Sequence[Tensor | None], *gradients: Tensor
 ) -> tuple[Tensor | None, ...]:
