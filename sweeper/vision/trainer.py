@@ -207,7 +207,7 @@ class ImageTrainer(Trainer):
             warnings = list(dict.fromkeys([*stored.header.data_warnings, *warnings]))
         digests, traces = image_digests(data), shift_traces(data.scored)
         traces |= metric_traces(problem_of(sweep))
-        sizes = {name: len(each) for name, each in {"train": data.train, **data.scored}.items()}
+        sizes = {"train": len(data.train)} | {name: len(each) for name, each in data.scored.items()}
         return Inputs(data, data.fingerprint, digests, traces, warnings, sizes)
 
     def by_setting(self, loaded: Iterable[tuple[str, Any]]) -> Mapping[str, Any]:

@@ -130,7 +130,10 @@ def _scored_sets(snapshot: Snapshot) -> Iterator[str]:
         own = {key: each for key, each in listed.items() if each[0]["name"] in measured}
         sizes = {key: _size_of(snapshot, *each) for key, each in own.items()}
         shared = sizes[next(iter(own))] if len(own) > 1 and len(set(sizes.values())) == 1 else ""
-        sets = [_scored_set(*each, "" if shared else sizes[key]) for key, each in own.items()]
+        sets = [
+            _scored_set(entry, problem, "" if shared else sizes[key])
+            for key, (entry, problem) in own.items()
+        ]
         if sets:
             yield f"{lead} {wording.listed(sets)}{f', each with {shared}' * bool(shared)}."
 
