@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,7 +63,9 @@ def run(
 
     from sweeper.results import Results
 
-    return Results(snapshot, home)
+    results = Results(snapshot, home)
+    results._refresh_reports()
+    return results
 
 
 def debug(spec: Source, *, overrides: Iterable[str] = (), data: PathLike | None = None) -> None:
@@ -81,7 +84,9 @@ def load(name: str, *, home: PathLike | None = None, tracking_uri: str | None = 
     from sweeper.results import Results
     from sweeper.tracking.reader import read_sweep
 
-    return Results(read_sweep(name, tracking_location(tracking_uri, home)), home)
+    return Results(
+        read_sweep(name, tracking_location(tracking_uri, home), workspace_path(home)), home
+    )
 
 
 def compare(
@@ -103,7 +108,9 @@ def compare(
     if not names:
         raise InputError("Name the sweeps to compare.")
     uri = tracking_location(tracking_uri, home)
-    snapshot, metric = combine([read_sweep(name, uri) for name in names], metric)
+    snapshot, metric = combine(
+        [read_sweep(name, uri, workspace_path(home)) for name in names], metric
+    )
     return Results(snapshot, home).compare(metric, where=where, arms=arms)
 
 
@@ -138,6 +145,7 @@ def rename(
 
     uri = tracking_location(tracking_uri, home)
     housekeeping.rename(name, new_name, workspace_path(home), uri, _asking(yes), _tell)
+    refresh_reports(new_name, workspace_path(home), uri)
 
 
 def prune(
@@ -148,6 +156,18 @@ def prune(
 
     uri = tracking_location(tracking_uri, home)
     housekeeping.prune(name, workspace_path(home), uri, _asking(yes), _tell)
+    refresh_reports(name, workspace_path(home), uri)
+
+
+def refresh_reports(name: str, home: Path, uri: str) -> None:
+    """After a sweep at rest was changed and mirrored. It is not among the public names."""
+    from sweeper.results import Results
+    from sweeper.tracking.reader import read_sweep
+    from sweeper.tracking.reports import to_remake
+
+    with suppress(SweeperError):  # An MLflow that doesn't hold the sweep has no report of it.
+        if to_remake(snapshot := read_sweep(name, uri, home)):
+            Results(snapshot, home)._refresh_reports()
 
 
 def _tell(text: str) -> None:

@@ -6,7 +6,8 @@ import copy
 import math
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +17,7 @@ import pandas as pd
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.export.winner import Export, export
-from sweeper.record.locations import PathLike, location_flags, workspace_path
+from sweeper.record.locations import PathLike, location_flags, redact, workspace_path
 from sweeper.record.selection import Candidate, each_once, pareto_front, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
@@ -88,6 +89,7 @@ class Results:
         self._home = workspace_path(home)
         self._flags = location_flags(home, snapshot.tracking_uri)
         self._sweep = snapshot.sweep
+        self._fresh_report: Path | None = None
         for warning in queries.warnings(self._sweep):
             print(f"Warning: {warning}", file=sys.stderr)
 
@@ -289,17 +291,31 @@ class Results:
         With `metric` the verdict is on that, and by default the page is one of its own.
         """
         from sweeper.report.page import write_report
-        from sweeper.tracking.reader import attach
+        from sweeper.tracking.reports import attach
 
         is_other = choose_metric(self._snapshot, metric) != self._snapshot.verdict_metric
         file = f"{self._suffix}{_as_suffix(metric or '') * is_other}.html"
         path = out or self._home / "reports" / f"{self.name}{file}"
         page = write_report(self._snapshot, path, metric)
         try:
-            attach(self._snapshot, f"report{file}", page.read_bytes())
+            attach(self._snapshot, f"report{file}", page.read_bytes(), metric if is_other else None)
         except SweeperError as error:
             print(f"Warning: the report was written but not attached. {error}", file=sys.stderr)
         return page
+
+    def _refresh_reports(self) -> None:
+        """Make those again that MLflow had, and that the sweep has left behind."""
+        from sweeper.tracking.reports import to_remake
+
+        stamps = []
+        with _warning_of_stale_report():
+            stamps = to_remake(self._snapshot)
+        for stamp in stamps:
+            with _warning_of_stale_report():
+                print("Bringing the report in MLflow up to date.", file=sys.stderr)
+                page = self.within(stamp.setting).report(metric=stamp.metric)
+                if not (stamp.setting or stamp.metric):
+                    self._fresh_report = page
 
     def export(
         self,
@@ -385,6 +401,15 @@ class Results:
         }
         options = {_column(key): value for key, value in space.values(trial.point).items()}
         return identity | options | trial.metrics
+
+
+@contextmanager
+def _warning_of_stale_report() -> Iterator[None]:
+    """The sweep itself has succeeded, whatever goes wrong with its report."""
+    try:
+        yield
+    except Exception as error:
+        print(f"Warning: MLflow's report was not made again. {redact(error)}", file=sys.stderr)
 
 
 def _trial_of(snapshot: Snapshot, run_id: str) -> Trial:

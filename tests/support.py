@@ -64,6 +64,11 @@ def trial_runs(uri, name):
     return [run for run in runs if run is not summaries[0]], summaries[0]
 
 
+def measured(run):
+    """A run's metrics, without the options that are among them."""
+    return {key: value for key, value in run.data.metrics.items() if not key.startswith("option/")}
+
+
 def assert_mirrored_exactly(uri, name, trials):
     """One run a trial, no repeated metric point, and no run left RUNNING, by MLflow's own API."""
     client = MlflowClient(uri)

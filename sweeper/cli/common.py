@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sweeper.record.locations import redact, tracking_location
+from sweeper.record.locations import redact, tracking_location, workspace_path
 from sweeper.text import terminal
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def load_snapshot(name: str, home: Path | None, tracking_uri: str | None) -> Sna
     """Also says how fresh the results are."""
     from sweeper.tracking.reader import read_sweep
 
-    snapshot = read_sweep(name, tracking_location(tracking_uri, home))
+    snapshot = read_sweep(name, tracking_location(tracking_uri, home), workspace_path(home))
     written = f"{snapshot.synced_at:%Y-%m-%d %H:%M:%S} UTC"
     note(f"{name}: {snapshot.header.state}; MLflow was last written at {written}.")
     return snapshot

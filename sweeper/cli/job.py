@@ -34,7 +34,9 @@ def main() -> int:
         from sweeper.cli.leaderboard import print_conclusion
         from sweeper.results import Results
 
-        print_conclusion(Results(snapshot), with_report=False, location_flags="")
+        results = Results(snapshot, places.home)
+        print_conclusion(results, with_report=False, location_flags="")
+        results._refresh_reports()
     except KeyboardInterrupt:
         # The record is on disk, and `sweeper stop` would wait seconds for torch to unload.
         os._exit(1)

@@ -115,11 +115,14 @@ def check(
 
 def sync(name: Name, home: Home = None, tracking_uri: TrackingUri = None) -> None:
     """Bring MLflow up to date with the workspace, or fill a new server from it."""
+    from sweeper.api import refresh_reports
     from sweeper.record.workspace import open_stored
     from sweeper.tracking.sync import sync as sync_workspace
 
     uri = tracking_location(tracking_uri, home)
     with open_stored(workspace_path(home), name, note) as workspace:
-        if missing := sync_workspace(workspace, uri, note, thorough=True):
-            raise SweeperError(missing)
+        missing = sync_workspace(workspace, uri, note, thorough=True)
+    refresh_reports(name, workspace_path(home), uri)
+    if missing:
+        raise SweeperError(missing)
     print(f"MLflow at {redact(uri)} holds all {len(workspace.all_trials)} trials of {name}.")

@@ -35,7 +35,7 @@ def print_conclusion(results: Results, with_report: bool, location_flags: str) -
         if contestant not in failed and (loss := _loss(within, contestant)):
             note(f"Warning: {loss}")
     if with_report:
-        say(f"\nReport: {results.report()}")
+        say(f"\nReport: {results._fresh_report or results.report()}")
     print("\nNext:")
     for command in ("compare", "export" if with_report else "report", "best", "trials", "ui"):
         needs_one = sweep.settings and command in ("export", "best")

@@ -66,6 +66,7 @@ def score(
 def score_stored(
     workspace: Workspace, entry: Any, data: Path | None, uri: str, **options: Any
 ) -> None:
+    from sweeper.api import refresh_reports
     from sweeper.cli.leaderboard import print_further_scores
     from sweeper.tracking.sync import sync
     from sweeper.vision.training.rescoring import score_kept_models
@@ -74,6 +75,7 @@ def score_stored(
     print_further_scores(workspace.snapshot({}), metrics)
     if missing := sync(workspace, uri, note, thorough=False):
         note(f"Warning: {missing}")
+    refresh_reports(workspace.folder.name, workspace.folder.parents[1], uri)
 
 
 def _files_for(sweep: Sweep, entry: Any, trust_code: bool) -> dict[Path, Path | bytes]:

@@ -1,6 +1,7 @@
 """A sweep's winner, to take away: a spec that retrains it, an ablation around it, and its model."""
 
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,18 +50,19 @@ def export(
     if register is not None:
         _check_registrable(snapshot, trial, register)
     retrain, ablation = folder / "retrain.yaml", folder / "ablation.yaml"
-    for path in (retrain, ablation, folder / "model"):
-        if path.exists():
-            raise InputError(f"{path} exists already. Remove it, or export to another folder.")
+    specs = {retrain: retrain_spec(sweep, trial), ablation: ablation_spec(sweep, trial)}
+    contents = {path: to_yaml(spec).encode() for path, spec in specs.items()}
     model = folder / "model" if trial.has_weights else None
     try:
-        if model:
-            from sweeper.vision.export.mlflow_model import save_model
-
-            save_model(snapshot, trial, model, as_trained)
+        for path in filter(Path.exists, (retrain, ablation, folder / "model")):
+            # This very export may be there, from a try at registering that failed.
+            if register is None or not _is_same(snapshot, trial, path, contents.get(path)):
+                raise InputError(f"{path} exists already. Remove it, or export to another folder.")
+        if model and not model.exists():
+            _save_whole(snapshot, trial, model, as_trained)
         folder.mkdir(parents=True, exist_ok=True)
-        retrain.write_text(to_yaml(retrain_spec(sweep, trial)), encoding="utf-8")
-        ablation.write_text(to_yaml(ablation_spec(sweep, trial)), encoding="utf-8")
+        for path, content in contents.items():
+            path.write_bytes(content)
     except OSError as error:
         raise InputError(f"{folder}: can't export to here: {error.strerror}.") from None
     registered = None
@@ -69,6 +71,22 @@ def export(
 
         registered = register_model(snapshot, trial, model, register)
     return Export(arm_of(trial.contestant), trial.config_id, retrain, ablation, model, registered)
+
+
+def _is_same(snapshot: Snapshot, trial: Trial, path: Path, content: bytes | None) -> bool:
+    from sweeper.vision.export.mlflow_model import holds_weights_of
+
+    return path.read_bytes() == content if content else holds_weights_of(snapshot, trial, path)
+
+
+def _save_whole(snapshot: Snapshot, trial: Trial, model: Path, as_trained: bool) -> None:
+    """A folder that is there can then be trusted to be complete."""
+    from sweeper.vision.export.mlflow_model import save_model
+
+    draft = model.with_name(".model-draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    save_model(snapshot, trial, draft, as_trained)
+    draft.rename(model)
 
 
 def _check_registrable(snapshot: Snapshot, trial: Trial, name: str) -> None:

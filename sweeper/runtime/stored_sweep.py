@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Literal
 
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Run, ViewType
+from mlflow.entities import Experiment, Run
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.locations import redact, sqlite_uri
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.workspace import locked, read_stored, stored_ids, stored_names
 from sweeper.spec.sweep import check_name
+from sweeper.tracking import experiments
 from sweeper.tracking import mlflow_client as mlflow
-from sweeper.tracking.mirror import is_running, owner_name
+from sweeper.tracking.experiments import is_running, owner_name
 from sweeper.tracking.removal import Contents
 
 
@@ -75,7 +76,7 @@ class StoredSweep:
 
     def look_in_mlflow(self) -> list[Tracked]:
         """Raises if the sweep is being written from elsewhere."""
-        found = []
+        found: list[Tracked] = []
         for uri in self.uris:
             try:
                 with mlflow.reaching(uri):
@@ -96,20 +97,17 @@ class StoredSweep:
     def _look_in(self, uri: str) -> Iterator[Tracked]:
         client = mlflow.connect(uri)
         header = self.snapshot.header if self.snapshot and not self.original else None
-        found = {
-            each.experiment_id: each
-            for each in mlflow.find_experiments(client, ViewType.ALL)
-            if header and each.tags[mlflow.SWEEP_ID] == header.id
-        }
+        held = experiments.holding(client, uri, header) if header else []
+        found = {each.experiment_id: each for each in held}
         if named := client.get_experiment_by_name(self.name):
             found[named.experiment_id] = named
         is_inside = (file := mlflow.sqlite_file(uri)) is not None and file.parent == self.home
         names = [self.name, *(header.names if header else ())]
         owners = ["", *(owner_name(self.folder.with_name(name)) for name in names)]
         for experiment in found.values():
-            summary = next(iter(mlflow.find_runs(client, experiment, "summary")), None)
+            summary = experiments.find_summary(client, experiment)
             owner = summary.data.tags.get(mlflow.OWNER) if summary else ""
-            sweep_id = experiment.tags.get(mlflow.SWEEP_ID)
+            sweep_id = experiments.sweep_id(client, uri, experiment)
             if header and sweep_id == header.id:
                 whose = "own" if is_inside or owner in owners else "copy"
             elif sweep_id is None or sweep_id in self._neighbours.values():

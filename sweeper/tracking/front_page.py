@@ -16,12 +16,18 @@ from sweeper.record.snapshot import Header, Snapshot
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
 from sweeper.tracking import mlflow_client as mlflow
+from sweeper.tracking import runs
 from sweeper.tracking.refusals import is_rejection, summarise
 
 LIMIT = 5000
 """The longest tag that every MLflow server keeps whole."""
-_BEGIN, _END = "<!-- Sweeper rewrites the text from here -->", "<!-- to here. -->"
-_OWN_PART = re.compile(f"{_BEGIN}.*?({re.escape(_END)}|$)", re.DOTALL)
+_OWN = '<p id="sweeper">'
+"""Marks each paragraph, so that an edit to one leaves no other behind to go stale."""
+_OWN_PART = re.compile(
+    rf"{_OWN}(?:(?!\n\n|</p>).)*(?:</p>)?\s*"
+    "|<!-- Sweeper rewrites the text from here -->.*?(?:<!-- to here. -->|$)",  # from format 2
+    re.DOTALL,
+)
 _MOST_LISTED = 12
 
 
@@ -49,7 +55,7 @@ def headline(snapshot: Snapshot) -> Headline:
         for row in arms.to_dict("records")
         if row["seeds"]
     }
-    return Headline(found.sentences, found.warnings, scores)
+    return Headline([f"{found.headline}.", *found.sentences], found.warnings, scores)
 
 
 def without_verdict(name: str, why: str) -> str:
@@ -92,15 +98,11 @@ def with_verdict(snapshot: Snapshot, headline: Headline, runs_page: str, room: i
 
 def rewritten(description: str, own_part: Callable[[int], str]) -> str:
     """With Sweeper's part, made for the room that is left, among what people wrote themselves."""
-    found = _OWN_PART.search(description)
-    before, after = (
-        (description[: found.start()], description[found.end() :])
-        if found
-        else ("", description and f"\n\n{description}")
-    )
-    start, end = f"{before}{_BEGIN}\n\n", f"{_END}{after}"
-    text = start + own_part(LIMIT - len(start + end)) + end
-    return text if len(text) <= LIMIT else before + after.removeprefix("\n\n")
+    before, *others = _OWN_PART.split(description)
+    before, after = (before, "".join(others)) if others else ("", before)
+    before = before and f"{before.rstrip()}\n\n"
+    text = before + own_part(LIMIT - len(before + after)) + after
+    return text if len(text) <= LIMIT else before + after
 
 
 def _first(lines: list[str], most: int) -> list[str]:
@@ -109,7 +111,7 @@ def _first(lines: list[str], most: int) -> list[str]:
 
 
 def _paragraph(content: str) -> str:
-    return f"<p>{content}</p>\n\n"
+    return f"{_OWN}{content}</p>\n\n"
 
 
 def _text(words: str) -> str:
@@ -170,6 +172,12 @@ class FrontPage:
                 set_tag(owner, MLFLOW_RUN_NOTE, after)
 
 
+def _option_column(sweep: Sweep, key: str) -> str:
+    values = [value for space in sweep.contestants.values() for value in space.listed(key)]
+    is_numeric = values and all(map(runs.is_number, values))
+    return f"metrics.`{runs.option_metric(key)}`" if is_numeric else f"params.`{key}`"
+
+
 def _table_view(sweep: Sweep) -> dict[str, object]:
     """MLflow's runs table, best first, with the columns that matter to this sweep."""
     metrics = [*sweep.objectives, sweep.objective.replace("val/", "test/")]
@@ -177,8 +185,7 @@ def _table_view(sweep: Sweep) -> dict[str, object]:
         *(f"metrics.`{metric}`" for metric in metrics),
         *(f"tags.`{tag}`" for tag in (mlflow.WINNER, "arm", "stage", "state")),
         *(["tags.`setting`"] if sweep.settings else []),
-        *(f"params.`{key}`" for options in sweep.varied.values() for key in options),
-        *(f"params.`{key}`" for space in sweep.contestants.values() for key in space.searched),
+        *(_option_column(sweep, key) for key in runs.open_options(sweep)),
     ]
     columns = [
         *list(dict.fromkeys(columns))[:_MAX_COLUMNS],

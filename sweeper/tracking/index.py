@@ -1,11 +1,13 @@
 """The index of a sweep's trials, which queries read because listing thousands of runs is slow.
 
 It is a root file and pages of trials, so that a change rewrites one page. Every file has two names
-that take turns, so those that the summary's tag leads to are always whole.
+that take turns, so those that the summary's tag leads to are always whole. The tag also holds
+the root's mark, a serial number, so that an edit to it can't lead to the earlier root.
 """
 
 import gzip
 import json
+import re
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,10 +15,12 @@ from typing import Any
 
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
+from sweeper.record.migrations import check_format
 from sweeper.record.snapshot import Header
 from sweeper.record.trials import Trial
 from sweeper.tracking.mlflow_client import download, upload
 
+_ROOT = re.compile(r"index/[ab]\.json\.gz")
 PAGE_TRIALS = 128
 PART_BYTES = 900_000
 """A longer page is cut into parts, since proxies commonly refuse a request of over 1 MiB."""
@@ -25,11 +29,12 @@ PART_BYTES = 900_000
 class IndexWriter:
     def __init__(self, store: ArtifactRepository, root: str | None, rewrite: bool) -> None:
         """`root` names the index that is there. Its pages are kept if they are right."""
-        self._store, self._root, self._rewrite = store, root, rewrite
+        self._store, self._root, self._rewrite = store, possible_roots(root)[0], rewrite
         self._stored: list[dict[str, Any]] = []
+        self._serial = int(mark) if (mark := (root or "").partition(" ")[2]).isdecimal() else 0
         if root:
             with suppress(Exception):  # a lost index is simply written again
-                self._stored = _unpack(download(store, root)).get("pages", [])
+                self._stored = _root(store, root, is_published=True).get("pages", [])
         self._positions: dict[str, int] = {}
         self._entries: list[tuple[Trial, str]] = []
         self._changed: set[int] = set()
@@ -47,15 +52,17 @@ class IndexWriter:
         self._changed.add(position // PAGE_TRIALS)
 
     def write(self, header: Header) -> str:
-        """Returns the new root's name, which the caller must publish before the next write."""
+        """Returns the new root's name and mark, which must be published before the next write."""
         for number in sorted(self._changed):
             self._write_page(number)
         self._changed.clear()
         del self._stored[-(-len(self) // PAGE_TRIALS) :]
         self._root = _other_name("index/", self._root)
-        root = {"header": header.model_dump(mode="json"), "pages": self._stored}
+        self._serial += 1
+        mark = str(self._serial)
+        root = {"header": header.model_dump(mode="json"), "pages": self._stored, "mark": mark}
         upload(self._store, self._root, _pack(root))
-        return self._root
+        return f"{self._root} {mark}"
 
     def _write_page(self, number: int) -> None:
         entries = self._entries[number * PAGE_TRIALS : (number + 1) * PAGE_TRIALS]
@@ -79,10 +86,10 @@ class IndexReader:
         self._pages: dict[tuple[str, int], dict[str, Any]] = {}
 
     def read(
-        self, store: ArtifactRepository, root_name: str
+        self, store: ArtifactRepository, root_name: str, is_published: bool = True
     ) -> tuple[Header, list[Trial], dict[str, str]]:
         """The header, the trials and the id of each one's run."""
-        root = _unpack(download(store, root_name))
+        root = _root(store, root_name, is_published)
         # The last pages are the next to change.
         pages = [self._page(store, page) for page in reversed(root.get("pages", []))][::-1]
         pages = pages if "pages" in root else [root]  # A root may be its own only page.
@@ -98,6 +105,22 @@ class IndexReader:
                 raise ValueError(f"{page['name']} is damaged")
             self._pages[key] = _unpack(content)
         return self._pages[key]
+
+
+def possible_roots(published: str | None) -> list[str]:
+    """The names that a root may have, the likeliest first."""
+    names = ["index/b.json.gz", "index/a.json.gz"]
+    name = (published or "").partition(" ")[0]
+    return [name, *(each for each in names if each != name)] if _ROOT.fullmatch(name) else names
+
+
+def _root(store: ArtifactRepository, published: str, is_published: bool) -> dict[str, Any]:
+    name, _, mark = published.partition(" ")
+    root = _unpack(download(store, name))
+    if is_published and root.get("mark", "") != mark:
+        raise ValueError(f"{name} is not the index that the summary's tag was written for")
+    check_format(root["header"]["format"], "The index")
+    return root
 
 
 def _other_name(prefix: str, name: str | None) -> str:

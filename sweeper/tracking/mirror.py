@@ -4,7 +4,6 @@ What is already there is learned from MLflow itself, so a mirror can stop anywhe
 or fill a new server. After any error it must be thrown away, and a new one made.
 """
 
-import platform
 import time
 import uuid
 from collections import defaultdict
@@ -12,28 +11,26 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 
 from mlflow.entities import Experiment, Run
 
 from sweeper.errors import InputError
 from sweeper.record.code import code_path
-from sweeper.record.migrations import FORMAT, check_format
 from sweeper.record.snapshot import Header, Snapshot
-from sweeper.record.trials import UNFINISHED, Trial
+from sweeper.record.trials import Trial
 from sweeper.record.workspace import Workspace
 from sweeper.spec.document import to_yaml
+from sweeper.tracking import experiments, reports, runs
 from sweeper.tracking import mlflow_client as mlflow
-from sweeper.tracking import runs
 from sweeper.tracking.batching import batcher
 from sweeper.tracking.front_page import FrontPage
 from sweeper.tracking.index import IndexWriter
 from sweeper.tracking.refusals import summarise
 from sweeper.tracking.removal import finish_deleting
 from sweeper.tracking.run_writer import RunWriter
+from sweeper.tracking.survey import SUPERSEDED, TrialRun, survey
 
 HEARTBEAT_S = 20
-_LEASE_S = 60
 _NAMED_TRIALS = 5
 _CODE = "sweeper.code"
 """The summary's tag that lists the versions of the user's code among its artifacts."""
@@ -51,7 +48,7 @@ class Mirror:
     ) -> None:
         self._workspace, self._uri, self._notify = workspace, uri, notify
         self._client = mlflow.connect(uri)
-        self._owner = owner_name(workspace.folder)
+        self._owner = experiments.owner_name(workspace.folder)
         self._experiment = self._claim_experiment()
         self._summary = self._claim_summary()
         self._summary_id, tags = self._summary.info.run_id, self._summary.data.tags
@@ -62,13 +59,13 @@ class Mirror:
         self._client = self._batcher.as_client
         self._seen_saves = len(workspace.saved)
         trials = dict(workspace.all_trials)
-        self._survey(trials)
-        claim = {mlflow.OWNER: self._owner, mlflow.AUDIT: self._audit}
-        mlflow.set_tags(self._client, self._summary_id, claim)
         if mlflow.is_database(uri) and not mlflow.sqlite_file(uri):
             mlflow.follow_move(uri, self._experiment, workspace.folder.parents[1])
             self._experiment = self._client.get_experiment(self._experiment.experiment_id)
         self._summary_store = mlflow.artifacts(uri, self._experiment, self._summary_id)
+        self._survey(trials)
+        claim = {mlflow.ROLE: "summary", mlflow.OWNER: self._owner, mlflow.AUDIT: self._audit}
+        mlflow.set_tags(self._client, self._summary_id, claim)
         self._index = IndexWriter(self._summary_store, tags.get(mlflow.INDEX), rewrite=thorough)
         experiment_id = self._experiment.experiment_id
         self._front_page = FrontPage(self._client, experiment_id, self._summary_id, notify)
@@ -106,6 +103,9 @@ class Mirror:
             if header is not self._summarised:
                 # First, so that a verdict never stands over trials that it has not seen.
                 self._front_page.withdraw_verdict(header)
+                # No report can have been made before there was an index.
+                if self._summarised or self._audit or mlflow.INDEX in self._summary.data.tags:
+                    reports.withdraw_stale(self._summary_store, self._snapshot(header))
                 if header.state == "running":
                     self._mark_winners({})
             yield from self._write_scores()
@@ -131,89 +131,72 @@ class Mirror:
 
     def _claim_experiment(self) -> Experiment:
         client, header = self._client, self._workspace.header
+        for experiment in experiments.holding(client, self._uri, header):
+            return experiments.adopt(client, self._uri, experiment, header)
         name = header.sweep.name
-        tags = {
-            mlflow.FORMAT_TAG: str(FORMAT),
-            **mlflow.NOT_GENAI,
-            mlflow.SWEEP_ID: header.id,
-        }
-        self._follow_renaming()
-        experiment = client.get_experiment_by_name(name)
-        if experiment is None:
-            if self._workspace.all_trials:  # It may be missing since a deletion was cut short.
-                finish_deleting(client, self._uri, name, self._notify)
-            folder = mlflow.artifact_folder(self._uri, self._workspace.folder.parents[1], name)
-            location = folder.as_uri() if mlflow.is_database(self._uri) else None
-            return client.get_experiment(client.create_experiment(name, location, tags))
-        if experiment.lifecycle_stage == "deleted":
-            raise mlflow.deleted_error(experiment)
-        if experiment.tags.get(mlflow.SWEEP_ID) != header.id:
+        if other := client.get_experiment_by_name(name):
+            if other.lifecycle_stage == "deleted":
+                raise mlflow.deleted_error(other)
             raise InputError(
                 f"The MLflow experiment {name!r} belongs to another sweep, from another workspace "
                 "or program, and two never share one. Resume that sweep from its own workspace, "
                 "rename its experiment in MLflow, or start this one with `--set name=NEW`."
             )
-        stored_format = int(experiment.tags[mlflow.FORMAT_TAG])
-        check_format(stored_format, f"The MLflow experiment {name!r}")
-        if stored_format < FORMAT:
-            client.set_experiment_tag(experiment.experiment_id, mlflow.FORMAT_TAG, str(FORMAT))
-        return experiment
-
-    def _follow_renaming(self) -> None:
-        """An experiment that has one of the sweep's former names gets its present one."""
-        header = self._workspace.header
-        former, name = set(header.names) - {header.sweep.name}, header.sweep.name
-        if former and self._client.get_experiment_by_name(name) is None:
-            for each in mlflow.find_experiments(self._client):
-                if each.tags[mlflow.SWEEP_ID] == header.id and each.name in former:
-                    return self._client.rename_experiment(each.experiment_id, name)
+        if self._workspace.all_trials:  # It may be missing since a deletion was cut short.
+            finish_deleting(client, self._uri, name, self._notify)
+        folder = mlflow.artifact_folder(self._uri, self._workspace.folder.parents[1], name)
+        location = folder.as_uri() if mlflow.is_database(self._uri) else None
+        tags = experiments.own_tags(header) | mlflow.NOT_GENAI
+        return client.get_experiment(client.create_experiment(name, location, tags))
 
     def _claim_summary(self) -> Run:
-        found = mlflow.find_runs(self._client, self._experiment, "summary")
-        if not found:
-            tags = {mlflow.ROLE: "summary", mlflow.OWNER: self._owner}
-            return self._client.create_run(self._experiment.experiment_id, None, tags, "summary")
-        summary, tags = found[0], found[0].data.tags
-        if tags[mlflow.OWNER] != self._owner and is_running(summary):
+        client, tags = self._client, {mlflow.ROLE: "summary", mlflow.OWNER: self._owner}
+        summary = experiments.find_summary(client, self._experiment)
+        summary = summary or client.create_run(
+            self._experiment.experiment_id, None, tags, "summary"
+        )
+        owner = summary.data.tags.get(mlflow.OWNER, self._owner)
+        if owner != self._owner and experiments.is_running(summary):
             raise InputError(
                 f"{self._experiment.name!r} is already running from a copy of this workspace, "
-                f"{tags[mlflow.OWNER]}. Stop that one; if it has died, try again in a minute."
+                f"{owner}. Stop that one; if it has died, try again in a minute."
             )
         if summary.info.lifecycle_stage == "deleted":
-            self._client.restore_run(summary.info.run_id)
+            client.restore_run(summary.info.run_id)
+        if mlflow.SWEEP_ID not in summary.data.params:
+            client.log_param(summary.info.run_id, mlflow.SWEEP_ID, self._workspace.header.id)
         return summary
 
     def _survey(self, trials: dict[str, Trial]) -> None:
-        found = mlflow.find_runs(self._client, self._experiment, "trial")
-        found = [run for run in found if run.data.tags.get("state") != "superseded"]
-        strays = {run.info.run_id: run for run in found if not _is_known(run, trials)}
-        if strays:
-            self._check_not_behind(list(strays.values()))
-        for run in found:
-            key = run.data.tags[mlflow.TRIAL_KEY]
+        found = survey(self._client, self._experiment, self._summary, self._summary_store, trials)
+        self._check_not_behind([each for each in found if not each.is_known])
+        for each in found:
+            key, run = each.key, each.run
             if run.info.lifecycle_stage == "deleted":
                 self._client.restore_run(run.info.run_id)
-            if run.info.run_id in strays or key in self._runs:
+            if not each.is_known or key in self._runs:
                 # Its record was torn, or a request that seemed to fail made it twice.
                 self._supersede(run.info.run_id)
             else:
                 self._runs[key] = RunWriter(self._client, run, trials[key].started, self._audit)
                 self._runs[key].recognise(self._workspace.header, trials[key])
 
-    def _check_not_behind(self, strays: list[Run]) -> None:
-        owner, damage = self._summary.data.tags[mlflow.OWNER], self._workspace.damage()
+    def _check_not_behind(self, strays: list[TrialRun]) -> None:
+        owner = self._summary.data.tags.get(mlflow.OWNER, self._owner)
+        damage = self._workspace.damage()
         for stray in strays:
-            key, ended = stray.data.tags[mlflow.TRIAL_KEY], (stray.info.end_time or 0) / 1000
-            if owner != self._owner or (_has_ended(stray) and not damage.explains(key, ended)):
+            key, ended = stray.key, (stray.run.info.end_time or 0) / 1000
+            if owner != self._owner or (stray.has_ended and not damage.explains(key, ended)):
                 raise InputError(
                     f"MLflow has trials of {self._experiment.name!r} that this workspace lacks, "
                     f"such as {key}: a copy of it, {owner}, ran further. Go on from that copy. "
-                    "If it is lost, rename the experiment in MLflow to keep its results."
+                    "If it is lost, keep its results by renaming the experiment in MLflow and "
+                    f"removing its tags {mlflow.SWEEP_ID} and {experiments.NAME_TAG}."
                 )
 
     def _supersede(self, run_id: str) -> None:
         """MLflow's deletion keeps the run and its files until `mlflow gc`."""
-        self._client.set_tag(run_id, "state", "superseded")
+        self._client.set_tag(run_id, "state", SUPERSEDED)
         self._client.set_terminated(run_id, "KILLED")
         self._client.delete_run(run_id)
 
@@ -315,9 +298,12 @@ class Mirror:
         if is_news:
             mlflow.set_status(self._client, self._summary_id, runs.STATUS[header.state])
         if is_news and header.state != "running":
-            self._write_outcome(replace(self._workspace.snapshot(self.run_ids), header=header))
+            self._write_outcome(self._snapshot(header))
         self._summarised = header
         self._keep_lease()
+
+    def _snapshot(self, header: Header) -> Snapshot:
+        return replace(self._workspace.snapshot(self.run_ids), header=header)
 
     def _write_outcome(self, snapshot: Snapshot) -> None:
         self._mark_winners(runs.winner_marks(snapshot))
@@ -336,28 +322,3 @@ class Mirror:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         mlflow.set_tags(self._client, self._summary_id, tags | {mlflow.SYNCED_AT: now})
         self._tagged_at = time.monotonic()
-
-
-def owner_name(folder: Path) -> str:
-    """How a summary run says which of a sweep's folders it was last written from."""
-    return f"{platform.node()}:{folder}"
-
-
-def is_running(summary: Run) -> bool:
-    """A sweep that has fallen silent is taken for dead."""
-    written = summary.data.tags.get(mlflow.SYNCED_AT)
-    last = datetime.fromisoformat(written).timestamp() if written else 0
-    silence = time.time() - max(last, summary.info.start_time / 1000)
-    return summary.info.status == "RUNNING" and silence < _LEASE_S
-
-
-def _is_known(run: Run, trials: dict[str, Trial]) -> bool:
-    """Whether the workspace has the run's trial, and has it at least as far on."""
-    trial = trials.get(run.data.tags[mlflow.TRIAL_KEY])
-    if trial is None or run.info.start_time != runs.milliseconds(trial.started):
-        return False
-    return trial.is_over or not _has_ended(run)
-
-
-def _has_ended(run: Run) -> bool:
-    return run.data.tags.get("state", "running") not in UNFINISHED

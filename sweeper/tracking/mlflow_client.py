@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 import sqlalchemy
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Run, RunTag, ViewType
+from mlflow.entities import Experiment, RunTag, ViewType
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
@@ -132,12 +132,6 @@ def set_status(client: MlflowClient, run_id: str, status: str, ended: float | No
         client.update_run(run_id, status)
     else:
         client.set_terminated(run_id, status, int(1000 * (ended or time.time())))
-
-
-def find_runs(client: MlflowClient, experiment: Experiment, role: str) -> list[Run]:
-    """Oldest first, deleted ones too."""
-    wanted = [experiment.experiment_id], f"tags.`{ROLE}` = '{role}'", ViewType.ALL
-    return all_pages(client.search_runs, *wanted, order_by=["attributes.start_time ASC"])
 
 
 def all_pages(search: Callable[..., Any], *arguments: Any, **keywords: Any) -> list[Any]:

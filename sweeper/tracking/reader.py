@@ -1,47 +1,68 @@
 """Read sweeps from MLflow, with nothing but the tracking URI."""
 
-from datetime import datetime
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Experiment
+from mlflow.entities import Experiment, Run
 
-from sweeper.errors import InputError, SweeperError, suggest
+from sweeper.errors import InputError, SweeperError
 from sweeper.record.disk import size_of
-from sweeper.record.locations import redact
-from sweeper.record.migrations import check_format
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.record.workspace import stored_ids
-from sweeper.spec.sweep import check_name
 from sweeper.tracking import mlflow_client as mlflow
+from sweeper.tracking.experiments import (
+    NAME_TAG,
+    find_experiment,
+    find_summary,
+    last_written,
+    tagged,
+)
 from sweeper.tracking.index import IndexReader
 from sweeper.tracking.refusals import summarise
 
 _INDEX_READS = 3
 
 
-def read_sweep(name: str, uri: str) -> Snapshot:
+def read_sweep(name: str, uri: str, home: Path | None = None) -> Snapshot:
+    """`name` is the sweep's or its experiment's. Among namesakes, it is the one in `home`."""
     with mlflow.reaching(uri):
-        client, experiment = find_experiment(name, uri)
-        index = IndexReader()
-        for attempt in range(_INDEX_READS):
-            summary_id, tags = _summary(client, experiment)
-            if mlflow.INDEX not in tags:
-                raise SweeperError(f"{name!r} has only just begun; MLflow holds nothing of it yet.")
-            try:
-                store = mlflow.artifacts(uri, experiment, summary_id)
-                header, trials, run_ids = index.read(store, tags[mlflow.INDEX])
-                break
-            except Exception as error:
-                # A running sweep may have come round to rewriting the very file being read.
-                if attempt == _INDEX_READS - 1:
-                    raise SweeperError(
-                        f"Can't read the artifacts of {name!r} ({summarise(error)}). From "
-                        "another machine that takes a server started with --artifacts-destination. "
-                        f"If they are lost, `sweeper sync {name}` writes them again."
-                    ) from None
+        client, experiment = find_experiment(name, uri, home)
+        snapshot = read_experiment(client, uri, experiment, name)
+    if name not in (experiment.name, own := snapshot.sweep.name):
+        raise InputError(
+            f"MLflow has no sweep {name!r}, only a tag that gives {own!r} that name. "
+            f"`sweeper sync {own}` mends the tag."
+        )
+    return snapshot
+
+
+def read_experiment(client: MlflowClient, uri: str, experiment: Experiment, name: str) -> Snapshot:
+    index = IndexReader()
+    name = experiment.tags.get(NAME_TAG, name)
+    for attempt in range(_INDEX_READS):
+        summary = find_summary(client, experiment)
+        if summary is None or not summary.data.tags.get(mlflow.INDEX):
+            raise SweeperError(
+                f"MLflow has no index of the trials of {name!r}. Either it has only just begun, or "
+                f"its summary run was changed, which `sweeper sync {name}` mends."
+            )
+        try:
+            store = mlflow.artifacts(uri, experiment, summary.info.run_id)
+            header, trials, run_ids = index.read(store, summary.data.tags[mlflow.INDEX])
+            break
+        except Exception as error:
+            # A running sweep may have come round to rewriting the very file being read.
+            if attempt == _INDEX_READS - 1:
+                raise SweeperError(
+                    f"Can't read the artifacts of {name!r} ({summarise(error)}). From "
+                    "another machine that takes a server started with --artifacts-destination. "
+                    f"If they are lost or a tag was edited, `sweeper sync {name}` mends that."
+                ) from None
+    assert summary
+    name = header.sweep.name
 
     def fetch(trial: Trial, file: str) -> bytes:
         with mlflow.reaching(uri):
@@ -70,9 +91,9 @@ def read_sweep(name: str, uri: str) -> Snapshot:
         trials=trials,
         fetch=fetch,
         run_ids=run_ids,
-        synced_at=datetime.fromisoformat(tags[mlflow.SYNCED_AT]),
+        synced_at=last_written(summary),
         tracking_uri=uri,
-        summary_run_id=summary_id,
+        summary_run_id=summary.info.run_id,
         fetch_code=fetch_code,
     ).under(header)
 
@@ -83,58 +104,30 @@ def list_sweeps(uri: str, home: Path | None = None) -> list[dict[str, Any]]:
         return []
     with mlflow.reaching(uri):
         client = mlflow.connect(uri)
-        experiments = mlflow.find_experiments(client)
-        summaries = {found.name: _summary(client, found)[1] for found in experiments}
-    sizes = _sizes(uri, experiments, home) if home else {}
-    return [
-        {
-            "name": name,
-            "state": tags.get("sweep_state", "running"),
-            "trials": int(tags.get("trials", 0)),
+        found = [(each, find_summary(client, each)) for each in tagged(client)]
+    ids = stored_ids(home) if home else {}
+    uses = Counter(name for each, _ in found for name in {each.name, each.tags.get(NAME_TAG)})
+    rows = []
+    for experiment, summary in found:
+        tags, own = summary.data.tags if summary else {}, experiment.tags.get(NAME_TAG)
+        row = {
+            "name": own if own and uses[own] == 1 else experiment.name,
+            "state": tags.get("sweep_state", "running" if _is_open(summary) else "unknown"),
+            "trials": int(count) if (count := tags.get("trials", "")).isdecimal() else 0,
             "data": tags.get("data"),
-            "synced_at": tags.get(mlflow.SYNCED_AT),
-            "size": sizes.get(name),
+            "synced_at": last_written(summary).isoformat() if summary else None,
+            "size": _size(uri, experiment, home, ids) if home else None,
         }
-        for name, tags in sorted(summaries.items())
-    ]
+        rows.append(row)
+    return sorted(rows, key=lambda row: str(row["name"]))
 
 
-def _sizes(uri: str, experiments: list[Experiment], home: Path) -> dict[str, int | None]:
-    ids, sizes = stored_ids(home), {}
-    for each in experiments:
-        own = [home / "sweeps" / name for name in ids if ids[name] == each.tags[mlflow.SWEEP_ID]]
-        folders = filter(None, [*own[:1], mlflow.local_artifacts(uri, each)])
-        sizes[each.name] = size_of(folder.resolve() for folder in folders) or None
-    return sizes
+def _is_open(summary: Run | None) -> bool:
+    return summary is None or summary.info.status == "RUNNING"
 
 
-def find_experiment(name: str, uri: str) -> tuple[MlflowClient, Experiment]:
-    check_name(name, "name")
-    if mlflow.is_missing(uri):
-        raise InputError(
-            f"No sweep {name!r}: {mlflow.sqlite_file(uri)} does not exist. Go to the folder that "
-            "the sweep ran in, or set SWEEPER_HOME or MLFLOW_TRACKING_URI."
-        )
-    client = mlflow.connect(uri)
-    experiment = client.get_experiment_by_name(name)
-    if experiment is None or mlflow.SWEEP_ID not in experiment.tags:
-        hint = suggest(name, [found.name for found in mlflow.find_experiments(client)])
-        raise InputError(f"MLflow at {redact(uri)} has no sweep {name!r}. {hint}")
-    if experiment.lifecycle_stage == "deleted":
-        raise mlflow.deleted_error(experiment)
-    check_format(int(experiment.tags[mlflow.FORMAT_TAG]), f"The MLflow experiment {name!r}")
-    return client, experiment
-
-
-def attach(snapshot: Snapshot, name: str, content: bytes) -> None:
-    """Add a file to the sweep's summary run."""
-    uri, run_id = snapshot.tracking_uri, snapshot.summary_run_id
-    if uri and run_id:
-        with mlflow.reaching(uri):
-            experiment = find_experiment(snapshot.sweep.name, uri)[1]
-            mlflow.upload(mlflow.artifacts(uri, experiment, run_id), name, content)
-
-
-def _summary(client: MlflowClient, experiment: Experiment) -> tuple[str, dict[str, str]]:
-    found = mlflow.find_runs(client, experiment, "summary")
-    return (found[0].info.run_id, found[0].data.tags) if found else ("", {})
+def _size(uri: str, experiment: Experiment, home: Path, ids: dict[str, str]) -> int | None:
+    sweep_id = experiment.tags.get(mlflow.SWEEP_ID)
+    own = [home / "sweeps" / name for name in ids if ids[name] == sweep_id]
+    folders = filter(None, [*own[:1], mlflow.local_artifacts(uri, experiment)])
+    return size_of(folder.resolve() for folder in folders) or None

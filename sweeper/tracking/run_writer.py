@@ -3,6 +3,7 @@
 Each of the two ends with a digest of the trial, by which a later mirror knows that it is done.
 """
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -22,6 +23,8 @@ from sweeper.tracking.refusals import is_rejection, summarise
 
 _MAX_METRICS, _MAX_PARAMS = 800, 100
 _SCORES, _DATASET = "scores", "dataset"
+STAND_IN = "trial.json"
+"""For a run that has no other file, since MLflow's Compare page breaks on one without any."""
 
 
 class RunWriter:
@@ -62,7 +65,10 @@ class RunWriter:
         elif self._tags[mlflow.SCORES_DIGEST].startswith(digest):
             self.scored = trial
         if self.scored:
-            self._points = {(point.key, point.step) for point in runs.metrics(trial)}
+            self._points = {
+                (point.key, point.step)
+                for point in runs.metrics(header.as_it_was_for(trial), trial)
+            }
             self._has_params = True
 
     def write_scores(self, header: Header, trial: Trial) -> None:
@@ -76,9 +82,9 @@ class RunWriter:
             with self._noting_rejection(_DATASET):
                 self._client.log_inputs(self.run_id, [runs.training_data(header)])
                 self._has_dataset = True
-        tags = runs.tags(header, trial)
+        tags = runs.tags(header, trial) | (runs.identity(trial) if self._audit else {})
         # With no file to write, this saves a request.
-        is_all = self._files == _lasting_files(trial) and not self._tags[mlflow.MISSING]
+        is_all = self._holds_just(_lasting_files(trial)) and not self._tags[mlflow.MISSING]
         is_all &= not self._lacks_dataset(header)
         digests = [mlflow.SCORES_DIGEST, mlflow.DIGEST] if is_all else [mlflow.SCORES_DIGEST]
         with self._noting_rejection(_SCORES):
@@ -87,6 +93,9 @@ class RunWriter:
             is_all = False
             self._tag(tags)
         self.scored, self.filed = trial, trial if is_all else None
+
+    def _holds_just(self, files: dict[str, int]) -> bool:
+        return self._files in (files, files | {STAND_IN: 0})
 
     def _lacks_dataset(self, header: Header) -> bool:
         return bool(header.sweep.data) and not self._has_dataset
@@ -106,13 +115,15 @@ class RunWriter:
         self.missing = {
             name: why for name, why in self.missing.items() if name in (_SCORES, _DATASET)
         }
-        for name in self._files.keys() - trial.files.keys():
+        for name in self._files.keys() - trial.files.keys() - {STAND_IN}:
             if runs.is_trial_file(name):
                 with suppress(Exception):  # a store that forbids deleting just keeps the file
                     store.delete_artifacts(name)
             del self._files[name]
         for name, crc in _lasting_files(trial).items():
-            if self._files.get(name) != crc and (content := read(name)) is not None:
+            if self._files.get(name) == crc:
+                continue
+            if (content := _stand_in(trial) if name == STAND_IN else read(name)) is not None:
                 try:
                     if not (name in MODEL_FILES and mlflow.link(store, folder / name)):
                         mlflow.upload(store, name, content)
@@ -131,6 +142,7 @@ class RunWriter:
         if part and part != self._mark:
             self._tag({mlflow.WINNER: part})
         elif self._mark and not part:
+            self._tag({mlflow.WINNER: self._mark})  # MLflow can't delete one that a user removed.
             self._client.delete_tag(self.run_id, mlflow.WINNER)
         self._mark = part
 
@@ -150,7 +162,7 @@ class RunWriter:
         return {(point.key, point.step) for curve in curves for point in curve}
 
     def _log(self, header: Header, trial: Trial, tags: dict[str, str]) -> None:
-        points = [p for p in runs.metrics(trial) if (p.key, p.step) not in self._points]
+        points = [p for p in runs.metrics(header, trial) if (p.key, p.step) not in self._points]
         params = [] if self._has_params else runs.params(header, trial)
         while True:
             is_last = len(points) <= _MAX_METRICS and len(params) <= _MAX_PARAMS
@@ -171,4 +183,10 @@ class RunWriter:
 
 
 def _lasting_files(trial: Trial) -> dict[str, int]:
-    return {name: crc for name, crc in trial.files.items() if name != trial.checkpoint}
+    files = {name: crc for name, crc in trial.files.items() if name != trial.checkpoint}
+    return files or {STAND_IN: 0}
+
+
+def _stand_in(trial: Trial) -> bytes:
+    known = {"contestant": trial.contestant, "seed": trial.seed, "searched": trial.point}
+    return json.dumps(known, indent=2).encode()

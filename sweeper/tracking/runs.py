@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -13,6 +14,7 @@ from sweeper.record.locations import redact
 from sweeper.record.snapshot import Header, Snapshot
 from sweeper.record.trials import FOLDER, PREDICTIONS, PROBES, WEIGHTS, Trial
 from sweeper.spec.space import arm_of
+from sweeper.spec.sweep import Sweep
 from sweeper.tracking.mlflow_client import ROLE, TRIAL_KEY
 
 STATUS = {
@@ -116,7 +118,23 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def metrics(trial: Trial) -> list[Metric]:
+def open_options(sweep: Sweep) -> list[str]:
+    """Those that any arm varies or searches."""
+    varied = (key for options in sweep.varied.values() for key in options)
+    searched = (key for space in sweep.contestants.values() for key in space.searched)
+    return list(dict.fromkeys([*varied, *searched]))
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= sys.float_info.max
+
+
+def option_metric(key: str) -> str:
+    """MLflow sorts and filters params as text, so an option that is a number is a metric too."""
+    return f"option/{key}"
+
+
+def metrics(header: Header, trial: Trial) -> list[Metric]:
     """Curves against their steps, and what has no curve at step 0."""
     points = [
         Metric(name, value, milliseconds(evaluation.time), evaluation.step)
@@ -125,4 +143,7 @@ def metrics(trial: Trial) -> list[Metric]:
     ]
     curves = {point.key for point in points}
     started = milliseconds(trial.started)
-    return points + [Metric(n, v, started, 0) for n, v in trial.metrics.items() if n not in curves]
+    values = header.sweep.contestants[trial.contestant].values(trial.point)
+    numbers = {key: values[key] for key in open_options(header.sweep) if is_number(values.get(key))}
+    single = {option_metric(key): float(value) for key, value in numbers.items()} | trial.metrics
+    return points + [Metric(n, v, started, 0) for n, v in single.items() if n not in curves]

@@ -127,7 +127,9 @@ class BackgroundMirror:
         stored = self._workspace.snapshot(self._mirror.run_ids if self._mirror else {})
         if self._mirror and self._caught_up:
             with suppress(SweeperError):
-                mirrored = read_sweep(self._workspace.header.sweep.name, self._uri)
+                mirrored = read_sweep(
+                    stored.sweep.name, self._uri, self._workspace.folder.parents[1]
+                )
                 return replace(mirrored, fetch=stored.fetch) if self._mirror.missing() else mirrored
         return stored
 

@@ -16,7 +16,8 @@ import requests
 from sweeper.errors import InputError, SweeperError
 from sweeper.record.locations import redact
 from sweeper.tracking import mlflow_client as mlflow
-from sweeper.tracking.reader import find_experiment, list_sweeps
+from sweeper.tracking.experiments import find_experiment
+from sweeper.tracking.reader import list_sweeps
 from sweeper.tracking.server_app import APP_NAME, SCRIPT_TAG
 
 _HOST, _USUAL_PORT, _START_LIMIT_S = "127.0.0.1", 5000, 120
@@ -30,7 +31,7 @@ SERVER_SETTINGS = {
 }
 _WHAT_TO_CLICK = f"""\
 MLflow keeps its columns and layout in your browser, where a link can't set them. To keep them:
-  1. Click "Override saved view" above the table, once for each sweep.
+  1. Click "Override saved view" above the table, unless you have chosen columns for this sweep.
   2. Open a run and click "Model training" at the top left, once for this server.
 Whenever the columns are gone, "Views" and then "{mlflow.VIEW_NAME}" brings them back.
 A server that is started with `--app-name {APP_NAME}` needs none of this."""

@@ -106,14 +106,14 @@ class Rig:
         searched = [trial.key for trial in snapshot.trials if trial.stage == "search"]
         assert [key for key in searched if weights[key] != expected[key]] == []
 
-    def serve_mlflow(self, port, name="server"):
+    def serve_mlflow(self, port, name="server", flags=(), settings=()):
         store = self.folder / name
         store.mkdir(exist_ok=True)
         options = f"--host 127.0.0.1 --port {port} --workers 1 --backend-store-uri sqlite:///db"
         server = subprocess.Popen(
-            [sys.executable, "-m", "mlflow", "server", *options.split()],
+            [sys.executable, "-m", "mlflow", "server", *options.split(), *flags],
             cwd=store,
-            env=os.environ | SERVER_SETTINGS,
+            env=os.environ | SERVER_SETTINGS | dict(settings),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,

@@ -15,6 +15,7 @@ from sweeper.record.trials import PREDICTIONS, WEIGHTS
 from sweeper.tracking.sync import BackgroundMirror, sync
 from tests.support import (
     assert_mirrored_exactly,
+    measured,
     opened,
     run_in_process,
     tiny_spec,
@@ -62,7 +63,7 @@ def test_a_refused_file_holds_nothing_else_up(proxy, workspace, name, status, wh
     assert snapshot.read(snapshot.trials[0], WEIGHTS)
     assert_mirrored_exactly(proxy.uri, name, 3)
     for run in trial_runs(proxy.uri, name)[0]:
-        assert run.data.metrics == workspace.trials[run.info.run_name].metrics
+        assert measured(run) == workspace.trials[run.info.run_name].metrics
         assert run.data.tags["missing"].startswith(f"{WEIGHTS}: {why}")
     results = sweeper.load(name, tracking_uri=proxy.uri)
     assert (results.state, list(results.table().state)) == ("finished", ["complete"] * 3)
@@ -122,6 +123,7 @@ def test_the_users_retries_and_time_out_hold(proxy, name, monkeypatch):
 
 
 def test_a_sync_that_was_cut_off_goes_on_where_it_was(proxy, workspace, name, monkeypatch):
+    monkeypatch.setattr("sweeper.tracking.batching._THREADS", 1)  # so the cut hits one run alone
     monkeypatch.setenv(RETRIES, "0")
     run_in_process(workspace)
     proxy.rule = lambda request: (503, b"", {}) if proxy.count(WEIGHTS) == 3 else None
@@ -188,3 +190,35 @@ def test_a_registry_on_another_server_gets_the_model(proxy, trained_home, tmp_pa
     monkeypatch.setenv("MLFLOW_TRACKING_URI", proxy.uri)
     folder = mlflow.artifacts.download_artifacts(exported.registered, dst_path=tmp_path / "got")
     assert mlflow.models.Model.load(folder).metadata["sweep"] == "tiny"
+
+
+@pytest.mark.parametrize("lost", ["logged-models", "model-versions/create"])
+def test_registering_again_leaves_one_version_and_no_orphan(
+    proxy, trained_home, tmp_path, name, lost, monkeypatch
+):
+    """Each request in turn fails, and then one is sent twice since its answer was lost."""
+    results = sweeper.load("tiny", home=shutil.copytree(trained_home, tmp_path / "home"))
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", proxy.uri)
+    monkeypatch.setenv(RETRIES, "0")
+    steps = ["runs/log-inputs", "MLmodel", "runs/outputs", "registered-models/create"]
+    for step in steps if lost == "logged-models" else []:
+        proxy.rule = lambda request, step=step: (503, b"", {}) if step in request.path else None
+        with pytest.raises(SweeperError, match="503"):
+            results.export(tmp_path / "out", arm="cnn", register=name)
+    monkeypatch.setenv(RETRIES, "1")
+    before = len(proxy.passed)
+
+    def lose_once(request):
+        is_first = not any(path.endswith(lost) for path in proxy.passed[before:])
+        return request.path.endswith(lost) and is_first and request.pass_on() and (502, b"", {})
+
+    proxy.rule = lose_once
+    uris = {results.export(tmp_path / "out", arm="cnn", register=name).registered for _ in "12"}
+    client = mlflow.MlflowClient(proxy.uri, proxy.uri)
+    (version,) = client.search_model_versions(f"name = '{name}'")
+    assert uris == {f"models:/{name}/{version.version}"}
+    exports = [client.get_experiment_by_name("Sweeper exports").experiment_id]
+    (run,) = client.search_runs(exports, f"tags.copy_of = '{results.best(arm='cnn').run_id}'")
+    (model,) = [each for each in client.search_logged_models(exports) if each.name == name]
+    assert (model.status, model.source_run_id) == ("READY", run.info.run_id)
+    assert version.source == model.artifact_location

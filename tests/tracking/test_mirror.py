@@ -67,7 +67,7 @@ def test_a_run_holds_the_whole_trial(home, uri):
     assert (tags["arm"], tags["stage"], tags["state"]) == ("cnn", "confirm", "complete")
     assert (tags["data"], tags["data_fingerprint"]) == ("mnist-sample", "fingerprint")
     assert json.loads(tags["config"])["training"]["epochs"] == 2
-    assert run.data.metrics == trial.metrics
+    assert run.data.metrics == trial.metrics | {"option/training.lr": trial.point["training.lr"]}
     curve = client.get_metric_history(run.info.run_id, "val/affnist")
     assert [(point.step, point.value) for point in curve] == [
         (point.step, point.metrics["val/affnist"]) for point in trial.curve

@@ -43,6 +43,7 @@ _MODEL_CODE = (
 _REQUIREMENTS = ("numpy", "pydantic", "safetensors", "torch", "torchvision")
 # On PyPI the first is a stranger's, and the second is free for anyone to take.
 _NEVER_REQUIRED = {"sweeper", "robustness-sweeper"}
+_REGISTERED_AS = "sweeper.registered_as"
 _EXPORTS = "Sweeper exports"
 """The experiment for models on a registry's own server. No sweep can have this name."""
 
@@ -87,7 +88,10 @@ def save_model(snapshot: Snapshot, trial: Trial, path: Path, as_trained: bool) -
 
 
 def register_model(snapshot: Snapshot, trial: Trial, path: Path, name: str) -> str:
-    """Log the saved model as an output of the trial's run, and return its `models:/` URI."""
+    """Log the saved model as an output of the trial's run, and return its `models:/` URI.
+
+    Every step first looks for what an earlier attempt left, so it may be run again.
+    """
     uri = snapshot.tracking_uri
     assert uri
     registry = os.environ.get("MLFLOW_REGISTRY_URI") or uri
@@ -111,23 +115,69 @@ def register_model(snapshot: Snapshot, trial: Trial, path: Path, name: str) -> s
         client = mlflow.MlflowClient(uri, registry_uri=registry)
         if not client.search_registered_models(f"name = '{name}'"):
             client.create_registered_model(name)
-        version = client.create_model_version(
-            name, model.artifact_location, run.info.run_id, model_id=model.model_id
-        ).version
+        version = _version_of(client, name, model, run)
         if registry == uri:  # A server links the two by itself, but a database does not.
             link = json.dumps([{"name": name, "version": version}])
             client.set_logged_model_tags(model.model_id, {MLFLOW_MODEL_VERSIONS: link})
     return f"models:/{name}/{version}"
 
 
+def holds_weights_of(snapshot: Snapshot, trial: Trial, path: Path) -> bool:
+    file = path / "data" / "model" / predictor.WEIGHTS
+    return file.is_file() and file.read_bytes() == snapshot.read(trial, WEIGHTS)
+
+
+def _version_of(client: mlflow.MlflowClient, name: str, model: LoggedModel, run: Run) -> str:
+    def versions() -> list[str]:
+        found = tracking.all_pages(client.search_model_versions, f"name = '{name}'")
+        return [each.version for each in found if each.source == model.artifact_location]
+
+    if earlier := versions():
+        return earlier[0]
+    source, run_id = model.artifact_location, run.info.run_id
+    version = client.create_model_version(name, source, run_id, model_id=model.model_id).version
+    for twin in set(versions()) - {version}:  # A request whose answer was lost is sent again.
+        client.delete_model_version(name, twin)
+    return version
+
+
+def _digest(path: Path) -> str:
+    """Of a saved model. `MLmodel` is left out, since it has the time and a random id."""
+    files = sorted(file for file in path.rglob("*") if file.is_file())
+    listed = [
+        (str(file.relative_to(path)), hashlib.sha256(file.read_bytes()).hexdigest())
+        for file in files
+        if file.name != "MLmodel" and "__pycache__" not in file.parts
+    ]
+    return hashlib.sha256(json.dumps(listed).encode()).hexdigest()[:16]
+
+
 def _log_model(client: mlflow.MlflowClient, run: Run, path: Path, name: str) -> LoggedModel:
     """The experiment's Models tab then lists it, with the run's options and last scores."""
     info, label = run.info, name.replace(".", "_")  # only the registry allows dots
-    model = client.create_logged_model(
-        info.experiment_id, label, info.run_id, params=run.data.params
+    tags = {tracking.DIGEST: _digest(path), _REGISTERED_AS: name}
+
+    def attempts() -> list[LoggedModel]:
+        found = tracking.all_pages(client.search_logged_models, [info.experiment_id])
+        ours = (each for each in found if each.tags.get(_REGISTERED_AS) == name)
+        return sorted(
+            (each for each in ours if each.source_run_id == info.run_id),
+            key=lambda each: each.status != "READY",
+        )
+
+    same = (each for each in attempts() if tags.items() <= each.tags.items())
+    model = next(same, None) or client.create_logged_model(
+        info.experiment_id, label, info.run_id, tags, run.data.params
     )
+    for other in attempts():
+        if other.status != "READY" and other.model_id != model.model_id:
+            client.delete_logged_model(other.model_id)
+    if model.status == "READY":
+        return model
     client.log_model_artifacts(model.model_id, str(path))
-    client.log_outputs(info.run_id, [LoggedModelOutput(model.model_id, step=0)])
+    outputs = run.outputs.model_outputs if run.outputs else []
+    if model.model_id not in [each.model_id for each in outputs]:
+        client.log_outputs(info.run_id, [LoggedModelOutput(model.model_id, step=0)])
     # The very points that the run has, so that its curves gain none.
     points = run.data.to_proto().metrics
     scores = [Metric(p.key, p.value, p.timestamp, p.step, model.model_id) for p in points]
@@ -144,7 +194,11 @@ def _copy_run(client: mlflow.MlflowClient, run: Run, name: str) -> Run:
         else client.create_experiment(_EXPORTS, tags=tracking.NOT_GENAI)
     )
     tags = {"copy_of": run.info.run_id}
-    run_id = client.create_run(experiment_id, run.info.start_time, tags, name).info.run_id
+    earlier = client.search_runs([experiment_id], f"tags.copy_of = '{run.info.run_id}'")
+    copy = (
+        earlier[0] if earlier else client.create_run(experiment_id, run.info.start_time, tags, name)
+    )
+    run_id = copy.info.run_id
     data = run.data.to_proto()
     scores, params = map(Metric.from_proto, data.metrics), map(Param.from_proto, data.params)
     client.log_batch(run_id, list(scores), list(params))
