@@ -4,7 +4,9 @@ import io
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
+from fontTools import subset
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
@@ -40,11 +42,20 @@ class Rendered(NamedTuple):
     """In points. At as many pixels, its text can still be read."""
 
 
+class _WithoutLayoutTables(subset.Options):
+    """A PDF places each glyph itself, and cutting these tables down is a quarter of a report."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.drop_tables: list[str] = [*self.drop_tables, "GDEF", "GPOS", "GSUB", "MATH"]
+
+
 def render(chart: Chart, title: str) -> Rendered:
     figure = figure_of(chart.axes)
     title_height = _lay_out(figure, chart, title)
     svg = _saved(figure, "svg", dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    pdf = _saved(figure, "pdf", {"CreationDate": None})
+    with patch.object(subset, "Options", _WithoutLayoutTables):
+        pdf = _saved(figure, "pdf", {"CreationDate": None})
     width, height = figure.get_size_inches() * _POINTS
     in_page = _following_the_reader(_untitled(svg.decode(), width, height, title_height * _POINTS))
     files = {"svg": svg, "pdf": pdf, "csv": to_csv(chart.frame).encode()}
