@@ -193,7 +193,7 @@ class DatabaseBatcher(Batcher):
         is_special |= any(tag.key == MLFLOW_RUN_NAME for tag in tags)
         if params:
             self._without_params.discard(run_id)
-        entities = [*metrics, *params, *tags]
+        entities: list[Metric | Param | RunTag] = [*metrics, *params, *tags]
         if is_special or not self._can_gather(entities):
             self._commit()
             self._client.log_batch(run_id, metrics, params, tags)

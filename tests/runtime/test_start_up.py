@@ -71,7 +71,8 @@ main(["run", "spec.yaml"])
 def test_a_functions_sweep_starts_ray_before_mlflow_and_never_imports_torch(tmp_path):
     (tmp_path / "mine.py").write_text("def train(lr):\n    return lr\n")
     (tmp_path / "spec.yaml").write_text(
-        "{name: f, objective: val/loss, metrics: {val/loss: {goal: min}}, search: {trials: 12},"
+        "{name: f, objective: val/loss, metrics: {val/loss: {goal: min}}, "
+        " search: {trials: 3, sampler: qmc},"
         " arms: {a: {function: 'mine:train', lr: {min: 0.1, max: 0.9}}}}"
     )
     output = subprocess.check_output([sys.executable, "-c", _RUN], cwd=tmp_path, text=True)

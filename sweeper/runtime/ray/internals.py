@@ -9,10 +9,15 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray import _raylet
 from ray._private import ray_constants, services, state, utils, worker
 from ray._private.node import Node
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray._raylet import (  # type: ignore[attr-defined]
+    DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    METRICS_AGENT_PORT_NAME,
+    METRICS_EXPORT_PORT_NAME,
+    AuthenticationTokenLoader,
+    persist_port,
+)
 from ray.experimental import internal_kv
 
 _NAMESPACE = "sweeper"
@@ -54,11 +59,11 @@ def _without_dashboard_agent(flags: dict[str, str]) -> dict[str, str]:
     The raylet insists on a process that lives as long as it does, and adds flags of its own.
     """
     for name in (
-        _raylet.METRICS_AGENT_PORT_NAME,
-        _raylet.METRICS_EXPORT_PORT_NAME,
-        _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+        METRICS_AGENT_PORT_NAME,
+        METRICS_EXPORT_PORT_NAME,
+        DASHBOARD_AGENT_LISTEN_PORT_NAME,
     ):
-        _raylet.persist_port(flags["--session_dir"], flags["--node_id"], name, -1)
+        persist_port(flags["--session_dir"], flags["--node_id"], name, -1)
     return {"--dashboard_agent_command": f"sh -c 'exec sleep {2**31 - 1}'"}
 
 
