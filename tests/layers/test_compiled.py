@@ -274,6 +274,7 @@ def test_without_a_working_compiler_they_say_why_and_torch_serves(
         (tmp_path / "cc").chmod(0o700)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(compiled, "_library", cache(compiled._library.__wrapped__))
+    compiled.begin_trial()
     assert not compiled.tags() and not compiled.notice()
     assert gradient(*small("cnn")).isfinite().all() and not calls
     assert reason in compiled.notice() and reason in compiled.tags()["compiled_kernels"]

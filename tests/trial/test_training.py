@@ -11,6 +11,7 @@ from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
 from sweeper.trainer import Assignment, Host
 from sweeper.vision import data
+from sweeper.vision.layers.kernels import compiled
 from sweeper.vision.models import registry
 from sweeper.vision.spec.training_options import TrainingOptions
 from sweeper.vision.training.learner import Learner
@@ -61,6 +62,14 @@ def test_a_resumed_trial_ends_with_the_same_weights(digits, arm, training):
     assert [r.evaluation.step for r in resumed] == [
         r.evaluation.step for r in straight if r.evaluation.step > 128
     ]
+
+
+def test_a_trial_with_compiled_kernels_says_so_and_resumes_exactly(digits):
+    arm, training = {"model": "capsnet"}, {"epochs": 2, "weight_averaging": 0.9}
+    test_a_resumed_trial_ends_with_the_same_weights(digits, arm, training)
+    tag = final(job(arm, epochs=0), digits).environment["compiled_kernels"]
+    assert (tag == "on") == compiled.is_available()
+    assert "compiled_kernels" not in final(job(CNN | {"width": 3}, epochs=0), digits).environment
 
 
 def final(training_job, digits):

@@ -60,6 +60,7 @@ class _Loop:
         if not may_capture:
             self._options = self._options.model_copy(update={"capture": False})
         self._problem, self._notice = problem_of(job.sweep), ""
+        compiled.begin_trial()
         if self._options.compile and not has_compiler():
             self._options = self._options.model_copy(update={"compile": False})
             self._notice = "Training is not compiled, because the worker has no C++ compiler."
@@ -97,9 +98,8 @@ class _Loop:
     def reports(self) -> Iterator[Report]:
         try:
             for report in self._reports():
-                notices, tags = [self._notice, self._stepper.notice()], self._stepper.paths()
-                if self._problem.fast_kernels:
-                    notices, tags = [*notices, compiled.notice()], tags | compiled.tags()
+                notices = self._notice, self._stepper.notice(), compiled.notice()
+                tags = self._stepper.paths() | compiled.tags()
                 notice = " ".join(each.strip() for each in notices if each)
                 yield replace(report, environment=tags, notice=notice.strip())
         except Exception:

@@ -31,15 +31,24 @@ _FILES = ("common", "convolution", "norm", "routing")
 _FLAGS = "-O2 -mavx2 -mfma -mtune=haswell -ffp-contract=fast -fno-math-errno -fPIC -nostdlib"
 _LONGEST_BUILD_SECONDS = 120
 _UNSUPPORTED = "they need Linux and a processor with AVX2"
+_were_asked_for = False
+
+
+def begin_trial() -> None:
+    """So that its tags and notice are not about the worker's earlier trials."""
+    global _were_asked_for
+    _were_asked_for = False
 
 
 def is_available() -> bool:
+    global _were_asked_for
+    _were_asked_for = True
     return isinstance(_library(), ctypes.CDLL)
 
 
 def tags() -> dict[str, str]:
     """For a run. Empty until a layer has asked for these kernels."""
-    if not _library.cache_info().currsize:
+    if not _were_asked_for:
         return {}
     return {"compiled_kernels": "on" if is_available() else f"off: {_library()}"}
 
