@@ -113,6 +113,11 @@ def assert_a_later_sweep_gets_its_view_and_keeps_the_users(browser, home, uri, b
     def headings():
         return " ".join(browser.each("[role=columnheader]"))
 
+    def rows():
+        """From top to bottom, which after a sort is not the order in the document."""
+        placed = browser.each(RUN_LINKS, "[e.getBoundingClientRect().top, e.innerText]")
+        return [name for _, name in sorted(placed) if name.startswith("a-")]
+
     arms = {"a": {"model": "cnn", "depth": 1, "width": [2, 10, 4]}}
     table = run(**arms).table()
     experiment = mlflow.MlflowClient(uri).get_experiment_by_name("later").experiment_id
@@ -121,8 +126,8 @@ def assert_a_later_sweep_gets_its_view_and_keeps_the_users(browser, home, uri, b
     wait_until(lambda: "option/width" in headings(), "the view has arrived", timeout=60)
     browser.click("[data-testid^=sort-header-]", "option/width")
     by_width = [f"a-{number}" for number in table.sort_values("width")["number"]]
-    wait_until(lambda: browser.each(RUN_LINKS)[1:] in (by_width, by_width[::-1]), "sorted", 60)
-    order = browser.each(RUN_LINKS)
+    wait_until(lambda: rows() in (by_width, by_width[::-1]), "sorted", 60)
+    order = rows()
     browser.click("button", "Columns")
     browser.click("[data-testid=column-selector-list] span[title]", "pooling")
     wait_until(lambda: "pooling" in headings(), "the user's column shows", timeout=60)
@@ -132,7 +137,7 @@ def assert_a_later_sweep_gets_its_view_and_keeps_the_users(browser, home, uri, b
     browser.open(page, WIDTH)
     wait_until(lambda: "option/depth" in headings(), "the new arm's option shows", timeout=60)
     assert "pooling" in headings()
-    assert [name for name in browser.each(RUN_LINKS) if name in order] == order
+    wait_until(lambda: rows() == order, "the user's order has lasted", timeout=60)
 
     runs = json.dumps(list(table.sort_values("number", ascending=False)["run_id"]))
     compared = f'{base.partition("#")[0]}#/compare-runs?runs={runs}&experiments=["{experiment}"]'
