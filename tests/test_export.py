@@ -90,7 +90,8 @@ def test_a_server_holds_the_report_and_the_registered_model(trained_home, tmp_pa
         sync(workspace, uri, print, thorough=False)
     remote = sweeper.load("tiny", home=tmp_path / "elsewhere", tracking_uri=uri)
     page = remote.report()
-    assert page.read_bytes() in [path.read_bytes() for path in tmp_path.rglob("report.html")]
+    attached = [path.read_bytes() for path in tmp_path.rglob("report.html")]
+    assert page.read_bytes() in [each.partition(b"\n<!-- sweeper-stamp ")[0] for each in attached]
     registered = remote.export(tmp_path / "out", arm="cnn", register="best").registered
     assert_served(tmp_path, uri, {registered: remote.best(arm="cnn").load_model()})
 

@@ -122,7 +122,7 @@ def test_the_page_is_attached_to_the_summary_run(page, trained_home, tmp_path):
     run_id = trial_runs(uri, "tiny")[1].info.run_id
     attached = MlflowClient(uri).download_artifacts(run_id, "report.html", str(tmp_path))
     assert page == trained_home / "reports" / "tiny.html"
-    assert Path(attached).read_bytes() == page.read_bytes()
+    assert Path(attached).read_bytes().partition(b"\n<!-- sweeper-stamp ")[0] == page.read_bytes()
 
 
 def test_tables_lie_beside_the_page_with_their_numbers_in_full(page, trained_home):
