@@ -18,7 +18,7 @@ from sweeper.record.trials import Trial
 from sweeper.verdict.verdict import compare
 
 BUDGETS = (4, 8, 20, 50)
-SWEEPS = {"qmc": [200] * 4, "random": [200] * 4, "tpe": [100] * 4, "gp": [30, 30, 10, 6]}
+SWEEPS = {"qmc": [200] * 4, "random": [200] * 4, "tpe": [100] * 4, "gp": [100, 100, 60, 30]}
 """For each table, by budget. A sampler that learns takes far longer to replay."""
 Rows = Iterator[list[Any]]
 

@@ -20,7 +20,6 @@ from sweeper.tracking.environment import silenced
 from sweeper.trainer import Assignment, Report
 from sweeper.vision.metrics import SIZES
 
-SLOTS = 2
 # The configs of a table are distinct and can be built. Checking that would take most of the time.
 _WITHOUT_BUILDING = {
     "identify": lambda configs, point: repr(point),
@@ -56,14 +55,14 @@ def sweep_on(table: Table, arms: dict[str, Any], **search: Any) -> Sweep:
     )
 
 
-def play(table: Table, sweep: Sweep, seed: int) -> Snapshot:
-    """Two trials run at a time, and take turns to report."""
+def play(table: Table, sweep: Sweep, seed: int, slots: int = 2) -> Snapshot:
+    """So many trials run at a time, and take turns to report."""
     search = sweep.search.model_copy(update={"seed": seed})
     workspace, running = _InMemory(sweep.model_copy(update={"search": search})), deque()
     with patch.multiple(Configs, **_WITHOUT_BUILDING), silenced("optuna"):
         scheduler = Scheduler(workspace, _Unobserved())
         while True:
-            while len(running) < SLOTS and (job := scheduler.next_job()):
+            while len(running) < slots and (job := scheduler.next_job()):
                 running.append((job, _reports(table, job)))
             if not running:
                 return workspace.snapshot({})
@@ -73,8 +72,8 @@ def play(table: Table, sweep: Sweep, seed: int) -> Snapshot:
 
 
 def _reports(table: Table, job: Assignment) -> Iterator[Report]:
-    runs = table.runs(job.sweep.contestants[job.trial.contestant].values(job.trial.point))
-    curve = runs[job.trial.seed % len(runs)].tolist()
+    options = job.sweep.contestants[job.trial.contestant].values(job.trial.point)
+    curve = table.run(options, job.trial.seed)
     for at, score in enumerate(curve, 1):
         if math.isnan(score):
             yield Report("diverged", "the loss was nan")

@@ -5,7 +5,7 @@ import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,8 +15,8 @@ _MODEL = "benchmarks.verdicts.tables:network"
 _OPTIONS = "abcdefghi"
 
 
-def network(channels, classes, image_size, a=0, b=0, c=0, d=0, e=0, f=0, g=0, h=0, i=0):
-    """Never trained. Its keywords are the places of a config along a table's axes."""
+def network(channels, classes, image_size, **options):
+    """Never trained. Its keywords are a config's values, or its places along a table's axes."""
     from torch import nn
 
     return nn.Sequential(nn.Flatten(), nn.Linear(channels * image_size**2, classes))
@@ -25,11 +25,16 @@ def network(channels, classes, image_size, a=0, b=0, c=0, d=0, e=0, f=0, g=0, h=
 @dataclass(frozen=True)
 class Table:
     name: str
-    is_ordered: list[bool]
-    """For each option, whether it is a number, which a spec would give a range."""
+    values: list[list[Any]]
+    """Of each option."""
     curves: np.ndarray
     """[*options, seed, evaluation]; NaN where a config has fewer seeds, or has diverged."""
     is_loss: bool = False
+
+    @property
+    def is_ordered(self) -> list[bool]:
+        """For each option, whether it is a number, which a spec may give a range."""
+        return [not isinstance(each[0], str) for each in self.values]
 
     @property
     def metric(self) -> str:
@@ -47,14 +52,35 @@ class Table:
         ]
         return {"model": _MODEL, **dict(zip(_OPTIONS, axes, strict=False))}
 
-    def runs(self, options: dict[str, Any]) -> np.ndarray:
+    def place(self, options: dict[str, Any]) -> tuple[int, ...]:
+        return tuple(options[key] for key in _OPTIONS[: len(self.values)])
+
+    def runs_at(self, place: tuple[int, ...]) -> np.ndarray:
         """[seed, evaluation]: the runs that a config has."""
-        runs = self.curves[tuple(options[key] for key in _OPTIONS[: len(self.is_ordered)])]
+        runs = self.curves[place]
         begun = ~np.isnan(runs[:, 0])
         return runs[begun] if begun.any() else runs
 
+    def run(self, options: dict[str, Any], seed: int) -> list[float]:
+        runs = self.runs_at(self.place(options))
+        return runs[seed % len(runs)].tolist()
+
     def truth(self, options: dict[str, Any]) -> float:
-        return float(np.nan_to_num(self.runs(options)[:, -1]).mean())
+        return float(np.nan_to_num(self.runs_at(self.place(options))[:, -1]).mean())
+
+
+class Listed(Table):
+    """Its arm lists each option's own values, as a user would, and not their places."""
+
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        return cls(**vars(table))
+
+    def arm(self) -> dict[str, Any]:
+        return {"model": _MODEL, **dict(zip(_OPTIONS, self.values, strict=False))}
+
+    def place(self, options: dict[str, Any]) -> tuple[int, ...]:
+        return tuple(map(list.index, self.values, super().place(options)))
 
 
 def public_table(path: Path) -> Table:
@@ -66,8 +92,8 @@ def public_table(path: Path) -> Table:
     options, is_loss = json.loads(str(stored["options"])), str(stored["better"]) == "lower"
     scores = stored["scores"].astype(float)
     is_percent = not is_loss and np.nanmax(scores) > 1
-    is_ordered = [not isinstance(values[0], str) for values in options.values()]
-    return Table(path.stem, is_ordered, scores[..., None] / (100 if is_percent else 1), is_loss)
+    curves = scores[..., None] / (100 if is_percent else 1)
+    return Table(path.stem, list(options.values()), curves, is_loss)
 
 
 def own_table(name: str) -> Table:
@@ -83,4 +109,6 @@ def own_table(name: str) -> Table:
         place = tuple(each.index(value) for each, value in zip(values, row, strict=False))
         scores = list(map(float, row[width + 1 :]))
         curves[place][number // math.prod(map(len, values)), : len(scores)] = scores
-    return Table(name, [key == "training.lr" for key in heading[:width]], curves)
+    rate = heading.index("training.lr")
+    values[rate] = list(map(float, values[rate]))
+    return Table(name, values, curves)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 from optuna import distributions
 
 from sweeper.spec.space import Choice, Range
@@ -33,7 +34,22 @@ def value_at(axis: Choice | Range, share: float) -> Any:
     """The value that lies `share` of the way along the axis, for a share from 0 up to 1."""
     if isinstance(axis, Choice) or (axis.count < math.inf and not axis.log):
         return axis.at(int(share * axis.count))
-    # Each whole number has the stretch that rounds to it.
-    low, high = (axis.min - 0.5, axis.max + 0.5) if axis.whole else (axis.min, axis.max)
+    low, high = _ends(axis)
     value = low * (high / low) ** share if axis.log else low + (high - low) * share
     return min(max(round(value) if axis.whole else value, axis.min), axis.max)
+
+
+def share_of(axis: Range, values: np.ndarray) -> np.ndarray:
+    """How far along the axis each value lies."""
+    if axis.count < math.inf and not axis.log:
+        return ((values - axis.min) / (axis.step or 1) + 0.5) / axis.count
+    low, high = _ends(axis)
+    shares = (
+        np.log(values / low) / math.log(high / low) if axis.log else (values - low) / (high - low)
+    )
+    return np.asarray(shares)
+
+
+def _ends(axis: Range) -> tuple[float, float]:
+    """Each whole number has the stretch that rounds to it."""
+    return (axis.min - 0.5, axis.max + 0.5) if axis.whole else (axis.min, axis.max)

@@ -6,6 +6,7 @@ proposes follows from the configs so far, so a restart changes nothing.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
 
@@ -15,11 +16,12 @@ from sweeper.errors import UnbuildableError
 from sweeper.record.selection import Candidate
 from sweeper.record.trials import Evaluation
 from sweeper.search.encoding import value_at
+from sweeper.search.gp import GaussianSampler
 from sweeper.search.pruning import Pruner
 from sweeper.search.sobol import SobolPoints, by_sharing
 from sweeper.search.suggestion import History, Outcome, can_learn, suggest_point
 from sweeper.spec.configs import Configs
-from sweeper.spec.search import SAMPLERS, blind_configs
+from sweeper.spec.search import SAMPLERS
 from sweeper.spec.seeds import derive_seed
 from sweeper.spec.space import Choice, Point, Range
 from sweeper.spec.sweep import Sweep
@@ -60,13 +62,16 @@ class Study:
             except UnbuildableError as error:
                 self.obstacle = str(error)
                 continue
-            self.adopt(config_id, point)
+            self._begin(config_id, point)
             return proposal
         return None
 
     def adopt(self, config_id: str, point: Point) -> None:
         """Tell the study of a config that has begun."""
         self._seen.add(self._configs.identify(point))
+        self._begin(config_id, point)
+
+    def _begin(self, config_id: str, point: Point) -> None:
         self._history.outcomes.append(Outcome(point))
         self._ordinals[config_id] = len(self._ordinals)
         self._pruner.begin(config_id)
@@ -111,9 +116,13 @@ class Study:
     def _draws(self, given: Point) -> Iterator[Point]:
         search, objectives, step = self._sweep.search, self._sweep.objectives, len(self._ordinals)
         sampler, seed = self._sampler, derive_seed(search.seed, self._name, "recall", step)
-        outcomes = self._history.at_most(search.learn_from, seed) if sampler.learns else []
-        if not (sampler.learns and can_learn(outcomes, blind_configs(search.trials))):
+        limit = search.learn_from or sampler.recalls
+        outcomes = self._history.at_most(limit, seed) if sampler.learns else []
+        if not (sampler.learns and can_learn(outcomes, sampler.blind(search.trials))):
             sampler, outcomes = SAMPLERS[sampler.start or search.sampler], []
+        if sampler is SAMPLERS["gp"]:
+            yield from self._gaussian.offers(outcomes, given, seed)
+            return
         if sampler.drawing is None:
             yield from (point | given for point in self._sobol.offers(step))
             return
@@ -124,6 +133,10 @@ class Study:
             point = suggest_point(drawing, self._space, len(objectives), outcomes, given)
             yield point
             outcomes.append(self._turned_down(point))
+
+    @cached_property
+    def _gaussian(self) -> GaussianSampler:
+        return GaussianSampler(self._space)
 
     def _turned_down(self, point: Point) -> Outcome:
         """A repeat passes for a config in training, which samplers keep their distance from."""

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import optuna
-import scipy
 from optuna.samplers import BaseSampler
 from optuna.trial import TrialState
+from scipy.special import ndtri
 
 from sweeper.record.selection import Candidate
 from sweeper.search.encoding import decode, distribution, encode
@@ -59,7 +60,8 @@ def suggest_point(
 
     # A new result moves every rank, so Optuna is told everything afresh.
     study = optuna.create_study(sampler=sampler, directions=["minimize"] * objectives)
-    scores = iter(_normal_scores([outcome.losses for outcome in outcomes if outcome.losses]))
+    losses = [outcome.losses for outcome in outcomes if outcome.losses]
+    scores = iter(normal_scores(losses).tolist())
     for outcome in outcomes:
         trial = optuna.trial.create_trial(
             state=TrialState.COMPLETE if outcome.losses else TrialState.RUNNING,
@@ -73,10 +75,14 @@ def suggest_point(
     return {key: decode(axis, params[key]) for key, axis in axes.items()} | given
 
 
-def _normal_scores(losses: list[tuple[float, ...]]) -> list[list[float]]:
+def normal_scores(losses: Sequence[tuple[float, ...]] | np.ndarray) -> np.ndarray:
     """From ranks, so that one hopeless config does not hide the small gaps between good ones."""
-    ranks = scipy.stats.rankdata(losses, axis=0)
-    return list(scipy.special.ndtri((ranks - 0.5) / len(losses)).tolist())
+    # Ties share their middle rank. SciPy's `rankdata` would take a tenth of a proposal's time.
+    doubled = [
+        ordered.searchsorted(column, "left") + ordered.searchsorted(column, "right")
+        for column, ordered in zip(np.transpose(losses), np.sort(losses, axis=0).T, strict=True)
+    ]
+    return np.asarray(ndtri(np.transpose(doubled) / (2 * len(losses))))
 
 
 _BEST_SHARE = 0.1

@@ -12,7 +12,7 @@ from sweeper.errors import UnbuildableError
 from sweeper.spec.configs import Configs
 from sweeper.spec.contrasts import asked
 from sweeper.spec.document import Written, mentions, parse_assignment
-from sweeper.spec.search import GRACE_CONFIGS, SAMPLERS, Search, blind_configs, default_parallel
+from sweeper.spec.search import GRACE_CONFIGS, SAMPLERS, Search, default_parallel
 from sweeper.spec.space import Choice, Point, Range, Space
 from sweeper.spec.sweep import Sweep
 from sweeper.text import wording
@@ -27,7 +27,7 @@ def _of_parallel(sweep: Sweep, most: int) -> Iterator[str]:
     search = sweep.search
     at_once = (search.parallel or most * search.repeats) // search.repeats
     useful = default_parallel(search.sampler, search.trials) or most
-    informed = most - blind_configs(search.trials)
+    informed = most - SAMPLERS[search.sampler].blind(search.trials)
     learns = SAMPLERS[search.sampler].learns and informed > 0
     if learns and at_once > max(useful, informed):
         yield (

@@ -193,7 +193,7 @@ def _check_finite(space: Space, sampler: str, path: str) -> None:
     if sampler == "grid" and space.size > MAX_FULL_RUN:
         raise InputError(
             f"{path}: a grid of {space.size:,} configs is over the limit of {MAX_FULL_RUN:,}. "
-            "Search fewer values, or use `sampler: tpe`."
+            "Search fewer values, or use `sampler: gp`."
         )
 
 
@@ -235,7 +235,8 @@ def settle_search(sweep: Sweep) -> Search:
     search = by_default(parallel=configs_at_once and configs_at_once * search.repeats)
     if search.training_time:
         search = by_default(trials=MOST_TIMED_TRIALS)
-    if SAMPLERS[search.sampler].learns and search.trials > _LEARN_FROM:
+    sampler = SAMPLERS[search.sampler]
+    if sampler.learns and not sampler.recalls and search.trials > _LEARN_FROM:
         search = by_default(learn_from=_LEARN_FROM)
     _check_margin(search, sweep)
     for key in ("start_from", "training_time"):

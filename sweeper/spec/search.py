@@ -20,13 +20,20 @@ GRACE_CONFIGS = 4
 
 
 class Sampler(NamedTuple):
-    """Lists every point to try, or has Optuna draw them, or else follows a Sobol sequence."""
+    """Lists every point to try, or names one of Optuna's, or else is one of Sweeper's own."""
 
     listing: Callable[[Space], Iterator[Point]] | None = None
     drawing: Callable[[Any, int], Any] | None = None
     """From `optuna.samplers` and a seed."""
     start: str | None = None
     """For a sampler that learns, the one that stands in until there are results to learn from."""
+    most_blind: int = 10
+    recalls: int | None = None
+    """How many configs it considers where `learn_from` gives no number."""
+
+    def blind(self, trials: int) -> int:
+        """How many configs must have ended before it learns from them."""
+        return min(self.most_blind, blind_configs(trials))
 
     @property
     def learns(self) -> bool:
@@ -38,10 +45,7 @@ SAMPLERS = {
         drawing=lambda optuna, seed: optuna.TPESampler(seed=seed, n_startup_trials=0),
         start="random",
     ),
-    "gp": Sampler(
-        drawing=lambda optuna, seed: optuna.GPSampler(seed=seed, n_startup_trials=0),
-        start="qmc",
-    ),
+    "gp": Sampler(start="qmc", most_blind=4, recalls=100),
     "qmc": Sampler(),
     "random": Sampler(drawing=lambda optuna, seed: optuna.RandomSampler(seed)),
     "grid": Sampler(listing=Space.grid),
@@ -54,14 +58,14 @@ else:
 
 
 def blind_configs(trials: int) -> int:
-    """How many configs must have ended before a sampler learns from them."""
-    return min(10, max(3, trials // 3))
+    """The opening of a search, in which a sampler may not yet have learned anything."""
+    return max(3, trials // 3)
 
 
 def default_parallel(sampler: str, trials: int) -> int | None:
     """How many of a contestant's configs may train at once, so that the sampler still learns."""
     limit = max(2, trials // 4)
-    has_time_to_learn = blind_configs(trials) + limit <= trials
+    has_time_to_learn = SAMPLERS[sampler].blind(trials) + limit <= trials
     return limit if SAMPLERS[sampler].learns and has_time_to_learn else None
 
 
@@ -87,7 +91,7 @@ def _as_list(value: Any) -> Any:
 
 
 class Search(Options):
-    sampler: SamplerName = "tpe"
+    sampler: SamplerName = "gp"
     trials: PositiveInt = 20
     training_time: Annotated[PositiveFloat, BeforeValidator(_as_seconds)] | None = None
     """A search starts no further config once its trials have trained for so long in all."""

@@ -19,7 +19,7 @@ from sweeper.stats.spread import ALPHA
 
 _MOSTLY_KNOWN = 0.95
 # tests/analysis/test_importance_calibration.py is the evidence for these.
-SAMPLERS_CHECKED = ("random", "qmc", "tpe")
+SAMPLERS_CHECKED = ("random", "qmc", "tpe", "gp")
 MIN_CONFIGS, CONFIGS_PER_TERM = 20, 4
 _DEGREE = 3
 _STANDINGS = {"complete": 0, "pruned": 1, "diverged": 2}

@@ -7,12 +7,11 @@ from collections import Counter
 import pytest
 
 from benchmarks.search.make_tables import PERCENTS
-from benchmarks.search.replay import ARM, replay
+from benchmarks.verdicts.playing import play
 from sweeper.spec.resolve import resolve
-from sweeper.tracking.environment import silenced
 from sweeper.verdict.searches import SAMPLERS_CHECKED, NoImportanceError, configs_tried, importance
-from tests.analysis.builders import Study
 
+ARM = "cnn"
 LR, KERNEL, IDLE = "training.lr", "kernel_size", ("head", "training.weight_decay")
 SPEC = {
     "name": "simulated",
@@ -28,10 +27,12 @@ SPEC = {
 class Truth:
     """The worst rate costs `lr` points and the worse kernel `kernel`. Seeds add one more."""
 
+    metric = "test/clean"
+
     def __init__(self, seed, lr, kernel):
         self._rng, self._lr, self._kernel = random.Random(seed), lr, kernel
 
-    def curve(self, point):
+    def run(self, point, seed):
         distance = (math.log10(point[LR]) + 2) / 2
         loss = self._lr * distance**2 + self._kernel * (point[KERNEL] == 3) + self._rng.gauss(0, 1)
         return [(90 - loss + self._rng.gauss(0, 1 - at / 100)) / 100 for at in PERCENTS]
@@ -39,17 +40,12 @@ class Truth:
 
 def rates(searches, lr, kernel, **search):
     """The shares of searches that show importance, rank it wrongly, or credit an idle option."""
-    base, found = resolve(SPEC | {"search": search}), Counter()
+    base, found = resolve(SPEC | {"search": {"confirm": 0, **search}}), Counter()
     idle = [*IDLE, *(option for option, worth in ((LR, lr), (KERNEL, kernel)) if not worth)]
     for seed in range(searches):
-        sweep = base.model_copy(update={"search": base.search.model_copy(update={"seed": seed})})
-        study = Study(sweep)
-        with silenced("optuna"):
-            study.trials = replay(Truth(seed, lr, kernel), sweep, slots=2).trials
-        for number, trial in enumerate(study.trials):
-            trial.metrics.setdefault("cost/params", number)
+        snapshot = play(Truth(seed, lr, kernel), base, seed)
         try:
-            shares = importance(sweep, ARM, configs_tried(study.snapshot()))
+            shares = importance(snapshot.sweep, ARM, configs_tried(snapshot))
         except NoImportanceError:
             continue
         found["shown"] += 1

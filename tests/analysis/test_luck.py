@@ -34,9 +34,10 @@ SEEDS = {"a": [0.900, 0.901, 0.902], "b": [0.880, 0.881, 0.882]}
         {"trials": 8, "pruner": "none"},
         {"trials": 12, "pruner": "asha"},
         {"trials": 8, "sampler": "tpe", "pruner": "none"},
+        {"trials": 8, "sampler": "gp", "pruner": "none"},
         {"trials": 4, "searches": 3, "pruner": "none"},
     ],
-    ids=["qmc", "pruned", "tpe", "three searches"],
+    ids=["qmc", "pruned", "tpe", "gp", "three searches"],
 )
 def test_replayed_searches_of_real_trials_are_covered(search):
     table = own_table("wide")
@@ -146,7 +147,7 @@ def test_only_a_sweep_with_rivals_defaults_to_qmc():
     def sampler(*names):
         return resolve(tiny_spec(search={}, arms=dict.fromkeys(names, toy_arm()))).search.sampler
 
-    assert (sampler("a"), sampler("a", "b")) == ("tpe", "qmc")
+    assert (sampler("a"), sampler("a", "b")) == ("gp", "qmc")
 
 
 def test_configs_that_all_tie_are_no_proof_that_there_is_no_luck():

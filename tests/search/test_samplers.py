@@ -171,7 +171,7 @@ def test_an_option_that_was_fixed_is_tried_on_both_sides(fixed, below, above):
     assert (fixed,) not in values(trials, "training.epochs")
 
 
-@pytest.mark.parametrize(("sampler", "seeds", "count"), [("tpe", 4, 30), ("gp", 1, 12)])
+@pytest.mark.parametrize(("sampler", "seeds", "count"), [("tpe", 4, 30), ("gp", 4, 18)])
 @pytest.mark.parametrize("state", ["failed", "pruned"])
 def test_a_sampler_keeps_away_from_where_trials_are_lost(sampler, seeds, count, state):
     def outcome(point):
@@ -188,16 +188,6 @@ def test_nothing_is_imitated_while_every_trial_is_lost():
     learning, blind = (sweep_of(sampler=sampler, trials=9) for sampler in ("tpe", "random"))
     lost = {"outcome": lambda point: ("failed", 0.0)}
     assert search(learning, 9, **lost) == search(blind, 9, **lost)
-
-
-@pytest.mark.filterwarnings("error")
-def test_gp_takes_several_objectives_and_a_diverged_trial():
-    arms = {"a": {"model": "cnn", "depth": 1, "width": [2, 3]}}
-    written = tiny_spec(arms=arms, search={"sampler": "gp", "trials": 5})
-    sweep = resolve(written | {"objective": ["val/affnist", "cost/params"]})
-    states = iter(["diverged", *["complete"] * 4])
-    trials = search(sweep, 5, outcome=lambda point: (next(states), peaked(point)))
-    assert len({trial.config_id for trial in trials}) == 5
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def identities(trials):
     return sorted((t.contestant, t.stage, t.config_id, t.seed, t.state) for t in trials)
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
+@pytest.mark.parametrize("sampler", ["gp", "tpe", "random", "grid"])
 def test_a_small_space_is_exhausted_without_repeats_or_unbuildable_configs(tmp_path, sampler):
     arm = {"model": "capsnet", "depth": 2, "padding": "none", "kernel_size": [3, 31]}
     arm |= {"routing": ["dynamic", "uniform"], "routing_iterations": [2, 3]}

@@ -20,7 +20,7 @@ def sweep(*overrides):
 def test_defaults():
     found = sweep()
     search = found.search
-    assert (search.sampler, search.trials, search.pruner) == ("tpe", 20, "asha")
+    assert (search.sampler, search.trials, search.pruner) == ("gp", 20, "asha")
     assert (search.repeats, search.confirm, search.keep, search.seed) == (1, 3, 5, 0)
     assert (found.training_set, found.data["canvas"], found.data["shift"]) == ("mnist", 40, 6)
     assert (found.objectives, problem_of(found).zero_shot) == (["val/affnist"], ["multimnist"])
