@@ -28,6 +28,8 @@ from sweeper.spec.sweep import Sweep
 
 _ASKS = 4
 """How often Optuna may propose a repeat before an unseen point is drawn instead."""
+_REFITS = 2
+"""How many unbuildable points `gp` learns from. More would scare it off the limit itself."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ class Study:
         if not (sampler.learns and can_learn(outcomes, sampler.blind(search.trials))):
             sampler, outcomes = SAMPLERS[sampler.start or search.sampler], []
         if sampler is SAMPLERS["gp"]:
-            yield from self._gaussian.offers(outcomes, given, seed)
+            yield from self._by_gaussian(outcomes, given, seed)
             return
         if sampler.drawing is None:
             yield from (point | given for point in self._sobol.offers(step))
@@ -133,6 +135,19 @@ class Study:
             point = suggest_point(drawing, self._space, len(objectives), outcomes, given)
             yield point
             outcomes.append(self._turned_down(point))
+
+    def _by_gaussian(self, outcomes: list[Outcome], given: Point, seed: int) -> Iterator[Point]:
+        """After a repeat comes the next best point. One that can't be built is learned from, as a
+        limit on size would otherwise rule out all that the sampler hopes for."""
+        for _ in range(_REFITS):
+            for point in self._gaussian.offers(outcomes, given, seed):
+                yield point
+                if (outcome := self._turned_down(point)).losses:
+                    outcomes.append(outcome)
+                    break
+            else:
+                return
+        yield from self._gaussian.offers(outcomes, given, seed)
 
     @cached_property
     def _gaussian(self) -> GaussianSampler:

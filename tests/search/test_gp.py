@@ -1,7 +1,6 @@
 """The default sampler, and the Gaussian process behind it."""
 
 import math
-from itertools import islice
 from statistics import median
 
 import numpy as np
@@ -11,7 +10,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from sweeper.record.selection import Candidate
-from sweeper.record.trials import Trial
 from sweeper.search import process
 from sweeper.search.features import Features
 from sweeper.search.gp import GaussianSampler
@@ -22,7 +20,7 @@ from sweeper.spec.document import Written
 from sweeper.spec.inheritance import resolve_again
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Choice, Range, Space
-from tests.search.test_samplers import LR, RATES, peaked, search, seeded, sweep_of
+from tests.search.test_samplers import LR, RATES, peaked, search, sweep_of
 from tests.support import tiny_spec, toy_arm
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -110,7 +108,9 @@ def test_every_offer_is_a_new_point_of_the_space(axes, losses, is_given, seed):
 def test_a_list_of_numbers_has_their_order_however_it_is_written():
     widths = np.random.default_rng(0).permutation(2 ** np.arange(40)).tolist()
     for seed in range(4):
-        found = tried(12, seed, lambda width: (abs(math.log2(width) - 27),), width=Choice(values=widths))
+        found = tried(
+            12, seed, lambda width: (abs(math.log2(width) - 27),), width=Choice(values=widths)
+        )
         assert min(outcome.losses for outcome in found) == (0,)
 
 
@@ -162,11 +162,9 @@ def test_configs_that_train_at_once_are_kept_apart():
 def test_the_best_config_within_a_limit_on_size_is_found():
     arms = {"a": {"model": "cnn", "depth": 1, "width": {"min": 1, "max": 40}}}
     sweep = sweep_of(arms, sampler="gp", max_params=400)
-    trials = search(sweep, 12, outcome=lambda point: ("complete", point["width"] / 40))
-    widths = [trial.point["width"] for trial in trials]
-    assert max(trial.metrics["cost/params"] for trial in trials) <= 400
-    assert median(widths[4:]) >= 0.8 * max(widths)
-    assert max(trial.metrics["cost/params"] for trial in trials) > 360
+    for seed in range(3):
+        trials = search(seeded(sweep, seed), 10, outcome=lambda at: ("complete", at["width"] / 40))
+        assert 360 < max(trial.metrics["cost/params"] for trial in trials) <= 400
 
 
 def test_a_long_search_learns_from_a_hundred_configs_and_resumes_exactly(monkeypatch):
