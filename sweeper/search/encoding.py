@@ -12,7 +12,7 @@ from sweeper.spec.space import Choice, Range
 def distribution(axis: Choice | Range) -> distributions.BaseDistribution:
     if isinstance(axis, Choice):
         return distributions.CategoricalDistribution(list(range(len(axis.values))))
-    high = axis.max if axis.count == math.inf else axis.at(int(axis.count) - 1)
+    high = _last(axis)
     if axis.whole:
         return distributions.IntDistribution(
             int(axis.min), int(high), axis.log, int(axis.step or 1)
@@ -31,7 +31,9 @@ def decode(axis: Choice | Range, sampled: float) -> Any:
 
 
 def value_at(axis: Choice | Range, share: float) -> Any:
-    """The value that lies `share` of the way along the axis, for a share from 0 up to 1."""
+    """The value that lies `share` of the way along the axis, for a share from 0 to 1."""
+    if share == 1 and isinstance(axis, Range):
+        return _last(axis)
     if isinstance(axis, Choice) or (axis.count < math.inf and not axis.log):
         return axis.at(int(share * axis.count))
     low, high = _ends(axis)
@@ -48,6 +50,10 @@ def share_of(axis: Range, values: np.ndarray) -> np.ndarray:
         np.log(values / low) / math.log(high / low) if axis.log else (values - low) / (high - low)
     )
     return np.asarray(shares)
+
+
+def _last(axis: Range) -> float:
+    return axis.max if axis.count == math.inf else axis.at(int(axis.count) - 1)
 
 
 def _ends(axis: Range) -> tuple[float, float]:

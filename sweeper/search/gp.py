@@ -1,7 +1,6 @@
 """The `gp` sampler: it ranks points by how much a Gaussian process expects them to improve.
 
-Optuna's GPSampler needs torch, takes a good part of a second for each proposal, and would not know
-that a list of numbers has an order.
+Optuna's GPSampler needs torch, is slow, and takes a list of numbers for categories.
 """
 
 from collections.abc import Iterator, Sequence
@@ -35,17 +34,16 @@ class GaussianSampler(optuna.samplers.BaseSampler):
 
     def __init__(self, space: Space) -> None:
         self._axes, self._features = space.searched, Features(space.searched)
-        self._ranked: Iterator[np.ndarray] = iter(())
+        self._offered = np.empty(0)
 
     def offers(self, outcomes: Sequence[Outcome], given: Point, seed: int) -> Iterator[Point]:
         """Points that have the `given` values and are not among the outcomes."""
         # Threads gain nothing at this size, and stall while trials keep the cores busy.
         with _thread_pools().limit(limits=1, user_api="blas"):
             places = _ranked(self._features, outcomes, given, np.random.default_rng(seed))
-        ranks = [rank for rank in _OFFERED if rank < len(places)]
-        self._ranked, study = iter(places[ranks]), optuna.create_study(sampler=self)
-        distributions = self.infer_relative_search_space()
-        for _ in ranks:
+        self._offered = places[[rank for rank in _OFFERED if rank < len(places)]]
+        study, distributions = optuna.create_study(sampler=self), self.infer_relative_search_space()
+        for _ in self._offered:
             params = study.ask(distributions).params
             yield {key: decode(axis, params[key]) for key, axis in self._axes.items()} | given
 
@@ -55,13 +53,14 @@ class GaussianSampler(optuna.samplers.BaseSampler):
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        point = self._features.point(next(self._ranked))
+        point = self._features.point(self._offered[trial.number])
         return {key: encode(self._axes[key], value) for key, value in point.items()}
 
     def sample_independent(
         self, study: optuna.Study, trial: FrozenTrial, name: str, values: BaseDistribution
     ) -> Any:
-        raise AssertionError(f"{name} was given a value outside {values}.")
+        """Optuna asks again where rounding makes it doubt that a value lies on a step."""
+        return self.sample_relative(study, trial, {})[name]
 
 
 @cache

@@ -20,7 +20,7 @@ from sweeper.spec.document import Written
 from sweeper.spec.inheritance import resolve_again
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Choice, Range, Space
-from tests.search.test_samplers import LR, RATES, peaked, search, sweep_of
+from tests.search.test_samplers import LR, RATES, peaked, search, seeded, sweep_of
 from tests.support import tiny_spec, toy_arm
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -33,6 +33,7 @@ AXES = [
     Range(min=1, max=20, log=True),
     Range(min=1, max=4096, log=True),
     Range(min=-8, max=10**9, step=3),
+    Range(min=0.1, max=0.7, step=1e-10),
     Range(min=1e-9, max=1e-3, log=True),
     Range(min=-1.0, max=1.0),
 ]
@@ -103,6 +104,14 @@ def test_every_offer_is_a_new_point_of_the_space(axes, losses, is_given, seed):
         assert all(axis.holds(point[key]) for key, axis in axes.items())
         assert repr(point) == repr(point | fixed)
         assert not features.counts.all() or repr(point) not in map(repr, points[: len(outcomes)])
+
+
+@pytest.mark.parametrize(
+    ("axis", "last"),
+    [(Range(min=0, max=1000, step=3), 999), (Range(min=3e-5, max=0.7, log=True), 0.7)],
+)
+def test_a_trend_is_followed_to_the_very_end_of_a_range(axis, last):
+    assert max(each.point["x"] for each in tried(12, 0, lambda x: (-x,), x=axis)) == last
 
 
 def test_a_list_of_numbers_has_their_order_however_it_is_written():
