@@ -35,12 +35,20 @@ class GaussianSampler(optuna.samplers.BaseSampler):
     def __init__(self, space: Space) -> None:
         self._axes, self._features = space.searched, Features(space.searched)
         self._offered = np.empty(0)
+        self._begun: set[bytes] = set()
+        self._noted = 0
+
+    def note(self, history: Sequence[Outcome]) -> None:
+        """Every config so far. None is offered again, even if it is no longer learned from."""
+        if points := [outcome.point for outcome in history[self._noted :]]:
+            self._begun.update(_keys(self._features.places(points)))
+        self._noted = len(history)
 
     def offers(self, outcomes: Sequence[Outcome], given: Point, seed: int) -> Iterator[Point]:
         """Points that have the `given` values and are not among the outcomes."""
         # Threads gain nothing at this size, and stall while trials keep the cores busy.
         with _thread_pools().limit(limits=1, user_api="blas"):
-            places = _ranked(self._features, outcomes, given, np.random.default_rng(seed))
+            places = _ranked(self._features, outcomes, self._begun, given, seed)
         self._offered = places[[rank for rank in _OFFERED if rank < len(places)]]
         study, distributions = optuna.create_study(sampler=self), self.infer_relative_search_space()
         for _ in self._offered:
@@ -69,9 +77,10 @@ def _thread_pools() -> ThreadpoolController:
 
 
 def _ranked(
-    features: Features, outcomes: Sequence[Outcome], given: Point, rng: np.random.Generator
+    features: Features, outcomes: Sequence[Outcome], begun: set[bytes], given: Point, seed: int
 ) -> np.ndarray:
     """Untried places, best first: random ones, and a climb from the best results."""
+    rng = np.random.default_rng(seed)
     tried = features.places([outcome.point for outcome in outcomes])
     has_ended = np.array([outcome.losses is not None for outcome in outcomes])
     scores = _scores([outcome.losses for outcome in outcomes if outcome.losses], rng)
@@ -92,7 +101,8 @@ def _ranked(
         if not turn:
             drawn[::2] = rng.random(drawn[::2].shape)
         drawn = np.where(np.isnan(fixed), features.snapped(drawn), fixed)
-        fresh = {key: at for at, key in enumerate(_keys(drawn)) if key not in seen}
+        keys = enumerate(_keys(drawn))
+        fresh = {key: at for at, key in keys if key not in seen and key not in begun}
         if fresh:
             seen, drawn = seen | fresh.keys(), drawn[list(fresh.values())]
             mean, doubt = process.predict(unknown := features.of(drawn))

@@ -139,6 +139,7 @@ class Study:
     def _by_gaussian(self, outcomes: list[Outcome], given: Point, seed: int) -> Iterator[Point]:
         """After a repeat comes the next best point. One that can't be built is learned from, as a
         limit on size would otherwise rule out all that the sampler hopes for."""
+        self._gaussian.note(self._history.outcomes)
         for _ in range(_REFITS):
             for point in self._gaussian.offers(outcomes, given, seed):
                 yield point

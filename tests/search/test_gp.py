@@ -193,6 +193,16 @@ def test_a_long_search_learns_from_a_hundred_configs_and_resumes_exactly(monkeyp
     assert sweep_of(sampler="gp", trials=5000).search.learn_from is None
 
 
+def test_what_is_no_longer_learned_from_is_still_not_offered():
+    history = [Outcome({"x": x}, (abs(x - 20),)) for x in range(5, 40)]
+    sampler = sampler_of(x=Range(min=0, max=39))
+    for known in (10, len(history)):
+        sampler.note(history[:known])
+    offered = {point["x"] for point in sampler.offers(history[::6], {}, 0)}
+    assert offered
+    assert offered <= set(range(5))
+
+
 def test_a_sweep_that_began_under_tpe_keeps_it():
     written = tiny_spec(arms={"a": toy_arm()}, search={})
     stored, notes = resolve(written | {"search": {"sampler": "tpe"}}), []
