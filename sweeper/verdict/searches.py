@@ -121,6 +121,9 @@ def importance(sweep: Sweep, contestant: str, tried: Sequence[Tried]) -> dict[st
     needed = max(MIN_CONFIGS, CONFIGS_PER_TERM * sum(own.shape[1] for own in terms.values()))
     if len(judged) < needed:
         raise NoImportanceError(f"ranking these options takes at least {needed} finished configs")
+    if sweep.search.sampler == "gp":
+        # Its only poor configs may be its first, which are never pruned and would rank too high.
+        judged = [c._replace(state="complete") if c.state == "pruned" else c for c in judged]
     ranks = _ranks(judged, sweep.objective)
     explained = {key: _explained(ranks, terms, key) for key in terms}
     if not (total := sum(explained.values())):

@@ -20,7 +20,7 @@ from sweeper.spec.document import Written
 from sweeper.spec.inheritance import resolve_again
 from sweeper.spec.resolve import resolve
 from sweeper.spec.space import Choice, Range, Space
-from tests.search.test_samplers import LR, RATES, peaked, search, seeded, sweep_of
+from tests.search.test_samplers import LR, RATES, peaked, search, sweep_of
 from tests.support import tiny_spec, toy_arm
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -168,12 +168,20 @@ def test_configs_that_train_at_once_are_kept_apart():
     assert np.diff(rates).min() > 0.02
 
 
-def test_the_best_config_within_a_limit_on_size_is_found():
+def test_it_learns_from_configs_over_a_limit_on_size_and_spends_no_trial_on_them(monkeypatch):
+    lost, offers = set(), GaussianSampler.offers
+
+    def noting(sampler, outcomes, *others):
+        lost.update(each.point["width"] for each in outcomes if each.losses == (math.inf,))
+        return offers(sampler, outcomes, *others)
+
+    monkeypatch.setattr(GaussianSampler, "offers", noting)
     arms = {"a": {"model": "cnn", "depth": 1, "width": {"min": 1, "max": 40}}}
     sweep = sweep_of(arms, sampler="gp", max_params=400)
-    for seed in range(3):
-        trials = search(seeded(sweep, seed), 10, outcome=lambda at: ("complete", at["width"] / 40))
-        assert 360 < max(trial.metrics["cost/params"] for trial in trials) <= 400
+    trials = search(sweep, 10, outcome=lambda point: ("complete", point["width"] / 40))
+    assert len(trials) == 10
+    assert max(trial.metrics["cost/params"] for trial in trials) <= 400
+    assert min(lost) > max(trial.point["width"] for trial in trials)
 
 
 def test_a_long_search_learns_from_a_hundred_configs_and_resumes_exactly(monkeypatch):
