@@ -127,7 +127,8 @@ def importance(sweep: Sweep, contestant: str, tried: Sequence[Tried]) -> dict[st
     ranks = _ranks(judged, sweep.objective)
     explained = {key: _explained(ranks, terms, key) for key in terms}
     if not (total := sum(explained.values())):
-        raise NoImportanceError("no option stands out from the noise")
+        why = ", as gp seldom tries poor values, whereas qmc does" * (sweep.search.sampler == "gp")
+        raise NoImportanceError(f"no option stands out from the noise{why}")
     return {key: explained[key] / total for key in sorted(terms, key=lambda key: -explained[key])}
 
 
