@@ -68,7 +68,8 @@ class Batcher:
         for start in range(0, len(keys), self._threads):
             wave = keys[start : start + self._threads]
             errors = _side_by_side(step, wave)
-            yield [key for key in wave if key not in errors]
+            if done := [key for key in wave if key not in errors]:
+                yield done  # The caller may stop here, which without progress could go on for ever.
             for error in errors.values():
                 raise error
 

@@ -61,6 +61,8 @@ def survey(
         elif key in taken and not is_same:  # Someone's own run, with the tags of a trial.
             continue
         is_known = bool(trial and is_same and (trial.is_over or not has_ended))
+        if state == SUPERSEDED:  # An earlier mirror was cut off before it could delete the run.
+            has_ended = is_known = False
         found.append(TrialRun(run, key, has_ended, is_known))
     return found
 

@@ -245,3 +245,8 @@ def test_a_server_is_written_side_by_side_and_a_failure_loses_no_other_step():
         for keys in batching.Batcher(None, threads=3).each(step, "abcdefghi"):
             done += keys
     assert done == [*"abcdf"]
+
+
+def test_a_wave_that_got_nowhere_fails_before_its_caller_can_move_on():
+    with pytest.raises(ZeroDivisionError):
+        next(batching.Batcher(None, threads=2).each(lambda key: 1 / 0, "abc"))

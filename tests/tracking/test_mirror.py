@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -18,7 +19,7 @@ from sweeper.record.journal import Damage
 from sweeper.record.locations import redact, tracking_location
 from sweeper.record.migrations import FORMAT
 from sweeper.record.trials import WEIGHTS
-from sweeper.record.workspace import open_stored, read_stored
+from sweeper.record.workspace import open_stored, open_workspace, read_stored
 from sweeper.tracking.mirror import Mirror
 from sweeper.tracking.mlflow_client import connect
 from sweeper.tracking.sync import sync
@@ -277,6 +278,19 @@ def test_a_redone_trial_shows_its_new_values_only(home, uri, torn):
     run_id = sweeper.load("tiny", tracking_uri=uri).table().run_id[0]
     logged = MlflowClient(uri).get_metric_history(run_id, "cost/seconds")
     assert [point.value for point in logged] == [p.metrics["cost/seconds"] for p in trial.curve]
+
+
+def test_an_outage_while_a_run_is_superseded_blocks_no_later_sync(home, uri, monkeypatch):
+    mirrored(home, uri, stop_after=1)
+    with open_workspace(home, "tiny", print) as workspace:
+        [trial] = workspace.trials.values()
+        workspace.save(replace(trial, curve=(), files={}, checkpoint=None, started=time.time()))
+        with monkeypatch.context() as patch, pytest.raises(SweeperError, match="zero"):
+            patch.setattr(MlflowClient, "delete_run", lambda *arguments: 1 / 0)
+            sync(workspace, uri, pytest.fail, thorough=False)
+        workspace.interrupt()
+        sync(workspace, uri, pytest.fail, thorough=False)
+    assert_mirrored_exactly(uri, "tiny", 1)
 
 
 def test_a_database_uri_may_have_options(tmp_path):
