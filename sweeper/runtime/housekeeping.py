@@ -106,12 +106,14 @@ def _move(name: str, new: str, home: Path, uri: str, confirm: Confirm, notify: N
         snapshot, target = _own_record(stored), stored.folder.with_name(new)
         _check_free(stored, target)
         lines = [f"{stored.folder}, with {_trials(snapshot)}"]
-        lines += [str(each) for each in stored.tracked if each.whose == "own"]
+        names = [*snapshot.header.names, snapshot.sweep.name, name, new]
+        for each in (each for each in stored.tracked if each.whose == "own"):
+            kept = f"the sweep in {each}, which keeps the name that it was given there"
+            lines.append(str(each) if each.experiment.name in names else kept)
         _agree(stored, f"Nothing is removed. These get the name {new!r}:", lines, confirm)
         workspace = open_locked(stored.folder, notify)
         # Or MLflow would take a sweep that was just killed for one that runs under its old name.
         _sync(stored, workspace, notify)
-        names = [*snapshot.header.names, snapshot.sweep.name, name, new]
         workspace.update_header(names=list(dict.fromkeys(names)))
         if target.exists():
             with locked(target):
@@ -288,7 +290,8 @@ def _check_not_needed(written: Written, going: Sequence[Path]) -> None:
     """The new sweep may start from weights that the old one trained."""
     text = json.dumps(written.spec, default=str, ensure_ascii=False)
     folders = {folder.resolve() for folder in going}
-    for word in re.findall(r"""[^\s"'=]*/[^\s"']+""", text):
+    words, quoted = re.split(r"""[\s"'=]""", text), re.split("""["']""", text)
+    for word in (each.rstrip("\\") for each in (*words, *quoted) if "/" in each):
         path = Path(os.path.realpath(Path.home() / word[2:] if word.startswith("~/") else word))
         if folders & {path, *path.parents}:
             raise InputError(f"The spec names {word}, which `--fresh` would delete. Copy it first.")

@@ -108,7 +108,9 @@ class StoredSweep:
             summary = experiments.find_summary(client, experiment)
             owner = summary.data.tags.get(mlflow.OWNER) if summary else ""
             sweep_id = experiments.sweep_id(client, uri, experiment)
-            if header and sweep_id == header.id:
+            # This folder may be a backup from before the sweep was renamed.
+            keeper = self._neighbours.get(experiment.tags.get(experiments.NAME_TAG, ""))
+            if header and keeper != sweep_id == header.id:
                 whose = "own" if is_inside or owner in owners else "copy"
             elif sweep_id is None or sweep_id in self._neighbours.values():
                 whose = "unrelated"

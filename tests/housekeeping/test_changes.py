@@ -126,6 +126,24 @@ def test_deleting_a_copy_leaves_the_original(home, tmp_path):
     assert_whole(home, "tiny")
 
 
+def test_deleting_a_backup_from_before_a_rename_leaves_the_renamed_sweep(home, tmp_path):
+    shutil.copytree(home / "sweeps/tiny", tmp_path / "backup")
+    sweeper.rename("tiny", "new", home=home, yes=True)
+    shutil.move(tmp_path / "backup", home / "sweeps/tiny")
+    sweeper.delete("tiny", home=home, yes=True)
+    assert stored_names(home) == experiments(uri_of(home)) == ["new"]
+    assert_whole(home, "new")
+
+
+def test_a_rename_leaves_the_name_that_was_given_in_mlflow(home, command):
+    client = MlflowClient(uri_of(home))
+    client.rename_experiment(client.get_experiment_by_name("tiny").experiment_id, "Table 1/2")
+    status, said = command("rename", "tiny", "new", "--yes")
+    assert status == 0 and "keeps the name that it was given there" in said
+    assert experiments(uri_of(home)) == ["Table 1/2"]
+    assert_whole(home, "new")
+
+
 def test_a_registered_model_keeps_its_sweep_and_outlasts_a_rename_and_a_prune(home, tmp_path):
     client, (run, *_) = MlflowClient(uri_of(home)), trial_runs(uri_of(home), "tiny")[0]
     model = client.create_logged_model(run.info.experiment_id, "digits", run.info.run_id)
@@ -218,6 +236,14 @@ def test_a_bad_spec_is_refused_before_anything_goes(override, home, command):
     status, said = command("run", "tiny", "--fresh", "--yes", "--trust-code", "--set", override)
     assert status == 2 and "removes" not in said
     assert files_in(home) == before
+
+
+def test_a_fresh_start_spares_what_the_spec_names_by_a_path_with_spaces(home, tmp_path):
+    (tmp_path / "my runs").symlink_to(home)
+    weights = f"{tmp_path}/my runs/sweeps/tiny/trials/a-0/{WEIGHTS}"
+    for arm in ({"start": weights}, {"command": f'sh train.sh --start "{weights}"'}):
+        with pytest.raises(InputError, match="`--fresh` would delete"):
+            afresh(spec_of() | {"arms": {"a": arm}}, home)
 
 
 def test_pruning_changes_no_result_and_an_extension_has_a_winner_with_weights(home, command):
