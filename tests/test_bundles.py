@@ -113,16 +113,18 @@ def models(tmp_path_factory):
         command("pack", "scans", "--out", bundle)
         with pytest.raises(InputError, match="exists already"):
             command("pack", "scans", "--out", bundle)
-        known = results._snapshot, results.compare().to_markdown(), weights
+        vote = results.ensemble("val/clean", size=8).sentence
+        known = results._snapshot, results.compare().to_markdown(), vote, weights
         further = run_without_ray(read_spec(spec, ["search.trials=3"]), "sweeper-runs")
     shutil.rmtree(sender)
     return bundle, sender, *known, further
 
 
 def test_a_bundle_opens_and_reports_without_running_its_code(models, tmp_path, capsys):
-    bundle, sender, snapshot, verdict, weights, _ = models
+    bundle, sender, snapshot, verdict, vote, weights, _ = models
     with zipfile.ZipFile(bundle) as archive:
         assert not [n for n in archive.namelist() if str(sender).encode() in archive.read(n)]
+    assert all("host" in trial.environment for trial in snapshot.trials)
     with machine(tmp_path):
         command("unpack", bundle)
         with pytest.raises(InputError, match="scans exists already"):
@@ -132,6 +134,8 @@ def test_a_bundle_opens_and_reports_without_running_its_code(models, tmp_path, c
         assert results.compare().to_markdown() == verdict
         assert scores(results._snapshot.trials) == scores(snapshot.trials)
         assert results._snapshot.header.id != snapshot.header.id
+        assert not any("host" in trial.environment for trial in results._snapshot.trials)
+        assert results.ensemble("val/clean", size=8).sentence == vote
         again = results.report().with_name("scans-tables")
         for table in Path("report-tables").iterdir():
             assert (again / table.name).read_text() == table.read_text()
@@ -227,6 +231,41 @@ def test_a_bundle_holds_no_credentials_and_may_be_of_an_unfinished_sweep(tmp_pat
     assert "had not ended" in said
 
 
+def test_of_the_files_that_a_module_reads_only_settings_are_packed(tmp_path):
+    read = {
+        "net.json": '{"width": 3}',
+        "patients.json": json.dumps([{"name": "Ada"}]),
+        "notes.json": json.dumps({str(row): "Ada" for row in range(10_000)}),
+        "my_secrets.json": '{"door": "sesame"}',
+    }
+    with machine(tmp_path / "sender"):
+        for name, text in read.items():
+            write(name, text)
+        opens = "".join(f"    open({name!r}).close()\n" for name in read)
+        write("lab_loop.py", f"def fit(x, password):\n{opens}    return {{'val/loss': x}}\n")
+        arm = {"function": "lab_loop:fit", "x": programs.X, "password": "sesame"}
+        pack_programs(programs.spec_of(arm), tmp_path / "own.zip")
+    folder = extract(tmp_path / "own.zip", tmp_path / "here")[1]
+    assert [path.name for path in folder.glob("project/*.json")] == ["net.json"]
+    assert not [name for name, text in contents(folder).items() if b"sesame" in text]
+    assert "my_secrets.json, notes.json, patients.json." in (folder / "README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "cleaned"),
+    [
+        ("aws_secret_access_key = wJalr/K7MDENG+bPx", "aws_secret_access_key = ***"),
+        ("user: sesame\npassword: sesame\n", "user: sesame\npassword: ***\n"),
+        ("load --password 'sesame' --fast", "load --password '***' --fast"),
+        ("export DB_PASSWORD=Secr3tpa$$word", "export DB_PASSWORD=***"),
+        ('"-----BEGIN PRIVATE KEY-----\\nMII\\n-----END PRIVATE KEY-----"', '"***"'),
+        ("PASSWORD=$(cat file)\nAPI_KEY=${KEY}\nsecret: false\n", None),
+    ],
+)
+def test_only_credentials_are_taken_out_of_scripts_and_settings(text, cleaned):
+    assert Credentials([text], []).out_of_code(text) == (cleaned or text)
+
+
 @pytest.mark.parametrize(
     ("code", "cleaned"),
     [
@@ -236,6 +275,11 @@ def test_a_bundle_holds_no_credentials_and_may_be_of_an_unfinished_sweep(tmp_pat
         ('URI = f"postgresql://ada:{password}@db"', None),
         (f'login("hf_{"aB" * 17}")', 'login("***")'),
         ('connect(password="open5esame")', 'connect(password="***")'),
+        ('connect(password="0pen$e&ame*")', 'connect(password="***")'),
+        ('connect(user="sesame", password="sesame")', 'connect(user="sesame", password="***")'),
+        (f'OpenAI("sk-proj-{"aB3" * 12}")', 'OpenAI("***")'),
+        ('password = getpass("Password: ") or ""', None),
+        ('api_key = "OPENAI_API_KEY"', None),
         ('frozen = ["cls_token", "patch_embed1.proj.weight"]', None),
         ("mask_token = self.embedding1(x)", None),
         ('pad_token = "<|endoftext|>"', None),

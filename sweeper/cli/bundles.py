@@ -23,7 +23,7 @@ def pack(
 
     snapshot = load_snapshot(name, home, tracking_uri)
     out = (out or Path()).expanduser()
-    out = out / f"{name}.zip" if out.is_dir() else out
+    out = out / f"{snapshot.sweep.name}.zip" if out.is_dir() else out
     for sentence in packing.pack(snapshot, out, lambda packed: to_csv(Results(packed).table())):
         note(sentence)
     say(out)

@@ -1,7 +1,6 @@
 """A sweep as one zip file, which holds a workspace of its own, the code to rerun it, and tables."""
 
 import hashlib
-import json
 import os
 import shlex
 import shutil
@@ -17,7 +16,7 @@ from sweeper.export.credentials import Credentials
 from sweeper.export.project import lacking, mapped, project_files, relative_data, working_folder
 from sweeper.record.code import code_path
 from sweeper.record.snapshot import Header, Snapshot
-from sweeper.record.trials import FOLDER, OUTPUT, TRACEBACK, WEIGHTS, Trial
+from sweeper.record.trials import FOLDER, MODEL_FILES, OUTPUT, PROBES, TRACEBACK, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.report.page import write_report
 from sweeper.spec.document import to_yaml
@@ -122,13 +121,13 @@ def _copy_record(snapshot: Snapshot, folder: Path) -> tuple[Snapshot, Credential
     sources += [(str(place), text) for place, text in project_files(snapshot).items()]
     given = [header.sweep.as_spec(), header.written, header.sweep.facts]
     credentials = Credentials(
-        [json.dumps(given), snapshot.tracking_uri or "", *(trial.reason for trial in trials)]
+        [repr(given), snapshot.tracking_uri or "", *(trial.reason for trial in trials)]
         + [text.decode(errors="replace") for file, text in sources if not file.endswith(".py")],
         [text.decode(errors="replace") for file, text in sources if file.endswith(".py")],
     )
     holders = sorted({file for file, text in sources if _cleaned(text, credentials) != text})
     spec = snapshot.sweep.as_spec()
-    holders += [SPEC] * (mapped(spec, str) != mapped(spec, credentials.out_of_text))
+    holders += [SPEC] * (mapped(spec, str) != credentials.out_of_json(spec))
     if holders:
         notes.append(
             f"Credentials were replaced by *** in {', '.join(holders)}. Put in your own to run it. "
@@ -147,26 +146,31 @@ def _copy_record(snapshot: Snapshot, folder: Path) -> tuple[Snapshot, Credential
 
     if header.state == "running":
         notes.append("The sweep had not ended, so the bundle has the trials so far.")
+    if any(PROBES in trial.files for trial in trials):
+        notes.append("The report and the probes do show a few of the data's images.")
+    winners = winner_marks(snapshot)
+    losers = {trial.key for trial in trials if trial.has_weights and trial.key not in winners}
     changes = {
         # As another sweep, it can't write into the sender's MLflow experiment, which has more.
         "id": uuid.uuid4().hex,
         "state": "interrupted" if header.state == "running" else header.state,
+        "dropped_weights": sorted(losers.union(header.dropped_weights)),
         "code": versions,
         "code_id": ids[header.code_id],
     }
     folder.mkdir(parents=True, exist_ok=True)
     workspace = Workspace(folder, notify=None)
-    stored = mapped(relative_data(header.model_dump(mode="json")), credentials.out_of_text)
+    stored = credentials.out_of_json(relative_data(header.model_dump(mode="json")))
     workspace.save_header(Header.from_json(stored).model_copy(update=changes))
-    winners = winner_marks(snapshot)
     for trial in trials:
-        gone = _LOGS if trial.key in winners else (*_LOGS, WEIGHTS, FOLDER)
+        gone = _LOGS if trial.key in winners else (*_LOGS, *MODEL_FILES)
         names = [name for name in trial.files if trial.is_over and name not in gone]
         files = {name: snapshot.read(trial, name) for name in names}
         if credentials.are_in(files.get(FOLDER, b"")):
             del files[FOLDER]
             notes.append(f"What {trial.key} saved is left out, since it holds a credential.")
-        clean = Trial.from_json(mapped(trial.to_json(), credentials.out_of_text))
+        clean = Trial.from_json(credentials.out_of_json(trial.to_json()))
+        clean.environment.pop("host", None)  # which may give away who wrote a paper
         clean = replace(clean, files={}, checkpoint=None, code=ids[trial.code])
         if not trial.is_over:  # Without its checkpoint, it starts over.
             reported = {name for point in trial.curve for name in point.metrics}

@@ -1,6 +1,7 @@
 """The folder from which a bundle reruns: the user's code in it, and the files that it lacks."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,8 @@ from sweeper.user_code.session_code import SESSION_FILE
 PROJECT = "project"
 """Apart from the workspace, so that no Python that starts there can import the sender's code."""
 _PATH_KEYS = ("path", "val_path", "root", "weights")
+_LARGEST_SETTINGS = 2**16
+_PRIVATE = re.compile(r"(?i)secret|credential|password|token(?!iz)|(?<![a-z])(?:auth|keys?)\b")
 
 
 def project_files(snapshot: Snapshot) -> dict[Path, bytes]:
@@ -30,7 +33,8 @@ def project_files(snapshot: Snapshot) -> dict[Path, bytes]:
             for place in places:
                 with suppress(OSError):
                     if settings_digest(text := place.read_bytes()) == digest:
-                        files[place] = text
+                        if _is_for_others(place, text):
+                            files[place] = text
                         break
     return files
 
@@ -141,6 +145,12 @@ def _settings(code: Code) -> Iterator[tuple[list[Path], str]]:
             if name == CONTENTS:
                 places = (Path(os.path.normpath(folder / file)) for folder in folders)
                 yield [place for place in places if not place.is_absolute()], digest
+
+
+def _is_for_others(place: Path, text: bytes) -> bool:
+    """A module reads its data and its secrets just as it reads its settings."""
+    is_records = place.suffix == ".json" and text.lstrip().startswith(b"[")
+    return not (is_records or len(text) > _LARGEST_SETTINGS or _PRIVATE.search(str(place)))
 
 
 def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

@@ -99,7 +99,8 @@ def load_model(snapshot: Snapshot, trial: Trial, trust_code: bool) -> Model:
         )
     if not trial.has_weights:
         is_dropped = trial.key in snapshot.header.dropped_weights
-        why = "dropped by `sweeper prune`" if is_dropped else f"search.keep is {sweep.search.keep}"
+        dropped = "dropped by `sweeper prune` or `sweeper pack`"
+        why = dropped if is_dropped else f"search.keep is {sweep.search.keep}"
         raise SweeperError(
             f"The weights of config {trial.config_id} were not kept ({why}). To retrain it, run "
             "a sweep whose arm is its `config`: "
