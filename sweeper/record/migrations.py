@@ -127,6 +127,7 @@ def _header_2_to_3(header: Json) -> None:
         "task": facts["task"] | {"mean": [], "std": []},
         "old_reading": True,
         "accuracies": sweep.pop("metrics"),
+        "class_names": [],
         "has_uneven_classes": False,
         "has_majority_class": False,
         "own_metrics": {},
