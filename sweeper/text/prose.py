@@ -22,9 +22,11 @@ def codes(names: Iterable[object]) -> str:
 
 
 def value(option: Any) -> str:
-    """A number stands bare, and with all the digits that it was given."""
+    """A number stands bare, with all its digits and no commas, since it may be in a list."""
     if type(option) in (int, float):
-        return f"{option:,.12g}".replace("-", "−", option < 0)
+        return (str(option) if type(option) is int else f"{option:.12g}").replace(
+            "-", "−", option < 0
+        )
     return code(wording.option_value(option))
 
 

@@ -104,7 +104,7 @@ class Comparison:
         verdicts, step = self._verdicts, [self._step] if self.command else []
         # A single comparison is its own headline.
         is_headed = is_headed and len(self.pairs) + len(self.effects) > 1
-        top = [*scope, *[f"{self.headline}."] * is_headed]
+        top = [*[f"{self.headline}."] * is_headed, *scope]
         if not is_brief or len(verdicts) <= _MOST_SENTENCES:
             return [*top, *verdicts, *step]
         more = len(verdicts) - _MOST_SENTENCES

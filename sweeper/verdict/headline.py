@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -11,9 +11,10 @@ from sweeper.spec.settings import describe_settings
 from sweeper.spec.space import arm_of
 from sweeper.text import wording
 from sweeper.verdict.effects import average_effects
+from sweeper.verdict.findings import Finding
 from sweeper.verdict.judge import Judge
 
-_MOST_NAMED = 4
+_MOST_NAMED, _MOST_HELD = 4, 2
 Pair = tuple[str, str]
 
 
@@ -28,19 +29,36 @@ class _Match(NamedTuple):
         return self.won == self.pairs
 
 
-def headline(judge: Judge) -> str:
-    """Without a full stop."""
+def headline(judge: Judge, findings: Iterable[Finding], where: Mapping[str, Any]) -> str:
+    """Without a full stop. It is quoted alone, so it carries its own scope and doubts."""
     sweep, sentence = judge.sweep, claim(judge, f" on {judge.metric.label}")
-    if not (sweep.settings and judge.levels):
+    if not sentence.startswith("No verdict") and any(map(_casts_doubt, findings)):
+        sentence += " (but see the warnings)"
+    scopes = [f"with {sweep.setting}"] if sweep.setting else []
+    if sweep.settings and judge.levels:
+        scopes.append(f"on average over {describe_settings(sweep.settings)}")
+    if where:
+        scopes.append(f"among the configs with {wording.settings(where)}")
+    if not (scope := ", ".join(scopes)):
         return sentence
-    sentence = re.sub("^No ", "no ", sentence)
-    return f"On average over {describe_settings(sweep.settings)}, {sentence}"
+    return f"{scope[0].upper()}{scope[1:]}, {re.sub('^No ', 'no ', sentence)}"
+
+
+def _casts_doubt(finding: Finding) -> bool:
+    is_unfair = finding.severity == "medium" and finding.code.startswith("unequal-")
+    return is_unfair or finding.severity == "high"
 
 
 def claim(judge: Judge, on: str) -> str:
     """`on` says which metric it is about, and is empty where the reader knows."""
-    is_split = any(map(judge.is_reversed_in_a_setting, judge.asked))
-    return _on_average(judge, on) + ", though the settings disagree" * is_split
+    gaps = [w for w in judge.asked if judge.interval(w).excludes_zero and not judge.is_equal(w)]
+    doubts = {
+        "the settings disagree": any(map(judge.is_reversed_in_a_setting, judge.asked)),
+        "luck in picking the winners may explain a gap": any(map(judge.rests_on_the_pick, gaps)),
+    }
+    sentence, held = _on_average(judge, on), [doubt for doubt, holds in doubts.items() if holds]
+    is_claimed = held and not sentence.startswith("No verdict")
+    return f"{sentence}, though {wording.listed(held)}" if is_claimed else sentence
 
 
 def _on_average(judge: Judge, on: str) -> str:
@@ -90,8 +108,18 @@ def _matches(judge: Judge) -> dict[Pair, _Match]:
 
 def _of_arms(judge: Judge, matches: Mapping[Pair, _Match], on: str) -> str:
     arms = list(dict.fromkeys(arm for arm, _ in matches))
+    in_order = [match.pairs for (a, b), match in matches.items() if arms.index(a) < arms.index(b)]
+    met = set(rival_pairs(judge.sweep)) & {pair for each in matches.values() for pair in each.pairs}
+    if all(judge.is_equal(mean_difference([pair])) for pair in met):
+        return f"{_named(arms)} are equal within the margin{on}{_where(judge, in_order)}"
     if not any(match.won for match in matches.values()):
-        return _of_no_lead(judge, matches, arms, on)
+        known = [set(pair) for pair in met if judge.interval(mean_difference([pair])).is_known]
+        judged = {
+            both: own
+            for both, match in matches.items()
+            if (own := [pair for pair in match.pairs if set(pair) in known])
+        }
+        return _of_no_lead(judge, judged, arms, on)
     beaten = {a: [b for b in arms if (a, b) in matches and matches[a, b].is_won] for a in arms}
     if not any(beaten.values()):
         return f"No clear winner{on}: {_of_partial_lead(judge, matches)}"
@@ -112,17 +140,15 @@ def _of_arms(judge: Judge, matches: Mapping[Pair, _Match], on: str) -> str:
     )
 
 
-def _of_no_lead(judge: Judge, matches: Mapping[Pair, _Match], arms: list[str], on: str) -> str:
-    in_order = [match.pairs for (a, b), match in matches.items() if arms.index(a) < arms.index(b)]
-    ordered = set(rival_pairs(judge.sweep))
-    met = (pair for match in matches.values() for pair in match.pairs if pair in ordered)
-    asked = [mean_difference([pair]) for pair in met]
-    who, where = _named(arms), _where(judge, in_order)
-    if all(map(judge.is_equal, asked)):
-        return f"{who} are equal within the margin{on}{where}"
-    if not any(judge.interval(weights).is_known for weights in asked):
-        return f"No verdict between {who}{on}"
-    return f"No difference detected between {who}{on}{where}"
+def _of_no_lead(judge: Judge, judged: Mapping[Pair, list[Pair]], arms: list[str], on: str) -> str:
+    """`judged` has only the comparisons that have an interval."""
+    if not judged:
+        return f"No verdict between {_named(arms)}{on}"
+    alike = [arm for arm in arms if any(arm in both for both in judged)]
+    where = _where(judge, [own for (a, b), own in judged.items() if arms.index(a) < arms.index(b)])
+    rest = [arm for arm in arms if arm not in alike]
+    unjudged = f", and no verdict on {_named(rest)}" if rest else ""
+    return f"No difference detected between {_named(alike)}{on}{where}{unjudged}"
 
 
 def _of_partial_lead(judge: Judge, matches: Mapping[Pair, _Match]) -> str:
@@ -133,7 +159,7 @@ def _of_partial_lead(judge: Judge, matches: Mapping[Pair, _Match]) -> str:
     def at(pairs: list[Pair]) -> str:
         if len(pairs) > 2:
             return f"in {len(pairs)} of their {len(match.pairs)} comparisons"
-        return "with " + " or ".join(_values(judge, [pair])[0] for pair in pairs)
+        return "with " + " or ".join(" and ".join(_values(judge, [pair])[0]) for pair in pairs)
 
     lead = f"{a} beats {b} {at(match.won)}"
     if lost := matches[b, a].won:
@@ -145,41 +171,55 @@ def _of_partial_lead(judge: Judge, matches: Mapping[Pair, _Match]) -> str:
 def _where(judge: Judge, matches: Iterable[list[Pair]]) -> str:
     """The varied values at which the arms met. At another, an arm may do better or worse."""
     met = [_values(judge, pairs) for pairs in matches]
-    held, ranged = ({each[part] for each in met} - {""} for part in (0, 1))
-    if len(held) > 1 or len({options for _, options in met}) > 1:
+    held, ranged = {values for values, _ in met if values}, {options for _, options in met}
+    if len(held) > 1 or len(ranged) > 1 or any(len(values) > _MOST_HELD for values in held):
         return " at the values that were compared"
-    return "".join([*(f" with {v}" for v in held), *(f" at each shared {o}" for o in ranged)])
+    with_values = "".join(f" with {' and '.join(values)}" for values in held)
+    return with_values + "".join(f" at each shared {options}" for options in ranged if options)
 
 
-def _values(judge: Judge, pairs: list[Pair]) -> tuple[str, str]:
+def _values(judge: Judge, pairs: list[Pair]) -> tuple[tuple[str, ...], str]:
     """In these comparisons of two arms: the varied values that are held, and the other options."""
-    sweep, held, ranged = judge.sweep, dict[str, list[str]](), dict[str, None]()
-    is_named_in_full = arm_of(pairs[0][0]) == arm_of(pairs[0][1])
-    for names in zip(*pairs, strict=True):
-        for option in () if is_named_in_full else sweep.varied.get(arm_of(names[0]), ()):
-            own = {wording.settings({option: sweep.contestants[n].fixed[option]}) for n in names}
-            if len(own) > 1:
-                ranged[_short(option)] = None
-            else:
-                held.setdefault(option, []).extend(own)
-    values = (" against ".join(dict.fromkeys(own)) for own in held.values())
-    return " and ".join(values), wording.listed(ranged) if ranged else ""
+    sweep, held, ranged = judge.sweep, list[str](), list[str]()
+    sides = {arm_of(names[0]): names for names in zip(*pairs, strict=True)}
+    if len(sides) == 1:  # The contestants are named in full.
+        return (), ""
+    for option in dict.fromkeys(key for arm in sides for key in sweep.varied.get(arm, ())):
+        own = {
+            arm: {
+                wording.settings({option: fixed[option]})
+                for fixed in (sweep.contestants[name].fixed for name in names)
+                if option in fixed
+            }
+            for arm, names in sides.items()
+        }
+        one, other = own.values()
+        if len(one) > 1 or len(other) > 1:
+            ranged.append(_short(option))
+        elif one == other:
+            held.extend(one)
+        else:
+            varying = (arm for arm in sides if option in sweep.varied.get(arm, ()))
+            held.extend(f"{value} in {arm}" for arm in varying for value in own[arm])
+    return tuple(held), wording.listed(ranged) if ranged else ""
 
 
 def _of_effects(judge: Judge, effects: pd.DataFrame) -> str:
     depends = effects["depends_on"].map(bool)
     found = effects[(effects["significant"] & ~effects["equal"]) | depends]
     if found.empty:
-        options = list(dict.fromkeys(map(_short, effects["option"])))
+        known = effects.dropna(subset="low")
+        options = list(dict.fromkeys(map(_short, (known if len(known) else effects)["option"])))
         any_one = _named(options, "varied options", "or")
-        if effects["low"].isna().all():
+        if known.empty:
             return f"no verdict was reached for {any_one}"
         if effects["equal"].all():
             return f"no effect of {any_one} exceeds the margin"
         beyond = " beyond the margin" * bool(effects["significant"].any())
         return f"no effect of {any_one} was detected{beyond}"
     arms, options = (list(dict.fromkeys(found[key])) for key in ("arm", "option"))
-    within = f" in {_named(arms)}" * (len(judge.sweep.arm_names) > 1)
+    is_in_each = len(found.drop_duplicates(["arm", "option"])) == len(arms) * len(options)
+    within = f" in {_named(arms)}" * (is_in_each and len(judge.sweep.arm_names) > 1)
     gains = set(found["difference"] * judge.direction > 0)
     if arms[1:] or options[1:] or depends.any() or len(gains) > 1 or len(found) > _MOST_NAMED:
         verb = "make" if options[1:] else "makes"

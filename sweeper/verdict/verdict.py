@@ -67,6 +67,9 @@ def compare(
         key in space.searched for space in sweep.contestants.values() for key in where or ()
     )
     step = None if is_tuned and sweep.search.confirm else next_step(judge, whole, flags)
+    findings = most_severe_first(
+        [*audit(snapshot), *unequal_compute(judge, all_trials), *_unconfirmed(judge, where)]
+    )
     return Comparison(
         metric=metric,
         label=metric.label,
@@ -78,7 +81,7 @@ def compare(
         compute=compute_frame(all_trials),
         margin=judge.margin,
         extensions=len(snapshot.header.extensions),
-        headline=headline(judge),
+        headline=headline(judge, findings, where or {}),
         sentences=[
             *sentences.of_guessers(judge),
             *(row.sentence for row in found),
@@ -87,9 +90,7 @@ def compare(
             *([f"{step.sentence} `{step.command}`"] if step else []),
         ],
         command=step.command if step else None,
-        findings=most_severe_first(
-            [*audit(snapshot), *unequal_compute(judge, all_trials), *_unconfirmed(judge, where)]
-        ),
+        findings=findings,
         notes=list(dict.fromkeys(sentences.notes(judge))),
         _changes=[] if snapshot.origins else changes_from_base(snapshot, metric),
         _examples=judge.examples,

@@ -125,7 +125,7 @@ def test_ties_for_first_place_are_mentioned():
     comparison = compare(study.snapshot())
     assert any("2 configs of a tied for first place" in each for each in comparison.sentences)
     assert "they tie" in comparison.pairs["sentence"][0]
-    assert comparison.headline == "No clear winner on test/affnist: a and b each beat c"
+    assert comparison.headline.startswith("No clear winner on test/affnist: a and b each beat c")
 
 
 def test_without_confirmations_the_repeats_are_used_and_flagged():

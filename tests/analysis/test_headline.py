@@ -1,12 +1,13 @@
 """The verdict in one sentence."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from sweeper.verdict.verdict import compare
-from tests.analysis.builders import Study, arm, confirmed, vary, varying
+from tests.analysis.builders import Study, arm, confirmed, program, programs, sweep, vary, varying
 
 HIGH, LOW = [0.90, 0.91, 0.92], [0.70, 0.72, 0.71]
 ON = "on test/affnist"
@@ -53,7 +54,7 @@ K = arm(k=vary(3, 9))
         (
             {"a": K, "b": arm()},
             [LOW, HIGH, HIGH],
-            f"b beats a {ON} with k=3; k=9 beats k=3 in a",
+            f"b beats a {ON} with k=3 in a; k=9 beats k=3 in a",
         ),
         (
             {"a": K, "b": K},
@@ -85,7 +86,7 @@ def test_with_a_varied_option(arms, scores, wanted):
 
 def test_equality_is_claimed_only_where_the_arms_met():
     headline = contest({"a": K, "b": arm()}, [LOW, HIGH, LOW], margin=0.1).headline
-    assert headline == f"a and b are equal within the margin {ON} with k=3; k=9 beats k=3 in a"
+    assert headline == f"a and b are equal within the margin {ON} with k=3 in a; k=9 beats k=3 in a"
 
 
 def test_every_win_that_it_names_is_a_significant_pair():
@@ -110,3 +111,47 @@ def test_text_leads_with_it_where_there_are_several_comparisons():
 def test_among_many_pairs_the_leaders_come_first():
     scores = {name: [at / 10, at / 10 + 0.001] for at, name in enumerate("abcde", 1)}
     assert compare(confirmed(**scores)).sentences[0].startswith("e is better than d ")
+
+
+def test_an_arm_without_an_interval_is_not_said_to_show_no_difference():
+    headline = compare(confirmed(a=HIGH, b=HIGH, c=[0.1])).headline
+    assert headline == f"No difference detected between a and b {ON}, and no verdict on c"
+
+
+def test_a_gap_inside_the_margin_is_no_win():
+    found = contest({"a": arm(), "b": arm()}, [HIGH, LOW], margin=0.5)
+    assert found.pairs[["significant", "equal"]].all(axis=None)
+    assert found.headline == f"a and b are equal within the margin {ON}"
+
+
+def test_a_value_that_only_one_arm_has_is_not_put_on_the_other():
+    headline = contest({"a": K, "b": arm(k=5)}, [LOW, LOW, HIGH]).headline
+    assert headline.startswith(f"b beats a {ON} with k=3 in a;")
+
+
+def test_options_are_not_said_to_matter_in_arms_where_they_do_not():
+    arms = {"a": K, "b": arm(j=vary(1, 2))}
+    assert "; k and j make a difference" in (text := contest(arms, [LOW, HIGH] * 2).headline)
+    assert "in a and b" not in text
+
+
+def test_an_unfair_or_unfinished_contest_is_not_summed_up_as_a_plain_win():
+    study = Study(programs({"a": program(x=list(range(9))), "b": program()}))
+    for x in range(1, 9):
+        study.add("a", 0.5, {"x": x})
+    study.confirm("a", LOW, {"x": 0}).confirm("b", HIGH)
+    fair = Study(programs()).confirm("a", LOW).confirm("b", HIGH)
+    for snapshot in (study.snapshot(), fair.snapshot("interrupted")):
+        assert compare(snapshot).headline == "a beats b on val/loss (but see the warnings)"
+
+
+def test_it_names_the_configs_or_the_setting_that_it_is_about():
+    study = Study(varying({"a": K, "b": K}))
+    for name, own in zip(study.sweep.contestants, [HIGH, LOW, LOW, HIGH], strict=True):
+        study.confirm(name, own)
+    narrowed = compare(study.snapshot(), where={"k": 9}).headline
+    assert narrowed.startswith(f"Among the configs with k=9, b beats a {ON}")
+    study = Study(sweep().model_copy(update={"setting": "fold=2"}))
+    study.confirm("a", HIGH).confirm("b", LOW)
+    study.trials = [replace(trial, setting="fold=2") for trial in study.trials]
+    assert compare(study.snapshot()).headline == f"With fold=2, a beats b {ON}"

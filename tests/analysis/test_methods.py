@@ -209,3 +209,9 @@ def test_the_latex_compiles_without_any_package(awkward, tmp_path):
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout
+
+
+def test_a_list_of_large_numbers_has_commas_only_between_them():
+    study = Study(programs({"a": program(width=[1024, 2048])}))
+    text = methods(study.confirm("a", [0.1, 0.2], {"width": 1024}).snapshot())
+    holds(text, "width over {1024, 2048}")

@@ -117,7 +117,7 @@ def spaces(sweep: Sweep) -> Iterator[str]:
         yield f"{who} {'also ' * seen.issuperset(names)}searched {prose.series(axes)}."
         seen.update(names)
     if not seen:
-        yield "No hyperparameter was tuned."
+        yield "No hyperparameter was tuned in this study."  # Its values may come from another.
     elif untuned := [name for name in searched if name not in seen]:
         yield f"No hyperparameter was tuned for {named(sweep, untuned)}."
 
