@@ -182,7 +182,7 @@ def test_progress_names_contestants_and_ends_at_its_total_after_an_extension(
         assert all("  [dropout=0.0]  " in line or "  [dropout=0.5]  " in line for line in lines)
 
 
-@pytest.mark.parametrize("sampler", ["qmc", "tpe", "random"])
+@pytest.mark.parametrize("sampler", ["qmc", "gp", "tpe", "random"])
 def test_searching_what_was_fixed_and_adding_a_value_reach_mlflow(tmp_path, sampler):
     uri = f"sqlite:///{tmp_path}/mlflow.db" if sampler == "qmc" else None
     later = (
