@@ -41,18 +41,19 @@ def append_entry(path: Path, entry: dict[str, Any], durable: bool = True) -> Non
 
 def rewrite_journal(path: Path, entries: list[dict[str, Any]]) -> None:
     draft = path.with_suffix(".draft")
-    write_durably(draft, b"".join(map(_line, entries)))
+    write_file(draft, b"".join(map(_line, entries)))
     draft.replace(path)
     sync_folder(path.parent)
 
 
-def write_durably(path: Path, content: bytes) -> None:
+def write_file(path: Path, content: bytes, durable: bool = True) -> None:
     """As a new file, since the old one may have a second name among MLflow's artifacts."""
     path.unlink(missing_ok=True)
     with path.open("wb") as file:
         file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def sync_folder(folder: Path) -> None:

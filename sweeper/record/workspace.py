@@ -177,7 +177,7 @@ class Workspace:
                 path = self.folder / code_path(code.id, file)
                 if not (path.exists() and path.read_bytes() == content):
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    journal.write_durably(path, content)
+                    journal.write_file(path, content)
                     journal.sync_folder(path.parent)
         earlier = {} if self.is_new else self.header.code
         return {"code": earlier | {code.id: code}, "code_id": code.id}
@@ -188,7 +188,10 @@ class Workspace:
     def save(
         self, trial: Trial, files: Mapping[str, bytes] | None = None, durable: bool = True
     ) -> Trial:
-        """Record the trial with further files. Files that it no longer lists are removed."""
+        """Record the trial with further files. Files that it no longer lists are removed.
+
+        What isn't `durable` outlives a killed process, but perhaps not a power cut.
+        """
         if self._format != FORMAT:  # An older Sweeper must meet a header that it refuses first.
             self.save_header(self.header)
         files, before = files or {}, self.all_trials.get(trial.key)
@@ -204,8 +207,9 @@ class Workspace:
             if files:
                 folder.mkdir(parents=True, exist_ok=True)
                 for name, content in files.items():
-                    journal.write_durably(folder / name, content)
-                journal.sync_folder(folder)
+                    journal.write_file(folder / name, content, durable)
+                if durable:
+                    journal.sync_folder(folder)
             journal.append_entry(self._journal, entry, durable)
             self.all_trials[trial.key] = trial
             if not trial.replaced:

@@ -38,6 +38,8 @@ class Observer(Protocol):
 
 MAX_DEATHS = 3
 """A trial fails when this many workers die under it with no checkpoint in between."""
+_CHEAP_TO_REDO_S = 1
+"""A trial this young doesn't wait for its checkpoint to reach the disk."""
 _GRACE_S = 10
 """Past the time limit, a trial has this long to reach its next checkpoint."""
 
@@ -163,7 +165,8 @@ class Scheduler:
                 self._deaths.pop(trial.key, None)
             name = f"checkpoint-{time_ns()}"
             trial = self._caught_up(trial, files={}, checkpoint=name)
-            trial = self._workspace.save(trial, {name: report.checkpoint, **unsaved.files})
+            durable = bool(unsaved.files) or time() - trial.started > _CHEAP_TO_REDO_S
+            trial = self._workspace.save(trial, {name: report.checkpoint, **unsaved.files}, durable)
         if evaluation:
             self._progress.evaluated(trial, evaluation)
         if searching and report.checkpoint is not None and self._check_time():

@@ -1,6 +1,7 @@
 """The search's rules, on real Optuna studies. Scores come from a formula, to be quick and known."""
 
 import math
+import os
 import random
 import time
 from collections import Counter
@@ -245,3 +246,19 @@ def test_a_limit_below_a_tried_config_or_an_edited_model_is_refused(tmp_path):
             )
         with pytest.raises(InputError, match=r"not the network.*cost/params 16,011 -> 16,010"):
             check_resumable(workspace.snapshot({}), resolve(written), print)
+
+
+@pytest.mark.parametrize(("age", "waits"), [(0, False), (60, True)])
+def test_only_a_young_trials_checkpoint_is_left_to_the_disks_cache(
+    tmp_path, monkeypatch, age, waits
+):
+    with opened(tmp_path, tiny_spec(arms={"a": toy_arm()})) as workspace:
+        scheduler, synced = Scheduler(workspace, Progress()), []
+        job = scheduler.next_job()
+        monkeypatch.setattr(os, "fsync", synced.append)
+        monkeypatch.setattr("sweeper.search.scheduler.time", lambda: job.trial.started + age)
+        first, *_, last = reports(job, peaked)
+        scheduler.report(job, first)
+        assert len(synced) == 3 * waits  # the file, its folder and the journal
+        scheduler.report(job, last)
+        assert len(synced) == 3 * waits + 3
