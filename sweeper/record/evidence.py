@@ -133,7 +133,8 @@ def gather(snapshot: Snapshot, contestant: str) -> Evidence:
         own = [config for config in configs if config.first.search == index]
         tried, contenders = len(own), _contenders(ranking, own, objective)
         learns = SAMPLERS[search.sampler].learns
-        length = min(blind_configs(search.trials), _LONGEST_LEARNING) if learns else tried
+        planned = tried if search.training_time else search.trials
+        length = min(blind_configs(planned), _LONGEST_LEARNING) if learns else tried
         # Even while there are no confirmations yet: the search trial won partly by luck.
         seeds = ranking[0].confirmations or ([] if search.confirm else ranking[0].search)
         length = min(length, tried)

@@ -80,3 +80,15 @@ def test_the_verdict_names_a_budget_in_time_only_if_each_side_had_it(tmp_path):
     assert any("The budget was in training time" in note for note in timed.notes)
     capped = compare(play(tmp_path / "capped", spec(training_time=150, trials=6)))
     assert "as tuned with 6 and 4 configs" in capped.sentences[0].lower()
+
+
+def tuned(configs, **search):
+    study = Study(programs({"a": program(x=X)}, sampler="gp", **search))
+    for at in range(1, configs):
+        study.add("a", 0.1 + at / 100, {"x": at / 100})
+    return study.confirm("a", [0.1, 0.11, 0.12], {"x": 0})
+
+
+def test_a_learning_search_is_as_uncertain_under_a_budget_in_time_as_in_trials():
+    timed, counted = tuned(8, trials=10_000, training_time=70), tuned(8, trials=8)
+    assert compare(timed.snapshot()).arms["high"][0] == compare(counted.snapshot()).arms["high"][0]

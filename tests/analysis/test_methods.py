@@ -14,7 +14,7 @@ from sweeper.user_code.provenance import PresentCode
 from sweeper.verdict.methods import methods
 from sweeper.verdict.methods.search import SAMPLING
 from tests.analysis.builders import Study, program, programs, vary
-from tests.analysis.test_compute import X, contest
+from tests.analysis.test_compute import X, contest, tuned
 from tests.releases.stored import FORMATS, unpacked
 from tests.search.test_training_time import play, spec
 from tests.support import run_without_ray, tiny_spec, toy_arm
@@ -215,3 +215,10 @@ def test_a_list_of_large_numbers_has_commas_only_between_them():
     study = Study(programs({"a": program(width=[1024, 2048])}))
     text = methods(study.confirm("a", [0.1, 0.2], {"width": 1024}).snapshot())
     holds(text, "width over {1024, 2048}")
+
+
+@pytest.mark.parametrize("configs", [3, 8])
+def test_a_sampler_is_credited_only_with_the_configs_that_it_chose(configs):
+    text = methods(tuned(configs, trials=configs).snapshot())
+    assert "drawn from a quasi-random Sobol sequence" in text
+    assert ("Gaussian process" in text) == (configs > 3)

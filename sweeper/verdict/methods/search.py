@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from sweeper.record.snapshot import Snapshot
+from sweeper.spec.search import SAMPLERS
 from sweeper.text import prose, wording
 from sweeper.text.prose import code
 from sweeper.verdict.judge import Judge
@@ -27,13 +28,13 @@ def searches(judge: Judge) -> Iterator[str]:
     begun = [len(counts) for own in tried.values() for counts in own]
     is_single = len(begun) == max(begun) == 1
     kind = "independent search" if max(begun) > 1 else "search"
-    sampling = SAMPLING.get(search.sampler, f"proposed by the sampler {code(search.sampler)}")
     ran = (
         f"We ran {prose.counted(begun, kind, f'{kind}es')}"
         f"{f' for {named(sweep, tried)}' * (len(sweep.contestants) > 1)}"
         f"{' in each setting' * bool(sweep.settings)}"
     )
     configs = {name: [n for counts in own for n in counts] for name, own in tried.items()}
+    sampling = _sampling(search.sampler, max(map(max, configs.values())))
     amount = for_each(sweep, configs, "configuration")
     seeds = f"{prose.counted(search.repeats, 'seed')} per configuration"
     subject = "The search" if is_single else "Each search"
@@ -67,6 +68,15 @@ def searches(judge: Judge) -> Iterator[str]:
             yield f"Unpromising trials were stopped early by {rule}."
         else:
             yield f"Pruning by {rule} was enabled, but stopped no trial."
+
+
+def _sampling(name: str, longest: int) -> str:
+    """A sampler that learns opens with blind configs, and a short search gets no further."""
+    if not (start := SAMPLERS[name].start):
+        return SAMPLING[name]
+    if longest <= SAMPLERS[name].blind(longest):
+        return SAMPLING[start]
+    return f"{SAMPLING[name]} after a few that were {SAMPLING[start]}"
 
 
 def _tried(snapshot: Snapshot) -> dict[str, list[list[int]]]:
