@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from sweeper.text import terminal, wording
-from sweeper.text.tables import in_latex
+from sweeper.text.latex import in_latex
 
 _MARK = "\x02"
 """No user's text holds it, since `code` spells control characters out."""

@@ -8,36 +8,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from sweeper.text import terminal
+from sweeper.text.latex import in_latex
 
-_GREEK_COMMANDS = (
-    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho varsigma "
-    "sigma tau upsilon varphi chi psi omega epsilon vartheta phi mu "
-    "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
-)
-_GREEK = dict(zip("αβγδεζηθικλμνξπρςστυφχψωϵϑϕµΓΔΘΛΞΠΣΥΦΨΩ", _GREEK_COMMANDS.split(), strict=True))
-_SIGNS = {"±": "pm", "×": "times", "≤": "leq", "≥": "geq", "∞": "infty"}
-_ACCENTED = str.maketrans("άέήίόύώϊϋΐΰΆΈΉΊΌΎΏΪΫ", "αεηιουωιυιυΑΕΗΙΟΥΩΙΥ")
-"""LaTeX has these letters as symbols only, which take no Greek accent."""
-_LATEX = str.maketrans(
-    {char: f"\\{char}" for char in "&%$#_{}"}
-    | {char: f"$\\{command}$" for char, command in (_GREEK | _SIGNS).items()}
-    # LaTeX has no commands for the Greek letters that look like Latin ones.
-    | dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))  # noqa: RUF001
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        # At the start of a row, these would be read as arguments of the `\\` before them.
-        "[": "{[}",
-        "]": "{]}",
-        "*": "{*}",
-        "−": "$-$",
-        "–": "--",
-    }
-)
 _MARKDOWN = str.maketrans({char: f"\\{char}" for char in "\\`*_[]|~$"})
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -121,20 +93,11 @@ def in_notebook(*parts: str) -> str:
 
 
 def _in_html(text: str) -> str:
-    return html.escape(_one_line(text), quote=False)
+    return html.escape(terminal.one_line(text), quote=False)
 
 
 def _in_markdown(text: str) -> str:
     return _in_html(text).translate(_MARKDOWN)
-
-
-def in_latex(text: str) -> str:
-    """Pandas' own escapes leave `<`, `|`, `[` and all symbols as they are."""
-    return _one_line(text).translate(_ACCENTED).translate(_LATEX)
-
-
-def _one_line(text: str) -> str:
-    return terminal.printable(re.sub(r"[\s\x00-\x1f]+", " ", text))
 
 
 def _defuse(cell: object) -> object:

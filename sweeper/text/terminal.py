@@ -98,3 +98,7 @@ def _blocks(least: list[int], room: int) -> list[list[int]]:
 
 def _length(widths: list[int]) -> int:
     return sum(widths) + _GAP * (len(widths) - 1)
+
+
+def one_line(text: str) -> str:
+    return printable(re.sub(r"[\s\x00-\x1f]+", " ", text))

@@ -94,7 +94,8 @@ def test_only_a_new_and_long_search_forgets():
 
 @pytest.mark.cluster
 def test_the_simulation_mirrors_every_trial(tmp_path):
-    tenths = driver.drive(tmp_path, trials=40, slots=4, every=15, sampler="random")
+    with driver.in_a_file(tmp_path) as uri:
+        tenths = driver.drive(tmp_path, uri, 40, Namespace(slots=4, every=15, sampler="random"))
     assert len(tenths) == 10
     assert all(tenths[-1][part] > tenths[0][part] > 0 for part in driver.PARTS)
 
@@ -106,6 +107,7 @@ def test_a_growing_sweep_ends_its_last_timed_round_at_the_size_asked_for(tmp_pat
     for _ in range(1 + settings.rounds):
         work()
     [home] = tmp_path.iterdir()
-    mirrored = read_sweep("bench", driver.tracking_uri(home))
+    with driver.in_a_file(home) as uri:
+        mirrored = read_sweep("bench", uri)
     assert sum(trial.is_over for trial in mirrored.trials) == 20
     work.args[0].close()

@@ -64,7 +64,7 @@ def _without_dashboard_agent(flags: dict[str, str]) -> dict[str, str]:
         DASHBOARD_AGENT_LISTEN_PORT_NAME,
     ):
         persist_port(flags["--session_dir"], flags["--node_id"], name, -1)
-    return {"--dashboard_agent_command": f"sh -c 'exec sleep {2**31 - 1}'"}
+    return {"--dashboard_agent_command": "sh -c 'while kill -0 $PPID; do sleep 1; done'"}
 
 
 def _with_raylet_flags(
