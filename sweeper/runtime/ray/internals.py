@@ -64,7 +64,9 @@ def _without_dashboard_agent(flags: dict[str, str]) -> dict[str, str]:
         DASHBOARD_AGENT_LISTEN_PORT_NAME,
     ):
         persist_port(flags["--session_dir"], flags["--node_id"], name, -1)
-    return {"--dashboard_agent_command": "sh -c 'while kill -0 $PPID; do sleep 1; done'"}
+    # Ctrl-C reaches it too, and must leave Ray standing until the driver has stopped.
+    waiting = 'trap "" INT; while kill -0 $PPID; do sleep 1; done'
+    return {"--dashboard_agent_command": f"sh -c '{waiting}'"}
 
 
 def _with_raylet_flags(
