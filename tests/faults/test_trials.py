@@ -39,7 +39,8 @@ def test_each_fault_ends_its_own_trial_with_the_reason(rig):
         assert runs[fault].data.tags["state"] == state
         assert runs[fault].data.tags.get("reason", "").startswith(reason)
     files = MlflowClient(rig.uri).list_artifacts(runs["raise"].info.run_id)
-    assert [file.path for file in files] == ["traceback.txt"]
+    # A run that was mirrored while it trained has the stand-in as well.
+    assert {file.path for file in files} - {"trial.json"} == {"traceback.txt"}
     assert "SIGKILL" in runs["die"].data.tags["reason"]
     assert "b-0 resumes after 128 images" in rig.log
     progress = rig.log.partition("Verdict:")[0].splitlines()
