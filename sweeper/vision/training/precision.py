@@ -57,7 +57,7 @@ def _chosen_here(sweep: Sweep, kind: str) -> str:
 
 
 def _suits_a_cpu(space: Space) -> bool:
-    """Scores are known to hold for these families. Larger kernels gain more from Winograd's
+    """Scores were checked for these families. Larger kernels gain more from Winograd's
     transform, which needs float32."""
     has_own_code = any(is_reference(name) for _, name in space.components)
     is_known = space.family in ("cnn", "capsnet") and not has_own_code
