@@ -94,6 +94,7 @@ def compare(
     metric: str | None = None,
     where: Mapping[str, Any] | None = None,
     arms: Sequence[str] = (),
+    chosen_by: str | None = None,
     home: PathLike | None = None,
     tracking_uri: str | None = None,
 ) -> Comparison:
@@ -111,7 +112,7 @@ def compare(
     snapshot, metric = combine(
         [read_sweep(name, uri, workspace_path(home)) for name in names], metric
     )
-    return Results(snapshot, home).compare(metric, where=where, arms=arms)
+    return Results(snapshot, home).compare(metric, where=where, arms=arms, chosen_by=chosen_by)
 
 
 def delete(

@@ -202,14 +202,16 @@ class Results:
         *,
         where: Mapping[str, Any] | None = None,
         arms: Sequence[str] = (),
+        chosen_by: str | None = None,
     ) -> Comparison:
         """Whether the arms' winners differ on `metric`, by default the objective on test data.
 
         `where` picks each winner among the configs with these values, in arms that have the option.
-        `arms` leaves out all but those arms or contestants.
+        `arms` leaves out all but those arms or contestants. `chosen_by` takes the winners by
+        another of the objectives than the first.
         """
         arms = [arms] if isinstance(arms, str) else arms
-        return compare(self._snapshot, metric, where, arms, self._flags)
+        return compare(self._snapshot, metric, where, arms, self._flags, chosen_by)
 
     def methods(self, metric: str | None = None, *, latex: bool = False) -> str:
         """A paragraph for a paper that reports `metric`. It says only what the record holds."""

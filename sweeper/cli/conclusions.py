@@ -41,6 +41,9 @@ def compare(
     arms: Annotated[
         list[str] | None, typer.Option("--arm", help="Only this arm or contestant. Repeat it.")
     ] = None,
+    chosen_by: Annotated[
+        str | None, typer.Option(help="The objective that picks the winners. Default: the first.")
+    ] = None,
     setting: Setting = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown tables.")] = False,
     latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX tables.")] = False,
@@ -57,8 +60,8 @@ def compare(
 
     snapshots = [load_snapshot(name, home, tracking_uri).within(setting) for name in names]
     snapshot, metric = combine(snapshots, metric)
-    flags = location_flags(home, tracking_uri)
-    comparison = verdict.compare(snapshot, metric, parse_conditions(where), arms or (), flags)
+    flags, conditions = location_flags(home, tracking_uri), parse_conditions(where)
+    comparison = verdict.compare(snapshot, metric, conditions, arms or (), flags, chosen_by)
     if as_json:
         print_json(comparison.to_json())
     elif markdown or latex:

@@ -72,6 +72,10 @@ class Evidence:
         return self.searches[0].ranking[0] if self.searches else None
 
     @property
+    def winners(self) -> list[Candidate]:
+        return [search.ranking[0] for search in self.searches]
+
+    @property
     def seeds(self) -> list[Trial]:
         return [trial for search in self.searches for trial in search.seeds]
 

@@ -179,6 +179,6 @@ def plan_for_margin(snapshot: Snapshot) -> Effort:
     configs = sum(each.tried for each in gathered) * search.repeats
 
     def trials(plan: Effort) -> int:
-        return plan.searches * (configs + plan.seeds * len(gathered))
+        return plan.searches * (configs + plan.seeds * len(gathered) * len(sweep.criteria))
 
     return plan_for(goals, measured, len(comparisons), least, most, trials)[0]

@@ -117,11 +117,15 @@ def ranked(configs: Iterable[Candidate], metric: Metric, repeats: int) -> list[C
     )
 
 
-def first_of_each_search(ranking: Iterable[Candidate]) -> list[Candidate]:
-    firsts: dict[int, Candidate] = {}
-    for config in ranking:
-        firsts.setdefault(config.first.search, config)
-    return list(firsts.values())
+def winners_by(
+    configs: Sequence[Candidate], criteria: Iterable[Metric], repeats: int
+) -> list[Candidate]:
+    """The best of each search by each criterion. One that wins by several stands once."""
+    firsts: dict[tuple[Metric, int], Candidate] = {}
+    for criterion in criteria:
+        for config in ranked(configs, criterion, repeats):
+            firsts.setdefault((criterion, config.first.search), config)
+    return list({config.first.key: config for config in firsts.values()}.values())
 
 
 def each_once(

@@ -14,7 +14,7 @@ from sweeper.errors import SweeperError
 from sweeper.record import migrations
 from sweeper.record.code import Code, Replacement, code_path
 from sweeper.record.evidence import Evidence, gather
-from sweeper.record.selection import Candidate, candidates, first_of_each_search, ranked
+from sweeper.record.selection import Candidate, candidates, ranked, winners_by
 from sweeper.record.trials import Trial
 from sweeper.spec.metrics import Metric, in_split, split_of
 from sweeper.spec.options import Frozen
@@ -178,8 +178,8 @@ class Snapshot:
     @property
     def verdict_metric(self) -> Metric:
         """What `compare` judges by, unless it is told otherwise."""
-        sweep = self.sweep
-        return self.tested(sweep.score if split_of(sweep.objective) == "cost" else sweep.objective)
+        first = self.sweep.criteria[0]
+        return self.tested(self.sweep.score if split_of(first) == "cost" else first)
 
     @property
     def margin_metric(self) -> Metric:
@@ -230,7 +230,13 @@ class Snapshot:
 
     def winners(self, contestant: str) -> list[Candidate]:
         """The best config of each of the contestant's searches, best first."""
-        return first_of_each_search(self.ranking(contestant))
+        rules = self.rules(contestant)
+        return winners_by(self.configs_of(contestant), [rules.objective], rules.search.repeats)
+
+    def all_winners(self, contestant: str) -> list[Candidate]:
+        """With those by the sweep's other criteria, which are confirmed too."""
+        rules = self.rules(contestant)
+        return winners_by(self.configs_of(contestant), rules.criteria, rules.search.repeats)
 
     def winner(self, contestant: str) -> Candidate | None:
         return next(iter(self.ranking(contestant)), None)

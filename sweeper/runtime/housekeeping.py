@@ -155,7 +155,7 @@ def needed_weights(snapshot: Snapshot) -> set[str]:
     for within in snapshot.by_setting.values():
         for contestant in sweep.contestants:
             own = within.configs_of(contestant)
-            configs += within.winners(contestant)
+            configs += within.all_winners(contestant)
             configs += pareto_front(own, objectives, repeats) if len(objectives) > 1 else []
             configs += [
                 config

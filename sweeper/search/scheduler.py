@@ -111,10 +111,10 @@ class Scheduler:
 
     def unstarted(self) -> dict[SearchKey, tuple[int, int]]:
         """For each search, how many trials of its search and of its winner may yet be created."""
-        counts = {}
+        counts, most = {}, self._sweep.most_confirmations
         for key, search in self._searches.items():
             both = search.unstarted
-            confirmations = both if search.is_searched else min(both, self._sweep.search.confirm)
+            confirmations = both if search.is_searched else min(both, most)
             counts[key] = both - confirmations, confirmations
         return counts
 

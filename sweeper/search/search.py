@@ -1,4 +1,4 @@
-"""One search: its configs, then its winner's confirmations; and whose weights stay."""
+"""One search: its configs, then its winners' confirmations; and whose weights stay."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from functools import cache
 from importlib.metadata import version
 
 from sweeper.record.compute import charged, configs_to_come, seconds_of
-from sweeper.record.selection import Candidate, candidates, pareto_front, ranked
+from sweeper.record.selection import Candidate, candidates, pareto_front, ranked, winners_by
 from sweeper.record.trials import FOLDER, PREDICTIONS, WEIGHTS, Stage, Trial
 from sweeper.record.workspace import Workspace
 from sweeper.search.study import Proposal, Study
@@ -86,7 +86,8 @@ class ContestantSearch:
             likely = configs_to_come(allowed, len(self._seconds), self._spent)
             configs = min(configs, likely - len(self._undecided))
         searches = max(0, configs) * self._search.repeats
-        return len(self._planned) + searches + (0 if self._confirming else self._seeds)
+        confirmations = 0 if self._confirming else self._seeds * len(self._sweep.criteria)
+        return len(self._planned) + searches + confirmations
 
     @property
     def is_searched(self) -> bool:
@@ -145,14 +146,14 @@ class ContestantSearch:
         return unasked or abandoned
 
     def confirm_further(self, seeds: int) -> None:
-        """Give the winner `seeds` confirmations in all, now or once there is one."""
+        """Give each winner `seeds` confirmations in all, now or once there is one."""
         first, self._seeds = self._seeds, seeds
-        if self._confirming and (winner := self.winner()):
+        for winner in self._winners() if self._confirming else ():
             self._plan_missing(winner, "confirm", seeds, first)
 
-    def winner(self) -> Candidate | None:
-        configs = (self._candidate(config_id) for config_id, keys in self._keys.items() if keys)
-        return next(iter(ranked(configs, self._sweep.objective, self._search.repeats)), None)
+    def _winners(self) -> list[Candidate]:
+        configs = [self._candidate(config_id) for config_id, keys in self._keys.items() if keys]
+        return winners_by(configs, self._sweep.criteria, self._search.repeats)
 
     def _replay(self, config: Candidate) -> None:
         config_id = config.first.config_id
@@ -212,7 +213,7 @@ class ContestantSearch:
         if self.configs < self.budget or self._planned or self._undecided or self._confirming:
             return
         self._confirming = True
-        if winner := self.winner():
+        for winner in self._winners():
             self._plan_missing(winner, "confirm", self._seeds)
 
     def _plan_missing(self, config: Candidate, stage: Stage, wanted: int, first: int = 0) -> None:

@@ -77,6 +77,8 @@ class Sweep(Frozen):
     definitions: dict[str, dict[str, str]] = Field({}, exclude=True)
     """What each name of the user's code ran, as `Code` has it. A snapshot fills these in."""
     objectives: list[str]
+    chosen_by: str = Field("", exclude=True)
+    """Another of its `criteria` than the first, if a query asks for the winners by that."""
     search: Search
     resources: Resources
     probes: bool
@@ -153,7 +155,18 @@ class Sweep(Frozen):
     @property
     def objective(self) -> Metric:
         """The metric that picks each contestant's winner."""
-        return self.metric(self.objectives[0])
+        return self.metric(self.chosen_by or self.objectives[0])
+
+    @property
+    def criteria(self) -> list[Metric]:
+        """The objectives by each of which a search has a winner to confirm."""
+        first, *others = self.objectives
+        return list(map(self.metric, [first, *(m for m in others if split_of(m) == "val")]))
+
+    @property
+    def most_confirmations(self) -> int:
+        """Of one search, before a margin adds any. One config may win by several criteria."""
+        return self.search.confirm * len(self.criteria)
 
     @property
     def score(self) -> Metric:

@@ -27,6 +27,8 @@ class Comparison:
     """Empty for a sweep without `data`."""
     where: dict[str, Any]
     """The values that the compared configs were held to."""
+    chosen_by: str | None
+    """The objective that picked the winners, if the query named one."""
     arms: pd.DataFrame
     """A row for each contestant: its arm, mean, interval, seeds, costs and winning config.
     With settings it is the average, and `by_setting` has these rows for each."""
@@ -100,7 +102,7 @@ class Comparison:
 
     def _lead(self, is_brief: bool, is_headed: bool = True) -> list[str]:
         """The sentences, up to the command."""
-        scope = [f"Among the configs{self._scope}:"] if self.where else []
+        scope = [f"Among the configs with {wording.settings(self.where)}:"] if self.where else []
         verdicts, step = self._verdicts, [self._step] if self.command else []
         # A single comparison is its own headline.
         is_headed = is_headed and len(self.pairs) + len(self.effects) > 1
@@ -155,7 +157,8 @@ class Comparison:
 
     @property
     def _scope(self) -> str:
-        return f" with {wording.settings(self.where)}" if self.where else ""
+        values = f" with {wording.settings(self.where)}" if self.where else ""
+        return values + f", as chosen by {self.chosen_by}" * bool(self.chosen_by)
 
     @property
     def _caption_end(self) -> str:

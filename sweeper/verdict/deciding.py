@@ -137,8 +137,9 @@ def _margins_to_offer(judge: Judge) -> list[float]:
 def _trials(judge: Judge, plan: Effort) -> float:
     """Of all contestants together."""
     return plan.searches * sum(
-        each.tried * judge.snapshot.rules(name).search.repeats + plan.seeds
+        each.tried * rules.search.repeats + plan.seeds * len(rules.criteria)
         for name, each in judge.evidence.items()
+        for rules in [judge.snapshot.rules(name)]
     )
 
 
@@ -151,10 +152,11 @@ def _cost(whole: Snapshot, sweeps: Collection[str], plan: Effort) -> tuple[int, 
         searching = [
             t for t in whole.trials if t.contestant == each.contestant and t.stage == "search"
         ]
-        confirmed = sum(trial.stage == "confirm" for trial in each.seeds)
+        winners, growth = whole.all_winners(each.contestant), plan.searches / len(each.searches)
+        confirmed = sum(len(winner.confirmations) for winner in winners)
         for like, count in (
-            (searching, (plan.searches / len(each.searches) - 1) * len(searching)),
-            (each.complete(), plan.searches * plan.seeds - confirmed),
+            (searching, (growth - 1) * len(searching)),
+            (each.complete(), growth * len(winners) * plan.seeds - confirmed),
         ):
             trials += max(0, round(count))
             seconds += max(0, count) * fmean(

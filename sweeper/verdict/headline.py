@@ -37,6 +37,8 @@ def headline(judge: Judge, findings: Iterable[Finding], where: Mapping[str, Any]
     scopes = [f"with {sweep.setting}"] if sweep.setting else []
     if sweep.settings and judge.levels:
         scopes.append(f"on average over {describe_settings(sweep.settings)}")
+    if sweep.chosen_by:
+        scopes.append(f"as chosen by {sweep.chosen_by}")
     if where:
         scopes.append(f"among the configs with {wording.settings(where)}")
     if not (scope := ", ".join(scopes)):

@@ -98,6 +98,22 @@ def only_settings(snapshot: Snapshot, where: Where) -> tuple[Snapshot, Where]:
     return snapshot.within(*kept) if len(kept) == 1 else snapshot, others
 
 
+def by_criterion(snapshot: Snapshot, name: str) -> Snapshot:
+    """With the winners that another of the sweep's objectives picks."""
+    for sweep in (origin.sweep for origin, _ in snapshot.by_origin()):
+        if name not in sweep.criteria:
+            sweep.selectable(name, "chosen_by", snapshot.metrics)
+            raise InputError(
+                f"chosen_by: {sweep.name!r} chose winners by {wording.listed(sweep.criteria)} "
+                "alone. To have winners by several validation scores, list them all under "
+                "`objective` in a new sweep."
+            )
+    sweep = snapshot.header.sweep.model_copy(update={"chosen_by": name})
+    origins = {key: by_criterion(origin, name) for key, origin in snapshot.origins.items()}
+    header = snapshot.header.model_copy(update={"sweep": sweep})
+    return replace(snapshot, header=header, origins=origins)
+
+
 def only_arms(snapshot: Snapshot, names: Iterable[str]) -> Snapshot:
     """Each name is an arm's or a contestant's."""
     contestants = [each for name in names for each in snapshot.sweep.contestants_of(name)]

@@ -59,6 +59,8 @@ def of_pair(judge: Judge, weights: Weights, sampling: Interval) -> str:
 def scoped(judge: Judge, sentence: str, weights: Weights | None = None) -> str:
     """With the settings that it is about, and with any in which its comparison is reversed."""
     sweep = judge.sweep
+    if sweep.chosen_by:
+        sentence += f" These winners were chosen by {sweep.chosen_by}."
     if not (sweep.settings or sweep.setting):
         return sentence
     if weights and judge.is_reversed_in_a_setting(weights):
@@ -266,6 +268,9 @@ def notes(judge: Judge) -> Iterator[str]:
     for objective in dict.fromkeys(each.objective for each in rules):
         remarks = (trainer.selection_note(sweep, objective) for trainer in sweep.trainers)
         yield f"Winners were chosen by {objective.label}{next(filter(None, remarks), '')}."
+    if others := [each for each in sweep.criteria if each != sweep.objective]:
+        flags = wording.listed((f"`--chosen-by {each}`" for each in others), "or")
+        yield f"To compare the winners by another objective, give `sweeper compare` {flags}."
     if checkpoints := [name for name, each in judge.evidence.items() if each.is_checkpoint]:
         yield (
             f"Nothing was trained in {wording.listed(checkpoints)}: the figures there are those "

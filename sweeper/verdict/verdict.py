@@ -22,7 +22,14 @@ from sweeper.verdict.findings import Finding, most_severe_first
 from sweeper.verdict.headline import headline
 from sweeper.verdict.intervals import Interval, standard_deviation
 from sweeper.verdict.judge import Judge
-from sweeper.verdict.query import Where, choose_metric, narrow, only_arms, only_settings
+from sweeper.verdict.query import (
+    Where,
+    by_criterion,
+    choose_metric,
+    narrow,
+    only_arms,
+    only_settings,
+)
 
 _COSTS = ("cost/params", "cost/inference_params", "cost/flops", "cost/seconds")
 _MANY_PAIRS = 6
@@ -38,14 +45,16 @@ def compare(
     where: Where | None = None,
     arms: Sequence[str] = (),
     flags: str = "",
+    chosen_by: str | None = None,
 ) -> Comparison:
     """Compare the winners on `metric`, by default the objective's test counterpart.
 
     `flags` are what a command needs in order to find the sweep.
     """
     metric = choose_metric(snapshot, metric)
-    whole, asked_for = snapshot, dict(where or {})
-    all_configs, where = only_settings(snapshot, asked_for)
+    whole = by_criterion(snapshot, chosen_by) if chosen_by else snapshot
+    asked_for = dict(where or {})
+    all_configs, where = only_settings(whole, asked_for)
     all_trials = only_arms(all_configs, arms) if arms else all_configs
     snapshot = narrow(all_trials, where) if where else all_trials
     judge, sweep = Judge(snapshot, metric, all_configs if where else None), snapshot.sweep
@@ -75,6 +84,7 @@ def compare(
         label=metric.label,
         training_set=wording.in_setting(training_set, sweep.setting),
         where=asked_for,
+        chosen_by=chosen_by,
         arms=_arm_frame(judge),
         pairs=pairs,
         effects=changes,

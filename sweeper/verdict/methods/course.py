@@ -62,14 +62,14 @@ def outcomes(judge: Judge) -> Iterator[str]:
     standing = {t.key for each in snapshot.candidates for t in (*each.search, *each.confirmations)}
     if again := sum(trial.key not in standing for trial in trials):
         yield f"We ran {prose.counted(again, 'failed trial')} again with the same seed."
-    winners = [s.ranking[0] for each in judge.evidence.values() for s in each.searches]
+    settings, contestants = snapshot.by_setting.values(), snapshot.sweep.contestants
+    winners = [each for s in settings for name in contestants for each in s.all_winners(name)]
     confirmed = sum(len(each.confirmations) for each in snapshot.candidates)
     if unused := confirmed - sum(len(each.confirmations) for each in winners):
         yield (
             f"The trials include {prose.counted(unused, 'fresh seed')} of configurations that were "
             "selected at an earlier stage, which play no part in the scores."
         )
-    settings = snapshot.by_setting.values()
     if replaced := sum(len(within.replaced) for within in settings):
         yield (
             f"A further {prose.counted(replaced, 'trial')} {_was(replaced)} discarded after a "

@@ -14,6 +14,7 @@ from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
 from sweeper.spec.contrasts import rival_pairs
 from sweeper.spec.metrics import Metric, is_scored, split_of
+from sweeper.spec.search import SAMPLERS
 from sweeper.spec.sweep import Sweep
 from sweeper.trainer import Guessing
 from sweeper.verdict.intervals import Interval
@@ -110,6 +111,9 @@ def selection_note(sweep: Sweep, objective: Metric) -> str:
     if sweep.data.get("hold_out") and is_scored(objective):
         return ": on the training domains alone, without a look at the held-out one"
     if set_of(objective) == "clean":
+        sees_shift = any(set_of(each) not in ("", "clean") for each in sweep.objectives)
+        if sees_shift and SAMPLERS[sweep.search.sampler].learns:
+            return ": on clean validation data, among configs that shifted data helped to propose"
         return ": on clean validation data, without a look at any shift"
     if is_scored(objective):
         return ": on shifted validation data, so the search has seen that kind of shift"

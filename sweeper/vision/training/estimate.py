@@ -65,8 +65,8 @@ def estimate(
             fitting = 1 + configs_to_come(search.training_time, 1, training)
             configs[contestant] = min(configs[contestant], fitting)
     trials = {
-        contestant: search.searches * (configs[contestant] * search.repeats + search.confirm)
-        for contestant in seconds
+        name: search.searches * (configs[name] * search.repeats + sweep.most_confirmations)
+        for name in seconds
     }
     work = sum(trials[contestant] * seconds[contestant] for contestant in seconds)
     return Estimate(seconds, work / min(slots, sum(trials.values())), device.type, slots)
