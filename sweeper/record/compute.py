@@ -19,6 +19,9 @@ from sweeper.spec.metrics import SCORING_SECONDS, SECONDS
 if TYPE_CHECKING:
     from sweeper.record.snapshot import Snapshot
 
+COMPILED = "compiled_kernels"
+"""In the environment of a trial that had a use for them: `on`, or else why they were off."""
+
 
 @dataclass(frozen=True)
 class Compute:

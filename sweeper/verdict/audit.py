@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
+from statistics import fmean
 from typing import Any
 
 from sweeper.record.code import describe_definitions, rewritten
-from sweeper.record.compute import charged, hardware_of
+from sweeper.record.compute import COMPILED, charged, hardware_of
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import rival_pairs
@@ -231,23 +232,27 @@ def _unequal_budgets(configs: Mapping[str, int], verb: str) -> Found:
 
 
 def winners_on_edges(snapshot: Snapshot) -> Found:
-    found: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    """The verdict is on the winners of all searches, so it takes half of them to show an edge."""
+    found: dict[tuple[str, str, str, str], list[str]] = defaultdict(list)
     for name, evidence in snapshot.evidence.items():
-        if not evidence.winner:
-            continue
         points = [config.first.point for config in snapshot.configs_of(name)]
         for key, axis in snapshot.sweep.contestants[name].searched.items():
-            value = evidence.winner.first.point[key]
-            if edge := _edge(axis, value, [point[key] for point in points]):
-                found[key, wording.option_value(value), edge].append(name)
-    for (key, value, edge), names in found.items():
+            by_edge = defaultdict(list)
+            for value in (winner.first.point[key] for winner in evidence.winners):
+                by_edge[_edge(axis, value, [point[key] for point in points])].append(value)
+            for edge, values in by_edge.items():
+                if edge and 2 * len(values) >= (searches := len(evidence.winners)):
+                    shown = wording.listed(dict.fromkeys(map(wording.option_value, values)), "or")
+                    share = f" in {len(values)} of {searches} searches" * (searches > 1)
+                    found[key, shown, share, edge].append(name)
+    for (key, value, share, edge), names in found.items():
         winners = (
             f"winners of {wording.listed(names)} have" if names[1:] else f"winner of {names[0]} has"
         )
         is_timed = any(snapshot.evidence[name].training_time for name in names)
         message = (
-            f"The {winners} {key}={value}, at the {edge}. If the option goes further, a better "
-            "value may lie beyond: widen its range, raise "
+            f"The {winners} {key}={value}{share}, at the {edge}. If the option goes further, a "
+            "better value may lie beyond: widen its range, raise "
             f"`search.{'training_time' if is_timed else 'trials'}` and run the sweep again."
         )
         yield names, message
@@ -324,9 +329,12 @@ def lost_seeds(snapshot: Snapshot, state: str) -> Found:
 
 def unequal_sizes(snapshot: Snapshot) -> Found:
     """Between arms only: within one, a change of size is part of what the varied option does."""
-    costs = {n: each.winner.first.metrics for n, each in snapshot.evidence.items() if each.winner}
     for metric, what in (("cost/params", ""), ("cost/inference_params", " at inference")):
-        sizes = {name: cost[metric] for name, cost in costs.items() if cost.get(metric)}
+        costs = {
+            name: [winner.first.metrics.get(metric, 0) for winner in each.winners]
+            for name, each in snapshot.evidence.items()
+        }
+        sizes = {name: fmean(own) for name, own in costs.items() if own and all(own)}
         ratios = {
             (large, small): sizes[large] / sizes[small]
             for pair in rival_pairs(snapshot.sweep)
@@ -335,6 +343,7 @@ def unequal_sizes(snapshot: Snapshot) -> Found:
         }
         if (ratio := max(ratios.values(), default=1)) > MAX_SIZE_RATIO:
             large, small = max(ratios, key=ratios.__getitem__)
+            what += ", on average over the searches" * (len(costs[large]) > 1)
             message = (
                 f"The winners differ {ratio:.1f}× in size{what}: {wording.size(sizes[large])} "
                 f"parameters in {large}, {wording.size(sizes[small])} in {small}. "
@@ -347,9 +356,12 @@ def unequal_sizes(snapshot: Snapshot) -> Found:
 def unequal_speeds(snapshot: Snapshot) -> Found:
     """Under a budget in time, a faster machine buys more configs."""
     used: dict[str, set[str]] = defaultdict(set)
-    for trial in snapshot.trials:
-        if trial.stage == "search" and snapshot.rules(trial.contestant).search.training_time:
-            used[trial.contestant] |= {hardware_of(trial)} - {""}
+    searching = (trial for trial in snapshot.trials if trial.stage == "search")
+    timed = [trial for trial in searching if snapshot.rules(trial.contestant).search.training_time]
+    some_compiled = any(trial.environment.get(COMPILED) == "on" for trial in timed)
+    for trial in filter(hardware_of, timed):
+        lacks = some_compiled and trial.environment.get(COMPILED, "on") != "on"
+        used[trial.contestant].add(hardware_of(trial) + " without compiled kernels" * lacks)
     if len(set().union(*used.values())) > 1:
         kinds = {name: wording.listed(sorted(own)) for name, own in used.items() if own}
         message = (

@@ -79,6 +79,32 @@ def test_winners_over_twice_apart_in_size(params, count):
     assert sum("in size" in warning for warning in warnings_of(study.snapshot())) == count
 
 
+def searched(**winners):
+    """Each search of an arm has a winner with one of these values of `k`, which is its size too."""
+    study = Study(sweep({name: arm(k=[10, 20, 100]) for name in winners}))
+    for name, values in winners.items():
+        for index, k in enumerate(values):
+            own = {"search": index, "metrics": {"cost/params": k}}
+            study.add(name, 0.9 - index / 100, {"k": k}, **own)
+            study.add(name, 0.9, {"k": k}, stage="confirm", **own)
+    return warnings_of(study.snapshot())
+
+
+def test_it_takes_half_of_several_searches_to_show_an_edge():
+    assert not searched(a=[100, 20, 20, 10])
+    (warning,) = searched(a=[20, 100, 100, 10])
+    assert "k=100 in 2 of 4 searches, at the upper edge" in warning
+
+
+def test_the_size_that_counts_is_the_mean_of_all_the_searches_winners():
+    def of_size(**winners):
+        return [warning for warning in searched(**winners) if "in size" in warning]
+
+    assert not of_size(a=[100, 20, 20], b=[20, 20, 100])
+    (warning,) = of_size(a=[20, 100, 100], b=[20, 20, 20])
+    assert "3.7× in size, on average over the searches" in warning
+
+
 def test_many_diverged_trials_and_the_budget_as_spent():
     study = Study(sweep({name: arm(k=[1, 2]) for name in "ab"}))
     study.confirm("a", [0.9], {"k": 1}).confirm("b", [0.9], {"k": 1})

@@ -74,6 +74,19 @@ def test_a_budget_in_time_on_mixed_hardware_is_noticed():
     assert codes(training_time=400) - codes() == {"unequal-speeds"}
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "is_unequal"), [("on", "off: no cc", True), (None, "off: no cc", False)]
+)
+def test_a_node_without_a_compiler_is_slower_hardware(a, b, is_unequal):
+    study = contest((100, 100), training_time=400)
+    nodes = {name: {"compiled_kernels": tag} if tag else {} for name, tag in (("a", a), ("b", b))}
+    study.trials = [
+        replace(t, environment={"processor": "Zen", **nodes[t.contestant]}) for t in study.trials
+    ]
+    messages = [f.message for f in audit(study.snapshot()) if f.code == "unequal-speeds"]
+    assert ["Zen without compiled kernels in b" in m for m in messages] == [True] * is_unequal
+
+
 def test_the_verdict_names_a_budget_in_time_only_if_each_side_had_it(tmp_path):
     timed = compare(play(tmp_path / "timed", spec(training_time=150)))
     assert "as tuned with a budget of 2 min 30 s of training each" in timed.sentences[0].lower()
