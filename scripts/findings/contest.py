@@ -3,8 +3,9 @@
     METRIC           The mean ± sd over the winner's fresh seeds. A cost has no sd.
     interval METRIC  The 95% interval of that mean.
     change METRIC    The difference from the table's first row.
-    OPTION           The winner's value, as of `training.lr`.
+    OPTION           The winner's value, as of `training.lr`. Several searches give a tally.
     seeds, device    How many seeds there were, and what they ran on.
+    search_seconds   Or any other column of `compare`'s compute: what all its trials took.
 
 A difference is in bold if its interval excludes zero. For each metric, intervals are corrected for
 the comparisons that `sweeper compare` makes, and for any others that the table shows.
@@ -12,12 +13,14 @@ the comparisons that `sweeper compare` makes, and for any others that the table 
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from typing import NamedTuple
 
 from sweeper.errors import InputError, suggest
+from sweeper.record.compute import compute_of
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import Weights, mean_difference
 from sweeper.spec.metrics import Metric
@@ -80,14 +83,17 @@ class Contest:
             return wording.seeds(len(seeds), evidence.count("diverged"))
         if what == "device":
             return ", ".join(sorted({trial.environment["device"] for trial in seeds}))
+        if what in (spent := asdict(compute_of(snapshot)[contestant.name])):
+            is_time = what.endswith("seconds")
+            return wording.total_duration(spent[what]) if is_time else f"{spent[what]:,}"
         # A table of several sweeps may show what only some of them have.
         if "/" not in what:
             known = [key for each in self._snapshots.values() for key in option_names(each.sweep)]
             if what not in known:
                 raise InputError(f"columns: no option {what!r}. {suggest(what, known)}")
             space = snapshot.sweep.contestants[contestant.name]
-            values = space.values(evidence.winner.first.point) if evidence.winner else {}
-            return wording.option_value(values[what]) if what in values else wording.MISSING
+            winners = (space.values(winner.first.point) for winner in evidence.winners)
+            return _tally([wording.option_value(each[what]) for each in winners if what in each])
         if not any(what in t.metrics for each in self._snapshots.values() for t in each.trials):
             choose_metric(snapshot, what)
         metric = snapshot.sweep.metric(what)
@@ -119,6 +125,12 @@ class Contest:
         measurable = {key: each for key, each in distinct.items() if judge.can_measure(each)}
         intervals = dict(zip(measurable, judge.together(list(measurable.values())), strict=True))
         return difference_text(intervals.get(_sides(own), Interval()), judge.metric)
+
+
+def _tally(values: list[str]) -> str:
+    if len(values) < 2:
+        return next(iter(values), wording.MISSING)
+    return ", ".join(f"{value} ({count})" for value, count in Counter(values).most_common())
 
 
 def _sides(weights: Weights) -> frozenset[frozenset[str]]:

@@ -14,6 +14,7 @@
     differences  The same, but by default the rows are the pairs that `sweeper compare` judges.
     effects      Varied values, written `ARM OPTION=VALUE`, against their option's base.
     changes      The configs of a grid or an ablation, written `base` or `OPTION=VALUE`.
+    options      Searched values, written `ARM OPTION=VALUE`, against their option's first.
 
 `columns` gives each heading what it shows. Every kind takes a metric, such as `test/affnist`, which
 is shown as mean ± sd, or as a difference with its interval. `changes` also takes `change METRIC`,
@@ -21,9 +22,13 @@ and a contestant takes all that `contest.py` lists.
 
 `sweep` may be a list. `where: {OPTION: VALUE}` narrows the sweeps as `sweeper compare --where`
 does. `by: OPTION` makes a grid, by repeating each column at every value of that varied option; the
-value goes where the heading has `{}`. `extra` holds typed cells, such as published figures, by row
-and heading. A new label adds a row and a new heading a column, and a cell that is already full
-gets the text in brackets.
+value goes where the heading has `{}`. `chosen_by: [OBJECTIVE, ...]` likewise repeats the rows for
+the winners by each, whose name goes into the label.
+
+`extra` holds typed cells, such as published figures, by row and heading. A new label adds a row and
+a new heading a column, and a cell that is already full gets the text in brackets. A table without a
+`sweep` has only these. In them, `[[NAME; LABEL; HEADING]]` quotes a cell of the table that has that
+`name`.
 """
 
 from collections.abc import Callable
@@ -32,6 +37,7 @@ from typing import Literal
 from pydantic import Field
 
 from scripts.findings.contest import MINUS, Contest, difference_text
+from scripts.findings.options import worth_of_values
 from sweeper.errors import InputError, suggest
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import rival_pairs
@@ -42,7 +48,7 @@ from sweeper.text import wording
 from sweeper.verdict.effects import changes_from_base, effects
 from sweeper.verdict.intervals import Interval
 from sweeper.verdict.judge import Judge
-from sweeper.verdict.query import choose_metric, narrow
+from sweeper.verdict.query import by_criterion, choose_metric, narrow
 
 Cells = list[dict[str, str]]
 """For each row, the text under each heading."""
@@ -51,13 +57,15 @@ Column = dict[str, str]
 
 
 class Declaration(Options):
-    kind: Literal["winners", "differences", "effects", "changes"] = "winners"
-    sweep: str | list[str]
+    kind: Literal["winners", "differences", "effects", "changes", "options"] = "winners"
+    name: str = ""
+    sweep: str | list[str] = Field(default_factory=list)
     heading: str = "Model"
     rows: dict[str, str] = Field(default_factory=dict)
-    columns: dict[str, str]
+    columns: dict[str, str] = Field(default_factory=dict)
     where: dict[str, str] = Field(default_factory=dict)
     by: str = ""
+    chosen_by: list[str] = Field(default_factory=list)
     extra: dict[str, dict[str, str]] = Field(default_factory=dict)
 
 
@@ -65,17 +73,26 @@ def cells_of(table: Declaration, read: Callable[[str], Snapshot]) -> Cells:
     where = dict(parse_assignment(f"{key}={text}", "where") for key, text in table.where.items())
     names = [table.sweep] if isinstance(table.sweep, str) else table.sweep
     snapshots = [narrow(read(name), where) if where else read(name) for name in names]
-    if table.kind in ("winners", "differences"):
-        rows = _contestant_rows(table, snapshots)
-    elif len(snapshots) > 1 or table.by:
-        raise InputError(f"a table of {table.kind} takes one sweep, and no `by`.")
-    else:
-        rows = _looked_up(table, snapshots[0], _effects if table.kind == "effects" else _changes)
+    rows = _measured(table, snapshots) if snapshots and not table.chosen_by else {}
+    for criterion in table.chosen_by:
+        own = _measured(table, [by_criterion(each, criterion) for each in snapshots])
+        if not all("{}" in label for label in own):
+            raise InputError("chosen_by: each label must have a `{}`.")
+        rows |= {label.replace("{}", f"`{criterion}`"): row for label, row in own.items()}
     for label, typed in table.extra.items():
         row = rows.setdefault(label, {})
         for heading, text in typed.items():
             row[heading] = f"{row[heading]} [{text}]" if row.get(heading) else text
     return [{table.heading: label, **row} for label, row in rows.items()]
+
+
+def _measured(table: Declaration, snapshots: list[Snapshot]) -> dict[str, dict[str, str]]:
+    if table.kind in ("winners", "differences"):
+        return _contestant_rows(table, snapshots)
+    if len(snapshots) > 1 or table.by:
+        raise InputError(f"a table of {table.kind} takes one sweep, and no `by`.")
+    column = {"effects": _effects, "changes": _changes, "options": worth_of_values}[table.kind]
+    return _looked_up(table, snapshots[0], column)
 
 
 def _contestant_rows(table: Declaration, snapshots: list[Snapshot]) -> dict[str, dict[str, str]]:

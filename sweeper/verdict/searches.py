@@ -112,7 +112,7 @@ def importance(sweep: Sweep, contestant: str, tried: Sequence[Tried]) -> dict[st
         )
     judged = [each for each in tried if each.contestant == contestant and _has_standing(each)]
     terms = {
-        key: _terms(axis, [each.point[key] for each in judged])
+        key: terms_of(axis, [each.point[key] for each in judged])
         for key, axis in sweep.contestants[contestant].searched.items()
         if len({repr(each.point[key]) for each in judged}) > 1
     }
@@ -148,7 +148,7 @@ def _ranks(configs: list[Tried], objective: Metric) -> np.ndarray:
     return (ties.cumsum() - ties / 2)[places.ravel()]
 
 
-def _terms(axis: Choice | Range, values: list[Any]) -> np.ndarray:
+def terms_of(axis: Choice | Range, values: list[Any]) -> np.ndarray:
     """[configs, terms]: a cubic for a range, and a level for each value of a choice."""
     names, codes = np.unique([repr(value) for value in values], return_inverse=True)
     if isinstance(axis, Choice) or len(names) <= _DEGREE:

@@ -1,7 +1,10 @@
 """docs/findings.md is held to its stored results, and its script gives what `compare` gives."""
 
 import random
+import re
 from dataclasses import replace
+from itertools import product
+from math import log10
 
 import pandas as pd
 import pytest
@@ -18,6 +21,7 @@ from tests.analysis.builders import Study, arm, vary, varying
 
 ENVIRONMENT = {"device": "cuda (A card)", "host": "a-private-name"}
 RATES = [0.01, 0.1]
+RANGE = {"min": 1e-3, "max": 0.1, "log": True}
 
 
 def study(name="study", lift=0.0):
@@ -137,6 +141,62 @@ def test_a_difference_between_sweeps_is_that_of_compare(folder):
     pairs = compare(*combine([study(), study("lifted", 0.1)], None)).pairs.set_index(["a", "b"])
     pair = pairs.loc["study/cnn[kernel_size=3]", "lifted/cnn[kernel_size=3]"]
     assert found["gap"]["Gap"] == shown(pair.difference, pair.low, pair.high)
+
+
+def searched():
+    """In two searches of 48 configs, a kernel of 9 adds 5 points on affNIST and costs 5 clean."""
+    options = {"kernel_size": [3, 9], "pooling": ["max", "avg"], "training__lr": RANGE}
+    both = {"name": "searched", "objectives": ["val/affnist", "val/clean"]}
+    made = Study(
+        varying({"cnn": arm(**options)}, sampler="qmc", pruner="none").model_copy(update=both)
+    )
+    rng = random.Random(0)
+    for search, _ in product(range(2), range(48)):
+        kernel, rate = rng.choice([3, 9]), 10 ** rng.uniform(-3, -1)
+        point = {"kernel_size": kernel, "pooling": rng.choice(["max", "avg"]), "training.lr": rate}
+        level, lift = rng.gauss(0.8 - 0.02 * (log10(rate) + 2) ** 2, 0.002), 0.05 * (kernel == 9)
+        made.add("cnn", level + lift, point, metrics={"val/clean": level - lift}, search=search)
+    for first in (winner.first for winner in made.snapshot().all_winners("cnn")):
+        score = first.metrics["val/affnist"]
+        made.add("cnn", score, first.point, stage="confirm", search=first.search)
+    return made.snapshot()
+
+
+def test_a_searched_value_is_worth_what_was_planted(folder):
+    stored.write(searched(), folder)
+    rows = cells(folder, "kind: options", "sweep: searched", "columns: {Worth: val/affnist}")
+    figures = {
+        label: [float(each) for each in re.findall(r"-?[\d.]+", row["Worth"].replace("−", "-"))]
+        for label, row in rows.items()
+    }
+    assert list(figures) == ["cnn kernel_size=9", "cnn pooling=avg"]
+    for (_, low, high), planted in zip(figures.values(), (5, 0), strict=True):
+        assert low < planted < high < low + 0.3
+
+
+def test_the_winners_by_each_objective_have_rows_of_their_own(folder):
+    stored.write(searched(), folder)
+    rows = cells(
+        folder,
+        *("sweep: searched", "chosen_by: [val/affnist, val/clean]", "rows: {'by {}': cnn}"),
+        "columns: {Kernel: kernel_size, Trials: trials, Search: search_seconds}",
+    )
+    spent = {"Trials": "100", "Search": "14.4 min"}
+    assert rows == {
+        "by `val/affnist`": {"Kernel": "9 (2)"} | spent,
+        "by `val/clean`": {"Kernel": "3 (2)"} | spent,
+    }
+
+
+def test_a_cell_may_quote_one_from_further_down(folder):
+    claim = declared("extra: {Claim: {Ours: 'on [[sizes; cnn; N]] seeds'}}")
+    text = with_fresh_tables(
+        claim + declared("name: sizes", "sweep: study", "columns: {N: seeds}"), folder
+    )
+    assert "| Claim | on 3 seeds |" in text
+    assert with_fresh_tables(text, folder) == text
+    with pytest.raises(InputError, match=r"no cell \[\[sizes; cnn; N"):
+        with_fresh_tables(claim, folder)
 
 
 def test_the_check_fails_once_a_figure_is_edited(folder):
