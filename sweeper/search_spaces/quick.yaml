@@ -6,12 +6,12 @@ data:
   score: [affnist, multimnist]
 objective: val/affnist
 search:
-  trials: 3
+  trials: 4
 training:
   epochs: 3
   batch_size: 64
   schedule: one_cycle
-  lr: {min: 2e-3, max: 2e-2, log: true}
+  lr: [1e-3, 1e-2, 1e-1, 1]
 arms:
   capsules:
     model: capsnet
