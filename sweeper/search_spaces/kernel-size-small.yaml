@@ -1,15 +1,18 @@
-# At equal kernel size and clean accuracy, does the gap close? `kernel-size` on a small stem, sized
-# for two CPU cores.
+# Do kernel size and pooling explain the capsules' lead at equal clean accuracy, or does routing?
+# `kernel-size` on a small stem, sized for two CPU cores.
 name: kernel-size-small
 data:
   train: mnist
   score: [affnist]
-  score_size: 2500
+  score_size: 5000
 search:
   trials: 4
-  confirm: 3
+  confirm: 6
+  margin: 0.03
+  max_confirm: 16
+  max_searches: 1
 training:
-  lr: [1e-3, 3e-3, 1e-2, 3e-2]
+  lr: [5e-4, 1.5e-3, 5e-3, 1.5e-2]
   epochs: 6
   batch_size: 128
   weight_averaging: 0.98
@@ -19,15 +22,12 @@ arms:
   capsules:
     model: capsnet
     transforms: unshared
+    routing: {vary: [dynamic, uniform]}
     <<: &stem
       depth: 4
       first_kernel_size: none
-      kernel_size: {vary: [3, 5, 9]}
-  flatten:
+      kernel_size: {vary: [9, 5, 3]}
+  cnn:
     model: cnn
-    head: flatten
-    <<: *stem
-  average:
-    model: cnn
-    head: global_avg
+    head: {vary: [flatten, global_avg]}
     <<: *stem
