@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -17,7 +15,7 @@ import pandas as pd
 
 from sweeper.errors import InputError, SweeperError
 from sweeper.export.winner import Export, export
-from sweeper.record.locations import PathLike, location_flags, redact, workspace_path
+from sweeper.record.locations import PathLike, as_suffix, location_flags, workspace_path
 from sweeper.record.selection import Candidate, each_once, pareto_front, ranked
 from sweeper.record.snapshot import Snapshot
 from sweeper.record.trials import Trial
@@ -292,32 +290,14 @@ class Results:
         `out` is an `.html` file or a folder; by default, `reports/NAME.html` in the workspace.
         With `metric` the verdict is on that, and by default the page is one of its own.
         """
-        from sweeper.report.page import write_report
-        from sweeper.tracking.reports import attach
+        from sweeper.report.publishing import publish
 
-        is_other = choose_metric(self._snapshot, metric) != self._snapshot.verdict_metric
-        file = f"{self._suffix}{_as_suffix(metric or '') * is_other}.html"
-        path = out or self._home / "reports" / f"{self.name}{file}"
-        page = write_report(self._snapshot, path, metric)
-        try:
-            attach(self._snapshot, f"report{file}", page.read_bytes(), metric if is_other else None)
-        except SweeperError as error:
-            print(f"Warning: the report was written but not attached. {error}", file=sys.stderr)
-        return page
+        return publish(self._snapshot, self._home, out, metric)
 
     def _refresh_reports(self) -> None:
-        """Make those again that MLflow had, and that the sweep has left behind."""
-        from sweeper.tracking.reports import to_remake
+        from sweeper.report.publishing import refresh
 
-        stamps = []
-        with _warning_of_stale_report():
-            stamps = to_remake(self._snapshot)
-        for stamp in stamps:
-            with _warning_of_stale_report():
-                print("Bringing the report in MLflow up to date.", file=sys.stderr)
-                page = self.within(stamp.setting).report(metric=stamp.metric)
-                if not (stamp.setting or stamp.metric):
-                    self._fresh_report = page
+        self._fresh_report = refresh(self._snapshot, self._home)
 
     def export(
         self,
@@ -333,10 +313,8 @@ class Results:
         `out` is a folder, by default `NAME-export`. `register` names the model in MLflow.
         Once you have edited the model, `as_trained` exports it with the code that the sweep kept.
         """
-        trial, folder = (
-            self.best(arm=arm)._trial,
-            Path(out or f"{self.name}{self._suffix}-export").expanduser(),
-        )
+        trial = self.best(arm=arm)._trial
+        folder = Path(out or f"{self.name}{as_suffix(self._sweep.setting)}-export").expanduser()
         return export(
             self._snapshot,
             trial,
@@ -345,11 +323,6 @@ class Results:
             trust_code=trust_code,
             as_trained=as_trained,
         )
-
-    @property
-    def _suffix(self) -> str:
-        """Keeps the files of one setting apart from the others'."""
-        return _as_suffix(self._sweep.setting)
 
     def _select(
         self,
@@ -405,24 +378,11 @@ class Results:
         return identity | options | trial.metrics
 
 
-@contextmanager
-def _warning_of_stale_report() -> Iterator[None]:
-    """The sweep itself has succeeded, whatever goes wrong with its report."""
-    try:
-        yield
-    except Exception as error:
-        print(f"Warning: MLflow's report was not made again. {redact(error)}", file=sys.stderr)
-
-
 def _trial_of(snapshot: Snapshot, run_id: str) -> Trial:
     for trial in snapshot.trials:
         if snapshot.run_ids.get(trial.key) == run_id:
             return trial
     raise InputError(f"run_id: {snapshot.sweep.name!r} has no run {run_id!r:.80}.")
-
-
-def _as_suffix(name: str) -> str:
-    return re.sub(r"[^\w.]+", "-", f"-{name}")[:100].rstrip("-")
 
 
 def _cells(values: Mapping[str, Any]) -> dict[str, Any]:

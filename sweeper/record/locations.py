@@ -52,3 +52,8 @@ def redact(text: object) -> str:
     text = re.sub(r"(?<=://)[^/\s:@]*:\S*@|(?<=://)[^/\s@]+@", "***@", str(text))
     secret = r"(?i)([?&][\w-]*(?:password|passwd|pwd|token|secret|key|signature)=)[^&\s'\"]+"
     return re.sub(secret, r"\1***", text)
+
+
+def as_suffix(name: str) -> str:
+    """Keeps the files of one setting or metric apart from the others'."""
+    return re.sub(r"[^\w.]+", "-", f"-{name}")[:100].rstrip("-")

@@ -29,6 +29,7 @@ from pathlib import Path
 
 import pytest
 
+import sweeper
 from tests.docs.pages import DOCS, blocks, read, save, title
 
 WITH_EXAMPLES = [*DOCS.glob("tutorial.md"), *sorted(DOCS.glob("recipes/*.md"))]
@@ -84,6 +85,14 @@ def test_the_examples_run_as_typed(page, tmp_path, monkeypatch):
         # One core each, as they run side by side, and every further worker imports torch again.
         monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     assert follow(page, tmp_path), "the page has nothing to run"
+
+
+@pytest.mark.docs
+def test_the_demo_is_a_fair_contest_and_finds_what_pooling_is_worth(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    verdict = sweeper.run("quick", overrides=["probes=false"], home=tmp_path).compare()
+    assert verdict.warnings == []
+    assert verdict.effects.significant.all()
 
 
 def test_a_page_is_followed_in_order_and_a_failing_line_is_named(tmp_path):

@@ -25,7 +25,6 @@ UNEQUAL_ON_PURPOSE = {
     "enhanced-cnns",
     "multimnist",
     "kernel-size",
-    "kernel-size-small",
 }
 # The first is as its findings were measured; the second asks about a vote, not a gap.
 AT_ONE_RATE = {"hvc-merge-small", "ensemble"}

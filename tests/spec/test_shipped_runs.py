@@ -16,7 +16,7 @@ from tests.data.test_published_sets import write_cifar, write_mnist_c
 from tests.models.support import full_options, narrowed
 from tests.support import run_without_ray
 
-AT_MOST = {"epochs": 1, "repeats": 2, "confirm": 2}
+AT_MOST = {"epochs": 1, "repeats": 2, "confirm": 2, "searches": 2, "max_searches": 2}
 
 
 def write_mnist(folder, source, sample, patch):
@@ -99,7 +99,10 @@ def at_toy_size(spec):
         for entry in spec["data"].get("score", ()):
             if isinstance(entry, dict) and entry.get("set") in ("bim", "pgd"):
                 entry["steps"] = 2
-    return capped(spec)
+    spec = capped(spec)
+    if "margin" in search:  # It takes three seeds to begin with.
+        spec["search"] |= {"confirm": 3, "max_confirm": 3}
+    return spec
 
 
 @pytest.mark.parametrize("name", shipped_specs())
