@@ -18,7 +18,8 @@ def worth_of_values(snapshot: Snapshot, name: str) -> dict[str, str]:
     sweep = snapshot.sweep
     if is_association(sweep):
         raise InputError("options: the configs must be drawn blindly, and none pruned.")
-    metric, fitted = sweep.selectable(name, "columns"), {}
+    metric = sweep.selectable(name, "columns")
+    fitted: dict[str, tuple[float, float, int]] = {}
     for contestant, space in sweep.contestants.items():
         configs = snapshot.ranking(contestant)
         levels, curves = {}, [np.ones((len(configs), 1))]

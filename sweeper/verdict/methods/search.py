@@ -129,10 +129,10 @@ def selection(judge: Judge) -> Iterator[str]:
         yield f"That choice was made {remark}."
     if others := sweep.objectives[1:]:
         yield f"The search also had {prose.codes(others)} among its objectives."
-    if (others := sweep.criteria[1:]) and sweep.search.confirm:
+    if (further := sweep.criteria[1:]) and sweep.search.confirm:
         yield (
-            f"The best configuration by {'each of ' * (len(others) > 1)}{prose.codes(others)} was "
-            "trained on fresh seeds as well, for a separate comparison."
+            f"The best configuration by {'each of ' * (len(further) > 1)}{prose.codes(further)} "
+            "was trained on fresh seeds as well, for a separate comparison."
         )
     settings = judge.snapshot.by_setting.values()
     if any(each.tied > 1 for within in settings for each in within.evidence.values()):
