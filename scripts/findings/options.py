@@ -22,6 +22,8 @@ def worth_of_values(snapshot: Snapshot, name: str) -> dict[str, str]:
     fitted: dict[str, tuple[float, float, int]] = {}
     for contestant, space in sweep.contestants.items():
         configs = snapshot.ranking(contestant)
+        if len(configs) < len(snapshot.configs_of(contestant)):
+            raise InputError(f"options: {contestant} lost configs, so the rest would flatter it.")
         levels, curves = {}, [np.ones((len(configs), 1))]
         for key, axis in space.searched.items():
             values = [config.first.point[key] for config in configs]
@@ -46,8 +48,10 @@ def _fit(design: np.ndarray, scores: np.ndarray) -> list[tuple[float, float, int
 
     Poor configs scatter more than good ones, so each config brings its own variance (HC3).
     """
-    solver = np.linalg.solve(design.T @ design, design.T)
+    solver = np.linalg.pinv(design)
     weights, leverages = solver @ scores, np.einsum("ij,ji->i", design, solver)
+    if np.linalg.matrix_rank(design) < len(weights) or np.isclose(leverages, 1).any():
+        raise InputError("options: some value was tried too seldom to tell what it is worth.")
     residuals = (scores - design @ weights) / (1 - leverages)
     errors = np.sqrt(solver**2 @ residuals**2)
     freedom = len(scores) - len(weights)

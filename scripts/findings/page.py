@@ -12,7 +12,7 @@ from sweeper.errors import InputError, suggest
 
 _MARKED = re.compile(r"^<!-- table\n(.*?)^-->\n((?:\|[^\n]*\n|\n)*)<!-- end -->$", re.M | re.S)
 _DECLARED = re.compile(r"<!-- *(table|end)\b")
-_ROW, _QUOTE = re.compile(r"^\|.*", re.M), re.compile(r"\[\[(.+?)\]\]")
+_ROW, _QUOTE = re.compile(r"^\|.*", re.M), re.compile(r"\[\[([^\[\]]+)\]\]")
 _ANY_TABLE = re.compile(r"^[ >]*(?=.*\|)(?=.*-)[ :|-]+$|<table\b", re.M | re.I)
 
 

@@ -3,7 +3,7 @@
     kind: winners
     sweep: kernel-size-small
     heading: Head
-    rows: {capsules: capsules kernel_size=9, CNN: flatten kernel_size=9}
+    rows: {capsules: capsules kernel_size=9, CNN: cnn kernel_size=9}
     columns: {Learning rate: training.lr, affNIST: test/affnist, Change: change test/affnist}
     extra: {capsules: {Published: 79.12}}
 
@@ -72,6 +72,8 @@ class Declaration(Options):
 def cells_of(table: Declaration, read: Callable[[str], Snapshot]) -> Cells:
     where = dict(parse_assignment(f"{key}={text}", "where") for key, text in table.where.items())
     names = [table.sweep] if isinstance(table.sweep, str) else table.sweep
+    if bool(names) != bool(table.columns):
+        raise InputError("`sweep` and `columns` go together.")
     snapshots = [narrow(read(name), where) if where else read(name) for name in names]
     rows = _measured(table, snapshots) if snapshots and not table.chosen_by else {}
     for criterion in table.chosen_by:

@@ -56,7 +56,7 @@ def _leaders(snapshot: Snapshot) -> list[Candidate]:
 
 def _loss(snapshot: Snapshot, contestant: str) -> str:
     who = wording.in_setting(contestant, snapshot.sweep.setting)
-    if not (winners := snapshot.winners(contestant)):
+    if not (winners := snapshot.all_winners(contestant)):
         return f"no config of {who} completed. `sweeper trials {snapshot.sweep.name}` says why."
     confirm = snapshot.sweep.search.confirm
     if missing := sum(len(winner.missing_repeats("confirm", confirm)) for winner in winners):

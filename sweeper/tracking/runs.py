@@ -5,6 +5,7 @@ import json
 import sys
 from functools import cache
 from importlib.metadata import version
+from itertools import product
 from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
@@ -77,11 +78,14 @@ def winner_marks(snapshot: Snapshot) -> dict[str, str]:
     """The part that each trial of a winning config plays, by the trial's key."""
     marks: dict[str, str] = {}
     settings, contestants = snapshot.by_setting.values(), snapshot.sweep.contestants
-    for winners in filter(None, (each.winners(name) for each in settings for name in contestants)):
+    for within, name in product(settings, contestants):
+        winners = within.winners(name)
+        for other in within.all_winners(name):
+            marks |= {t.key: "other_objective" for t in (*other.search, *other.confirmations)}
         for winner in winners:
             marks |= {trial.key: "repeat" for trial in winner.search}
             marks |= {trial.key: "confirmation" for trial in winner.confirmations}
-        marks[winners[0].shown.key] = "best"
+        marks |= {winner.shown.key: "best" for winner in winners[:1]}
     return marks
 
 

@@ -233,38 +233,43 @@ def _unequal_budgets(configs: Mapping[str, int], verb: str) -> Found:
 
 def winners_on_edges(snapshot: Snapshot) -> Found:
     """The verdict is on the winners of all searches, so it takes half of them to show an edge."""
-    found: dict[tuple[str, str, str, str], list[str]] = defaultdict(list)
+    found: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for name, evidence in snapshot.evidence.items():
-        points = [config.first.point for config in snapshot.configs_of(name)]
+        trials, searches = [each.first for each in snapshot.configs_of(name)], len(evidence.winners)
         for key, axis in snapshot.sweep.contestants[name].searched.items():
-            by_edge = defaultdict(list)
-            for value in (winner.first.point[key] for winner in evidence.winners):
-                by_edge[_edge(axis, value, [point[key] for point in points])].append(value)
-            for edge, values in by_edge.items():
-                if edge and 2 * len(values) >= (searches := len(evidence.winners)):
-                    shown = wording.listed(dict.fromkeys(map(wording.option_value, values)), "or")
-                    share = f" in {len(values)} of {searches} searches" * (searches > 1)
-                    found[key, shown, share, edge].append(name)
-    for (key, value, share, edge), names in found.items():
+            by_end = defaultdict(list)
+            for winner in (each.first for each in evidence.winners):
+                tried = [trial.point[key] for trial in trials if trial.search == winner.search]
+                if edge := _edge(axis, winner.point[key], tried):
+                    by_end[edge[0]].append((wording.option_value(winner.point[key]), edge[1]))
+            for end, on_it in by_end.items():
+                if 2 * len(on_it) >= searches:
+                    values, spans = map(dict.fromkeys, zip(*on_it, strict=True))
+                    span = "the values that each tried" if len(spans) > 1 else next(iter(spans))
+                    share = f" in {len(on_it)} of {searches} searches" * (searches > 1)
+                    shown = wording.listed(values, "or") + share
+                    found[key, shown, f"{end} edge of {span}"].append(name)
+    for (key, value, edge), names in found.items():
         winners = (
             f"winners of {wording.listed(names)} have" if names[1:] else f"winner of {names[0]} has"
         )
         is_timed = any(snapshot.evidence[name].training_time for name in names)
         message = (
-            f"The {winners} {key}={value}{share}, at the {edge}. If the option goes further, a "
-            "better value may lie beyond: widen its range, raise "
+            f"The {winners} {key}={value}, at the {edge}. If the option goes further, a better "
+            "value may lie beyond: widen its range, raise "
             f"`search.{'training_time' if is_timed else 'trials'}` and run the sweep again."
         )
         yield names, message
 
 
-def _edge(axis: Choice | Range, value: Any, tried: list[Any]) -> str | None:
+def _edge(axis: Choice | Range, value: Any, tried: list[Any]) -> tuple[str, str] | None:
+    """Which end it lies at, and of what."""
     if end := _end_of_axis(axis, value):
-        return f"{end} edge of its range ({wording.axis_values(axis)})"
+        return end, f"its range ({wording.axis_values(axis)})"
     # A few draws from a range seldom reach its ends, and the best may still be the outermost.
     if axis.count == math.inf and (end := _end_of(tried, value)):
         ends = " to ".join(wording.option_value(pick(tried)) for pick in (min, max))
-        return f"{end} edge of the values tried ({ends})"
+        return end, f"the values tried ({ends})"
     return None
 
 

@@ -265,10 +265,12 @@ def notes(judge: Judge) -> Iterator[str]:
     """How the winners were chosen and measured, and what the intervals leave out."""
     sweep, metric = judge.sweep, judge.metric
     rules = [judge.snapshot.rules(name) for name in sweep.contestants]
-    for objective in dict.fromkeys(each.objective for each in rules):
-        remarks = (trainer.selection_note(sweep, objective) for trainer in sweep.trainers)
+    for own, _ in judge.snapshot.by_origin():
+        objective = own.sweep.objective
+        remarks = (trainer.selection_note(own.sweep, objective) for trainer in own.sweep.trainers)
         yield f"Winners were chosen by {objective.label}{next(filter(None, remarks), '')}."
-    if others := [each for each in sweep.criteria if each != sweep.objective]:
+    shared = (each for each in sweep.criteria if all(each in own.criteria for own in rules))
+    if others := [each for each in shared if each != sweep.objective]:
         flags = wording.listed((f"`--chosen-by {each}`" for each in others), "or")
         yield f"To compare the winners by another objective, give `sweeper compare` {flags}."
     if checkpoints := [name for name, each in judge.evidence.items() if each.is_checkpoint]:
@@ -289,7 +291,7 @@ def notes(judge: Judge) -> Iterator[str]:
     else:
         yield "Figures are from the repeats of each arm's only config."
     is_tuned = any(each.tried > 1 for each in judge.evidence.values())
-    if is_tuned and metric == sweep.objective == judge.snapshot.verdict_metric:
+    if is_tuned and metric == sweep.objective == judge.snapshot.tested(sweep.objective):
         yield (
             f"No test figure was reported, so the verdict is on {metric}, which also chose the "
             "winners. Fresh seeds don't undo a fit to that data, so scores may look too good."

@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from sweeper.record.evidence import Evidence
+from sweeper.errors import InputError
+from sweeper.record.evidence import Evidence, score_of
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import mean_difference, rival_pairs
 from sweeper.spec.settings import ALL, describe_settings
@@ -58,6 +59,8 @@ def compare(
     all_trials = only_arms(all_configs, arms) if arms else all_configs
     snapshot = narrow(all_trials, where) if where else all_trials
     judge, sweep = Judge(snapshot, metric, all_configs if where else None), snapshot.sweep
+    if chosen_by not in (None, sweep.criteria[0]):
+        _require_all_scored(judge)
     pairs, changes = with_settings(judge, _pair_frame), effects(judge)
     rows = [row for frame in (pairs, changes) for row in frame.itertuples()]
     found = [row for row in rows if getattr(row, "setting", ALL) == ALL]
@@ -107,6 +110,17 @@ def compare(
         _by_setting={name: _arm_frame(own) for name, own in judge.by_setting.items()},
         _averaged_over=describe_settings(sweep.settings) if sweep.settings else "",
     )
+
+
+def _require_all_scored(judge: Judge) -> None:
+    """Those that are scored first have also won by the first objective, so they are no sample."""
+    searches = [search for each in judge.evidence.values() for search in each.searches]
+    if lacking := sum(all(score_of(t, judge.metric) is None for t in s.seeds) for s in searches):
+        raise InputError(
+            f"chosen_by: {lacking} of the {len(searches)} winners by {judge.sweep.chosen_by} have "
+            f"no fresh seed with a score on {judge.metric}, and the others would mislead. If they "
+            "have yet to be confirmed, run the sweep again, and let it end."
+        )
 
 
 def _standing(judge: Judge, row: Any) -> list[float]:

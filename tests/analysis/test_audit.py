@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 
 from sweeper.spec.resolve import resolve
@@ -94,6 +96,14 @@ def test_it_takes_half_of_several_searches_to_show_an_edge():
     assert not searched(a=[100, 20, 20, 10])
     (warning,) = searched(a=[20, 100, 100, 10])
     assert "k=100 in 2 of 4 searches, at the upper edge" in warning
+
+
+def test_each_search_has_an_edge_of_its_own_in_a_range():
+    study = Study(sweep({"a": arm(k={"min": 0.0, "max": 1.0})}))
+    for index, k in product(range(3), (0.2, 0.4, 0.6)):
+        study.add("a", k, {"k": k + index / 10}, search=index)
+    (warning,) = warnings_of(study.snapshot())
+    assert "in 3 of 3 searches, at the upper edge of the values that each tried" in warning
 
 
 def test_the_size_that_counts_is_the_mean_of_all_the_searches_winners():

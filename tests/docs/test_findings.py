@@ -174,6 +174,17 @@ def test_a_searched_value_is_worth_what_was_planted(folder):
         assert low < planted < high < low + 0.3
 
 
+def test_no_value_gets_a_worth_that_lost_or_missing_configs_would_distort(folder):
+    whole, table = searched(), ("kind: options", "sweep: searched", "columns: {W: val/affnist}")
+    stored.write(whole, folder)
+    with pytest.raises(InputError, match="too seldom"):
+        cells(folder, *table, "where: {kernel_size: 9}")
+    first, *others = whole.trials
+    stored.write(replace(whole, trials=[replace(first, state="diverged"), *others]), folder)
+    with pytest.raises(InputError, match="lost configs"):
+        cells(folder, *table)
+
+
 def test_the_winners_by_each_objective_have_rows_of_their_own(folder):
     stored.write(searched(), folder)
     rows = cells(

@@ -14,9 +14,11 @@ from sweeper.runtime.housekeeping import needed_weights
 from sweeper.runtime.progress import Progress
 from sweeper.search.scheduler import Scheduler
 from sweeper.spec.document import read_spec
+from sweeper.tracking.runs import winner_marks
 from sweeper.trainer import Report
 from sweeper.verdict.across_sweeps import combine
 from sweeper.verdict.verdict import compare
+from sweeper.vision.training.follow_ups import transfers
 from tests.support import opened, tiny_spec, toy_arm
 
 SPEC = tiny_spec(
@@ -25,6 +27,7 @@ SPEC = tiny_spec(
     training={"lr": [0.001, 0.01, 0.1]},
     arms={"a": toy_arm(), "b": toy_arm()},
 )
+PLATEAU = "training.schedule=torch.optim.lr_scheduler:ReduceLROnPlateau"
 SCORES = {  # Clean, and shifted.
     "a": {0.001: (0.99, 0.5), 0.01: (0.95, 0.9), 0.1: (0.9, 0.6)},
     "b": {0.001: (0.9, 0.6), 0.01: (0.99, 0.7), 0.1: (0.95, 0.5)},
@@ -123,10 +126,40 @@ def test_the_further_winners_have_test_scores_keep_their_weights_and_are_reporte
     assert "earlier stage" not in paragraph
 
 
-@pytest.mark.parametrize(("sampler", "is_blind"), [("qmc", True), ("gp", False)])
-def test_a_sampler_that_learns_from_the_shift_is_not_called_blind_to_it(
-    tmp_path, sampler, is_blind
-):
-    snapshot = play(tmp_path, f"search.sampler={sampler}")
-    note = Results(snapshot).compare(chosen_by="val/clean").notes[0]
-    assert ("without a look at any shift" in note) == is_blind
+def test_the_further_winners_meet_their_rivals_attacks_too(tmp_path):
+    play(tmp_path)
+    with opened(tmp_path, read_spec(SPEC)) as workspace:
+        for trial in list(workspace.trials.values()):
+            workspace.save(replace(trial, metrics=trial.metrics | {"gradients/pgd/unmoved": 0}))
+        attacked = [job.trial for job in transfers(workspace, ["val/pgd"])]
+    found = sorted((trial.contestant, trial.point["training.lr"]) for trial in attacked)
+    assert found[:2] == [("a", 0.001), ("a", 0.01)]
+    assert set(found[2:]) == {("b", 0.01)}
+
+
+def test_winners_that_lack_their_scores_give_no_verdict_from_the_others(snapshot):
+    """As in a sweep from before these winners were confirmed."""
+    marks = winner_marks(snapshot)
+    others = [trial for trial in snapshot.trials if marks.get(trial.key) == "other_objective"]
+    assert {(trial.contestant, trial.point["training.lr"]) for trial in others} == {("a", 0.001)}
+    lacking = [trial for trial in others if trial.stage == "confirm" and trial.search == 1]
+    results = Results(replace(snapshot, trials=[t for t in snapshot.trials if t not in lacking]))
+    with pytest.raises(InputError, match="1 of the 4 winners by val/clean have no fresh seed"):
+        results.compare(chosen_by="val/clean")
+    assert results.compare().pairs.significant[0]
+    assert "as well" not in results.methods()
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["search.sampler=gp", "training.patience=1", "training.keep=best", PLATEAU],
+)
+def test_a_choice_that_the_shift_steered_is_not_called_blind_to_it(tmp_path, snapshot, change):
+    def is_blind(*snapshots):
+        notes = compare(*combine(snapshots, None), chosen_by="val/clean").notes
+        return not any("a shift steered" in note for note in notes)
+
+    steered = play(tmp_path, "name=steered", "training.epochs=3", change)
+    assert is_blind(snapshot)
+    assert not is_blind(steered)
+    assert not is_blind(snapshot, steered)

@@ -129,12 +129,13 @@ def selection(judge: Judge) -> Iterator[str]:
         yield f"That choice was made {remark}."
     if others := sweep.objectives[1:]:
         yield f"The search also had {prose.codes(others)} among its objectives."
-    if (further := sweep.criteria[1:]) and sweep.search.confirm:
+    settings = judge.snapshot.by_setting.values()
+    winners = (each for s in settings for name in sweep.contestants for each in s.all_winners(name))
+    if (further := sweep.criteria[1:]) and all(winner.confirmations for winner in winners):
         yield (
             f"The best configuration by {'each of ' * (len(further) > 1)}{prose.codes(further)} "
             "was trained on fresh seeds as well, for a separate comparison."
         )
-    settings = judge.snapshot.by_setting.values()
     if any(each.tied > 1 for within in settings for each in within.evidence.values()):
         has_sizes = any("cost/params" in trial.metrics for trial in judge.snapshot.trials)
         yield f"Ties went to the {'smaller model, and then to the ' * has_sizes}earlier trial."

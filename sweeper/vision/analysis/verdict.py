@@ -2,7 +2,7 @@
 that several sweeps were scored on the same images."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import combinations
 from typing import Any
@@ -15,6 +15,7 @@ from sweeper.record.trials import Trial
 from sweeper.spec.contrasts import rival_pairs
 from sweeper.spec.metrics import Metric, is_scored, split_of
 from sweeper.spec.search import SAMPLERS
+from sweeper.spec.space import Range, Space
 from sweeper.spec.sweep import Sweep
 from sweeper.trainer import Guessing
 from sweeper.verdict.intervals import Interval
@@ -111,13 +112,32 @@ def selection_note(sweep: Sweep, objective: Metric) -> str:
     if sweep.data.get("hold_out") and is_scored(objective):
         return ": on the training domains alone, without a look at the held-out one"
     if set_of(objective) == "clean":
-        sees_shift = any(set_of(each) not in ("", "clean") for each in sweep.objectives)
-        if sees_shift and SAMPLERS[sweep.search.sampler].learns:
-            return ": on clean validation data, among configs that shifted data helped to propose"
+        if _is_steered_by_a_shift(sweep):
+            return ": on clean validation data, though a shift steered the search or the training"
         return ": on clean validation data, without a look at any shift"
     if is_scored(objective):
         return ": on shifted validation data, so the search has seen that kind of shift"
     return ", without regard to accuracy"
+
+
+def _is_steered_by_a_shift(sweep: Sweep) -> bool:
+    """A sampler learns from every objective, and a training watches the first that is a score."""
+    are_shifted = [set_of(each) != "clean" for each in sweep.objectives if is_scored(each)]
+    if SAMPLERS[sweep.search.sampler].learns:
+        return any(are_shifted)
+    return are_shifted[0] and any(map(_watches_its_score, sweep.contestants.values()))
+
+
+def _watches_its_score(space: Space) -> bool:
+    def may_be(key: str, is_so: Callable[[Any], bool]) -> bool:
+        axis = space.axis(f"training.{key}")
+        return isinstance(axis, Range) or (axis is not None and any(map(is_so, axis.values)))
+
+    return (
+        may_be("patience", bool)
+        or may_be("keep", lambda keep: keep == "best")
+        or may_be("schedule", lambda schedule: "Plateau" in str(schedule))
+    )
 
 
 def notes(judge: Judge) -> Iterator[str]:

@@ -7,8 +7,10 @@ import torch
 
 from sweeper.record.trials import PROBES, WEIGHTS, Trial
 from sweeper.record.workspace import Workspace
+from sweeper.spec.sweep import Sweep
 from sweeper.trainer import Assignment, Host, Report
 from sweeper.user_code.isolation import kept_apart
+from sweeper.verdict.query import by_criterion
 from sweeper.vision.data import Data
 from sweeper.vision.metrics import GRADIENTS
 from sweeper.vision.models.model import Model
@@ -63,10 +65,11 @@ def probings(workspace: Workspace, contestant: str) -> list[Probing]:
 
 
 def _winners_weights(
-    workspace: Workspace, contestants: Iterable[str], setting: str
+    workspace: Workspace, contestants: Iterable[str], setting: str, chosen_by: str = ""
 ) -> list[tuple[Trial, bytes]]:
     """Of those whose weights were kept, and are whole."""
     snapshot, kept = workspace.snapshot({}).by_setting[setting], []
+    snapshot = by_criterion(snapshot, chosen_by) if chosen_by else snapshot
     for contestant in contestants:
         winner = snapshot.winner(contestant)
         trials = [*winner.confirmations, *winner.search] if winner else []
@@ -78,8 +81,17 @@ def _winners_weights(
 
 def transfers(workspace: Workspace, metrics: Sequence[str], setting: str = "") -> list[Transfer]:
     """A job for each winner that is yet to meet a rival's images under these attacks."""
-    sweep, jobs = workspace.header.sweep.within(setting), []
-    kept = _winners_weights(workspace, sweep.contestants if metrics else (), setting)
+    sweep, jobs = workspace.header.sweep.within(setting), dict[str, Transfer]()
+    for criterion in sweep.criteria if metrics else ():
+        kept = _winners_weights(workspace, sweep.contestants, setting, criterion)
+        for job in _transfers_among(kept, sweep, metrics):
+            jobs.setdefault(job.trial.key, job)
+    return list(jobs.values())
+
+
+def _transfers_among(
+    kept: list[tuple[Trial, bytes]], sweep: Sweep, metrics: Sequence[str]
+) -> Iterator[Transfer]:
     for trial, weights in kept:
         checks = {m: f"{GRADIENTS}/{m.removeprefix('val/')}" for m in metrics}
         due = [
@@ -96,5 +108,4 @@ def transfers(workspace: Workspace, metrics: Sequence[str], setting: str = "") -
             ),
         )
         if due and rivals:
-            jobs.append(Transfer(sweep, trial, weights, rivals[:MAX_RIVALS], due))
-    return jobs
+            yield Transfer(sweep, trial, weights, rivals[:MAX_RIVALS], due)
