@@ -240,8 +240,8 @@ def winners_on_edges(snapshot: Snapshot) -> Found:
             by_end = defaultdict(list)
             for winner in (each.first for each in evidence.winners):
                 tried = [trial.point[key] for trial in trials if trial.search == winner.search]
-                if edge := _edge(axis, winner.point[key], tried):
-                    by_end[edge[0]].append((wording.option_value(winner.point[key]), edge[1]))
+                if at := _edge(axis, winner.point[key], tried):
+                    by_end[at[0]].append((wording.option_value(winner.point[key]), at[1]))
             for end, on_it in by_end.items():
                 if 2 * len(on_it) >= searches:
                     values, spans = map(dict.fromkeys, zip(*on_it, strict=True))

@@ -272,7 +272,7 @@ def notes(judge: Judge) -> Iterator[str]:
     shared = (each for each in sweep.criteria if all(each in own.criteria for own in rules))
     if others := [each for each in shared if each != sweep.objective]:
         flags = wording.listed((f"`--chosen-by {each}`" for each in others), "or")
-        yield f"To compare the winners by another objective, give `sweeper compare` {flags}."
+        yield f"For the winners by another objective, compare with {flags}."
     if checkpoints := [name for name, each in judge.evidence.items() if each.is_checkpoint]:
         yield (
             f"Nothing was trained in {wording.listed(checkpoints)}: the figures there are those "

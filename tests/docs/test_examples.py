@@ -78,6 +78,15 @@ def follow(page, folder):
 
 
 @pytest.mark.docs
+def test_the_demo_is_a_fair_contest_and_finds_what_pooling_is_worth(tmp_path, monkeypatch):
+    """It comes first, as it takes the longest."""
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    verdict = sweeper.run("quick", overrides=["probes=false"], home=tmp_path).compare()
+    assert verdict.warnings == []
+    assert verdict.effects.significant.all()
+
+
+@pytest.mark.docs
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=title)
 def test_the_examples_run_as_typed(page, tmp_path, monkeypatch):
     skip_unless_needs_are_met(page)
@@ -85,14 +94,6 @@ def test_the_examples_run_as_typed(page, tmp_path, monkeypatch):
         # One core each, as they run side by side, and every further worker imports torch again.
         monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     assert follow(page, tmp_path), "the page has nothing to run"
-
-
-@pytest.mark.docs
-def test_the_demo_is_a_fair_contest_and_finds_what_pooling_is_worth(tmp_path, monkeypatch):
-    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
-    verdict = sweeper.run("quick", overrides=["probes=false"], home=tmp_path).compare()
-    assert verdict.warnings == []
-    assert verdict.effects.significant.all()
 
 
 def test_a_page_is_followed_in_order_and_a_failing_line_is_named(tmp_path):
