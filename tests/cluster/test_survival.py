@@ -80,5 +80,6 @@ def test_trials_spread_to_a_new_node_and_outlive_a_dead_one(stack, laptop, gate)
     for tag in held.values():
         assert steps(gate, tag) == list(range(1, EPOCHS * STEPS_PER_EPOCH + 1))
     [reason] = re.findall("lost its worker and goes on elsewhere: (.*)", log)
-    assert re.search("died|unavailable", reason)
+    assert "died" in reason
+    assert "RpcError" not in reason
     assert re.findall(r"(\d) can run at a time", log)[:2] == ["2", "3"]

@@ -72,6 +72,8 @@ class CrashReporter:
     def _signal(self, error: str, last: Heartbeat) -> str | None:
         if "receives a SIGTERM" in error:
             return "it was ended by SIGTERM"
+        if "is unavailable" in error:
+            return "it can't be reached, as when its node has died or is cut off"
         if _UNANNOUNCED not in error or last.node in self._silent_nodes:
             return None
         if (log := end_of_file(last.node, last.log, _PATIENCE_S)) is None:
