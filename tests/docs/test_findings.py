@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from scripts.findings import stored
-from scripts.findings.__main__ import main
+from scripts.findings.__main__ import PAGE, main
 from scripts.findings.page import with_fresh_tables
 from sweeper.errors import InputError
 from sweeper.record.workspace import open_workspace
@@ -66,6 +66,17 @@ def shown(difference, low, high):
 
 def test_every_table_of_the_findings_is_made_from_the_stored_results():
     main(["tables", "--check"])
+
+
+def test_the_verdict_on_each_published_gap_follows_from_its_interval():
+    signed = r"([+-][\d.]+)"
+    row = rf"^\| (.+) \| {signed} \| \S+ \({signed} to {signed}\) \| ([a-z ]+) \|$"
+    claims = re.findall(row, PAGE.read_text().replace("−", "-"), re.MULTILINE)
+    assert len(claims) >= 10
+    for claim, published, *ends, verdict in claims:
+        least, most = sorted(float(end) / float(published) for end in ends)
+        due = "holds" if least > 0 else "does not hold" if most < 0.5 else "undecided"
+        assert verdict == due, claim
 
 
 def test_a_journal_alone_is_stored_with_its_verdict_and_device_but_not_its_host(tmp_path):
