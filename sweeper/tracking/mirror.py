@@ -261,7 +261,8 @@ class Mirror:
         # A running trial's output may only have grown since this record was taken.
         listed = self._workspace.all_trials[trial.key].files
         if content is None and trial.is_over and name in listed:
-            self._notify(f"{self._workspace.path(trial, name)} is damaged; it is not mirrored.")
+            path = self._workspace.path(trial, name)
+            self._notify(f"{path} is damaged or missing, so it is not mirrored.")
         return content
 
     def _write_code(self, header: Header) -> None:

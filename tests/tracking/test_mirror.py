@@ -179,6 +179,17 @@ def test_damaged_weights_are_noticed_and_sync_mends_them(home, uri):
     assert not sweeper.load("tiny", home=home).best().load_model().training
 
 
+def test_a_workspace_that_was_copied_without_its_weights_still_fills_mlflow(home, uri):
+    notes = []
+    with opened(home, tiny_spec()) as workspace:
+        run_in_process(workspace)
+        lost = workspace.path(workspace.trials["cnn-2"], WEIGHTS)
+        lost.unlink()
+        sync(workspace, uri, notes.append, thorough=False)
+    assert notes == [f"{lost} is damaged or missing, so it is not mirrored."]
+    assert len(trial_runs(uri, "tiny")[0]) == 3
+
+
 def test_weights_are_stored_once_and_nothing_writes_through_the_link(home, uri, tmp_path):
     workspace = mirrored(home, uri)
     sync(workspace, uri, pytest.fail, thorough=True)
