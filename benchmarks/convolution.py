@@ -2,7 +2,7 @@
 
 Forward and backward at batch 64. Both sides have a trial's process settings and memory format, and
 each row's name ends in the form that Sweeper's rules pick. Where they pick the direct one, the row
-shows what the transform for wide layers would have cost.
+shows what Winograd's transform would have cost.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.harness import Settings, Work, main
-from sweeper.vision.layers.convolution import winograd_pays
+from sweeper.vision.layers.convolution import quickest_transform
 from sweeper.vision.layers.kernels import narrow
 from sweeper.vision.layers.kernels.winograd import Geometry, winograd_conv2d
 from sweeper.vision.training.process import configure
@@ -21,7 +21,7 @@ BATCH = 64
 # Channels, kernel, stride and the side of the map.
 LAYERS = [
     *((16, 3, 1, 20), (32, 3, 1, 10), (32, 5, 1, 10), (128, 3, 1, 10)),
-    *((16, 9, 1, 20), (64, 9, 1, 20), (256, 3, 1, 10), (32, 3, 2, 10)),
+    *((16, 7, 1, 20), (16, 9, 1, 20), (64, 9, 1, 20), (256, 3, 1, 10), (32, 3, 2, 10)),
 ]
 
 
@@ -39,8 +39,9 @@ if __name__ == "__main__":
     rows = {}
     for channels, kernel, stride, side in LAYERS:
         layer = Geometry(channels, channels, side, side, kernel, stride, kernel // 2)
-        choice = "transform" if winograd_pays(layer, BATCH) else "direct"
-        fast: Callable = winograd_conv2d
+        picked = quickest_transform(layer, BATCH)
+        choice = picked.__name__.removesuffix("_conv2d") if picked else "direct"
+        fast = picked or winograd_conv2d
         if narrow.pays(layer, BATCH):
             choice, fast = "compiled", narrow.narrow_conv2d
         sides = (partial(there_and_back, form, layer) for form in (F.conv2d, fast))

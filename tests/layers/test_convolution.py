@@ -6,10 +6,13 @@ from hypothesis import strategies as st
 from torch import nn
 
 from sweeper.vision.layers import convolution
-from sweeper.vision.layers.convolution import Conv2d, winograd_pays
+from sweeper.vision.layers.convolution import Conv2d, quickest_transform
 from sweeper.vision.layers.kernels import matmul, winograd
+from sweeper.vision.layers.kernels.fourier import fourier_conv2d
 from sweeper.vision.layers.kernels.matmul import Linear
 from sweeper.vision.layers.kernels.winograd import Geometry, winograd_conv2d
+
+for_each_transform = pytest.mark.parametrize("transform", [winograd_conv2d, fourier_conv2d])
 
 
 @pytest.fixture(params=["torch", "onednn"])
@@ -23,9 +26,9 @@ def assert_near(actual, exact, tolerance=5e-5):
     assert (actual - exact).norm() <= tolerance * exact.norm()
 
 
-def assert_matches_direct(maps, weight, bias, stride, padding):
+def assert_matches_direct(maps, weight, bias, stride, padding, transform=winograd_conv2d):
     inputs = [tensor.requires_grad_() for tensor in (maps, weight, bias)]
-    fast = winograd_conv2d(*inputs, stride, padding)
+    fast = transform(*inputs, stride, padding)
     exact = F.conv2d(*(tensor.double() for tensor in inputs), stride, padding)
     assert_near(fast, exact)
     direction = torch.randn_like(fast)
@@ -35,6 +38,7 @@ def assert_matches_direct(maps, weight, bias, stride, padding):
         assert_near(actual, expected)
 
 
+@for_each_transform
 @settings(max_examples=80)
 @given(
     batch=st.integers(1, 4),
@@ -45,14 +49,14 @@ def assert_matches_direct(maps, weight, bias, stride, padding):
     padding=st.integers(0, 6),
     layout=st.sampled_from([torch.contiguous_format, torch.channels_last]),
 )
-def test_winograd_has_the_direct_values_and_gradients(
-    batch, channels, size, kernel, stride, padding, layout
+def test_a_transform_has_the_direct_values_and_gradients(
+    transform, batch, channels, size, kernel, stride, padding, layout
 ):
     assume(padding < kernel <= min(size) + 2 * padding)
     torch.manual_seed(0)
     maps = torch.randn(batch, channels[0], *size).contiguous(memory_format=layout)
     weight = torch.randn(channels[1], channels[0], kernel, kernel).contiguous(memory_format=layout)
-    assert_matches_direct(maps, weight, torch.randn(channels[1]), stride, padding)
+    assert_matches_direct(maps, weight, torch.randn(channels[1]), stride, padding, transform)
 
 
 def test_winograd_is_accurate_at_capsnets_width(library):
@@ -76,29 +80,39 @@ def test_winograd_gives_an_attack_its_gradient_when_weights_are_frozen():
     assert_near(fast, direct)
 
 
-def test_winograd_trains_on_a_shape_first_seen_in_inference():
+@for_each_transform
+def test_a_transform_trains_on_a_shape_first_seen_in_inference(transform):
     torch.manual_seed(0)
     maps, weight = torch.randn(2, 11, 9, 9), torch.randn(13, 11, 5, 5)
     with torch.inference_mode():
-        winograd_conv2d(maps, weight, None, 1, 0)
-    assert_matches_direct(maps, weight, torch.randn(13), 1, 0)
+        transform(maps, weight, None, 1, 0)
+    assert_matches_direct(maps, weight, torch.randn(13), 1, 0, transform)
 
 
 @pytest.mark.parametrize(
-    ("geometry", "batch", "pays"),
+    ("geometry", "batch", "transform"),
     [
-        (Geometry(256, 256, 20, 20, 9, 2, 0), 128, True),
-        (Geometry(256, 256, 36, 36, 5, 1, 0), 128, True),
-        (Geometry(32, 32, 10, 10, 9, 1, 4), 64, True),
-        (Geometry(16, 16, 20, 20, 9, 1, 4), 64, False),
-        (Geometry(256, 256, 20, 20, 9, 2, 0), 1, False),
-        (Geometry(1, 256, 40, 40, 9, 1, 0), 128, False),
-        (Geometry(32, 32, 10, 10, 3, 1, 1), 64, False),
-        (Geometry(256, 256, 20, 20, 1, 1, 0), 128, False),
+        (Geometry(256, 256, 20, 20, 9, 2, 0), 128, winograd_conv2d),
+        (Geometry(256, 256, 36, 36, 5, 1, 0), 128, winograd_conv2d),
+        (Geometry(256, 256, 32, 32, 9, 1, 0), 128, winograd_conv2d),
+        (Geometry(32, 32, 10, 10, 9, 1, 4), 64, fourier_conv2d),
+        (Geometry(16, 16, 20, 20, 7, 1, 3), 64, fourier_conv2d),
+        (Geometry(16, 16, 20, 20, 7, 2, 3), 64, None),
+        (Geometry(256, 256, 20, 20, 9, 2, 0), 1, None),
+        (Geometry(1, 256, 40, 40, 9, 1, 0), 128, None),
+        (Geometry(32, 32, 10, 10, 3, 1, 1), 64, None),
+        (Geometry(256, 256, 20, 20, 1, 1, 0), 128, None),
     ],
 )
-def test_the_rule_picks_winograd_for_wide_layers_with_large_kernels(geometry, batch, pays):
-    assert winograd_pays(geometry, batch) == pays
+def test_the_rule_picks_a_transform_for_large_kernels(geometry, batch, transform):
+    assert quickest_transform(geometry, batch) is transform
+
+
+def test_an_attack_finds_no_gradient_beyond_a_large_kernels_reach():
+    torch.manual_seed(0)
+    layer, maps = Conv2d(16, 16, 7, padding=3).eval(), torch.randn(64, 16, 20, 20)
+    (gradient,) = torch.autograd.grad(layer(maps.requires_grad_())[..., 0, 0].sum(), maps)
+    assert gradient.count_nonzero() == gradient[..., :4, :4].numel()
 
 
 @pytest.mark.parametrize(
@@ -113,8 +127,9 @@ def test_the_rule_picks_winograd_for_wide_layers_with_large_kernels(geometry, ba
         {"padding": 1, "padding_mode": "reflect"},
     ],
 )
-def test_conv2d_stands_in_for_torchs(options, monkeypatch):
-    monkeypatch.setattr(convolution, "winograd_pays", lambda *_: True)
+@for_each_transform
+def test_conv2d_stands_in_for_torchs(options, transform, monkeypatch):
+    monkeypatch.setattr(convolution, "quickest_transform", lambda *_: transform)
     torch.manual_seed(0)
     ours, theirs = Conv2d(4, 6, 5, **options), nn.Conv2d(4, 6, 5, **options)
     ours.load_state_dict(theirs.state_dict())
@@ -123,7 +138,7 @@ def test_conv2d_stands_in_for_torchs(options, monkeypatch):
 
 
 def test_conv2d_keeps_the_direct_form_outside_float32(monkeypatch):
-    monkeypatch.setattr(convolution, "winograd_pays", lambda *_: True)
+    monkeypatch.setattr(convolution, "quickest_transform", lambda *_: winograd_conv2d)
     layer, maps = Conv2d(4, 6, 5), torch.randn(3, 4, 14, 14)
     with torch.autocast("cpu"):
         assert layer(maps).dtype == torch.bfloat16

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sweeper.vision.layers import convolution, votes
-from sweeper.vision.layers.kernels import matmul, switch
+from sweeper.vision.layers.kernels import fourier, matmul, switch, winograd
 from sweeper.vision.models import registry
 from sweeper.vision.task import Task
 from tests.models.support import narrowed, random_batch
@@ -32,10 +32,11 @@ def model_and_direction(name, **options):
     return model, torch.randn(sum(each.numel() for each in model.parameters()))
 
 
+@pytest.mark.parametrize("transform", [winograd.winograd_conv2d, fourier.fourier_conv2d])
 @pytest.mark.parametrize(("name", "options"), [("cnn", {"dense": 8}), ("capsnet", {})])
-def test_the_fast_kernels_have_the_curvature_of_torchs_own(name, options, monkeypatch):
+def test_the_fast_kernels_have_the_curvature_of_torchs_own(name, options, transform, monkeypatch):
     (model, direction), batch = model_and_direction(name, **options), random_batch(TASK)
-    monkeypatch.setattr(convolution, "winograd_pays", lambda *_: True)
+    monkeypatch.setattr(convolution, "quickest_transform", lambda *_: transform)
     monkeypatch.setattr(votes, "_WORTHWHILE_VALUES", 0)
     monkeypatch.setattr(matmul, "_onednn_pays", lambda *_: torch.backends.mkldnn.is_available())
     fast = curvature(model, batch, direction)

@@ -1,18 +1,19 @@
 """The convolution that Sweeper's models are built from, and a pooling that blurs first."""
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sweeper.vision.layers.kernels import fourier, winograd
 from sweeper.vision.layers.kernels.narrow import convolves, narrow_conv2d
 from sweeper.vision.layers.kernels.switch import fast_forms_apply
-from sweeper.vision.layers.kernels.winograd import Geometry, winograd_conv2d
+from sweeper.vision.layers.kernels.winograd import Geometry
 
-# Transforming one number costs as much as this many multiplications, as fitted to timed layers.
-_COST_OF_A_VALUE, _COST_OF_A_WEIGHT = 64, 32
-_MARGIN = 1.1
+# The direct form gains more from AVX-512 than Fourier's many small products do.
+_MARGINS = {winograd.winograd_conv2d: 1.1, fourier.fourier_conv2d: 2.0}
 
 
 class Conv2d(nn.Conv2d):
@@ -28,8 +29,8 @@ class Conv2d(nn.Conv2d):
         is_attacked = maps.requires_grad and not self.training
         if geometry and not is_attacked and convolves(maps, self.weight, geometry):
             return narrow_conv2d(maps, self.weight, self.bias, geometry.stride, geometry.padding)
-        if geometry and winograd_pays(geometry, len(maps)):
-            return winograd_conv2d(maps, self.weight, self.bias, geometry.stride, geometry.padding)
+        if geometry and (transform := quickest_transform(geometry, len(maps), is_attacked)):
+            return transform(maps, self.weight, self.bias, geometry.stride, geometry.padding)
         return super().forward(maps)
 
     def _geometry(self, maps: Tensor) -> Geometry | None:
@@ -43,15 +44,17 @@ class Conv2d(nn.Conv2d):
         return Geometry(channels, self.out_channels, height, width, kernel, stride, padding)
 
 
-def winograd_pays(geometry: Geometry, batch: int) -> bool:
+def quickest_transform(
+    geometry: Geometry, batch: int, is_attacked: bool = False
+) -> Callable[..., Tensor] | None:
     """By a count of operations and not by timing, so that a resumed trial chooses as before."""
-    inputs, outputs, points = geometry.in_channels, geometry.out_channels, geometry.points
-    direct = batch * math.prod(geometry.output) * geometry.kernel**2 * inputs * outputs
-    stacked = inputs * len(geometry.part_starts) ** 2
-    for_a_tile = stacked * outputs + _COST_OF_A_VALUE * (stacked + outputs)
-    for_kernels = _COST_OF_A_WEIGHT * stacked * outputs
-    transformed = points**2 * (batch * geometry.tiles(points) * for_a_tile + for_kernels)
-    return _MARGIN * transformed < direct
+    pairs = geometry.in_channels * geometry.out_channels
+    direct = batch * math.prod(geometry.output) * geometry.kernel**2 * pairs
+    costs = {winograd.winograd_conv2d: winograd.cost(geometry, batch)}
+    if not is_attacked:  # Its rounding reaches the whole map, and not only a tile.
+        costs[fourier.fourier_conv2d] = fourier.cost(geometry, batch)
+    paying = [form for form, cost in costs.items() if _MARGINS[form] * cost < direct]
+    return min(paying, key=costs.__getitem__, default=None)
 
 
 class BlurPool2d(nn.Module):

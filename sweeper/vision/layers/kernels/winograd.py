@@ -30,6 +30,8 @@ _POINTS = {
 }
 _MOST_TAPS = 6
 _TILE_VALUES_AT_A_TIME = 2**24
+# Transforming one number costs as much as this many multiplications, as fitted to timed layers.
+_COST_OF_A_VALUE, _COST_OF_A_WEIGHT = 64, 32
 
 
 @dataclass(frozen=True)
@@ -157,6 +159,15 @@ class Geometry:
 
     def tiles(self, points: int) -> int:
         return math.prod(math.ceil(size / (points - self.taps + 1)) for size in self.output)
+
+
+def cost(geometry: Geometry, batch: int) -> float:
+    """In multiplications of the direct form."""
+    outputs, points = geometry.out_channels, geometry.points
+    stacked = geometry.in_channels * len(geometry.part_starts) ** 2
+    for_a_tile = stacked * outputs + _COST_OF_A_VALUE * (stacked + outputs)
+    for_kernels = _COST_OF_A_WEIGHT * stacked * outputs
+    return points**2 * (batch * geometry.tiles(points) * for_a_tile + for_kernels)
 
 
 def winograd_conv2d(
