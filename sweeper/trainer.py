@@ -333,6 +333,10 @@ class Trainer(ABC):
         """Whether the audit expects two rivals of this trainer to have the same values of it."""
         return one.family == other.family and key not in self.inert_options
 
+    def is_least(self, space: Space, key: str, value: Any) -> bool:
+        """Whether the option is known to go no lower, so that a winner may lie at this value."""
+        return False
+
     def guessing(self, snapshot: Snapshot, seeds: list[Trial], metric: Metric) -> Guessing | None:
         """What a model that has learned nothing would score where these were scored."""
         return None

@@ -236,9 +236,12 @@ def winners_on_edges(snapshot: Snapshot) -> Found:
     found: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for name, evidence in snapshot.evidence.items():
         trials, searches = [each.first for each in snapshot.configs_of(name)], len(evidence.winners)
-        for key, axis in snapshot.sweep.contestants[name].searched.items():
+        space = snapshot.sweep.contestants[name]
+        for key, axis in space.searched.items():
             by_end = defaultdict(list)
             for winner in (each.first for each in evidence.winners):
+                if space.trainer.is_least(space, key, winner.point[key]):
+                    continue
                 tried = [trial.point[key] for trial in trials if trial.search == winner.search]
                 if at := _edge(axis, winner.point[key], tried):
                     by_end[at[0]].append((wording.option_value(winner.point[key]), at[1]))

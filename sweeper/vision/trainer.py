@@ -313,6 +313,13 @@ class ImageTrainer(Trainer):
 
         return compares_option(key, one, other)
 
+    def is_least(self, space: Space, key: str, value: Any) -> bool:
+        """By a rule that a test holds the options to, since reading their bounds imports torch."""
+        group = key.rpartition(".")[0]
+        is_ours = group == "training" or not (group or space.is_users_own)
+        counts_from_one = type(value) is int and key not in ("strided_layers", "training.epochs")
+        return is_ours and value == int(counts_from_one)
+
     def guessing(self, snapshot: Snapshot, seeds: list[Trial], metric: Metric) -> Guessing | None:
         from sweeper.vision.analysis import verdict
 

@@ -1,8 +1,12 @@
+from contextlib import suppress
 from itertools import product
 
 import pytest
 
+from sweeper.errors import InputError
 from sweeper.spec.resolve import resolve
+from sweeper.vision.models.registry import FAMILIES
+from sweeper.vision.spec.training_options import TrainingOptions
 from tests.analysis.builders import Study, arm, sweep, warnings_of
 
 LR = {"min": 1e-4, "max": 1e-2, "log": True}
@@ -70,9 +74,39 @@ def test_full_runs_are_counted_in_full(sampler, configs):
     ],
 )
 def test_a_winner_on_an_edge(axis, value, edge):
-    study = Study(sweep({"a": arm(k=axis)})).confirm("a", [0.9], {"k": value})
+    study = Study(sweep({"a": arm("mine:Net", k=axis)})).confirm("a", [0.9], {"k": value})
     warnings = warnings_of(study.snapshot())
     assert [f"{edge} edge" in warning for warning in warnings] == ([True] if edge else [])
+
+
+@pytest.mark.parametrize(
+    ("option", "values", "warns"),
+    [
+        ("routing_iterations", [1, 3, 5], False),
+        ("training__weight_decay", [0.0, 0.01, 0.1], False),
+        ("routing_iterations", [2, 3, 5], True),
+        ("growth", [1.0, 2.0, 3.0], True),
+    ],
+)
+def test_the_least_value_that_an_option_can_have_is_no_edge(option, values, warns):
+    study = Study(sweep({"a": arm("capsnet", **{option: values})}))
+    study.confirm("a", [0.9], {option.replace("__", "."): values[0]})
+    assert any("lower edge" in warning for warning in warnings_of(study.snapshot())) == warns
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, None])
+def test_what_counts_as_an_options_least_value_is_so(family):
+    options, group = (family.options, "") if family else (TrainingOptions, "training.")
+
+    def read(key, value):
+        with suppress(InputError):
+            return getattr(options.parse({key: value}), key)
+
+    for key, value in product(options.model_fields, (0, 1)):
+        if type(value := read(key, value)) in (int, float):
+            below = value - (1 if type(value) is int else 1e-9)
+            if arm().trainer.is_least(arm(), group + key, value):
+                assert read(key, below) is None, key
 
 
 @pytest.mark.parametrize(("params", "count"), [(100_000, 0), (100_001, 1)])
