@@ -1,5 +1,5 @@
 # Are capsules more robust than a CNN with the same stem, ranges and budget? `capsules-vs-cnns`,
-# sized for about four hours on two CPU cores.
+# sized for about two hours on two CPU cores.
 name: capsules-vs-cnns-small
 data:
   train: mnist
