@@ -12,7 +12,7 @@ from sweeper.vision.layers.kernels.narrow import convolves, narrow_conv2d
 from sweeper.vision.layers.kernels.switch import fast_forms_apply
 from sweeper.vision.layers.kernels.winograd import Geometry
 
-# The direct form gains more from AVX-512 than Fourier's many small products do.
+# Fourier's products go to MKL, which may leave unused the AVX-512 that the direct form takes.
 _MARGINS = {winograd.winograd_conv2d: 1.1, fourier.fourier_conv2d: 2.0}
 
 
