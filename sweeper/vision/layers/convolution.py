@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import torch
 import torch.nn.functional as F
@@ -44,6 +45,7 @@ class Conv2d(nn.Conv2d):
         return Geometry(channels, self.out_channels, height, width, kernel, stride, padding)
 
 
+@lru_cache
 def quickest_transform(
     geometry: Geometry, batch: int, is_attacked: bool = False
 ) -> Callable[..., Tensor] | None:
