@@ -81,8 +81,12 @@ def test_every_optimiser_and_schedule(optimizer, schedule):
             "data": DATA | {"train": "multimnist-sample", "canvas": 36},
         },
         {"arm": thin("affine_autoencoder") | {"both_ways": True}},
+        {
+            "arm": CNN | {"priors": {"normalise": "moments", "poses": 3}},
+            "loss": {"use": "adversarial", "steps": 1},
+        },
     ],
-    ids=["mixup", "attack", "augment", "bfloat16", "often", "random", "pairs", "affine"],
+    ids=["mixup", "attack", "augment", "bfloat16", "often", "random", "pairs", "affine", "priors"],
 )
 def test_every_other_part_of_a_step(options):
     assert checked_path(job(**{"epochs": 1} | options)) == "graph"

@@ -53,6 +53,8 @@ class Rivals(NamedTuple):
         return (self._gathered(values) * self.is_place).sum(1).view_as(values)
 
     def _gathered(self, values: Tensor) -> Tensor:
+        if values.is_cuda:  # There, the gradient of `gather` adds in any order.
+            return values.flatten(1)[:, self.places]
         index = self.places.flatten().expand(len(values), -1)
         return values.flatten(1).gather(1, index).unflatten(1, self.places.shape)
 
