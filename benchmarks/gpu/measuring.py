@@ -30,6 +30,8 @@ class Bench:
     device: torch.device
     rounds: int
     round_seconds: float
+    trials_at_once: int
+    small_models: tuple[str, ...]
 
     @property
     def is_tiny(self) -> bool:
@@ -114,19 +116,17 @@ def compiled(bench: Bench) -> Measurements:
 
 
 def sharing(bench: Bench) -> Measurements:
-    counts = (2,) if bench.is_tiny else (4, 8)
-    with processes(max(counts)) as workers:
-        for name in ("cnn",) if bench.is_tiny else ("cnn", "capsnet"):
-            for count in reversed(counts):  # so that all the processes start together
-                measure = partial(shared, workers[:count], name, bench.device.type, bench.rounds)
-                yield f"{count} trials of a tuned `{name}`", measure
+    with processes(bench.trials_at_once) as workers:
+        for name in bench.small_models:
+            measure = partial(shared, workers, name, bench.device.type, bench.rounds)
+            yield f"{len(workers)} trials of a tuned `{name}`", measure
 
 
 def streams(bench: Bench) -> Measurements:
     """An experiment: Sweeper itself gives each trial a process."""
-    for name in ("cnn",) if bench.is_tiny else ("cnn", "capsnet"):
-        for count in (2,) if bench.is_tiny else (2, 4, 8):
-            yield f"{count} trials of `{name}`", partial(_side_by_side, name, count, bench)
+    count = bench.trials_at_once
+    for name in bench.small_models:
+        yield f"{count} trials of `{name}`", partial(_side_by_side, name, count, bench)
 
 
 def _side_by_side(name: str, count: int, bench: Bench) -> dict:
@@ -172,9 +172,11 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.rehearse:
         GRAPHS["cpu"] = RecordedGraph
-        bench = Bench(torch.device("cpu"), rounds=1, round_seconds=0)
+        bench = Bench(torch.device("cpu"), 1, 0, trials_at_once=2, small_models=("cnn",))
     elif torch.cuda.is_available():
-        bench = Bench(torch.device("cuda"), rounds=3, round_seconds=0.25)
+        bench = Bench(
+            torch.device("cuda"), 3, 0.25, trials_at_once=4, small_models=("cnn", "capsnet")
+        )
     else:
         sys.exit("Torch finds no CUDA device. To try the command on the CPU, add --rehearse.")
     torch.set_num_threads(1 if bench.is_tiny else Settings.threads)

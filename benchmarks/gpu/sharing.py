@@ -33,13 +33,11 @@ def shared(workers: list[ProcessPoolExecutor], family: str, device: str, rounds:
             trial.result()
         return 3600 * len(busy) / (time.perf_counter() - start)
 
-    def turn() -> tuple[float, float]:
-        return trials_an_hour(workers[:1], capture=False), trials_an_hour(workers, capture=True)
-
-    turn()  # imports the libraries and loads the data
-    turns = [turn() for _ in range(rounds)]
-    alone, together = (median(rates) for rates in zip(*turns, strict=True))
-    return {"alone": alone, "together": together, "ratio": median(b / a for a, b in turns)}
+    ways = (workers, True), (workers[:1], True), (workers[:1], False)
+    # The first turn imports the libraries and loads the data.
+    _, *turns = ([trials_an_hour(*way) for way in ways] for _ in range(1 + rounds))
+    together, alone, eager = (median(rates) for rates in zip(*turns, strict=True))
+    return {"eager": eager, "alone": alone, "together": together}
 
 
 def _run_a_trial(family: str, device: str, capture: bool) -> None:

@@ -8,7 +8,7 @@ Compiled: the baseline's loss and forward pass are compiled, from one empty cach
 The first calls are six steps or one epoch. A trial of 10,000 steps or 20 epochs is worked out
 from those and the median.
 
-Sharing: trials of three epochs run eagerly one at a time, and then with capture on in several
+Sharing: trials of three epochs run one at a time with capture off and on, and with it on in several
 processes at once. The processes' start-up is not counted.
 
 Streams: several trials' graphs are replayed in one process, each on its own stream, and must end
@@ -45,19 +45,19 @@ def results(found: dict[str, dict]) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-_EAGER = ["Work", "Baseline", "Sweeper", "Sweeper, capture on", "Speed-up (range)"]
-_EAGER += ["With capture on", "MiB: baseline, off, on"]
-_COMPILED = ["Work", "Compiled", "Sweeper, capture on", "Speed-up (range)"]
+_EAGER = ["Work", "Baseline", "Sweeper", "Speed-up (range)", "The same, with `capture: false`"]
+_EAGER += ["MiB: baseline, Sweeper, without capture"]
+_COMPILED = ["Work", "Compiled", "Sweeper", "Speed-up (range)"]
 _COMPILED += ["First calls: compiled, Sweeper", "Speed-up of a trial"]
-_SHARING = ["Processes on one card", "Trials an hour: eager alone, captured together", "Gain"]
+_SHARING = ["Trials an hour on one card", "Alone, eagerly", "Alone", "Together, in processes"]
 _STREAMS = ["On streams of one process", "Steps a second, against one at a time", "Same weights"]
 
 
 def _against_eager(row: dict) -> list[str]:
-    three = [row["usual"], row["off"], row["on"]]
+    three = [row["usual"], row["on"], row["off"]]
     memory = ", ".join(f"{each['bytes'] / 2**20:,.0f}" for each in three)
-    times = [_time(row["usual"]), _time(row["off"]), _captured(row["on"])]
-    return [*times, _speed_up(row, "off"), _speed_up(row), memory]
+    times = [_time(row["usual"]), _captured(row["on"])]
+    return [*times, _speed_up(row), _speed_up(row, "off"), memory]
 
 
 def _against_compiled(row: dict) -> list[str]:
@@ -69,7 +69,8 @@ def _against_compiled(row: dict) -> list[str]:
 
 
 def _sharing(row: dict) -> list[str]:
-    return [f"{row['alone']:,.0f}, {row['together']:,.0f}", f"{row['ratio']:.1f}×"]
+    gains = (f"{row[way]:,.0f} ({row[way] / row['eager']:.1f}×)" for way in ("alone", "together"))
+    return [f"{row['eager']:,.0f}", *gains]
 
 
 def _on_streams(row: dict) -> list[str]:

@@ -11,9 +11,9 @@ from tests.capture.stand_in import RecordedGraph
 @pytest.fixture(autouse=True)
 def graphs_on_the_cpu(monkeypatch):
     monkeypatch.setitem(GRAPHS, "cpu", RecordedGraph)
-    # So that the CPU takes the plain forms of the layers, as a GPU does.
-    monkeypatch.setattr(switch, "_ARE_ON", False)
-    monkeypatch.setenv("SWEEPER_FAST_KERNELS", "off")
+    if not torch.cuda.is_available():  # The CPU's fast forms are none that a graph would hold.
+        monkeypatch.setattr(switch, "_ARE_ON", False)
+        monkeypatch.setenv("SWEEPER_FAST_KERNELS", "off")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # on tensors this small, threads only wait for each other
     yield

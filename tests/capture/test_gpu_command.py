@@ -71,9 +71,9 @@ def test_the_tables_hide_no_failure_and_count_the_time_of_compiling():
     row = {"usual": usual, "off": ours, "on": ours, "first_calls": 0, "calls_in_a_trial": 1000}
     eager = {"a": row, "b": {"error": "OutOfMemoryError"}}
     found = {"machine": {"name": "M"}, "tests": {}, "streams": {}, "compiled": {"a": row}}
-    sharing = {"c": {"alone": 1000.0, "together": 2600.0, "ratio": 2.6}}
+    sharing = {"c": {"eager": 1000.0, "alone": 2000.0, "together": 2600.0}}
     text = tables.results(found | {"eager": eager, "sharing": sharing})
-    assert "| c | 1,000, 2,600 | 2.6× |" in text
+    assert "| c | 1,000 | 2,000 (2.0×) | 2,600 (2.6×) |" in text
     assert (
         "| a | 4.00 ms | 2.00 ms (eager: why) | 2.0× (2.0–2.0) | 60.00 s, 2.00 s | 16.0× |" in text
     )

@@ -16,6 +16,7 @@ from sweeper.vision.data.augment import SWITCHES
 from sweeper.vision.data.batches import TrainingSet, Views
 from sweeper.vision.data.objects import Objects
 from sweeper.vision.data.operations import CORRUPTIONS
+from sweeper.vision.layers import convolution
 from sweeper.vision.models import registry
 from sweeper.vision.spec.training_options import OPTIMIZERS, TrainingOptions
 from sweeper.vision.task import Task
@@ -167,12 +168,28 @@ def test_a_graph_outlives_another_of_its_stream():
     assert not any(each.any() for each in bystanders)
 
 
-def test_training_is_eager_unless_the_spec_or_the_stored_sweep_says_otherwise():
+@needs_gpu
+@pytest.mark.parametrize(
+    ("options", "takes_patches"),
+    [({}, True), ({"capture": False}, False), ({"precision": "bfloat16"}, False)],
+)
+def test_only_replayed_float32_steps_convolve_by_patches(monkeypatch, options, takes_patches):
+    is_learning, convolve = set(), convolution.patches_conv2d
+    monkeypatch.setattr(
+        convolution,
+        "patches_conv2d",
+        lambda *given: is_learning.add(torch.is_grad_enabled()) or convolve(*given),
+    )
+    reports(job(**options))
+    assert is_learning == ({True} if takes_patches else set())
+
+
+def test_training_is_captured_unless_the_spec_or_the_stored_sweep_says_otherwise():
     spec = {"name": "c", "data": DATA, "arms": {"a": CNN}}
-    new, stored = resolve(spec), resolve(spec | {"training": {"capture": True}})
+    new, stored = resolve(spec), resolve(spec | {"training": {"capture": False}})
     resumed = resolve_again(Written(spec), stored, spec, print)
     values = [sweep.contestants["a"].fixed["training.capture"] for sweep in (new, resumed)]
-    assert values == [False, True]
+    assert values == [True, False]
     assert Configs(new, "a").identify({}) == Configs(stored, "a").identify({})
 
 

@@ -10,9 +10,12 @@ from sweeper.vision.layers.convolution import Conv2d, quickest_transform
 from sweeper.vision.layers.kernels import matmul, winograd
 from sweeper.vision.layers.kernels.fourier import fourier_conv2d
 from sweeper.vision.layers.kernels.matmul import Linear
+from sweeper.vision.layers.kernels.patches import patches_conv2d
 from sweeper.vision.layers.kernels.winograd import Geometry, winograd_conv2d
 
-for_each_transform = pytest.mark.parametrize("transform", [winograd_conv2d, fourier_conv2d])
+for_each_transform = pytest.mark.parametrize(
+    "transform", [winograd_conv2d, fourier_conv2d, patches_conv2d]
+)
 
 
 @pytest.fixture(params=["torch", "onednn"])

@@ -27,7 +27,7 @@ from tests.releases import surface
 from tests.releases.stored import FORMATS, cases, raw_entries, recorded, stored_sweep
 
 LATEST = FORMATS[-1]
-CHANGED_DEFAULTS = {"search": {"sampler"}, "training": {"capture"}}
+CHANGED_DEFAULTS = {"search": {"sampler"}}
 """Since the latest release. Each must be stored whole, and have no part in a config's id."""
 NEVER_STORED = {"_Spec", "_Added"}
 

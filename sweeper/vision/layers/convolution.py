@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sweeper.vision.layers.kernels import fourier, winograd
+from sweeper.vision.layers.kernels import fourier, patches, winograd
 from sweeper.vision.layers.kernels.narrow import convolves, narrow_conv2d
+from sweeper.vision.layers.kernels.patches import patches_conv2d
 from sweeper.vision.layers.kernels.switch import fast_forms_apply
 from sweeper.vision.layers.kernels.winograd import Geometry
 
@@ -20,11 +21,18 @@ _MARGINS = {winograd.winograd_conv2d: 1.1, fourier.fourier_conv2d: 2.0}
 class Conv2d(nn.Conv2d):
     """`nn.Conv2d`: the same weights and, but for rounding, the same results."""
 
+    is_replayed = False
+    """Whether its training steps are meant to run as a CUDA graph."""
+
     def forward(self, maps: Tensor) -> Tensor:
         if self.kernel_size == (1, 1) and self.stride != (1, 1) and self.padding == (0, 0):
             # oneDNN's gradient of a strided 1×1 kernel writes past its buffer at few channels.
             picked = maps[..., :: self.stride[0], :: self.stride[1]]
             return F.conv2d(picked, self.weight, self.bias, groups=self.groups)
+        if self.is_replayed and self.training and fast_forms_apply(maps, "cuda"):
+            layer = self._geometry(maps)
+            if layer and patches.pays(layer, len(maps)):
+                return patches_conv2d(maps, self.weight, self.bias, layer.stride, layer.padding)
         geometry = self._geometry(maps) if fast_forms_apply(maps) else None
         # An attack follows its gradient's signs, and a transform leaves rounding in place of zeros.
         is_attacked = maps.requires_grad and not self.training

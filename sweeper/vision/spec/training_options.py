@@ -88,7 +88,7 @@ class TrainingOptions(Options):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is chosen once for the whole sweep. Scoring is always in float32."""
     compile: bool = False
-    capture: bool = False
+    capture: bool = True
     """On a GPU, replay steps and scoring as CUDA graphs wherever that changes no result."""
     loss: WrittenComponent | None = None
     """In place of the model's own."""

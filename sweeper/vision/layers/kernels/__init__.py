@@ -1,4 +1,4 @@
-"""Fast forms of some layers for the CPU. `SWEEPER_FAST_KERNELS=off` switches them all off."""
+"""Fast forms of some layers. `SWEEPER_FAST_KERNELS=off` switches them all off."""
 
 import os
 

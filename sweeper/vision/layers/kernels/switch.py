@@ -28,14 +28,15 @@ def keeps_plain_forms(device: torch.device) -> bool:
     return not _ARE_ON or device.type != "cpu"
 
 
-def fast_forms_apply(tensor: Tensor) -> bool:
+def fast_forms_apply(tensor: Tensor, made_for: str = "cpu") -> bool:
     """Compilers, tracers, autocast and other devices always get the plain forms."""
     return (
-        not keeps_plain_forms(tensor.device)
+        _ARE_ON
+        and tensor.device.type == made_for
         and tensor.dtype == torch.float32
         and not torch.compiler.is_compiling()
         and not torch.jit.is_tracing()
-        and not torch.is_autocast_enabled("cpu")
+        and not torch.is_autocast_enabled(made_for)
     )
 
 

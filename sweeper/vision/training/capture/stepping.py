@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sweeper.vision.data.batches import Plan, TrainingSet
+from sweeper.vision.layers.convolution import Conv2d
 from sweeper.vision.spec.training_options import SCHEDULES, TrainingOptions
 from sweeper.vision.training.capture.cuda_graph import GRAPHS
 from sweeper.vision.training.capture.replaying import Inputs, Replayer
@@ -46,6 +47,10 @@ class Stepper:
             self._obstacle = _obstacle(learner, train, options)
             if not self._obstacle:
                 self._training = Replayer(update, learner.graph_roots(), device)
+                # Even if the graph is given up later, or a resumed trial would round otherwise.
+                for layer in model.modules():
+                    if isinstance(layer, Conv2d):
+                        layer.is_replayed = True
 
     def step(self, plan: Plan) -> Tensor:
         """Assembles a batch and learns from it. Returns the loss, without waiting for it."""
