@@ -1,18 +1,20 @@
-# Trained on overlapping pairs, does routing help? One stem under three heads of equal size, for two CPU cores.
+# Trained on overlapping pairs, does routing help, or any other part of a CapsNet? One small stem under each head.
 name: multimnist-small
 data:
   train: multimnist
   canvas: 36
   score: []
 search:
-  sampler: grid
-  confirm: 3
+  design: one_at_a_time
+  trials: 4
+  confirm: 8
+  seed: 1
 training:
   epochs: 3
   batch_size: 64
   optimizer: adamw
   schedule: one_cycle
-  lr: [3e-3, 1e-2, 3e-2]
+  lr: [1e-3, 3e-3, 1e-2, 3e-2]
   weight_decay: 0.03
 arms:
   capsules:
@@ -23,8 +25,10 @@ arms:
     primary_dim: 16
     primary_kernel_size: 3
     primary_stride: 3
-    transforms: unshared
-    routing: {vary: [uniform, dynamic]}
+    routing: {vary: [dynamic, uniform]}
+    transforms: {vary: [unshared, shared]}
+    squash: {vary: [true, false]}
+    reconstruction: {vary: [none, conditional]}
   cnn:
     model: cnn
     <<: *stem
