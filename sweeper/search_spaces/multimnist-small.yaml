@@ -6,7 +6,7 @@ data:
   score: []
 search:
   design: one_at_a_time
-  trials: 4
+  trials: 6
   confirm: 8
   seed: 1
 training:
@@ -14,7 +14,7 @@ training:
   batch_size: 64
   optimizer: adamw
   schedule: one_cycle
-  lr: [1e-3, 3e-3, 1e-2, 3e-2]
+  lr: [1e-3, 3e-3, 1e-2, 3e-2, 1e-1, 3e-1]
   weight_decay: 0.03
 arms:
   capsules:
