@@ -2,7 +2,7 @@
 
 Eager: the baselines have torch's defaults, TF32 convolutions included. Sweeper's step also
 assembles its batch, and its epoch is a whole trial, capturing included. They take turns in one
-process, a time is the median of three rounds, and memory is the most that the device reserved.
+process, a time is the median of three rounds, and memory is how far the device's reserve grew.
 
 Compiled: the baseline's loss and forward pass are compiled, from one empty cache for all rows.
 The first calls are six steps or one epoch. A trial of 10,000 steps or 20 epochs is worked out

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 COMPILED = "compiled_kernels"
 """In the environment of a trial that had a use for them: `on`, or else why they were off."""
+CAPTURED = "capture.training"
+"""In a trial's environment: `graph` if its steps were replayed."""
 
 
 @dataclass(frozen=True)

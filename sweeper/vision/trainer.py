@@ -64,9 +64,9 @@ class ImageTrainer(Trainer):
     )
 
     def read_arm(self, body: dict[str, Any], spec: Mapping[str, Any], path: str) -> Space:
-        from sweeper.vision.spec.arms import check_training, resolve_arm
+        from sweeper.vision.spec.arms import resolve_arm, training_of
 
-        return resolve_arm(body, check_training(spec.get("training")), path)
+        return resolve_arm(body, training_of(spec), path)
 
     def read_blocks(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         from sweeper.vision import data

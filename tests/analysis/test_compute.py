@@ -87,6 +87,18 @@ def test_a_node_without_a_compiler_is_slower_hardware(a, b, is_unequal):
     assert ["Zen without compiled kernels in b" in m for m in messages] == [True] * is_unequal
 
 
+@pytest.mark.parametrize("other", ["graph", "eager: it prints", None])
+def test_an_arm_that_alone_is_replayed_gets_more_from_a_budget_in_time(other):
+    study = contest((100, 100), training_time=400)
+    tags = {"a": {"capture.training": "graph"}, "b": {"capture.training": other} if other else {}}
+    study.trials = [
+        replace(t, environment={"device": "cuda (H)", **tags[t.contestant]}) for t in study.trials
+    ]
+    messages = [f.message for f in audit(study.snapshot()) if f.code == "unequal-speeds"]
+    is_named = ["H with CUDA graphs in a" in m and "capture: false" in m for m in messages]
+    assert is_named == [True] * (other != "graph")
+
+
 def test_the_verdict_names_a_budget_in_time_only_if_each_side_had_it(tmp_path):
     timed = compare(play(tmp_path / "timed", spec(training_time=150)))
     assert "as tuned with a budget of 2 min 30 s of training each" in timed.sentences[0].lower()

@@ -193,6 +193,17 @@ def test_training_is_captured_unless_the_spec_or_the_stored_sweep_says_otherwise
     assert Configs(new, "a").identify({}) == Configs(stored, "a").identify({})
 
 
+@pytest.mark.parametrize(
+    ("budget", "training", "is_captured"),
+    [("30m", {}, False), ("30m", {"capture": True}, True), ("none", {}, True)],
+)
+def test_under_a_budget_in_time_all_arms_train_eagerly(budget, training, is_captured):
+    search, arm = {"training_time": budget}, CNN | {"width": [4, 8]}
+    sweep = resolve({"name": "c", "search": search, "training": training, "arms": {"a": arm}})
+    for each in (sweep, resolve(sweep.as_spec())):
+        assert each.contestants["a"].fixed["training.capture"] is is_captured
+
+
 def test_a_table_that_leaves_its_cache_outlives_the_graph():
     cache = [torch.ones(4, device=DEVICE)]
     replayer = Replayer(lambda x: x["x"] * cache[0], {"x": torch.ones(1, device=DEVICE)}, DEVICE)

@@ -1,5 +1,6 @@
 """From an arm with a `model`, as written, to its fixed values and searched axes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from sweeper.errors import InputError
@@ -34,11 +35,13 @@ LIMITS = {key: limit for limit, keys in _KEYS_BY_LIMIT.items() for key in keys.s
 _OF_TRAINING = {"loss": LOSS, "optimizer": OPTIMIZER, "schedule": SCHEDULE, "transform": TRANSFORM}
 
 
-def check_training(written: Any) -> Axes:
+def training_of(spec: Mapping[str, Any]) -> Axes:
     """The sweep's own `training` block, checked here so that errors name the right place."""
-    axes = _read_training(written, "training")
+    axes, search = _read_training(spec.get("training"), "training"), spec.get("search")
     settle_options(axes, TrainingOptions, "training", _OF_TRAINING)
-    return axes
+    # A graph would buy several times the configs for the arms that happen to fit in one.
+    is_timed = isinstance(search, Mapping) and not means_nothing(search.get("training_time"))
+    return as_axes({"capture": False}) | axes if is_timed else axes
 
 
 def resolve_arm(body: dict[str, Any], shared_training: Axes, path: str) -> Space:

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from sweeper.record.compute import CAPTURED
 from sweeper.vision.data.batches import Plan, TrainingSet
 from sweeper.vision.layers.convolution import Conv2d
 from sweeper.vision.spec.training_options import SCHEDULES, TrainingOptions
@@ -80,7 +81,7 @@ class Stepper:
         """As a run's tags."""
         unreplayed = f"eager: {self._obstacle}" if self._obstacle else "eager"
         return {
-            "capture.training": self._training.path if self._training else unreplayed,
+            CAPTURED: self._training.path if self._training else unreplayed,
             "capture.scoring": self._scoring.path if self._scoring else "eager",
         }
 
