@@ -24,7 +24,7 @@ RESUMING = "test_resuming_is_exact and matrix_capsnet"
 TESTS = {
     "EM routing resumes exactly": ["tests/capture/test_replays.py", "-k", RESUMING],
     "Replays give the eager weights": ["tests/capture/test_replays.py", "-k", f"not ({RESUMING})"],
-    "Nothing is frozen": ["tests/capture/test_refusals.py"],
+    "Code that a graph can't follow runs eagerly": ["tests/capture/test_refusals.py"],
     "The GPU computes what the CPU does": ["tests/trial/test_gpu.py"],
 }
 

@@ -33,7 +33,7 @@ def placed(text: str, page: str) -> str:
 def results(found: dict[str, dict]) -> str:
     left_out = [name for name in found["eager"] if name not in found["compiled"]]
     parts = [
-        f"These figures are from one run on this machine: {found['machine']['name']}.",
+        f"These figures are from one run: {found['machine']['name']}.",
         _table(["Tests", "Outcome"], found["tests"], lambda outcome: [outcome]),
         _table(_EAGER, found["eager"], _against_eager),
         'In the next table, the baseline runs through `torch.compile(mode="reduce-overhead")`.',
@@ -45,11 +45,11 @@ def results(found: dict[str, dict]) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-_EAGER = ["Work", "Baseline", "Sweeper", "Speed-up (range)", "The same, with `capture: false`"]
+_EAGER = ["Work", "Baseline", "Sweeper", "Speed-up (range)", "Speed-up with `capture: false`"]
 _EAGER += ["MiB: baseline, Sweeper, without capture"]
 _COMPILED = ["Work", "Compiled", "Sweeper", "Speed-up (range)"]
 _COMPILED += ["First calls: compiled, Sweeper", "Speed-up of a trial"]
-_SHARING = ["Trials an hour on one card", "Alone, eagerly", "Alone", "Together, in processes"]
+_SHARING = ["Trials an hour on one card", "Alone, eagerly", "Alone, graph", "Together, graphs"]
 _STREAMS = ["On streams of one process", "Steps a second, against one at a time", "Same weights"]
 
 

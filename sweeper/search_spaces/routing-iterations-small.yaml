@@ -1,4 +1,4 @@
-# Do more routing iterations help, where capsules route and where they don't? For two CPU cores.
+# Do more routing iterations help, where capsules route and where they don't? With a small stem.
 name: routing-iterations-small
 data:
   train: mnist

@@ -12,6 +12,7 @@ from sweeper.errors import UnbuildableError
 from sweeper.spec.configs import Configs
 from sweeper.spec.contrasts import asked
 from sweeper.spec.document import Written, mentions, parse_assignment
+from sweeper.spec.metrics import SECONDS
 from sweeper.spec.search import GRACE_CONFIGS, SAMPLERS, Search, default_parallel
 from sweeper.spec.space import Choice, Point, Range, Space
 from sweeper.spec.sweep import Sweep
@@ -20,7 +21,7 @@ from sweeper.text import wording
 
 def search_notes(sweep: Sweep) -> list[str]:
     most = max(map(sweep.budget, sweep.contestants))
-    return [*_of_parallel(sweep, most), *_of_pruner(sweep, most)]
+    return [*_of_parallel(sweep, most), *_of_pruner(sweep, most), *_of_capture(sweep)]
 
 
 def _of_parallel(sweep: Sweep, most: int) -> Iterator[str]:
@@ -59,6 +60,17 @@ def _of_pruner(sweep: Sweep, most: int) -> Iterator[str]:
             unprunable[reason].append(name)
     for reason, names in unprunable.items():
         yield f"The {pruner} pruner will stop no trial of {wording.listed(names)}, since {reason}"
+
+
+def _of_capture(sweep: Sweep) -> Iterator[str]:
+    """It is off by default here, but a spec that Sweeper wrote out states every option."""
+    is_timed = sweep.search.training_time or SECONDS in sweep.objectives
+    spaces = sweep.contestants.values()
+    if is_timed and len(spaces) > 1 and any(s.fixed.get("training.capture") for s in spaces):
+        yield (
+            "Time counts in this sweep, and on a GPU training.capture speeds up only the models "
+            "that can be captured. Set it to false, unless they all can."
+        )
 
 
 _POINTS_TRIED = 40

@@ -14,10 +14,9 @@ from statistics import fmean
 from typing import Any
 
 from sweeper.record.code import describe_definitions, rewritten
-from sweeper.record.compute import CAPTURED, COMPILED, charged, hardware_of
+from sweeper.record.compute import COMPILED, charged, hardware_of
 from sweeper.record.selection import Candidate
 from sweeper.record.snapshot import Snapshot
-from sweeper.record.trials import Trial
 from sweeper.spec.contrasts import rival_pairs
 from sweeper.spec.settings import said_once
 from sweeper.spec.space import Choice, Range, Space, arm_of
@@ -370,20 +369,14 @@ def unequal_speeds(snapshot: Snapshot) -> Found:
     some_compiled = any(trial.environment.get(COMPILED) == "on" for trial in timed)
     for trial in filter(hardware_of, timed):
         lacks = some_compiled and trial.environment.get(COMPILED, "on") != "on"
-        aids = " without compiled kernels" * lacks + " with CUDA graphs" * _was_replayed(trial)
-        used[trial.contestant].add(hardware_of(trial) + aids)
+        used[trial.contestant].add(hardware_of(trial) + " without compiled kernels" * lacks)
     if len(set().union(*used.values())) > 1:
         kinds = {name: wording.listed(sorted(own)) for name, own in used.items() if own}
-        cure = ", with `training.capture: false`" * any(map(_was_replayed, timed))
         message = (
             f"The budget is in time, and the searches ran on different hardware: {by_arm(kinds)}. "
-            f"A faster machine buys more configs, so run the sweep on one kind of node{cure}."
+            "A faster machine buys more configs, so run the sweep on one kind of node."
         )
         yield kinds, message
-
-
-def _was_replayed(trial: Trial) -> bool:
-    return trial.environment.get(CAPTURED) == "graph"
 
 
 def unequal_devices(snapshot: Snapshot) -> Found:

@@ -6,9 +6,10 @@ from statistics import fmean
 
 import pandas as pd
 
-from sweeper.record.compute import compute_of
+from sweeper.record.compute import CAPTURED, compute_of
 from sweeper.record.snapshot import Snapshot
 from sweeper.spec.contrasts import rival_pairs
+from sweeper.spec.metrics import SECONDS
 from sweeper.spec.space import arm_of
 from sweeper.text import wording
 from sweeper.text.tables import Table
@@ -77,4 +78,27 @@ def unequal_compute(judge: Judge, whole: Snapshot) -> Iterator[Finding]:
             f"Unequal compute: {dear} leads {cheap}, but its search trained for {ratio:.1f}× as "
             f"long ({times}). Report that beside the result, or {cure}."
         )
+        if _replayed(whole) & {dear, cheap} == {cheap}:
+            message += f" Part of that gap is because only {cheap} ran as a CUDA graph."
         yield Finding("unequal-compute", "medium", [dear, cheap], message)
+
+
+def unequal_replay(judge: Judge, whole: Snapshot) -> Iterator[Finding]:
+    """Wherever time decides anything: the verdict, the winners or the budget."""
+    names = [name for name in judge.measured if not judge.evidence[name].is_checkpoint]
+    is_budget = any(whole.rules(name).search.training_time for name in names)
+    if not (is_budget or SECONDS in (judge.metric, *judge.sweep.objectives)):
+        return
+    replayed = _replayed(whole)
+    fast, slow = ([n for n in names if (n in replayed) == wanted] for wanted in (True, False))
+    if fast and slow:
+        message = (
+            f"Unequal speeds: {wording.listed(fast)} trained as a CUDA graph, which can be several "
+            f"times as fast, and {wording.listed(slow)} did not. Time counts in this contest, so "
+            "run a new sweep with `training.capture: false`."
+        )
+        yield Finding("unequal-speeds", "medium", names, message)
+
+
+def _replayed(snapshot: Snapshot) -> set[str]:
+    return {t.contestant for t in snapshot.trials if t.environment.get(CAPTURED) == "graph"}

@@ -16,7 +16,7 @@ from sweeper.text import wording
 from sweeper.verdict import sentences
 from sweeper.verdict.audit import audit
 from sweeper.verdict.comparison import Comparison
-from sweeper.verdict.compute import compute_frame, unequal_compute
+from sweeper.verdict.compute import compute_frame, unequal_compute, unequal_replay
 from sweeper.verdict.deciding import next_step
 from sweeper.verdict.effects import changes_from_base, effects, with_settings
 from sweeper.verdict.findings import Finding, most_severe_first
@@ -80,7 +80,12 @@ def compare(
     )
     step = None if is_tuned and sweep.search.confirm else next_step(judge, whole, flags)
     findings = most_severe_first(
-        [*audit(snapshot), *unequal_compute(judge, all_trials), *_unconfirmed(judge, where)]
+        [
+            *audit(snapshot),
+            *unequal_compute(judge, all_trials),
+            *unequal_replay(judge, all_trials),
+            *_unconfirmed(judge, where),
+        ]
     )
     return Comparison(
         metric=metric,

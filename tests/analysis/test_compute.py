@@ -87,16 +87,35 @@ def test_a_node_without_a_compiler_is_slower_hardware(a, b, is_unequal):
     assert ["Zen without compiled kernels in b" in m for m in messages] == [True] * is_unequal
 
 
-@pytest.mark.parametrize("other", ["graph", "eager: it prints", None])
-def test_an_arm_that_alone_is_replayed_gets_more_from_a_budget_in_time(other):
-    study = contest((100, 100), training_time=400)
-    tags = {"a": {"capture.training": "graph"}, "b": {"capture.training": other} if other else {}}
+def with_graphs(study, **paths):
+    """A contestant's first trial has no tag, as if it had failed before its first report."""
     study.trials = [
-        replace(t, environment={"device": "cuda (H)", **tags[t.contestant]}) for t in study.trials
+        replace(t, environment={"capture.training": paths[t.contestant]})
+        if t.number and t.contestant in paths
+        else t
+        for t in study.trials
     ]
-    messages = [f.message for f in audit(study.snapshot()) if f.code == "unequal-speeds"]
-    is_named = ["H with CUDA graphs in a" in m and "capture: false" in m for m in messages]
-    assert is_named == [True] * (other != "graph")
+    return study.snapshot()
+
+
+@pytest.mark.parametrize("other", [{"b": "graph"}, {"b": "eager: it prints"}, {}])
+@pytest.mark.parametrize(
+    ("search", "metric", "time_counts"),
+    [({"training_time": 400}, None, True), ({}, "cost/seconds", True), ({}, None, False)],
+)
+def test_an_arm_that_alone_is_replayed_is_named_where_time_counts(
+    other, search, metric, time_counts
+):
+    snapshot = with_graphs(contest((100, 100), **search), a="graph", **other)
+    found = compare(snapshot, metric=metric).findings
+    is_named = ["a trained as a CUDA graph" in f.message for f in found if "speeds" in f.code]
+    assert is_named == [True] * (time_counts and other != {"b": "graph"})
+
+
+@pytest.mark.parametrize("replayed", ["a", "b", "ab"])
+def test_more_compute_is_put_down_to_a_graph_only_if_the_cheaper_side_alone_had_one(replayed):
+    [message] = warned(with_graphs(contest((3600, 600)), **dict.fromkeys(replayed, "graph")))
+    assert ("only b ran as a CUDA graph" in message) == (replayed == "b")
 
 
 def test_the_verdict_names_a_budget_in_time_only_if_each_side_had_it(tmp_path):

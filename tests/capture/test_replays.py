@@ -11,9 +11,11 @@ from sweeper.record.trials import WEIGHTS
 from sweeper.spec.configs import Configs
 from sweeper.spec.document import Written
 from sweeper.spec.inheritance import resolve_again
+from sweeper.spec.notes import search_notes
 from sweeper.spec.resolve import resolve
 from sweeper.vision.data.augment import SWITCHES
 from sweeper.vision.data.batches import TrainingSet, Views
+from sweeper.vision.data.lazy import LazyImages
 from sweeper.vision.data.objects import Objects
 from sweeper.vision.data.operations import CORRUPTIONS
 from sweeper.vision.layers import convolution
@@ -194,14 +196,29 @@ def test_training_is_captured_unless_the_spec_or_the_stored_sweep_says_otherwise
 
 
 @pytest.mark.parametrize(
-    ("budget", "training", "is_captured"),
-    [("30m", {}, False), ("30m", {"capture": True}, True), ("none", {}, True)],
+    "timed", [{"search": {"training_time": "30m"}}, {"objective": ["val/clean", "cost/seconds"]}]
 )
-def test_under_a_budget_in_time_all_arms_train_eagerly(budget, training, is_captured):
-    search, arm = {"training_time": budget}, CNN | {"width": [4, 8]}
-    sweep = resolve({"name": "c", "search": search, "training": training, "arms": {"a": arm}})
-    for each in (sweep, resolve(sweep.as_spec())):
-        assert each.contestants["a"].fixed["training.capture"] is is_captured
+def test_where_time_counts_all_arms_train_eagerly_or_the_user_is_told(timed):
+    spec = {"name": "c", "arms": dict.fromkeys("ab", CNN | {"width": [4, 8]})}
+    arms = resolve(spec | {"search": {"training_time": "none"}}).as_spec()["arms"]
+    for given, is_captured in ((spec, False), (spec | {"arms": arms}, True)):
+        sweep = resolve(resolve(given | timed).as_spec())
+        assert sweep.contestants["a"].fixed["training.capture"] is is_captured
+        assert any("training.capture" in note for note in search_notes(sweep)) is is_captured
+
+
+def test_images_that_find_no_room_on_the_device_change_no_rounding():
+    images = torch.randint(256, (16, 1, 29, 29), dtype=torch.uint8)
+    options, found = TrainingOptions(schedule="cosine", precision="float32"), {}
+    for held in (images.to(DEVICE), LazyImages(torch.clone, (images,), images.shape, DEVICE)):
+        torch.manual_seed(0)
+        learner = Learner(registry.build("cnn", {"depth": 2}, Task(29)), options, 8, DEVICE)
+        train = TrainingSet(held, torch.arange(16) % 10, 29, 29, 2)
+        stepper = Stepper(learner, train, options, DEVICE)
+        losses = [stepper.step(plan).item() for plan in train.plans(2, 0, options.augment, False)]
+        assert learner.model.stem[0].conv.is_replayed
+        found[stepper.paths()["capture.training"]] = losses
+    assert found["graph"] == found["eager: the training images don't fit on the GPU"]
 
 
 def test_a_table_that_leaves_its_cache_outlives_the_graph():

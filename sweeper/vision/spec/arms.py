@@ -14,6 +14,7 @@ from sweeper.spec.axes import (
     settle_options,
 )
 from sweeper.spec.limits import check_limits
+from sweeper.spec.metrics import SECONDS
 from sweeper.spec.options import means_nothing
 from sweeper.spec.space import Space
 from sweeper.user_code import is_reference
@@ -39,8 +40,9 @@ def training_of(spec: Mapping[str, Any]) -> Axes:
     """The sweep's own `training` block, checked here so that errors name the right place."""
     axes, search = _read_training(spec.get("training"), "training"), spec.get("search")
     settle_options(axes, TrainingOptions, "training", _OF_TRAINING)
-    # A graph would buy several times the configs for the arms that happen to fit in one.
-    is_timed = isinstance(search, Mapping) and not means_nothing(search.get("training_time"))
+    # A graph would favour the arms that happen to be capturable.
+    has_budget = isinstance(search, Mapping) and not means_nothing(search.get("training_time"))
+    is_timed = has_budget or SECONDS in str(spec.get("objective"))
     return as_axes({"capture": False}) | axes if is_timed else axes
 
 

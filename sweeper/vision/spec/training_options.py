@@ -89,7 +89,7 @@ class TrainingOptions(Options):
     """`auto` is chosen once for the whole sweep. Scoring is always in float32."""
     compile: bool = False
     capture: bool = True
-    """On a GPU, replay steps and scoring as CUDA graphs wherever that changes no result."""
+    """On a GPU, replay steps and scoring as CUDA graphs wherever they can be captured."""
     loss: WrittenComponent | None = None
     """In place of the model's own."""
     transform: WrittenComponent | None = None

@@ -44,14 +44,17 @@ class Stepper:
         def update(plan: Inputs) -> Tensor:
             return learner.update(assemble(plan), numbers)
 
-        if options.epochs:
-            self._obstacle = _obstacle(learner, train, options)
-            if not self._obstacle:
-                self._training = Replayer(update, learner.graph_roots(), device)
-                # Even if the graph is given up later, or a resumed trial would round otherwise.
-                for layer in model.modules():
-                    if isinstance(layer, Conv2d):
-                        layer.is_replayed = True
+        self._obstacle = _obstacle(learner, train, options) if options.epochs else ""
+        if self._obstacle or not options.epochs:
+            return
+        # From here on the steps round alike with a graph and without, since a resumed trial may
+        # find more room on the device, or less.
+        self._training = Replayer(update, learner.graph_roots(), device)
+        for layer in model.modules():
+            if isinstance(layer, Conv2d):
+                layer.is_replayed = True
+        if not isinstance(train.images, Tensor):
+            self._training.refusal = "the training images don't fit on the GPU"
 
     def step(self, plan: Plan) -> Tensor:
         """Assembles a batch and learns from it. Returns the loss, without waiting for it."""
@@ -104,8 +107,6 @@ def _obstacle(learner: Learner, train: TrainingSet, options: TrainingOptions) ->
         return "training.transform runs on the CPU"
     if train.drawn is not None:
         return "the Dataset's random transforms run on the CPU"
-    if train.images.device.type == "cuda" and not isinstance(train.images, Tensor):
-        return "the training images don't fit on the GPU"
     if options.schedule not in SCHEDULES:
         return "training.schedule is not a built-in one"  # It may change more than the rates.
     if not learner.has_fused_optimizer:
