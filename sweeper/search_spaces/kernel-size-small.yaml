@@ -6,13 +6,13 @@ data:
   score: [affnist]
   score_size: 5000
 search:
-  trials: 4
+  trials: 5
   confirm: 6
   margin: 0.03
   max_confirm: 16
   max_searches: 1
 training:
-  lr: [5e-4, 1.5e-3, 5e-3, 1.5e-2]
+  lr: [5e-4, 1.5e-3, 5e-3, 1.5e-2, 5e-2]
   epochs: 6
   batch_size: 128
   weight_averaging: 0.98

@@ -355,7 +355,7 @@ def _what_intervals_cover(judge: Judge) -> Iterator[str]:
     covered = (
         "Intervals cover the seeds and the luck of the search"
         if lucky
-        else "Intervals cover the seeds. No config was left untried, so the search adds no luck"
+        else "Intervals cover the seeds. No config was left untried, but noise may pick the winner"
     )
     corrected = f" Differences are corrected for {count:,} comparisons (Holm)." if count > 1 else ""
     data = "this training set" if judge.sweep.training_set else "this data"
