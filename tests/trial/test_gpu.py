@@ -12,9 +12,8 @@ import torch
 
 import sweeper
 from sweeper.record.trials import WEIGHTS, Trial
-from sweeper.runtime.running import run_assignment
 from sweeper.spec.resolve import resolve
-from sweeper.trainer import Assignment, Host
+from sweeper.trainer import Assignment
 from sweeper.vision import data
 from sweeper.vision.data.augment import SWITCHES
 from sweeper.vision.data.operations import CORRUPTIONS
@@ -24,7 +23,7 @@ from sweeper.vision.task import Task
 from sweeper.vision.training.learner import Learner
 from sweeper.vision.training.process import place
 from sweeper.vision.training.scoring import score
-from tests.capture.support import DEVICE
+from tests.capture.support import DEVICE, reports
 from tests.models.support import backpropagate, narrowed, needs_gpu, random_batch
 
 HAS_GPU = DEVICE.type == "cuda"
@@ -34,11 +33,6 @@ NAMES = FAMILIES + PRESETS
 TASK = Task(image_size=29, has_viewpoints=True)
 DATA = {"train": "mnist-sample", "train_size": 256, "score_size": 48}
 AUGMENT = dict.fromkeys(SWITCHES, True)
-
-
-@pytest.fixture(scope="module")
-def digits():
-    return data.load(data.DataOptions.parse(DATA))
 
 
 @contextmanager
@@ -123,36 +117,30 @@ def training(arm, **options):
     return Assignment(sweep, Trial("a", 0, "search", "id", {}, 0, seed=7))
 
 
-def reports(job, digits):
-    found = list(run_assignment(job, Host(1, HAS_GPU, digits)))
-    assert found[-1].state == "complete", found[-1].reason
-    return found
-
-
 @pytest.mark.parametrize("precision", ["bfloat16", "float32"])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_a_resumed_trial_ends_with_the_same_weights(digits, name, precision):
+def test_a_resumed_trial_ends_with_the_same_weights(name, precision):
     first = training({"model": name}, precision=precision)
-    straight = reports(first, digits)
+    straight = reports(first)
     trial = replace(first.trial, metrics=straight[0].evaluation.metrics)
-    resumed = reports(replace(first, trial=trial, checkpoint=straight[0].checkpoint), digits)
+    resumed = reports(replace(first, trial=trial, checkpoint=straight[0].checkpoint))
     assert len(resumed) == 2
     is_same = resumed[-1].files[WEIGHTS] == straight[-1].files[WEIGHTS]
     assert is_same
 
 
 @needs_gpu
-def test_a_compiled_trial_follows_the_plain_one(digits):
+def test_a_compiled_trial_follows_the_plain_one():
     losses = []
     for compiled in (False, True):
         job = training({"model": "capsnet", "depth": 2}, epochs=1, compile=compiled)
-        [report] = reports(job, digits)
+        [report] = reports(job)
         losses.append(report.evaluation.metrics["train/loss"])
     assert losses[1] == pytest.approx(losses[0], rel=0.02)
 
 
 @needs_gpu
-def test_a_sweep_packs_trials_on_the_gpu_and_its_winner_loads_on_the_cpu(tmp_path, digits):
+def test_a_sweep_packs_trials_on_the_gpu_and_its_winner_loads_on_the_cpu(tmp_path):
     for name in ("ray", "optuna", "mlflow"):
         pytest.importorskip(name)
     from tests.support import tiny_spec
